@@ -1,0 +1,3 @@
+from xnb.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,65 @@
+"""Where xnb's own files are, and how users' text files are read."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from pathlib import Path
+
+from xnb.errors import XnbError
+
+StrPath = str | os.PathLike[str]
+PACKAGE = Path(__file__).resolve().parent
+
+
+def bundled(folder: str) -> Path:
+    """`data` or `notebooks`: inside the package in a wheel, beside it in a checkout."""
+    return PACKAGE / folder if (PACKAGE / folder).is_dir() else PACKAGE.parent / folder
+
+
+def cache_dir() -> Path:
+    import platformdirs  # workers import this module, and may not have it
+
+    chosen = os.environ.get("XNB_CACHE") or platformdirs.user_cache_dir("xnb")
+    return Path(chosen).expanduser().absolute()
+
+
+def decode(raw: bytes) -> str:
+    """Text with plain newlines, from UTF-8, PowerShell's UTF-16 or a Windows code page."""
+    head = raw[:200]
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        text = raw.decode("utf-32", "replace")
+    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = raw.decode("utf-16", "replace")
+    elif head[1::2].count(0) > len(head) / 4:
+        text = raw.decode("utf-16-le", "replace")
+    elif head[::2].count(0) > len(head) / 4:
+        text = raw.decode("utf-16-be", "replace")
+    else:
+        try:
+            text = raw.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = raw.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_bytes(path: StrPath, *, what: str, limit: int) -> bytes:
+    try:
+        with open(Path(path).expanduser(), "rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > limit
+            raw = b"" if too_large else file.read(limit + 1)
+    except OSError as error:
+        raise XnbError(
+            f"Cannot read the {what} {path}: {error.strerror}. Check the path."
+        ) from None
+    if too_large or len(raw) > limit:
+        raise XnbError(
+            f"{path} is over {limit >> 20} MiB, the limit for a {what}. "
+            "Cut it down to the part that matters."
+        )
+    return raw
+
+
+def read_text(path: StrPath, *, what: str, limit: int) -> str:
+    """A user's text file, however it was saved. `limit` is in bytes."""
+    return decode(read_bytes(path, what=what, limit=limit))

@@ -1,0 +1,1 @@
+"""What the records mean. Everything here is a function of the records alone."""

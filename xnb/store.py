@@ -1,0 +1,213 @@
+"""The results file: JSON Lines, only ever appended to. Reading one never runs code."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from xnb.axes import MAX_CELLS, is_number, key_of
+from xnb.errors import XnbError
+from xnb.files import StrPath, decode, read_bytes
+from xnb.records import STATUSES, Json, Record, Run
+
+FORMAT = 1
+MAX_BYTES = 1 << 30
+_LINE_START = '{"kind":'
+_TEXT, _MAYBE_TEXT = str, (str, type(None))
+# Enough of each line's shape that a damaged file fails here, and not inside a plot.
+_SHAPES: dict[str, Json] = {
+    "header": {
+        "id": _TEXT,
+        "axes": [_TEXT],
+        "environment": dict,
+        "case": {"name": _TEXT, "source": _TEXT},
+        "target": {"name": _TEXT, "kind": _TEXT, "summary": _TEXT, "inject": _MAYBE_TEXT},
+    },
+    "plan": {"axes": dict},
+    "cell": {
+        "config": dict,
+        "cause": _MAYBE_TEXT,
+        "message": _TEXT,
+        "metrics": dict,
+        "log": _TEXT,
+        "lanes": [{"output": _TEXT, "count": int, "patterns": dict}],
+        "kernels": [{"name": _TEXT, "ir": dict}],
+    },
+    "controls": {"config": dict, "controls": dict},
+    "artifact": {"id": _TEXT, "data": _TEXT},
+}
+
+
+def read_runs(path: StrPath) -> list[Run]:
+    """The runs in a file, the most recently used last."""
+    text = decode(read_bytes(path, what="results file", limit=MAX_BYTES))
+    return list(_parse(text, path)[0].values())
+
+
+def _parse(text: str, path: StrPath) -> tuple[dict[str, Run], bool]:
+    """The runs, and whether the last line is torn."""
+    runs: dict[str, Run] = {}
+    lines = text.split("\n")
+    for number, raw in enumerate(lines, 1):
+        raw = raw.strip(" \t\ufeff\x00\x1a")
+        if not raw:
+            continue
+        try:
+            line = json.loads(raw)
+            _apply(runs, line)
+        except XnbError as error:
+            raise XnbError(f"{path} {error}") from None
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            unfinished = number == len(lines) and isinstance(error, json.JSONDecodeError)
+            start = _LINE_START if runs else _LINE_START + '"header"'
+            if unfinished and start.startswith(raw[: len(start)]):
+                return runs, True
+            if not runs:
+                raise XnbError(
+                    f"{path} is not an xnb results file: it does not start with xnb's header. "
+                    "It was left as it is; name another file."
+                ) from None
+            raise XnbError(
+                f"Line {number} of {path} is damaged. Delete that line, and the rest will open."
+            ) from None
+    return runs, False
+
+
+def _apply(runs: dict[str, Run], line: Json) -> None:
+    kind = line["kind"]
+    if kind == "header" and line["format"] > FORMAT:
+        raise XnbError(
+            f"has format {line['format']}, and this xnb reads up to {FORMAT}. Upgrade xnb."
+        )
+    _check(line, _SHAPES[kind])
+    if kind == "header":
+        runs.setdefault(line["id"], Run(line))
+        return
+    run = runs[line["run"]]
+    if kind == "artifact":
+        run.artifacts[line["id"]] = line["data"]
+        return
+    named = line["axes" if kind == "plan" else "config"]
+    if named.keys() != set(run.header["axes"]):
+        raise ValueError("other axes than the header's")
+    if kind == "plan":
+        _check(list(named.values()), [[(int, float, str)]])
+        if not 0 < math.prod(map(len, named.values())) <= MAX_CELLS:
+            raise ValueError("an impossible grid")
+        run.plans = [plan for plan in run.plans if plan != named] + [named]
+        runs[line["run"]] = runs.pop(line["run"])
+        return
+    _check(list(named.values()), [(int, float, str)])
+    if kind == "controls":
+        run.controls[key_of(named)] = line["controls"]
+    elif line["status"] in STATUSES and all(map(is_number, line["metrics"].values())):
+        run.cells[key_of(named)] = Record.from_json(line)
+        run.controls.pop(key_of(named), None)  # they explained the record before this one
+    else:
+        raise ValueError("an unknown status or metric")
+
+
+def _check(value: Any, shape: Any) -> None:
+    if isinstance(shape, dict):
+        for name, inner in shape.items():
+            _check(value[name], inner)
+    elif isinstance(shape, list):
+        _check(value, list)
+        for item in value:
+            _check(item, shape[0])
+    elif not isinstance(value, shape):
+        raise TypeError(value)
+
+
+def dump(line: Json) -> str:
+    return json.dumps(line, separators=(",", ":"), allow_nan=False) + "\n"
+
+
+def cell_lines(run: Run, record: Record, artifacts: dict[str, str]) -> list[Json]:
+    """A record, after the IR that it refers to: a cut between them loses nothing finished."""
+    owner = {"run": run.header["id"]}
+    return [
+        *({"kind": "artifact", **owner, "id": k, "data": v} for k, v in artifacts.items()),
+        {"kind": "cell", **owner, **record.to_json()},
+    ]
+
+
+def lines_of(run: Run) -> Iterator[Json]:
+    """A whole run, as it would have been written."""
+    owner = {"run": run.header["id"]}
+    yield run.header
+    for plan in run.plans:
+        yield {"kind": "plan", **owner, "axes": plan}
+    written: set[str] = set()
+    for record in run.records:
+        used = {name for kernel in record.kernels for name in kernel["ir"].values()}
+        new = sorted((used & run.artifacts.keys()) - written)
+        yield from cell_lines(run, record, {name: run.artifacts[name] for name in new})
+        written |= used
+    for key, controls in run.controls.items():
+        yield {"kind": "controls", **owner, "config": dict(key), "controls": controls}
+
+
+class Store:
+    """A results file held for appending. Only one Store holds a file at a time."""
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self.runs: dict[str, Run] = {}
+        self._lock = filelock.FileLock(self.path.with_name(f".{self.path.name}.lock"))
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise XnbError(
+                f"Another sweep is writing to {path}. Wait for it, or name another file."
+            ) from None
+        except OSError as error:
+            raise XnbError(
+                f"Cannot write to {path}: {error.strerror}. Name another file."
+            ) from None
+        try:
+            self._read()
+        except BaseException:
+            self.close()
+            raise
+
+    def _read(self) -> None:
+        raw = b""
+        if self.path.exists():
+            if not self.path.is_file():
+                raise XnbError(f"{self.path} is not a file. Name one, such as results.jsonl.")
+            raw = read_bytes(self.path, what="results file", limit=MAX_BYTES)
+        self.runs, torn = _parse(decode(raw), self.path)
+        if b"\x00" in raw[:4]:
+            raise XnbError(f"{self.path} was saved as UTF-16. Save it as UTF-8 to add to it.")
+        self._size = raw.rfind(b"\n") + 1 if torn else len(raw)
+        self._joint = "" if raw[: self._size][-1:] in (b"", b"\n") else "\n"
+
+    def append(self, *lines: Json) -> None:
+        data = (self._joint + "".join(map(dump, lines))).encode()
+        try:
+            with open(self.path, "ab") as file:
+                file.truncate(self._size)  # drops a torn last line, and nothing else
+                file.write(data)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                os.truncate(self.path, self._size)
+            raise XnbError(
+                f"Cannot write to {self.path}: {error.strerror}. The cells written so far are "
+                "safe. Put that right, and the same call resumes."
+            ) from None
+        self._size += len(data)
+        self._joint = ""
+        for line in lines:
+            _apply(self.runs, line)
+
+    def close(self) -> None:
+        self._lock.release()

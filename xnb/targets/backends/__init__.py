@@ -1,0 +1,36 @@
+"""The worker's side of each kind of target. All knowledge of Triton's internals is here."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from xnb.targets.backends.base import Backend
+
+_CLASSES = {
+    "live": ("live", "Live"),
+    "intel-gpu": ("intel_gpu", "IntelGpu"),
+    "intel-cpu": ("intel_cpu", "IntelCpu"),
+    "cuda-sm": ("cuda_sm", "CudaSm"),
+    "interpreter": ("interpreter", "Interpreter"),
+}
+
+
+def start(setup: dict[str, Any], announce: Callable[..., None]) -> Backend:
+    """Put a target under Triton. `announce` tells the parent of each new phase."""
+    module, name = _CLASSES[setup["kind"]]
+    backend = getattr(importlib.import_module(f"{__name__}.{module}"), name)(setup, announce)
+    backend.install()
+    return backend
+
+
+def warm_up(kind: str) -> None:
+    """Slow work that touches no device, done once before a worker is forked."""
+    import triton
+
+    importlib.import_module(f"{__name__}.{_CLASSES[kind][0]}")
+    if kind != "interpreter":
+        # It hashes the whole compiler. Triton 3.4 moved it.
+        (getattr(triton.runtime.cache, "triton_key", None) or triton.compiler.compiler.triton_key)()

@@ -1,0 +1,160 @@
+"""What all targets share: a hook on each kernel launch, and one on each compiler stage."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import triton
+from triton.runtime.jit import JITFunction, KernelInterface
+
+from xnb.targets.backends import inject_ir
+from xnb.targets.backends.poison import PoisonMode
+from xnb.targets.backends.watch import KEPT_STAGES, Watch
+
+Json = dict[str, Any]
+
+
+class Refusal(Exception):
+    """An outcome that xnb itself determined, with its cause."""
+
+    def __init__(self, cause: str, message: str, status: str = "invalid") -> None:
+        super().__init__(message)
+        self.cause, self.status = cause, status
+
+
+class Backend:
+    device = "cpu"
+    runs = True
+
+    def __init__(self, setup: Json, announce: Callable[..., None]) -> None:
+        self.settings = setup["settings"]
+        self.inject = setup["inject"]
+        self.watch = Watch(announce)
+
+    # What a target may change.
+
+    def describe(self) -> Json:
+        return {"device": None, "devices": [None]}
+
+    def tensor_mode(self) -> Any:
+        """The context in which the case's own code runs."""
+        return PoisonMode()
+
+    def adopt(self, case: ModuleType) -> None:
+        """Called once the case is imported."""
+
+    def option_names(self) -> set[str]:
+        target = triton.runtime.driver.active.get_current_target()
+        options = triton.compiler.compiler.make_backend(target).parse_options({})
+        return {each.name for each in dataclasses.fields(options)}
+
+    def check_launch(self, function: Any, arguments: list[Any], options: Json) -> Json:
+        """The launch's keywords as this Triton spells them. May raise a Refusal."""
+        return options
+
+    def load(self, kernel: Any) -> None:
+        """Have the driver build the kernel, and note its metrics."""
+        kernel._init_handles()
+
+    def timed(self, launch: Callable[[], Any]) -> float:
+        start = time.perf_counter()
+        launch()
+        self.synchronize()
+        return 1000 * (time.perf_counter() - start)
+
+    def synchronize(self) -> None:
+        """Wait for the device."""
+
+    def is_healthy(self) -> bool:
+        return True
+
+    def classify(self, error: Exception, phase: str | None) -> tuple[str, str | None]:
+        chain: list[BaseException] = [error]
+        while chain[-1].__cause__ is not None and len(chain) < 20:
+            chain.append(chain[-1].__cause__)
+        kinds = {type(each).__name__ for each in chain}
+        if "CompileTimeAssertionFailure" in kinds:
+            return "invalid", "ruled_out"
+        if "OutOfResources" in kinds:
+            return "out_of_resources", None
+        return ("compile_error" if phase == "compile" else "runtime_error"), None
+
+    # The hooks.
+
+    def install(self) -> None:
+        for backend in triton.backends.backends.values():
+            self._hook_stages(backend.compiler)
+        plain_run = JITFunction.run
+
+        def run(function: Any, *args: Any, grid: Any, warmup: bool, **options: Any) -> Any:
+            options = self.check_launch(function, [*args, *options.values()], options)
+            kernel = self._compile(
+                function, lambda: plain_run(function, *args, grid=grid, warmup=True, **options)
+            )
+            if not warmup:
+                self.watch.launches += 1
+                if self.runs:
+                    self.watch.ran_for(
+                        self.timed(
+                            lambda: plain_run(function, *args, grid=grid, warmup=False, **options)
+                        )
+                    )
+            return kernel
+
+        JITFunction.run = run
+
+    def _compile(self, function: Any, compile_only: Callable[[], Any]) -> Any:
+        outer = self.watch.phase or "run"
+        self.watch.enter("compile", "frontend")
+        self.watch.begin_kernel(function.__name__, function.src)
+        start = time.perf_counter()
+        try:
+            kernel = compile_only()
+            self.watch.kernel_is(id(kernel))
+            seen = self.watch.current
+            seen.ir = {stage: kernel.asm[stage] for stage in KEPT_STAGES if stage in kernel.asm}
+            seen.flags = getattr(kernel.metadata, "build_flags", None)
+            seen.metrics["shared_bytes"] = kernel.metadata.shared
+            self.watch.enter("compile", "driver")
+            self.load(kernel)
+        finally:
+            self.watch.compile_s += time.perf_counter() - start
+        self.watch.enter(outer)
+        return kernel
+
+    def _hook_stages(self, compiler: Any) -> None:
+        plain_add_stages = compiler.add_stages
+
+        def watched(stage: str, lower: Callable[..., Any]) -> Callable[..., Any]:
+            def run_stage(module: Any, metadata: Json) -> Any:
+                self.watch.enter("compile", stage)
+                module = lower(module, metadata)
+                if stage == "ttir" and self.inject:
+                    module = inject_ir.rewrite(module, self.inject)
+                if stage in KEPT_STAGES:  # in case a later stage fails
+                    self.watch.current.ir[stage] = module if stage == "spv" else str(module)
+                return module
+
+            return run_stage
+
+        def add_stages(backend: Any, stages: Json, *args: Any, **kwargs: Any) -> None:
+            plain_add_stages(backend, stages, *args, **kwargs)
+            stages.update({stage: watched(stage, lower) for stage, lower in stages.items()})
+
+        compiler.add_stages = add_stages
+
+    def accepted_names(self, case: ModuleType) -> set[str]:
+        """Launch options, and the parameters of the kernels that the case can reach."""
+        modules = [case, *(v for v in vars(case).values() if isinstance(v, ModuleType))]
+        return self.option_names() | {
+            name
+            for module in modules
+            if not module.__name__.startswith("triton")
+            for value in list(vars(module).values())
+            if issubclass(type(value), KernelInterface)
+            for name in value.arg_names
+        }

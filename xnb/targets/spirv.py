@@ -1,0 +1,60 @@
+"""The little of SPIR-V that xnb has to edit."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator
+
+MAGIC = 0x07230203
+_HEADER_BYTES = 20
+_OP_STRING, _OP_EXTENSION, _OP_EXECUTION_MODE, _OP_CAPABILITY = 7, 10, 16, 17
+_KERNEL_ATTRIBUTES, _MAX_WORKGROUP_SIZE = 5892, 5893
+
+
+def instructions(module: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each instruction's opcode and operands."""
+    if len(module) < _HEADER_BYTES or len(module) % 4 or module[:4] != struct.pack("<I", MAGIC):
+        raise ValueError("not a SPIR-V module")
+    at = _HEADER_BYTES
+    while at < len(module):
+        opcode, words = struct.unpack_from("<HH", module, at)
+        if not words or at + 4 * words > len(module):
+            raise ValueError(f"a SPIR-V instruction at byte {at} is cut short")
+        yield opcode, module[at + 4 : at + 4 * words]
+        at += 4 * words
+
+
+def _edit(module: bytes, change: Callable[[int, bytes], bytes | None]) -> bytes:
+    parts = [module[:_HEADER_BYTES]]
+    for opcode, old in instructions(module):
+        if (operands := change(opcode, old)) is not None:
+            parts += [struct.pack("<HH", opcode, 1 + len(operands) // 4), operands]
+    return b"".join(parts)
+
+
+def for_cpu(module: bytes) -> bytes:
+    """Without the work-group size hint, which the CPU runtime refuses."""
+    unwanted = {
+        _OP_CAPABILITY: (0, struct.pack("<I", _KERNEL_ATTRIBUTES)),
+        _OP_EXTENSION: (0, b"SPV_INTEL_kernel_attributes"),
+        _OP_EXECUTION_MODE: (4, struct.pack("<I", _MAX_WORKGROUP_SIZE)),
+    }
+
+    def keep(opcode: int, operands: bytes) -> bytes | None:
+        if opcode in unwanted and operands.startswith(unwanted[opcode][1], unwanted[opcode][0]):
+            return None
+        return operands
+
+    return _edit(module, keep)
+
+
+def map_strings(module: bytes, change: Callable[[str], str]) -> bytes:
+    """Rewrite the debug strings, which hold the paths of source files."""
+
+    def rewrite(opcode: int, operands: bytes) -> bytes:
+        if opcode != _OP_STRING:
+            return operands
+        text = change(operands[4:].partition(b"\0")[0].decode(errors="replace")).encode()
+        return operands[:4] + text + bytes(4 - len(text) % 4)
+
+    return _edit(module, rewrite)

@@ -1,0 +1,155 @@
+"""Intel's GPU-free toolchain, installed on first use into the user's cache and nowhere else."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+from tqdm import tqdm
+
+from xnb.errors import XnbError
+from xnb.files import cache_dir
+from xnb.targets import debian
+
+TRITON_VERSION = "3.3.0b1"  # the newest on PyPI
+TRITON_PYTHONS = ("3.10", "3.11", "3.12")
+OPENCL_VERSION = "2026.2.1"
+_INSTEAD = "The targets interpreter and cuda-sm90 work without it."
+
+
+@dataclass(frozen=True)
+class Ocloc:
+    program: str
+    versions: dict[str, str]
+    stamp: str
+
+
+def intel_triton_dir(python_version: str) -> Path:
+    return cache_dir() / "toolchain" / f"triton-xpu-{TRITON_VERSION}-py{python_version}"
+
+
+def opencl_dir() -> Path:
+    return cache_dir() / "toolchain" / f"opencl-{OPENCL_VERSION}"
+
+
+def ocloc_dir() -> Path:
+    return cache_dir() / "toolchain" / "ocloc"
+
+
+def intel_triton(python_version: str) -> Path:
+    def build(folder: Path) -> None:
+        if python_version not in TRITON_PYTHONS:
+            raise XnbError(f"it is published for Python 3.10 to 3.12, not {python_version}")
+        _unpack_wheels(folder, python_version, [f"triton-xpu=={TRITON_VERSION}"])
+
+    fix = "Pass python= (--python) an environment that has Intel's Triton, or Python 3.10 to 3.12."
+    return _install(intel_triton_dir(python_version), "Intel's Triton", build, fix)
+
+
+def opencl_runtime() -> Path:
+    def build(folder: Path) -> None:
+        wheels = [f"{name}=={OPENCL_VERSION}" for name in ("intel-opencl-rt", "intel-cmplr-lib-rt")]
+        _unpack_wheels(folder, TRITON_PYTHONS[0], [*wheels, "tbb==2023.*"])
+
+    fix = "The target intel-bmg compiles without it."
+    folder = _install(opencl_dir(), "Intel's OpenCL runtime for CPUs", build, fix)
+    return folder / "lib" / "libintelocl.so"
+
+
+def own_ocloc(device: str) -> Ocloc | None:
+    """$XNB_OCLOC, or else the ocloc on the PATH if it knows the GPU."""
+    if chosen := os.environ.get("XNB_OCLOC"):
+        program = shutil.which(chosen)
+        if not (program and _knows(program, device)):
+            raise XnbError(
+                f"XNB_OCLOC={chosen} is not an ocloc that knows the GPU {device}. "
+                "Unset it, and xnb fetches one that does."
+            )
+    elif not ((program := shutil.which("ocloc")) and _knows(program, device)):
+        return None
+    program = os.path.abspath(program)
+    versions = {"ocloc": _ask_ocloc(program, "query", "OCL_DRIVER_VERSION") or "unknown"}
+    revision = _ask_ocloc(program, "query", "IGC_REVISION")
+    return Ocloc(program, versions, f"{program} {versions} {revision} {os.stat(program).st_mtime}")
+
+
+def ocloc(device: str) -> Ocloc:
+    if own := own_ocloc(device):
+        return own
+    fix = "Install your distribution's intel-ocloc package, or set XNB_OCLOC to an ocloc."
+    folder = _install(ocloc_dir(), "Intel's GPU compiler (ocloc)", debian.unpack_ocloc, fix)
+    versions = (folder / "versions.json").read_text()
+    return Ocloc(str(folder / "ocloc"), json.loads(versions), versions)
+
+
+def _knows(program: str, device: str) -> bool:
+    return bool(re.search(r"\d+\.\d+\.\d+", _ask_ocloc(program, "ids", device)))
+
+
+def _ask_ocloc(program: str, *arguments: str) -> str:
+    with tempfile.TemporaryDirectory() as folder:  # it writes its answer to a file as well
+        try:
+            done = subprocess.run(
+                [os.path.abspath(program), *arguments], cwd=folder, capture_output=True, timeout=60
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return ""
+    return done.stdout.decode(errors="replace").strip("\x00 \r\n") if done.returncode == 0 else ""
+
+
+def unsupported_platform() -> str | None:
+    if sys.platform == "linux" and platform.machine() == "x86_64":
+        return None
+    return f"it is built for Linux on x86-64, and this is {platform.system()} {platform.machine()}"
+
+
+def _install(final: Path, title: str, build: Callable[[Path], None], fix: str) -> Path:
+    """Build beside `final` and rename, so that it is either whole or absent."""
+    if final.exists():
+        return final
+    partial = final.with_name(final.name + ".partial")
+    try:
+        if reason := unsupported_platform():
+            raise XnbError(reason)
+        final.parent.mkdir(parents=True, exist_ok=True)
+        print(f"xnb: installing {title} into {final}", file=sys.stderr, flush=True)
+        with filelock.FileLock(f"{final}.lock"):
+            if not final.exists():
+                shutil.rmtree(partial, ignore_errors=True)
+                partial.mkdir()
+                try:
+                    build(partial)
+                    partial.rename(final)
+                finally:
+                    shutil.rmtree(partial, ignore_errors=True)
+    except (XnbError, OSError, zipfile.BadZipFile) as error:
+        raise XnbError(f"Cannot install {title}: {error}. {fix} {_INSTEAD}") from None
+    return final
+
+
+def _unpack_wheels(folder: Path, python_version: str, requirements: list[str]) -> None:
+    # `pip download`, unlike `pip install`, cannot touch the user's environment.
+    downloads = folder / "wheels"
+    options = ["--no-deps", "--only-binary=:all:", f"--python-version={python_version}"]
+    pip = [sys.executable, "-m", "pip", "download", "--disable-pip-version-check"]
+    debian.run_showing_progress([*pip, *options, "--dest", str(downloads), *requirements])
+    for wheel in sorted(downloads.iterdir()):
+        with zipfile.ZipFile(wheel) as archive:
+            label = f"  unpacking {wheel.name.partition('-')[0]}"
+            for member in tqdm(archive.infolist(), label, unit="file", disable=None, leave=False):
+                member.filename = re.sub(r"^[^/]+\.data/data/", "", member.filename)
+                path = Path(archive.extract(member, folder))
+                if member.external_attr >> 16 & 0o100:
+                    path.chmod(0o755)
+    shutil.rmtree(downloads)

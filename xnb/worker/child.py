@@ -1,0 +1,87 @@
+"""The worker's loop: load the target and the case, then answer jobs until the parent leaves."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import os
+import runpy
+import sys
+import traceback
+import warnings
+from pathlib import Path
+from typing import Any
+
+from xnb.worker.wire import Channel
+
+
+def serve() -> None:
+    channel = Channel()
+    setup = channel.receive()
+    _be_expendable()
+    try:
+        from xnb.targets import backends
+        from xnb.worker.cell import Bench
+
+        if setup["fork"]:
+            backends.warm_up(setup["kind"])
+    except Exception as error:
+        _refuse(channel, f"torch or Triton does not import in {sys.executable}", error)
+    while True:
+        if channel.receive()["do"] != "start":
+            continue  # a job that its worker did not live to read
+        if not setup["fork"] or (pid := _fork()) == 0:
+            break
+        channel.finish(died=os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+
+    try:
+        backend = backends.start(setup, lambda **news: channel.send(**news))
+    except Exception as error:
+        _refuse(channel, f"The target {setup['name']} does not start", error)
+    try:
+        bench = Bench(backend, setup)
+    except BaseException as error:
+        _refuse(channel, f"The case {setup['case']['name']} does not load", error)
+    channel.finish(answer=bench.describe())
+    while True:
+        job = channel.receive()
+        channel.finish(answer=getattr(bench, job.pop("do"))(**job))
+
+
+def _fork() -> int:
+    """A copy of this process, with torch and Triton imported and nothing else done yet."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about NumPy's idle threads, which survive a fork
+        return os.fork()
+
+
+def _refuse(channel: Channel, what: str, error: BaseException) -> None:
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
+    where = f" ({Path(frames[0].filename).name}, line {frames[0].lineno})" if frames else ""
+    kind = "" if type(error).__name__ == "XnbError" else f"{type(error).__name__}: "
+    channel.finish(answer={"refused": f"{what}: {kind}{error}{where}"})
+    os._exit(1)
+
+
+def _be_expendable() -> None:
+    faulthandler.enable(all_threads=False)
+    with contextlib.suppress(OSError):  # short of memory, Linux should pick a worker
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    if sys.platform == "win32":
+        import ctypes
+
+        ctypes.windll.kernel32.SetErrorMode(0x0003)  # a crash must not wait on a dialog box
+    else:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def run_script(setup: dict[str, Any], argv: list[str]) -> None:
+    """Run a plain script, such as repro.py, with a GPU-free target standing in for the GPU."""
+    from xnb.targets import backends
+
+    backend = backends.start(setup, lambda **news: None)
+    sys.argv = argv
+    with backend.tensor_mode():
+        runpy.run_path(argv[0], run_name="__main__")

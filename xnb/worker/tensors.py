@@ -1,0 +1,83 @@
+"""Copying inputs and outputs to the host, with their strides, slack and aliasing.
+
+Whole storages are copied, since Kunlunxin cannot copy from a strided source.
+"""
+
+from __future__ import annotations
+
+import copy
+import ctypes
+import numbers
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: map_leaves(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [map_leaves(item, change) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    holds_tensors = hasattr(value, "__dict__") and not isinstance(value, torch.Tensor)
+    if holds_tensors and any(isinstance(v, torch.Tensor) for v in vars(value).values()):
+        value = copy.copy(value)
+        vars(value).update(map_leaves(vars(value), change))
+        return value
+    return change(value)
+
+
+def to_host(value: Any, *, fresh: bool = False) -> Any:
+    """`fresh` also copies what is on the host already, for code that writes to its inputs."""
+    storages: dict[int, Any] = {}
+
+    def move(leaf: Any) -> Any:
+        if not isinstance(leaf, torch.Tensor) or (leaf.device.type == "cpu" and not fresh):
+            return leaf
+        if leaf.layout != torch.strided:
+            return leaf.detach().to("cpu", copy=True)
+        storage = leaf.untyped_storage()
+        if storage.data_ptr() not in storages:
+            on_host = leaf.device.type == "cpu"
+            storages[storage.data_ptr()] = storage.clone() if on_host else storage.cpu()
+        view = (storages[storage.data_ptr()], leaf.storage_offset(), leaf.shape, leaf.stride())
+        return torch.empty(0, dtype=leaf.dtype).set_(*view).requires_grad_(leaf.requires_grad)
+
+    return map_leaves(value, move)
+
+
+def checksum(value: Any) -> int:
+    """Of values on the host: equal inputs give equal sums."""
+    total = 0
+
+    def add(leaf: Any) -> None:
+        nonlocal total
+        if isinstance(leaf, torch.Tensor):
+            dense = leaf if leaf.layout == torch.strided else leaf.to_dense()
+            storage = dense.untyped_storage()
+            data = (ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr())
+            total = zlib.crc32(data, total) if storage.nbytes() else total
+            leaf = (dense.dtype, dense.shape, dense.stride(), dense.storage_offset())
+        elif not isinstance(leaf, numbers.Number | str | torch.dtype):
+            leaf = type(leaf)
+        total = zlib.crc32(repr(leaf).encode(), total)
+
+    map_leaves(value, add)
+    return total
+
+
+def named_outputs(value: Any, name: str = "") -> dict[str, torch.Tensor]:
+    """What `launch` or `reference` returned, as dense host tensors by name."""
+    if value is None:
+        return {}
+    if isinstance(value, dict | list | tuple):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {
+            inner: tensor
+            for key, item in items
+            for inner, tensor in named_outputs(item, f"{name}[{key}]" if name else str(key)).items()
+        }
+    tensor = to_host(torch.as_tensor(value)).detach()
+    return {name or "output": tensor if tensor.layout == torch.strided else tensor.to_dense()}
