@@ -20,7 +20,7 @@ _NUMBER = r"(?P<code>0[xX]7[0-9a-fA-F]{7}|[12][0-9]{9})"
 _CODE_PATTERNS = (
     r"(?P<code>ZE_RESULT_ERROR_[A-Z0-9_]{1,60})",
     *(
-        rf"{source}[^\n]{{0,200}}?[\s:=(]{_NUMBER}(?![\w/\\])"
+        rf"{source}(?:(?!{source}).){{0,200}}?[\s:=(]{_NUMBER}(?![\w/\\])"
         for source in (r"\[ZE\]", r"ze(?<!\wze)(?:_result_t|[A-Z])", "L0 ", "Level.Zero")
     ),
     rf"\A\s{{0,80}}{_NUMBER}\s{{0,80}}\Z",
@@ -82,7 +82,8 @@ def _level_zero_errors(text: str) -> dict[str, tuple[str, Figures]]:
             code = figures["code"]
             code = hex(code) if isinstance(code, int) else code
             cause, decoded = _codes().get(code.lower(), (_OTHER_CODE, {"code": code}))
-            if code.lower().startswith(("0x7", "ze_")):  # other ten-digit numbers are no errors
+            # A number that the table lacks may be a size, unless Triton calls it an error.
+            if "code_name" in decoded or code.startswith("ZE_") or "[ZE]" in line:
                 errors.setdefault(cause, (line, dict(decoded)))
     return errors
 

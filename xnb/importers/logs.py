@@ -37,10 +37,10 @@ _PREFIXES = (
     rf"torch[\w.]{{1,100}}: \[{_LEVEL}\] ?",
     r"\[rank\d{1,6}\]: ?|\[default\d{1,6}\]:",  # torch.distributed; torchrun
     rf"(?:[^\t]{{1,200}}\t[^\t]{{1,200}}\t)?{_STAMP}(?: |$)|\[{_STAMP}\] ?",  # CI
-    r"##\[(?:error|warning)\]|#\d{1,3} \d{1,5}\.\d{1,3} ",  # GitHub Actions; docker build
+    r"##\[(?:error|warning)\]|#\d{1,3} \d{1,5}\.\d{1,3}(?: |$)",  # GitHub Actions; docker build
     r"\([\w:.-]{1,60}(?: \w{1,20})? pid=\d{1,9}(?:, ip=[\d.]{7,15})?\) ?",  # vLLM and Ray workers
     rf"{_LEVEL} \d\d-\d\d {_CLOCK} \[?[\w./]{{1,200}}:\d{{1,6}}\] ?",  # vLLM
-    rf"{_LEVEL}:[\w.]{{1,100}}:|(?:- [\w.]{{1,100}} )?- {_LEVEL} - |\[{_LEVEL}\] ",  # logging
+    rf"{_LEVEL}:[\w.]{{1,100}}:|(?:- [\w.]{{1,100}} )?- {_LEVEL} - ?|\[{_LEVEL}\](?: |$)",  # logging
 )
 _PREFIX = re.compile(f"^(?:{'|'.join(_PREFIXES)}){{1,12}}")
 _PYTEST = re.compile(r"E(?: {3,}|\s*$)")
