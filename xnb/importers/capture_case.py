@@ -1,0 +1,176 @@
+"""The text of the case file for one captured launch."""
+
+from __future__ import annotations
+
+import re
+import symtable
+import sys
+import textwrap
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+import torch
+
+from xnb.cell_source import _global_names, _Module
+from xnb.errors import XnbError
+from xnb.importers.capture_data import Data
+from xnb.importers.capture_flow import Flow
+from xnb.importers.capture_formula import Function
+from xnb.importers.capture_space import Space
+from xnb.targets.backends.recorder import Launch, layers, source_of, unpack
+
+CARRIED = ("flag_gems",)  # it imports neither without a GPU nor under the interpreter
+TEMPLATE = """SPACE = {axes}
+SIZES = [{n}]
+CAPTURED = {{
+{captured}
+}}
+# Outside these bounds the launch would be wrong through no fault of the compiler.
+LIMITS = {limits}
+
+
+def make_inputs(n, device):
+    if n != {n}:
+        raise ValueError("the shapes are those of the captured launch, so n must be {n}")
+{statements}
+    return {{
+{views}
+    }}
+
+
+def launch(inputs, **config):
+    meta = {{**CAPTURED, **config}}
+    for name, (low, high) in LIMITS.items():
+        if not low <= meta[name] <= high:
+            raise NotImplementedError(f"{{name}} must be from {{low}} to {{high}}: see the case's notes")
+{derived}    grid = ({grid})
+    {kernel}[grid](
+{arguments}
+        **meta,
+    )
+    return {{name: inputs[name] for name in {outputs}}}"""
+
+
+def _is_library(module: str) -> bool:
+    top = module.partition(".")[0]
+    folders = Path(getattr(sys.modules.get(module), "__file__", None) or "").parts
+    installed = {"site-packages", "dist-packages"} & set(folders) and top not in CARRIED
+    return top != "__main__" and bool(
+        installed or top in ("torch", "triton", *sys.stdlib_module_names)
+    )
+
+
+class _Carrier(_Module):
+    """Imports a library's kernels and copies the rest, without their autotuning."""
+
+    def __init__(self) -> None:
+        super().__init__([{}])
+        self.imports |= {"import torch", "import triton", "import triton.language as tl"}
+        self.bound |= dict.fromkeys(("launch", "make_inputs", "reference", "unpack", "DATA"))
+        self.tensors: dict[str, Any] = {}
+
+    def literal(self, name: str, value: Any) -> str:
+        if torch.is_tensor(value):
+            key = name if name not in self.tensors else f"{name}_{len(self.tensors)}"
+            self.tensors[key] = value
+            return f"inputs[{key!r}]"
+        if wrapper := unpack(value):
+            self.imports.add(f"import {wrapper[0].rpartition('.')[0]}")
+            return f"{wrapper[0]}({', '.join(self.literal(name, p) for p in wrapper[1])})"
+        return super().literal(name, tuple(value) if isinstance(value, torch.Size) else value)
+
+    def _definition(self, name: str, value: Any) -> str:
+        if not (wrapped := layers(value)):
+            if _is_library(getattr(value, "__module__", "")) and hasattr(value, "__name__"):
+                return self._import(name, value, value)
+            if isinstance(value, FunctionType):
+                self.namespaces.append(value.__globals__)
+                return super()._definition(name, value)
+            raise XnbError(f"{name} is a {type(value).__name__}, which cannot be written as source")
+        kernel, function = wrapped[-1], wrapped[-1].fn
+        if self.bound.get(name) is not value:  # an argument, and not a global
+            name = function.__name__
+            name += "_" * (self.bound.get(name, value) is not value)
+            self.bind(name, value)
+            return name
+        exported = layers(function.__globals__.get(function.__name__))
+        if _is_library(function.__module__) and exported[-1:] == [kernel]:
+            alias = f" as {name}" * (name != function.__name__)
+            self.imports.add(f"from {function.__module__} import {function.__name__}{alias}")
+            if len(exported) > 1:
+                self.blocks.append(f"{name} = {name}{'.fn' * (len(exported) - 1)}  # not autotuned")
+            return name
+        source = re.sub(r"(?m)^def \w+", f"def {name}", source_of(kernel), count=1)
+        scope = _scope(function)
+        for alias, module in list(scope.items()):
+            if isinstance(module, ModuleType) and not _is_library(module.__name__):
+                source = re.sub(rf"(?<![\w.]){re.escape(alias)}\.(?=\w)", f"{alias}_", source)
+                scope |= {f"{alias}_{key}": each for key, each in vars(module).items()}
+        for used in sorted(set(_global_names(symtable.symtable(source, name, "exec")))):
+            if used in scope and used != name:
+                self.bind(used, scope[used])
+        self.blocks.append(source.strip())
+        return name
+
+
+def _scope(function: Any) -> dict[str, Any]:
+    cells = zip(function.__code__.co_freevars, function.__closure__ or ())
+    return function.__globals__ | {name: cell.cell_contents for name, cell in cells}
+
+
+def case_text(launch: Launch, grid: Function | None) -> tuple[str, list[str]]:
+    """The file, and its notes for the user."""
+    carrier, source = _Carrier(), source_of(launch.kernel)
+    kernel = carrier.literal("", launch.kernel)
+    flow = Flow(source, _helpers(launch))
+    space = Space(launch, flow, grid)
+    arguments = {name: carrier.literal(name, value) for name, value in launch.arguments.items()}
+    constants = {
+        k: carrier.literal(k, v) for k, v in space.captured.items() if k not in space.derived
+    }
+    data = Data(carrier.tensors, flow.only_written())
+    written = flow.written()
+    outputs = [key for key in carrier.tensors if key in written or key not in arguments]
+    notes = list(dict.fromkeys(space.notes + data.notes))
+    if re.search(r"\.to\(tl\.pointer_type", source):
+        notes.append("The kernel makes pointers of numbers. Captured addresses do not carry over.")
+    if data.notes:
+        data.statements.insert(0, "seed = torch.Generator().manual_seed(0)")
+    if data.packed:
+        carrier.imports |= {"import base64", "import zlib"}
+    while space.grid[1:] and space.grid[-1] == "1":
+        space.grid.pop()
+    body = TEMPLATE.format(
+        axes=space.axes,
+        n=max((tensor.numel() for tensor in carrier.tensors.values()), default=0),
+        captured="\n".join(f"    {name!r}: {text}," for name, text in constants.items()),
+        limits=space.limits,
+        statements="\n".join(f"    {line}" for line in data.statements),
+        views="\n".join(f"        {key!r}: {data.views[key]}," for key in carrier.tensors),
+        derived="".join(f"    meta.setdefault({k!r}, {v})\n" for k, v in space.derived.items()),
+        grid=", ".join(space.grid) + "," * (len(space.grid) == 1),
+        kernel=kernel,
+        arguments="\n".join(f"        {name}={text}," for name, text in arguments.items()),
+        outputs=outputs or list(carrier.tensors),
+    )
+    title = f"A launch of {launch.kernel.__name__}, captured by xnb."
+    general = (
+        "Any name in CAPTURED can be an axis. With no reference, the interpreter is the oracle."
+    )
+    docstring = "\n\n".join(textwrap.fill(each, 96) for each in (title, general, *notes))
+    imports = "\n".join(sorted(carrier.imports, key=lambda line: (line[0] == "f", line)))
+    blocks = [f'"""{docstring}\n"""\n\n{imports}', *carrier.blocks, body, *data.appendix()]
+    return "\n\n\n".join(blocks).replace(f"{Path.home()}/", "~/") + "\n", notes
+
+
+def _helpers(launch: Launch) -> set[str]:
+    """Names under which the kernel may call functions that are not Triton's own."""
+    scope = _scope(launch.kernel.fn)
+    for module in [each for each in scope.values() if isinstance(each, ModuleType)]:
+        scope = vars(module) | scope
+    return {*launch.kernel.arg_names} | {
+        name
+        for name, value in scope.items()
+        if layers(value) and not layers(value)[-1].fn.__module__.startswith("triton.")
+    }
