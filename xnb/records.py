@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import dataclasses
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -98,6 +99,12 @@ class Run:
     def unmeasured(self) -> int:
         planned = {key_of(config) for plan in self.plans for config in grid(plan)}
         return len(planned - self.cells.keys())
+
+    def narrowed(self, plans: list[Axes], keys: Iterable[Key]) -> Run:
+        """Only some of its cells: a file may hold more than one call asked for."""
+        cells = {key: self.cells[key] for key in keys if key in self.cells}
+        controls = {key: found for key, found in self.controls.items() if key in cells}
+        return Run(self.header, plans, cells, controls, self.artifacts)
 
     def artifact(self, name: str) -> bytes:
         try:

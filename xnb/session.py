@@ -7,6 +7,7 @@ import dataclasses
 import datetime
 import math
 import os
+import re
 import sys
 import uuid
 from collections import deque
@@ -134,16 +135,24 @@ class Session:
             swept_here(self.run.header).touch()
         return axes
 
-    def adopt(self, run: Run) -> None:
+    @classmethod
+    def resume(
+        cls, run: Run, source: Source, target: Target, options: Options, out: StrPath | None
+    ) -> Session:
         """Carry on with a run that was made earlier."""
-        if run.header.get("identity") != self.identity:
+        if run.header.get("identity") != identity(source, target):
             raise XnbError(
                 f"These results come from another toolchain, machine or version of {run.name}'s "
                 "imports, so new cells would not be comparable. Run the sweep again here."
             )
-        if run.header["id"] not in self.store.runs:
-            self.store.append(*store.lines_of(run))
-        self.run = self.store.runs[run.header["id"]]
+        session = cls(source, target, options, out)
+        if out is None or run.header["id"] not in session.store.runs:
+            session.store.append(*store.lines_of(run))
+        session.run = session.store.runs[run.header["id"]]
+        return session
+
+    def record(self, config: Config) -> Record:
+        return self.run.cells[key_of(config)]
 
     def _new_header(self) -> Json:
         hello = self.pool.hello
@@ -237,6 +246,7 @@ class Session:
             metrics["scratch_headroom_bytes"] = limit - used
         record.metrics = {name: value for name, value in metrics.items() if math.isfinite(value)}
         record.message = _shorten(record.message, 1000, 1000)
+        record.log = re.sub(r"\nExtension modules: .*", "", record.log)  # faulthandler's
         record.log = _shorten(record.log, *((3000, 5000) if record.failed else (500, 1000)))
         return record
 

@@ -61,7 +61,7 @@ def _parse(text: str, path: StrPath) -> tuple[dict[str, Run], bool]:
             continue
         try:
             line = json.loads(raw)
-            _apply(runs, line)
+            apply(runs, line)
         except XnbError as error:
             raise XnbError(f"{path} {error}") from None
         except (ValueError, KeyError, TypeError, RecursionError) as error:
@@ -80,7 +80,7 @@ def _parse(text: str, path: StrPath) -> tuple[dict[str, Run], bool]:
     return runs, False
 
 
-def _apply(runs: dict[str, Run], line: Json) -> None:
+def apply(runs: dict[str, Run], line: Json) -> None:
     kind = line["kind"]
     if kind == "header" and line["format"] > FORMAT:
         raise XnbError(
@@ -207,7 +207,7 @@ class Store:
         self._size += len(data)
         self._joint = ""
         for line in lines:
-            _apply(self.runs, line)
+            apply(self.runs, line)
 
     def close(self) -> None:
         self._lock.release()

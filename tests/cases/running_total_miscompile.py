@@ -63,6 +63,6 @@ def reference(inputs):
 
 
 def expected(n, BLOCK, num_warps, GRAND_TOTAL, **_):
-    if BLOCK <= 32 * num_warps:
+    if 32 * num_warps >= BLOCK:
         return "pass"
     return "wrong" if GRAND_TOTAL else "compile_error"

@@ -34,7 +34,13 @@ INJECTIONS = (
     "drop-sum-lanes",
     "misplace-folded-store",
     "downcast-fp64",
+    "break-loops",
+    "break-bit-tricks",
+    "break-variance",
+    "break-strided-copy",
+    "lose-int8-matmul",
 )
+_NEED_A_COMPILER = ("break-loops", "break-bit-tricks", "break-variance", "lose-int8-matmul")
 _SUMMARIES = {
     "live": "compiled for and run on {hardware}",
     "intel-gpu": "compiled for Intel {hardware} by Intel's GPU compiler; nothing was run",
@@ -183,6 +189,8 @@ def _prepare(
     name: str, python: str, inject: str | None, source: Source | None, report: Json
 ) -> Target:
     kind = KINDS[name]
+    if kind == "interpreter" and inject in _NEED_A_COMPILER:
+        raise XnbError(f"{inject} breaks a compiler, and the interpreter has none. Use intel-cpu.")
     settings: Json = {}
     overlay = None
     if kind.startswith("intel") and "intel" not in report["backends"]:

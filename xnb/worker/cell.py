@@ -122,7 +122,7 @@ class Bench:
 
     def launch(self, inputs: Any, config: Config) -> tuple[Outputs, Json]:
         self.watch.begin_launch()
-        with self.backend.tensor_mode():
+        with self.backend.tensor_mode(), self.backend.faulty_torch():
             returned = self.case.launch(inputs, config)
         self.backend.synchronize()
         metrics = {}

@@ -56,6 +56,9 @@ class LoadedCase:
             "space": self.space,
             "accepted": sorted(accepted),
             "required": [n for n, p in named.items() if p.default is p.empty and _is_named(p)],
+            "input_axes": list(self.input_axes),
+            "launch_axes": list(self.launch_axes),
+            "tol": self.tol,
             "has_reference": self.reference is not None,
         }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import triton
 from triton.runtime.jit import JITFunction, KernelInterface
 
 from xnb.targets.backends import inject_ir
+from xnb.targets.backends.inject_failures import FaultyTorch
 from xnb.targets.backends.poison import PoisonMode
 from xnb.targets.backends.watch import KEPT_STAGES, Watch
 
@@ -43,6 +45,12 @@ class Backend:
     def tensor_mode(self) -> Any:
         """The context in which the case's own code runs."""
         return PoisonMode()
+
+    def faulty_torch(self) -> Any:
+        """The context of a launch, on top of that one."""
+        if self.inject in FaultyTorch.FAULTS:
+            return FaultyTorch(self.inject)
+        return contextlib.nullcontext()
 
     def adopt(self, case: ModuleType) -> None:
         """Called once the case is imported."""
@@ -133,7 +141,7 @@ class Backend:
             def run_stage(module: Any, metadata: Json) -> Any:
                 self.watch.enter("compile", stage)
                 module = lower(module, metadata)
-                if stage == "ttir" and self.inject:
+                if stage == "ttir" and self.inject in inject_ir.FAULTS:
                     module = inject_ir.rewrite(module, self.inject)
                 if stage in KEPT_STAGES:  # in case a later stage fails
                     self.watch.current.ir[stage] = module if stage == "spv" else str(module)

@@ -1,0 +1,93 @@
+"""xnb.diff: two sweeps side by side."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from xnb import markdown
+from xnb.axes import describe
+from xnb.errors import XnbError
+from xnb.files import StrPath
+from xnb.findings import changes, groups
+from xnb.loading import join, load
+from xnb.records import Json
+from xnb.results import Sweep
+from xnb.views.layout import lay_out
+from xnb.views.text import grid_blocks
+
+if TYPE_CHECKING:
+    from xnb.views.heatmap import Picture
+
+_LISTED = 12
+
+
+class Diff:
+    """`fixed`, `broken` and `changed` list cells; `environment` maps a name to [a, b]."""
+
+    def __init__(self, a: Sweep, b: Sweep) -> None:
+        self.a, self.b = a, b
+        self.both = Sweep(join([a.run, b.run], ["a", "b"]))
+        self.shared = len(a.run.cells.keys() & b.run.cells.keys())
+        found = changes.cell_changes(a.run, b.run)
+        self.fixed, self.broken, self.changed = found["fixed"], found["broken"], found["changed"]
+        self.environment = changes.environment_changes(a.run, b.run)
+
+    @property
+    def verdict(self) -> str:
+        counts = f"{len(self.fixed)} fixed, {len(self.broken)} broken, {len(self.changed)} changed"
+        alone = len(self.a) + len(self.b) - 2 * self.shared
+        return (
+            f"From a to b: {counts}, of {self.shared} cells."
+            + f" {alone} are in one only." * bool(alone)
+        )
+
+    def to_json(self) -> Json:
+        names = ("verdict", "shared", "fixed", "broken", "changed", "environment")
+        return {name: getattr(self, name) for name in names}
+
+    def plot(self, metric: str = "status") -> Picture:
+        from xnb.views.heatmap import draw
+
+        return draw(self.both.run, lay_out(self.both.run, metric), self.verdict)
+
+    def _blocks(self, *, terminal: bool) -> list[str]:
+        table = markdown.aligned if terminal else markdown.table
+        blocks = [self.verdict]
+        for side, run in (("a", self.a.run), ("b", self.b.run)):
+            blocks.append(" ".join([f"{side}: {groups.provenance(run)}", *groups.caveats(run)]))
+        facts = [
+            [markdown.plain(name), *(markdown.code(value) if value else "" for value in pair)]
+            for name, pair in self.environment.items()
+        ]
+        blocks.append(table([["", "a", "b"], *facts]) if facts else "The environments are alike.")
+        for kind in ("fixed", "broken", "changed"):
+            cells = getattr(self, kind)
+            rows = [
+                [markdown.code(describe(c["config"])), _side(c["a"]), _side(c["b"])]
+                for c in cells[:_LISTED]
+            ]
+            more = [[f"and {len(cells) - _LISTED} more", "", ""]] * (len(cells) > _LISTED)
+            blocks += [table([[kind, "a", "b"], *rows, *more])] * bool(cells)
+        return blocks
+
+    def __repr__(self) -> str:
+        grids = grid_blocks(lay_out(self.both.run, "status"), terminal=True)
+        return "\n\n".join(self._blocks(terminal=True) + grids)
+
+    def _repr_markdown_(self) -> str:
+        return "\n\n".join(self._blocks(terminal=False))
+
+
+def _side(cell: Json) -> str:
+    figures = {name: value for name, value in cell.items() if name not in ("status", "cause")}
+    return markdown.plain(
+        " ".join(filter(None, [cell["status"], cell["cause"], describe(figures)]))
+    )
+
+
+def diff(a: Sweep | StrPath, b: Sweep | StrPath) -> Diff:
+    """What changed from `a` to `b`, which are sweeps or results files."""
+    first, second = (side if hasattr(side, "findings") else load(side) for side in (a, b))
+    if not (isinstance(first, Sweep) and isinstance(second, Sweep)):
+        raise XnbError("diff compares single sweeps. From a checkup, take one of its .sweeps.")
+    return Diff(first, second)

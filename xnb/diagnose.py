@@ -1,0 +1,78 @@
+"""Run the controls that findings/blame.py reasons from."""
+
+from __future__ import annotations
+
+from xnb.axes import Config, key_of
+from xnb.findings import edges
+from xnb.findings.groups import group_failures
+from xnb.records import Json, Record, Run
+from xnb.session import Session
+
+CELLS_PER_FINDING = 3
+REPEATS = 5
+
+
+def boundary_cells(run: Run) -> list[Record]:
+    """For each cause, its smallest cell and others spread along its edge."""
+    on_edge = {id(e.failing) for axis in run.header["axes"] for e in edges.edges_along(run, axis)}
+    chosen = []
+    for group in group_failures(run):
+        if group[0].status == "out_of_resources":  # the error is all the evidence there is
+            continue
+        rest = [record for record in group[1:] if id(record) in on_edge] or group[1:]
+        more = 0 if group[0].status == "timeout" else CELLS_PER_FINDING - 1
+        chosen += [group[0], *rest[:: -max(1, len(rest) // 2)][:more]]
+    return chosen
+
+
+def diagnose(session: Session, run: Run) -> None:
+    todo = [r.config for r in boundary_cells(run) if key_of(r.config) not in session.run.controls]
+    if not todo:
+        return
+    for config, controls in session.in_parallel(todo, lambda c: _controls(session, run, c)):
+        line = {"kind": "controls", "run": run.header["id"], "config": config}
+        session.store.append(line | {"controls": controls})
+
+
+def _controls(session: Session, run: Run, config: Config) -> Json:
+    record, pool, case = run.cells[key_of(config)], session.pool, run.header["case"]
+
+    def brief(answer: Json) -> Json:
+        result = session.record_of(config, answer)
+        return {
+            "status": result.status,
+            "cause": result.cause,
+            "message": result.message.strip().rpartition("\n")[2][:300],
+            "max_abs_error": result.metrics.get("max_abs_error", 0),
+            "seconds": result.metrics["cell_s"],
+        } | {name: answer[name] for name in ("facts", "checksum") if name in answer}
+
+    def experiment(variant: str, at: Config = config) -> Json:
+        job = {"do": "experiment", "config": at, "variant": variant}
+        return brief(pool.ask("control", job, fresh=True))
+
+    controls: Json = {"interpreter": experiment("traced")}
+    if record.status == "timeout":
+        if neighbour := edges.nearest_passing(run, record):
+            controls["neighbour"] = experiment("traced", neighbour.config)
+        return controls
+    wrong = record.status in ("wrong", "flaky")
+    controls["repeats"] = brief(pool.measure(config, REPEATS if wrong else 1))
+    status, facts = controls["interpreter"]["status"], controls["interpreter"].get("facts", {})
+    if wrong and case["has_reference"]:
+        controls["float64"] = brief(pool.ask("run", {"do": "float64", "config": config}))
+    if not wrong or status not in ("pass", "wrong"):
+        return controls
+    variants = {
+        "wide": status == "wrong",
+        "rough": status == "pass",
+        "garbage": status == "pass" and facts.get("undefined_lanes"),
+        "reversed": facts.get("between_programs") or facts.get("atomics"),
+    }
+    controls |= {variant: experiment(variant) for variant, useful in variants.items() if useful}
+    if "checksum" in (backwards := controls.get("reversed", {})):
+        differs = backwards["checksum"] != controls["interpreter"]["checksum"]
+        controls["order_matters"] = differs and "wrong" in (status, backwards["status"])
+    if facts.get("between_lanes") and config.get("num_warps", 1) > 1:
+        controls["one_warp"] = brief(pool.measure(config | {"num_warps": 1}, REPEATS))
+    return controls

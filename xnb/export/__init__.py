@@ -1,0 +1,1 @@
+"""From a sweep to a folder that is ready to post."""

@@ -1,0 +1,96 @@
+"""What differs between two runs, and between the IR of two cells."""
+
+from __future__ import annotations
+
+import difflib
+import itertools
+import re
+
+from xnb.axes import describe
+from xnb.errors import XnbError
+from xnb.records import Json, Record, Run
+
+_STABLE_METRICS = ("spill_bytes", "shared_bytes", "registers", "grf_count")
+_AT_BUILD = ("compile_error", "out_of_resources")
+MAX_IR_LINES = 5000  # difflib is quadratic
+
+
+def kind_of_change(before: Record, after: Record) -> str | None:
+    """`built` neither clears nor precedes a failure that only running would show."""
+
+    def comparable(good: Record, bad: Record) -> bool:
+        return good.status == "pass" or bad.status in _AT_BUILD or bad.phase == "compile"
+
+    if before.failed and after.good and comparable(after, before):
+        return "fixed"
+    if before.good and after.failed and comparable(before, after):
+        return "broken"
+    if (before.status, before.cause) != (after.status, after.cause) or _moved(before, after):
+        return "changed"
+    return None
+
+
+def _moved(before: Record, after: Record) -> list[str]:
+    shared = [name for name in _STABLE_METRICS if name in before.metrics and name in after.metrics]
+    return [name for name in shared if before.metrics[name] != after.metrics[name]]
+
+
+def cell_changes(a: Run, b: Run) -> dict[str, list[Json]]:
+    changes: dict[str, list[Json]] = {"fixed": [], "broken": [], "changed": []}
+    for key, before in a.cells.items():
+        if key in b.cells and (kind := kind_of_change(before, after := b.cells[key])):
+            sides = {
+                side: {"status": record.status, "cause": record.cause}
+                | {name: record.metrics[name] for name in _moved(before, after)}
+                for side, record in (("a", before), ("b", after))
+            }
+            changes[kind].append({"config": before.config, **sides})
+    return changes
+
+
+def environment_changes(a: Run, b: Run) -> dict[str, list[str | None]]:
+    def facts(run: Run) -> Json:
+        target = run.header["target"]
+        return {"target": target["name"], "inject": target["inject"], **run.header["environment"]}
+
+    first, second = facts(a), facts(b)
+    changes = {k: [first.get(k), second.get(k)] for k in first | second}
+    if a.header["case"]["source"] != b.header["case"]["source"]:
+        changes["case"] = [a.name, b.name if a.name != b.name else f"{b.name}, edited"]
+    return {name: pair for name, pair in changes.items() if pair[0] != pair[1]}
+
+
+def ir_diff(run: Run, passing: Record, failing: Record, stage: str | None = None) -> str:
+    """A unified diff, by default of the last stage that both cells reached."""
+    good, bad = run.ir(passing), run.ir(failing)
+    shared = [name for name in bad if name in good and not name.endswith(".spv")]
+    stages = list(dict.fromkeys(name.rpartition(".")[2] for name in shared))
+    if not stages or (stage and stage not in stages):
+        raise XnbError(
+            f"The two cells have no {stage or 'IR'} in common; they share "
+            f"{', '.join(stages) or 'no stage'}. The interpreter and crashed workers leave no IR."
+        )
+    diffs = (
+        difflib.unified_diff(
+            _normalised(good[name]),
+            _normalised(bad[name]),
+            f"{name} at {describe(passing.config)} ({passing.status})",
+            f"{name} at {describe(failing.config)} ({failing.status})",
+            lineterm="",
+        )
+        for name in shared
+        if name.endswith(f".{stage or stages[-1]}")
+    )
+    return "\n".join(itertools.chain.from_iterable(diffs)) or "The IR is the same."
+
+
+def _normalised(ir: bytes) -> list[str]:
+    # One more operation renumbers every later value, which would swamp the diff.
+    text = re.sub(
+        r"%(\d+|[A-Za-z]\w*?(?=_\d+\b))(_\d+)?\b", _unnumbered, ir.decode(errors="replace")
+    )
+    return text.splitlines()[:MAX_IR_LINES]
+
+
+def _unnumbered(value: re.Match[str]) -> str:
+    return "%_" if value[1].isdigit() else f"%{value[1]}"

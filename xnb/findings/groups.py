@@ -1,0 +1,217 @@
+"""Findings: the failing cells of one cause, with their rule, pattern and blame."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+
+from xnb import known_errors
+from xnb.axes import Axes, Config, describe, key_of
+from xnb.findings import blame, edges, lanes
+from xnb.findings.rules import Rule, find_rule
+from xnb.markdown import code, plain
+from xnb.records import Json, Record, Run
+
+MAX_RULES = 20  # causes are few; this bounds the work on a file that says otherwise
+
+
+@dataclass(frozen=True)
+class Finding:
+    """docs/findings.md describes the fields. `str()` gives the sentences."""
+
+    status: str
+    cause: str | None
+    count: int
+    rule: str | None
+    exceptions: list[Config]
+    irrelevant: list[str]
+    smallest: Config
+    neighbour: Config | None
+    edges: list[Json]
+    patterns: list[str]
+    stage: str | None
+    compiler_pass: str | None
+    blame: str
+    headline: str
+    evidence: list[str]
+
+    @property
+    def text(self) -> str:
+        return " ".join([self.headline, *self.evidence])
+
+    def __str__(self) -> str:
+        return self.text
+
+    def to_json(self) -> Json:
+        return dataclasses.asdict(self) | {"text": self.text}
+
+
+class Findings(list[Finding]):
+    def __str__(self) -> str:
+        return "\n".join(map(str, self)) or "No cell fails."
+
+    def _repr_markdown_(self) -> str:
+        items = (f"- **{f.headline}**" + "".join(f"\n  - {e}" for e in f.evidence) for f in self)
+        return "\n".join(items) or "No cell fails."
+
+
+def group_failures(run: Run) -> list[list[Record]]:
+    """The largest group first, and in each the smallest configuration first."""
+    groups: dict[tuple[str, str | None], list[Record]] = {}
+    for record in sorted((r for r in run.records if r.failed), key=edges.size_of):
+        groups.setdefault((record.status, record.cause), []).append(record)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def find(run: Run) -> Findings:
+    groups = group_failures(run)[:MAX_RULES]
+    if not groups:
+        return Findings()
+    axes = run.axes
+    judged = [record for record in run.records if record.status != "invalid"]
+    exact = [e for e in edges.edges_along(run, "n") if abs(e.values[0] - e.values[1]) == 1]
+    return Findings(_finding(run, axes, judged, group, exact) for group in groups)
+
+
+def _rule(judged: list[Record], group: list[Record]) -> tuple[Rule | None, list[Record], bool]:
+    """The rule, its exceptions, and whether other failures had to be left out for it."""
+    members = set(map(id, group))
+    # Another failure can hide this one, so those cells are left out if that makes it exact.
+    unhidden = [record for record in judged if record.good or id(record) in members]
+    attempts = []
+    for cells in [judged] + [unhidden] * (len(group) < len(unhidden) < len(judged)):
+        failing = [id(record) in members for record in cells]
+        if rule := find_rule([record.config for record in cells], failing):
+            covered = f"{rule.cells:0{len(cells)}b}"[::-1]
+            odd = [r for r, fails, bit in zip(cells, failing, covered) if fails != (bit == "1")]
+            attempts.append((rule, odd, cells is not judged))
+            if not odd:
+                break
+    return min(attempts, key=lambda attempt: len(attempt[1]), default=(None, [], False))
+
+
+def _finding(
+    run: Run, axes: Axes, judged: list[Record], group: list[Record], exact: list[edges.Edge]
+) -> Finding:
+    first = group[0]
+    rule, odd, hidden = _rule(judged, group)
+    what = code(first.status) + (f" ({code(first.cause)})" if first.cause else "")
+    where = "with no simple rule"
+    if rule:
+        where = f"where {code(rule.text)}" if rule.axes else "in every configuration"
+    share = f"{len(group):,} of {len(judged):,} cells"
+    headline = f"{what} {where}: {share}{', other failures aside' * hidden}."
+
+    evidence = []
+    varied = [name for name in axes if len({record.config[name] for record in judged}) > 1]
+    irrelevant = [name for name in varied if name not in rule.axes] if rule and not odd else []
+    if irrelevant:
+        verb = "makes" if len(irrelevant) == 1 else "make"
+        evidence.append(f"{', '.join(map(code, irrelevant))} {verb} no difference.")
+    if odd:
+        listed = "; ".join(f"{code(describe(r.config))} is {r.status}" for r in odd[:4])
+        evidence.append(f"Exceptions ({len(odd):,}): {listed}{'; ...' * (len(odd) > 4)}.")
+    members = set(map(id, group))
+    sharp = [edge for edge in exact if id(edge.failing) in members]
+    if len({edge.values for edge in sharp}) == 1 and rule and "%" not in rule.text:
+        passing, failing = sharp[0].values
+        evidence.append(f"The edge in `n` is exact: {passing:,} is good and {failing:,} fails.")
+    evidence += _symptoms(first)
+    culprit, reason = _blame(run, group)
+    evidence.append(f"Blame: {culprit}. {reason}")
+    neighbour = edges.nearest_passing(run, first, axes)
+    return Finding(
+        status=first.status,
+        cause=first.cause,
+        count=len(group),
+        rule=rule.text if rule else None,
+        exceptions=[record.config for record in odd],
+        irrelevant=irrelevant,
+        smallest=first.config,
+        neighbour=neighbour.config if neighbour else None,
+        edges=[{"passing": e.passing.config, "failing": e.failing.config} for e in sharp],
+        patterns=list(dict.fromkeys(name for d in first.lanes for name in d["patterns"])),
+        stage=first.stage,
+        compiler_pass=blame.compiler_pass(first) if first.phase == "compile" else None,
+        blame=culprit,
+        headline=headline,
+        evidence=evidence,
+    )
+
+
+def _symptoms(record: Record) -> list[str]:
+    at = f"At {code(describe(record.config))}"
+    if record.lanes:
+        return [f"{at}, " + " ".join(map(lanes.describe, record.lanes))]
+    lines = [line for line in record.message.splitlines() if line.strip(" ^")] or ["no message"]
+    symptoms = [f"{at}: {code(lines[-1])}"]
+    if meaning := known_errors.meaning(record.cause):
+        symptoms.insert(0, meaning)
+    if record.phase == "compile" and record.stage and record.status != "out_of_resources":
+        name = blame.compiler_pass(record)
+        inside = f", in {code(name)}" if name else ""
+        symptoms.append(f"It stops in the stage {code(record.stage)}{inside}.")
+    return symptoms
+
+
+def _blame(run: Run, group: list[Record]) -> blame.Verdict:
+    controlled = [record for record in group if key_of(record.config) in run.controls]
+    verdicts = [blame.judge(r, run.controls.get(key_of(r.config))) for r in controlled or group[:1]]
+    culprits = sorted({culprit for culprit, _ in verdicts} - {"unknown"})
+    if len(culprits) > 1:
+        return "unknown", f"The cells that were examined disagree: {' and '.join(culprits)}."
+    doubtful = [verdict for verdict in verdicts if verdict[0] == "unknown"]
+    if doubtful and culprits in ([], ["compiler"]):  # one doubt is enough to hold back that one
+        return doubtful[0]
+    return next(verdict for verdict in verdicts if verdict[0] != "unknown")
+
+
+def verdict(run: Run, findings: Findings) -> str:
+    """One or two sentences."""
+    counts = {"pass": 0, "built": 0, "invalid": 0}
+    for record in run.cells.values():
+        counts[record.status] = counts.get(record.status, 0) + 1
+    judged = len(run.cells) - counts["invalid"]
+    failed = judged - counts["pass"] - counts["built"]
+    if failed:
+        rule = findings[0].rule if len(findings) == 1 and not findings[0].exceptions else None
+        where = f", where {code(rule)}" if rule and failed < judged else ""
+        text = f"{failed:,} of {judged:,} cells fail{where}."
+    elif counts["built"]:
+        text = f"All {judged:,} cells compile; {counts['built']:,} were not run."
+    else:
+        text = f"All {judged:,} cells pass." if judged else "No cell could be judged."
+    if counts["invalid"]:
+        text += f" {counts['invalid']:,} more are ruled out."
+    if run.unmeasured:
+        text += f" {run.unmeasured:,} more were not measured."
+    return text
+
+
+def provenance(run: Run) -> str:
+    target = run.header["target"]
+    return f"{code(run.name)} on {code(target['name'])}: {plain(target['summary'])}."
+
+
+def caveats(run: Run) -> list[str]:
+    """What a reader must know before trusting the cells."""
+    notes, records = [], run.cells.values()
+    if inject := run.header["target"]["inject"]:
+        notes.append(
+            f"SIMULATED: xnb injected the fault {code(inject)}. This is no measurement of a "
+            "real compiler's fault."
+        )
+    if not run.header["case"].get("has_reference") and any(r.status == "pass" for r in records):
+        notes.append("The case has no reference, so a pass means that the interpreter agrees.")
+    if run.header["target"]["kind"] != "live" and any(r.metrics.get("rebuilt") for r in records):
+        notes.append(
+            "Where a kernel spills, the driver silently builds it again with large GRF. "
+            "`spill_bytes` is the first build's, and `rebuilt_spill_bytes` the second's."
+        )
+    elif any(r.metrics.get("rebuilt") for r in records):
+        notes.append("The driver silently rebuilt some kernels with large GRF, and reports those.")
+    for cause in dict.fromkeys(r.cause for r in records if not r.failed and r.cause):
+        example = next(r for r in records if r.cause == cause and not r.failed)
+        last_line = example.message.strip().rpartition("\n")[2]
+        notes.append(f"Some cells are {example.status} ({code(cause)}): {code(last_line)}")
+    return notes[:8]

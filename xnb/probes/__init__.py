@@ -1,0 +1,66 @@
+"""Ready-made sweeps for known faults. Each is a plain case file in `cases`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from xnb.checkup import Checkup
+from xnb.errors import XnbError, suggest
+from xnb.files import StrPath
+from xnb.findings.faults import can_show, needs_another_target
+from xnb.probes.probe import Probe
+from xnb.targets import catalog
+
+_CASES = Path(__file__).parent / "cases"
+
+register_spill = Probe(_CASES / "bsr_softmax.py", fallback="intel-bmg", timeout=600)
+masked_load = Probe(_CASES / "masked_load.py")
+sum_lanes = Probe(_CASES / "sum_lanes.py")
+tile_size = Probe(_CASES / "tile_size.py", repeats=3)
+folded_store = Probe(_CASES / "folded_store.py")
+while_loop = Probe(_CASES / "while_loop.py")
+bit_tricks = Probe(_CASES / "bit_tricks.py")
+float64 = Probe(_CASES / "float64.py")
+variance = Probe(_CASES / "variance.py")
+strided_copy = Probe(_CASES / "strided_copy.py")
+
+ALL = {
+    name.replace("_", "-"): probe
+    for name, probe in list(globals().items())
+    if isinstance(probe, Probe)
+}
+
+
+def find(name: StrPath) -> Probe:
+    """A probe by its name on the command line, or a user's own by its path."""
+    word = str(name).replace("_", "-")
+    if word in ALL:
+        return ALL[word]
+    if str(name).endswith(".py"):
+        return Probe(name)
+    names = [*ALL, "checkup"]
+    raise XnbError(
+        f"Unknown probe {str(name)!r}.{suggest(word, names)} The probes: {', '.join(names)}, "
+        "or the path of your own."
+    )
+
+
+def checkup(target: str = "auto", *, extra: Iterable[StrPath] = (), **options: Any) -> Checkup:
+    """Run every probe at small sizes, and those in `extra`. `options` are xnb.sweep's."""
+    probes = [*ALL.values(), *map(find, extra)]
+    if unknown := options.keys() - Probe.OPTIONS:
+        raise XnbError(f"A checkup sets its own axes, and takes no {min(unknown)}. Run one probe.")
+    ready = catalog.resolve(target, python=options.get("python"), inject=options.get("inject"))
+    useful = [
+        p for p in probes if not p.faults or any(can_show(f, ready.header()) for f in p.faults)
+    ]
+    skipped = [
+        dataclasses.asdict(needs_another_target(fault))
+        for probe in probes
+        if probe not in useful
+        for fault in probe.faults
+    ]
+    return Checkup([probe.small(ready.name, skipped, options) for probe in useful])

@@ -1,0 +1,1 @@
+"""The probes as plain case files. They are read as text, and only workers import them."""

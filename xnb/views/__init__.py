@@ -1,0 +1,1 @@
+"""Pictures, text grids and widgets: functions of the records alone."""

@@ -1,0 +1,194 @@
+"""Which cell goes where. The picture, the terminal, the comment and the explorer share it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from xnb.axes import Axes, Config, Key, Value, describe, is_number, key_of, tile_axis
+from xnb.errors import XnbError, suggest
+from xnb.records import Record, Run
+
+UNMEASURED = "not measured"
+# Okabe and Ito's palette: blues are good and warm colours fail, with any colour vision.
+STYLES = {
+    "pass": ("✓", "#7FC4EE"),
+    "built": ("○", "#D3E6F3"),
+    "wrong": ("✗", "#D55E00"),
+    "flaky": ("≈", "#CC79A7"),
+    "compile_error": ("C", "#E69F00"),
+    "out_of_resources": ("R", "#A33A00"),
+    "runtime_error": ("E", "#F0E442"),
+    "crash": ("!", "#3A3A3A"),
+    "timeout": ("T", "#8C6D31"),
+    "invalid": ("–", "#E4E4E4"),
+    UNMEASURED: ("·", "#FFFFFF"),
+}
+REBUILT = "↻"
+REBUILT_MEANING = "the driver rebuilds it with large GRF"
+Cells = list[list[Record | None]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    metric: str
+    x: str
+    y: str | None
+    xs: list[Value]
+    ys: list[Value]
+    fixed: Config  # the axes with one value
+    panels: list[tuple[Config, Cells]]
+    omitted: str  # says what did not fit, or is empty
+
+    @property
+    def records(self) -> list[Record | None]:
+        return [record for _, cells in self.panels for row in cells for record in row]
+
+    def text_of(self, record: Record | None) -> tuple[str, str]:
+        """A cell's symbol, and its figure if a metric is shown."""
+        symbol = STYLES[status_of(record)][0]
+        if record is None or self.metric not in record.metrics:
+            return symbol, ""
+        rebuilt = self.metric == "spill_bytes" and bool(record.metrics.get("rebuilt"))
+        return symbol + REBUILT * rebuilt, figure(record.metrics[self.metric])
+
+    def legend(self) -> list[tuple[str, str]]:
+        """Each symbol in use and its meaning, with the cause where there is just one."""
+        records, entries = self.records, []
+        for status, (symbol, _) in STYLES.items():
+            causes = {r.cause if r else None for r in records if status_of(r) == status}
+            cause = next(iter(causes)) if len(causes) == 1 else None
+            words = "built, not run" if status == "built" else status
+            if causes:
+                entries.append((symbol, f"{words} ({cause})" if cause else words))
+        if any(REBUILT in self.text_of(record)[0] for record in records):
+            entries.append((REBUILT, REBUILT_MEANING))
+        return entries
+
+
+def status_of(record: Record | None) -> str:
+    return record.status if record else UNMEASURED
+
+
+def figure(value: float) -> str:
+    if abs(value) < 1e7 and (abs(value) >= 1000 or float(value).is_integer()):
+        return f"{value:,.0f}"
+    return f"{value:.3g}"
+
+
+def metrics_of(run: Run) -> list[str]:
+    return ["status", *sorted({name for r in run.cells.values() for name in r.metrics})]
+
+
+def default_metric(run: Run) -> str:
+    wanted = run.header.get("probe", {}).get("metric", "status")
+    return wanted if wanted in metrics_of(run) else "status"
+
+
+def lay_out(
+    run: Run,
+    metric: str | None = None,
+    x: str | None = None,
+    y: str | None = None,
+    where: Mapping[str, Value] | None = None,
+    *,
+    max_panels: int = 12,
+    max_side: int = 24,
+) -> Layout:
+    axes, where = run.axes, where or {}
+    metric = metric or default_metric(run)
+    _require("metric", metric, metrics_of(run))
+    for name in filter(None, (x, y, *where)):
+        _require("axis", name, list(axes))
+    if x and x == y:
+        raise XnbError(f"x and y are both {x}. Choose two different axes.")
+    for name, value in where.items():
+        if value not in axes[name]:
+            raise XnbError(f"{name} was never {value!r}. Its values are {axes[name][:30]}.")
+        axes[name] = [value]
+    x, y = _choose_axes(axes, x, y)
+    facets = [name for name, values in axes.items() if len(values) > 1 and name not in (x, y)]
+
+    slices: dict[Key, dict[tuple[Value, Value], Record]] = {}
+    for record in run.records:
+        config = record.config
+        if all(config[name] == value for name, value in where.items()):
+            panel = slices.setdefault(tuple((name, config[name]) for name in facets), {})
+            panel[config[x], config[y] if y else None] = record
+    slices = slices or {key_of({}): {}}
+
+    def interest(key: Key) -> tuple[bool, bool, int]:
+        failed = {record.failed for record in slices[key].values()}
+        return len(failed) > 1, True in failed, len(slices[key])
+
+    kept = set(sorted(slices, key=interest, reverse=True)[:max_panels])
+    shown = {key: panel for key, panel in slices.items() if key in kept}
+    failing = [place for panel in shown.values() for place, r in panel.items() if r.failed]
+    xs = _thin(axes[x], {place[0] for place in failing}, max_side)
+    ys = _thin(axes[y], {place[1] for place in failing}, max_side) if y else [None]
+    left_out = {
+        "panels": (len(shown), len(slices)),
+        f"values of {x}": (len(xs), len(axes[x])),
+        f"values of {y}": (len(ys), len(axes[y]) if y else 1),
+    }
+    omitted = [f"{a:,} of {b:,} {what}" for what, (a, b) in left_out.items() if a < b]
+    return Layout(
+        metric,
+        x,
+        y,
+        xs,
+        ys,
+        {
+            name: values[0]
+            for name, values in axes.items()
+            if len(values) == 1 and name not in (x, y)
+        },
+        [(dict(k), [[p.get((a, b)) for a in xs] for b in ys]) for k, p in shown.items()],
+        f"Showing {' and '.join(omitted)}." if omitted else "",
+    )
+
+
+def _require(what: str, name: str, known: list[str]) -> None:
+    if name not in known:
+        raise XnbError(f"No {what} {name!r}.{suggest(name, known)} There are: {', '.join(known)}.")
+
+
+def _choose_axes(axes: Axes, x: str | None, y: str | None) -> tuple[str, str | None]:
+    def longest(*taken: str | None) -> str | None:
+        free = [name for name in axes if name not in taken and len(axes[name]) > 1]
+        # A joined sweep's targets belong in panels, side by side.
+        rank = lambda name: (name != "target", name == "num_warps", len(axes[name]))  # noqa: E731
+        return max(free, key=rank, default=None)
+
+    rest = {name: values for name, values in axes.items() if name != y}
+    x = x or tile_axis(rest) or longest(y) or next(iter(rest), y or "n")
+    return x, y if y and y != x else longest(x)
+
+
+def _thin(values: list[Value], failing: set[Value], limit: int) -> list[Value]:
+    """At most `limit` values: those beside a change from good to failing, then a spread."""
+    if len(values) <= limit:
+        return values
+    flips = [
+        i for i in range(1, len(values)) if (values[i] in failing) != (values[i - 1] in failing)
+    ]
+    keep = {j for i in flips[: limit // 4] for j in (i - 1, i)}
+    spread = limit - len(keep)
+    keep |= {round(i * (len(values) - 1) / (spread - 1)) for i in range(spread)}
+    return [values[index] for index in sorted(keep)]
+
+
+def label(value: Value) -> str:
+    text = "" if value is None else str(value)
+    return text if is_number(value) or len(text) <= 24 else f"{text[:10]}...{text[-11:]}"
+
+
+def title_of(config: Config) -> str:
+    return describe({name: label(value) for name, value in config.items()})
+
+
+def versions(run: Run) -> str:
+    environment = run.header["environment"]
+    triton = environment.get("triton_distribution") or f"triton {environment.get('triton')}"
+    names = ("torch", "ocloc", "igc", "opencl_cpu", "driver")
+    return ", ".join([triton, *(f"{n} {environment[n]}" for n in names if n in environment)])

@@ -1,0 +1,75 @@
+"""The grid and the findings, as Markdown and for a terminal."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable
+
+from xnb import markdown
+from xnb.findings import faults, groups
+from xnb.records import Run
+from xnb.views.layout import Layout, label, lay_out, title_of, versions
+
+
+def grid_blocks(layout: Layout, *, terminal: bool) -> list[str]:
+    quote: Callable[[str], str] = markdown.printable if terminal else markdown.plain
+    corner = " \\ ".join(quote(name) for name in (layout.y, layout.x) if name)
+    blocks = []
+    for facet, cells in layout.panels:
+        rows = [[corner, *(quote(label(value) or "''") for value in layout.xs)]]
+        for value, row in zip(layout.ys, cells):
+            texts = (" ".join(layout.text_of(record)).strip() for record in row)
+            rows.append([quote(label(value) or "''") if layout.y else "", *texts])
+        title = title_of(facet)
+        if terminal:
+            blocks.append(f"{quote(title)}\n{markdown.aligned(rows, right=True)}".lstrip("\n"))
+        else:
+            blocks += [markdown.code(title)] * bool(title) + [markdown.table(rows, centred=True)]
+    notes = [", ".join(f"{symbol} {quote(words)}" for symbol, words in layout.legend()) + "."]
+    if layout.metric != "status":
+        notes.append(f"Figures are {markdown.code(layout.metric)}.")
+    if layout.fixed:
+        notes.append(f"Fixed: {markdown.code(title_of(layout.fixed))}.")
+    if layout.omitted:
+        notes.append(quote(layout.omitted))
+    return [*blocks, " ".join(notes)]
+
+
+def summary_blocks(run: Run, findings: groups.Findings, limit: int | None = None) -> list[str]:
+    """The verdict, what ran where, and the findings, as Markdown."""
+    blocks = [f"**{groups.verdict(run, findings)}** {groups.provenance(run)}"]
+    blocks += [f"> {note}" for note in groups.caveats(run)]
+    shown = groups.Findings(findings[:limit])
+    blocks += [shown._repr_markdown_()] * bool(shown)
+    if len(shown) < len(findings):
+        blocks.append(f"There are {len(findings) - len(shown)} more findings.")
+    if checks := faults.check_faults(run):
+        blocks.append(markdown.table(faults.fault_rows(checks)))
+    return blocks
+
+
+def wrap(text: str, indent: str = "") -> str:
+    hanging = " " * len(indent)
+    return textwrap.fill(text, 100, initial_indent=indent, subsequent_indent=hanging)
+
+
+def for_terminal(run: Run, findings: groups.Findings, metric: str | None = None) -> str:
+    head = [groups.verdict(run, findings), groups.provenance(run), versions(run)]
+    blocks = ["\n".join(map(wrap, head + groups.caveats(run)))]
+    *grids, notes = grid_blocks(lay_out(run, metric), terminal=True)
+    blocks += [*grids, wrap(notes)]
+    for finding in findings:
+        blocks.append(
+            "\n".join([wrap(finding.headline), *(wrap(e, "  - ") for e in finding.evidence)])
+        )
+    if checks := faults.check_faults(run):
+        blocks.append(faults_for_terminal(checks))
+    return markdown.printable("\n\n".join(blocks))
+
+
+def faults_for_terminal(checks: list[faults.FaultCheck]) -> str:
+    """The notes are too long for a column, so they go under their rows."""
+    rows = faults.fault_rows(checks)
+    heading, *lines = markdown.aligned([row[:4] for row in rows]).splitlines()
+    notes = ("\n" + wrap(row[4], "    ") if row[4] else "" for row in rows[1:])
+    return "\n".join([heading, *(line + note for line, note in zip(lines, notes))])
