@@ -1,0 +1,77 @@
+"""Turn the code that torch.compile generates into cases, one for each kernel."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from xnb.errors import XnbError
+from xnb.files import StrPath, read_text
+from xnb.importers.inductor_case import case_text
+from xnb.importers.inductor_dump import find_kernels
+from xnb.importers.inductor_plan import plan_launch
+from xnb.importers.logs import clean
+
+LIMIT = 16 << 20
+_MAX_STEM = 100  # fused names outgrow what file systems allow
+
+
+def import_inductor(path: StrPath, out: StrPath) -> list[Path]:
+    """Write a case file into the folder `out` for each kernel in Inductor's output.
+
+    `path` is an output_code.py, or an issue or a log that holds one. It is parsed, never run.
+    Guesses and skipped kernels are reported on standard error.
+    """
+    text = clean(read_text(path, what="kernel dump", limit=LIMIT))
+    cases: dict[str, str] = {}  # text to name, since logs repeat themselves
+    notes = []
+    for kernel in find_kernels(text):
+        try:
+            plan = plan_launch(kernel)
+            cases.setdefault(case_text(plan), kernel.name)
+            notes += [f"{kernel.name}: {note}" for note in plan.notes]
+        except XnbError as error:
+            notes.append(f"Skipped {kernel.name}: {error}")
+        except (RecursionError, ValueError):
+            notes.append(f"Skipped {kernel.name}: An expression in it is too large to read.")
+    notes = list(dict.fromkeys(notes))
+    if not cases:
+        raise XnbError(
+            "\n".join([f"No kernel in {path} could be imported.", *notes[:10]])
+            if notes
+            else f"{path} holds no Inductor kernel. Rerun the model with TORCH_LOGS=output_code, "
+            "and import that log or the file that it names."
+        )
+    for note in notes:
+        print(note, file=sys.stderr)
+    folder = Path(out).expanduser()
+    names: dict[str, Iterator[str]] = {}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return [
+            _write(folder, names.setdefault(name, _file_names(name)), case)
+            for case, name in cases.items()
+        ]
+    except OSError as error:
+        raise XnbError(f"Cannot write to {out}: {error.strerror}. Choose another folder.") from None
+
+
+def _file_names(name: str) -> Iterator[str]:
+    stem = name if len(name) <= _MAX_STEM else name[: _MAX_STEM - 10] + name[-10:]
+    yield f"{stem}.py"
+    yield from (f"{stem}_v{version}.py" for version in itertools.count(2))
+
+
+def _write(folder: Path, names: Iterator[str], text: str) -> Path:
+    """Under the first name that is free, or that already holds this text."""
+    while True:
+        file = folder / next(names)
+        try:
+            with open(file, "xb") as new:
+                new.write(text.encode())
+            return file
+        except FileExistsError:
+            if file.is_file() and file.read_bytes() == text.encode():
+                return file

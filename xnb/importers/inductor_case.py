@@ -1,0 +1,187 @@
+"""Write a planned launch as a case file.
+
+Of the paste, only function bodies, identifiers and numbers reach the file.
+"""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+import textwrap
+
+from xnb.errors import XnbError
+from xnb.importers.inductor_plan import DTYPES, Plan
+from xnb.importers.inductor_wrapper import View
+
+_IMPORTS = {
+    "triton_helpers.": "from torch._inductor.runtime import triton_helpers",
+    "tl_math.": "from triton.language import math as tl_math",
+    "libdevice.": "from triton.language.extra import libdevice",
+}
+_RESERVED = {"make_inputs", "launch", "reference", "values", "indices", "SPACE", "SIZES", "TOL"}
+_RESERVED |= {"os", "torch", "triton", "tl", "on_host", "wide_dot"}
+# Functions that torch names otherwise than libdevice.
+_IN_TORCH = {
+    **{name: f"special.bessel_{name}" for name in ("j0", "j1", "y0", "y1")},
+    **{"erfcx": "special.erfcx", "cyl_bessel_i0": "i0", "cyl_bessel_i1": "special.i1"},
+    **{"nearbyint": "round", "llrint": "round", "mul_rn": "mul", "fast_tanhf": "tanh"},
+}
+_LIBDEVICE = '''\
+def on_host(op):
+    """Triton's interpreter has no libdevice, so torch computes for it."""
+
+    def call(*args):
+        tensors = [a for a in args if isinstance(a, tl.tensor)]
+        data = [a.handle.data if isinstance(a, tl.tensor) else getattr(a, "value", a) for a in args]
+        result = op(*map(torch.tensor, data))
+        shape = list(result.shape) if any(len(a.shape) for a in tensors) else []
+        out = tl.full(shape, 0, tl.int1 if result.dtype == torch.bool else tensors[0].dtype)
+        out.handle.data = result.numpy().astype(out.handle.data.dtype)
+        return out
+
+    return call
+
+
+if os.environ.get("TRITON_INTERPRET") == "1":'''
+_BF16_DOT = """\
+if os.environ.get("TRITON_INTERPRET") == "1":  # it would multiply bfloat16 as integers
+    from triton.runtime.interpreter import InterpreterBuilder
+
+    def wide_dot(self, a, b, *rest, plain=InterpreterBuilder.create_dot):
+        a, b = (self.cast_impl(x, tl.float32) if x.dtype == tl.bfloat16 else x for x in (a, b))
+        return plain(self, a, b, *rest)
+
+    InterpreterBuilder.create_dot = wide_dot"""
+_VALUES = '''\
+def values(count, dtype, device):
+    """Small, never zero, and exact in bfloat16, so that sums do not depend on their order."""
+    data = torch.randint(1, 64, (count,), dtype=torch.int8){signs}
+    if dtype == torch.bool:
+        return (data % 2 == 0).to(device)
+    return (data / 64 if dtype.is_floating_point else data).to(dtype).to(device)'''
+_SIGNS = "\n    if dtype.is_floating_point:\n        data[torch.rand(count) < 0.5] *= -1"
+_INDICES = '''\
+def indices(count, limit, dtype, device):
+    """Below `limit`, and distinct as far as they can be."""
+    return (torch.randperm(max(count, min(limit, 1 << 20)))[:count] % limit).to(dtype).to(device)'''
+
+
+def case_text(plan: Plan) -> str:
+    if clash := _RESERVED & {function.name for function in (plan.function, *plan.helpers)}:
+        raise XnbError(f"A case needs the name {min(clash)} for itself. Rename that function.")
+    code = "\n\n\n".join([*map(_helper, plan.helpers), _kernel(plan)])
+    calls = set(re.findall(r"\blibdevice\.([a-z]\w*)\(", code, re.ASCII))
+    calls |= {"exp"} if "online_softmax" in code else set()  # triton_helpers calls it
+    bf16_dot = "tl.dot(" in code and ("*bf16" in plan.types.values() or "bfloat16" in code)
+    imports = ["import os\n"] * bool(calls or bf16_dot) + ["import torch\nimport triton"]
+    imports += ["import triton.language as tl"]
+    imports += [line for use, line in _IMPORTS.items() if use in code + "libdevice." * bool(calls)]
+    about = "A kernel that Inductor generated, imported by `xnb import`."
+    about += "".join(f"\n\n{textwrap.fill(note, 96)}" for note in plan.notes)
+    about += "\n" * bool(plan.notes)
+    axes = f"SPACE = {json.dumps(plan.space)}\nSIZES = [{plan.size}]"
+    parts = [
+        "\n\n".join([f'"""{about}"""', "\n".join(imports), axes]),
+        code,
+        "\n    ".join([_LIBDEVICE, *map(_stand_in, sorted(calls))]) if calls else "",
+        _BF16_DOT if bf16_dot else "",
+        # Logarithms and roots of negative numbers would leave little but NaN to compare.
+        _VALUES.format(signs="" if re.search(r"\.(log|r?sqrt|pow)", code) else _SIGNS),
+        _INDICES if plan.index_limits else "",
+        _make_inputs(plan),
+        _launch(plan),
+    ]
+    text = "\n\n\n".join(filter(None, parts)) + "\n"
+    try:
+        compile(text, "case", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, MemoryError):
+        raise XnbError("Its code is damaged. Import the whole output_code.py.") from None
+    return text
+
+
+def _stand_in(name: str) -> str:
+    if name == "fma":
+        return "libdevice.fma = on_host(lambda a, b, c: a.double() * b + c)"
+    return f"libdevice.{name} = on_host(torch.{_IN_TORCH.get(name, name)})"
+
+
+def _function(node: ast.FunctionDef, parameters: list[str], body: list[ast.stmt]) -> str:
+    """With a new header, since Python runs annotations and defaults on import."""
+    kept = body[1:] if ast.get_docstring(node) else body
+    header = f"def {node.name}({', '.join(parameters)}):\n"
+    return header + textwrap.indent("\n".join(map(ast.unparse, kept)), "    ")
+
+
+def _helper(node: ast.FunctionDef) -> str:
+    parameters = []
+    defaults = [None] * (len(node.args.args) - len(node.args.defaults)) + node.args.defaults
+    for parameter, default in zip(node.args.args, defaults):
+        constant = parameter.annotation and "constexpr" in ast.unparse(parameter.annotation)
+        value = f"={default.value!r}" if isinstance(default, ast.Constant) else ""
+        parameters.append(parameter.arg + ": tl.constexpr" * bool(constant) + value)
+    return "@triton.jit\n" + _function(node, parameters, node.body)
+
+
+def _kernel(plan: Plan) -> str:
+    node = plan.function
+    blocks = [name for name in plan.space if "BLOCK" in name]
+    parameters = [name + ": tl.int64" * (kind == "i64") for name, kind in plan.types.items()]
+    parameters += [f"{name}: tl.constexpr" for name in blocks]
+    body = [s for s in node.body if getattr(getattr(s, "target", None), "id", "") not in blocks]
+    # Inductor compiles dynamic sizes for any value, where Triton would look at this one.
+    dynamic = [name for name in plan.types if re.fullmatch(r"ks\d+", name)]
+    options = f"(do_not_specialize={json.dumps(dynamic)})" if dynamic else ""
+    return f"@triton.jit{options}\n" + _function(node, parameters, body)
+
+
+def _make_inputs(plan: Plan) -> str:
+    sharing: dict[tuple[object, str], list[str]] = {}
+    entries = {name: repr(plan.values[name]) for name in plan.types}
+    for name, kind in plan.types.items():
+        if isinstance(plan.values[name], View):
+            sharing.setdefault((plan.values[name].storage, kind), []).append(name)
+    lines = [
+        "def make_inputs(n, device):",
+        f"if n != {plan.size}:",
+        f'    raise ValueError("the kernel was generated for n = {plan.size}")',
+    ]
+    for number, ((_, kind), names) in enumerate(sharing.items()):
+        count = max(plan.values[name].end for name in names)
+        limits = [plan.index_limits[name] for name in names if name in plan.index_limits]
+        fill = f"indices({count}, {min(limits)}" if limits else f"values({count}"
+        lines.append(f"buffer{number} = {fill}, torch.{DTYPES[kind]}, device)")
+        for name in names:
+            view = plan.values[name]
+            entries[name] = f"buffer{number}.as_strided({view.size}, {view.stride}, {view.offset})"
+    lines += ["return {", *(f'    "{name}": {value},' for name, value in entries.items()), "}"]
+    return "\n    ".join(lines)
+
+
+def _launch(plan: Plan) -> str:
+    lines = ["def launch(inputs, **config):"]
+    for block, size in plan.must_divide.items():
+        lines += [
+            f'if {size} % config["{block}"]:',
+            f'    raise NotImplementedError("{block} must divide {size}: the kernel has no mask")',
+        ]
+    if len(plan.grid) == 3 and plan.grid[2] == "1" and "YBLOCK" in plan.space:
+        lines += [
+            f"rows = {plan.grid[1]}",
+            "layers = triton.next_power_of_2(triton.cdiv(rows, 65535))  # y overflows into z",
+            f"grid = ({plan.grid[0]}, triton.cdiv(rows, layers), layers)",
+        ]
+    else:
+        lines.append(f"grid = ({', '.join(plan.grid)}{',' * (len(plan.grid) == 1)})")
+    options = {} if "num_stages" in plan.space else {"num_stages": 1}
+    if plan.meta.get("enable_fp_fusion") is False:
+        options["enable_fp_fusion"] = False
+    if "device_assert" in ast.unparse(plan.function):
+        options |= {"debug": True, "sanitize_overflow": False}
+    if options:
+        lines.append(f"config = {options} | config  # as Inductor compiles it".replace("'", '"'))
+    lines += [
+        f"{plan.function.name}[grid](**inputs, **config)",
+        f"return {{name: inputs[name] for name in {json.dumps(plan.outputs)}}}",
+    ]
+    return "\n    ".join(lines)

@@ -1,0 +1,150 @@
+"""Interval arithmetic over a kernel's body: its constants, its reach, and its index inputs."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from xnb.importers.inductor_wrapper import callee
+
+UNBOUNDED = 1 << 62
+# Masks hold each of these variables below a size.
+_BELOW = {
+    **{f"{p}index": f"{p}numel" for p in ("x", "y", "z", "r", "r0_", "r1_")},
+    **{"rm": "M", "rn": "N"},
+    **dict.fromkeys(("rk", "offs_k", "a_k_idx_vals", "b_k_idx_vals"), "K"),
+}
+_MONOTONE: dict[type, Any] = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+
+
+@dataclass(frozen=True)
+class Span:
+    low: int = -UNBOUNDED
+    high: int = UNBOUNDED
+    sources: frozenset[str] = frozenset()  # the integer inputs that it was computed from
+    pointer: str | None = None  # the parameter that it is an offset from
+
+
+def _hull(values: Iterable[int], *parts: Span) -> Span:
+    ends = [max(-UNBOUNDED, min(value, UNBOUNDED)) for value in values]
+    sources = frozenset().union(*(part.sources for part in parts))
+    return Span(min(ends), max(ends), sources, next((p.pointer for p in parts if p.pointer), None))
+
+
+class Ranges:
+    """`contents` gives each integer input the range of its elements."""
+
+    def __init__(
+        self, function: ast.FunctionDef, arguments: dict[str, Span], contents: dict[str, Span]
+    ) -> None:
+        self.names = dict(arguments)
+        self.contents = contents
+        self.reach: dict[str, Span] = {}  # the offsets at which each pointer is used
+        self.stored: set[str] = set()
+        self.bounds: dict[str, int] = {}  # what the kernel asserts of its index inputs
+        self.unsafe: set[str] = set()  # index inputs that no assertion is known to admit
+        self.scatters = False
+        self._block(function.body)
+
+    def constant(self, name: str) -> int | None:
+        span = self.names.get(name, Span())
+        return span.low if span.low == span.high and not span.pointer else None
+
+    def _block(self, statements: list[ast.stmt]) -> None:
+        for statement in statements:
+            match statement:
+                case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
+                    span = self._span(value)
+                    for name in (n.id for n in ast.walk(target) if isinstance(n, ast.Name)):
+                        size = self.constant(_BELOW.get(name, ""))
+                        self.names[name] = Span(0, size - 1) if size else span
+                case ast.Expr(ast.Call(args=[test, *_]) as call) if callee(call) == "device_assert":
+                    self._assertion(test)
+                case ast.Expr(value) | ast.AugAssign(value=value):
+                    self._span(value)
+                case ast.For() | ast.While() | ast.If():
+                    self._block(statement.body + statement.orelse)
+
+    def _assertion(self, test: ast.expr) -> None:
+        for node in ast.walk(test):
+            match node:
+                case ast.Compare(ast.Name(name) | ast.Call(args=[ast.Name(name), *_]), [ast.Lt()]):
+                    index, size = self.names.get(name, Span()), self._span(node.comparators[0]).low
+                    for source in index.sources:
+                        self.bounds[source] = min(size, self.bounds.get(source, size))
+                    if index.high >= size:
+                        self.unsafe |= index.sources
+                    self.names[name] = Span(0, max(size - 1, 0), frozenset({"checked"}))
+
+    def _span(self, node: ast.expr) -> Span:
+        match node:
+            case ast.Constant(int(value)):
+                return _hull([value])
+            case ast.Name(name):
+                return self.names.get(name, Span())
+            case ast.Subscript(value) | ast.Call(ast.Attribute(value, "to")):
+                return self._span(value)
+            case ast.Call(ast.Attribute(ast.Call() as value, "broadcast_to")):
+                return self._span(value)
+            case ast.UnaryOp(ast.USub(), value):
+                return self._binary(Span(0, 0), ast.Sub, self._span(value))
+            case ast.BinOp(left, op, right):
+                return self._binary(self._span(left), type(op), self._span(right))
+            case ast.Compare(left, [op], [right]):
+                a, b = self._span(left), self._span(right)
+                return _hull([0] if isinstance(op, ast.Lt) and a.low >= b.high else [0, 1], a, b)
+            case ast.Call():
+                return self._call(node)
+        parts = [self._span(n) for n in ast.iter_child_nodes(node) if isinstance(n, ast.expr)]
+        return _hull([-UNBOUNDED, UNBOUNDED], *parts)
+
+    def _binary(self, a: Span, op: type, b: Span) -> Span:
+        if op is ast.Mod and b.low > 0:
+            return _hull([0, min(a.high, b.high - 1)] if a.low >= 0 else [-b.high, b.high], a, b)
+        function = operator.floordiv if op is ast.FloorDiv and b.low > 0 else _MONOTONE.get(op)
+        if function is None or UNBOUNDED in (a.high, b.high):
+            return _hull([-UNBOUNDED, UNBOUNDED], a, b)
+        return _hull([function(x, y) for x in (a.low, a.high) for y in (b.low, b.high)], a, b)
+
+    def _call(self, call: ast.Call) -> Span:
+        args = [self._span(arg) for arg in call.args]
+        match callee(call), args:
+            case "program_id", _:
+                return Span(0, 0)  # only a template's batch comes here, and one batch is guessed
+            case ("broadcast_to", [value, *_]) | ("full", [_, value, *_]):
+                return value
+            case "where", [test, _, otherwise] if test.high == 0:
+                return otherwise
+            case "where" | "minimum" | "maximum", [*_, a, b]:
+                return _hull([a.low, a.high, b.low, b.high], a, b)
+            case "abs", [a]:
+                return _hull([0, abs(a.low), abs(a.high)], a)
+            case "div_floor_integer", [a, b]:
+                return self._binary(a, ast.FloorDiv, b)
+            case "make_block_ptr" | "make_tensor_descriptor", [start, *_]:
+                lists = {k.arg: getattr(k.value, "elts", []) for k in call.keywords}
+                for size, stride in zip(lists.get("shape", []), lists.get("strides", [])):
+                    last = Span(0, self._span(size).high - 1)
+                    step = self._binary(last, ast.Mult, self._span(stride))
+                    start = self._binary(start, ast.Add, step)
+                return start
+            case "advance", [start, *_]:
+                return start
+            case "bucketize_binary_search", [_, boundaries, _, count, *_]:
+                self._access("load", self._binary(boundaries, ast.Add, Span(0, count.high - 1)))
+            case name, [address, *_] if name in ("load", "store") or name.startswith("atomic_"):
+                return self._access(name, address)
+        return replace(_hull([-UNBOUNDED, UNBOUNDED], *args), pointer=None)
+
+    def _access(self, how: str, address: Span) -> Span:
+        self.unsafe |= address.sources
+        self.scatters |= how == "store" and bool(address.sources)
+        if pointer := address.pointer:
+            seen = self.reach.get(pointer, Span(0, 0))
+            self.reach[pointer] = _hull([seen.low, seen.high, address.low, address.high])
+            if how != "load":
+                self.stored.add(pointer)
+        return self.contents.get(pointer or "", Span())
