@@ -18,10 +18,11 @@ def bundled(folder: str) -> Path:
 
 
 def cache_dir() -> Path:
+    if chosen := os.environ.get("XNB_CACHE"):
+        return Path(chosen).expanduser().absolute()
     import platformdirs  # workers import this module, and may not have it
 
-    chosen = os.environ.get("XNB_CACHE") or platformdirs.user_cache_dir("xnb")
-    return Path(chosen).expanduser().absolute()
+    return Path(platformdirs.user_cache_dir("xnb"))
 
 
 def decode(raw: bytes) -> str:

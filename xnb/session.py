@@ -158,8 +158,8 @@ class Session:
         hello = self.pool.hello
         environment = self.target.report["environment"] | hello.get("environment", {})
         if self.target.kind != "live":  # a GPU that took no part must not appear to have
-            unused = ("gpu", "driver", "level_zero", "kunlunxin_runtime")
-            unused += ("igc",) * (self.target.kind != "intel-gpu")
+            unused = ["gpu", "driver", "level_zero", "kunlunxin_runtime"]
+            unused += ["igc"] * (self.target.kind != "intel-gpu")
             environment = {k: v for k, v in environment.items() if k not in unused}
         source = self.source
         return {

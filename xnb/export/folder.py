@@ -16,7 +16,7 @@ from pathlib import Path
 from xnb import store
 from xnb.axes import key_of
 from xnb.errors import XnbError
-from xnb.export import repro
+from xnb.export import repro, trial
 from xnb.export.comment import REPOSITORIES, Attachments, check_form, comment
 from xnb.export.scrub import Scrubber, scrubbed
 from xnb.files import StrPath
@@ -63,7 +63,7 @@ def export(private: Run, folder: StrPath, form: str | None, run_repro: bool) -> 
         script = repro.script(run, failing, passing)
         outcome = "It was not run."
         if run_repro:
-            outcome = repro.try_it(
+            outcome = trial.try_it(
                 private, private.cells.get(key_of(failing.config), failing), script
             )
         files["repro.py"] = zipped["repro.py"] = script.encode()

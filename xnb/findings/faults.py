@@ -29,9 +29,9 @@ def can_show(fault: Json, target: Json) -> bool:
 
 
 def needs_another_target(fault: Json) -> FaultCheck:
-    kinds = {"live": "a live device", "intel-gpu": "`intel-bmg` and its kin"}
+    kinds = {"live": "a live device", "intel-gpu": "a target such as `intel-bmg`"}
     real = [name for name in fault["targets"] if name not in INJECTIONS]
-    note = f"It needs {' or '.join(kinds.get(name) or code(name) for name in real)}."
+    note = f"It needs {', or '.join(kinds.get(name) or code(name) for name in real)}."
     return _result(fault, "not testable", "", note)
 
 

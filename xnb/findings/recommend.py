@@ -52,7 +52,7 @@ class Recommendation:
 
 
 def _show(value: object) -> str:
-    return "none" if value is None else f"{value:,}" if is_int(value) else markdown.plain(value)
+    return "–" if value is None else f"{value:,}" if is_int(value) else markdown.plain(value)
 
 
 def recommend(run: Run) -> Recommendation:
@@ -84,7 +84,7 @@ def _safe(tile: str, key: Key, line: list[Record], planned: list[float]) -> Json
     headroom = [r.metrics.get("scratch_headroom_bytes") for r in chosen]
     measured = {record.config[tile] for record in below}
     evidence = chosen[0].status if chosen else None
-    if chosen and any(value < largest and value not in measured for value in planned):
+    if largest is not None and any(value < largest and value not in measured for value in planned):
         evidence = f"{evidence}; some smaller tiles not judged"
     return dict(key) | {
         "largest_safe": largest,

@@ -20,7 +20,7 @@ from xnb.records import Record, Run
 from xnb.views.layout import STYLES, Cells, Layout, label, status_of, title_of, versions
 
 WIDTH_IN, DPI = 8.2, 200
-STYLE = {"text.parse_math": False, "font.size": 10, "font.family": "DejaVu Sans"}
+STYLE: Any = {"text.parse_math": False, "font.size": 10, "font.family": "DejaVu Sans"}
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -41,7 +41,7 @@ class Picture(Figure):
 def framed(run: Run, title: str, body_in: float, notes: str = "") -> Picture:
     """A picture with its title and caption, and `body_in` inches between them to draw in."""
     inject = run.header["target"]["inject"]
-    heading = textwrap.wrap(printable(title), 84)[:3]
+    heading = textwrap.wrap(printable(title), 78)[:3]
     heading += [f"SIMULATED: the fault {inject} was injected"] * bool(inject)
     parts = (groups.provenance(run).replace("`", ""), f"{versions(run)}. {notes}")
     caption = [line for part in parts for line in textwrap.wrap(printable(part), 118)[:3]]
@@ -81,10 +81,10 @@ def _draw(run: Run, layout: Layout, verdict: str) -> Picture:
     fixed = f"{title_of(layout.fixed)}. " if layout.fixed else ""
     what = f"{layout.metric} of {run.name}" if has_metric else run.name
     picture = framed(run, f"{what}: {verdict.replace('`', '')}", body, fixed + layout.omitted)
-    strip, grid = picture.add_gridspec(
+    strips = picture.add_gridspec(
         2, 1, height_ratios=[0.25 * legend_rows, body - 0.25 * legend_rows - 0.7]
     )
-    panels = grid.subgridspec(rows, columns)
+    panels = strips[1].subgridspec(rows, columns)
     colour_of, scale = _colours(layout)
     drawn = []
     for number, (facet, cells) in enumerate(layout.panels):
@@ -97,11 +97,11 @@ def _draw(run: Run, layout: Layout, verdict: str) -> Picture:
         first = number % columns == 0
         names = [tick.replace("\n", " = ") for tick in _ticks(layout.ys)]
         axes.set_yticks(range(len(names)), names if first else [""] * len(names), size=9)
-        axes.set_ylabel(layout.y if first else None)
+        axes.set_ylabel(layout.y if first and layout.y else "")
         drawn.append(axes)
     if scale is not None:
         picture.colorbar(scale, ax=drawn, label=layout.metric, fraction=0.04, pad=0.015)
-    _draw_legend(picture.add_subplot(strip), legend, has_metric)
+    _draw_legend(picture.add_subplot(strips[0]), legend, has_metric)
     return picture
 
 
@@ -142,7 +142,7 @@ def _ticks(values: list[Value]) -> list[str]:
 def _colours(layout: Layout) -> tuple[Callable[[Record | None], Any], Any]:
     metric = layout.metric
     values = [r.metrics[metric] for r in layout.records if r and r.good and metric in r.metrics]
-    scale = None
+    scale: Any = None
     if values:
         low, high = min(values), max(values)
         smallest = min((abs(value) for value in values if value), default=1)

@@ -15,12 +15,12 @@ import psutil
 TAG = "XNB_WORKER"
 
 
-def tagged(prefix: str) -> list[psutil.Process]:
+def tagged(prefix: str = "") -> list[psutil.Process]:
     found = []
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            if process.environ().get(TAG, "").startswith(prefix):
+            if (tag := process.environ().get(TAG)) and tag.startswith(prefix):
                 found.append(process)
     return found
 

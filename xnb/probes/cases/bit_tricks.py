@@ -71,7 +71,7 @@ def next_up(src, dst, n, FORM: tl.constexpr, BLOCK: tl.constexpr):
         y = (bits + tl.full((BLOCK,), 1, tl.uint16)).to(x.dtype, bitcast=True)
     elif FORM == "libdevice":
         y = libdevice.nextafter(x, x + x)
-    elif x.dtype.primitive_bitwidth == 16:
+    elif src.dtype.element_ty != tl.float32:
         wide = x.to(tl.int16, bitcast=True).to(tl.int32)
         y = tl.minimum(wide + 1, 0x7FFF).to(tl.int16).to(x.dtype, bitcast=True)
     else:

@@ -1,0 +1,140 @@
+"""xnb beside its baselines, in one run. Each side starts with an empty kernel cache.
+
+python benchmarks/speed.py [ROW...]     the rows are the functions in ROWS
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import xnb
+from xnb import probes
+from xnb.targets import catalog
+from xnb.worker import pool
+
+HERE = Path(__file__).parent
+CORES = pool.default_jobs()
+
+
+def cold(work):
+    """Seconds, and the result."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TRITON_CACHE_DIR"] = folder
+        return timed(work)
+
+
+def timed(work):
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def plain_loop(case, target, configs):
+    """One process. On a GPU-free target it borrows xnb's stand-in driver, and nothing else."""
+    script = [str(HERE / "plain_loop.py"), str(case)]
+    command = [sys.executable, *script, "cuda"]
+    if target.kind != "live":
+        boot = catalog.boot_command(target.python, "script", target.overlay)
+        command = [*boot, json.dumps(pool.worker_setup(target)), *script, "cpu"]
+    subprocess.run(
+        [*command, json.dumps(configs)], capture_output=True, check=target.kind == "live"
+    )
+
+
+def report(work, baseline_s, xnb_s, sweep):
+    counts = sweep.df.status.value_counts().to_dict()
+    ratio = baseline_s / xnb_s
+    print(f"{work}: baseline {baseline_s:.2f} s, xnb {xnb_s:.2f} s, {ratio:.1f}x; {counts}")
+
+
+def report_compile_bound(seconds, sweep):
+    ideal = sweep.df.compile_s.sum() / CORES
+    print(f"  compile time / {CORES} cores = {ideal:.1f} s; xnb took {seconds / ideal:.2f}x that")
+
+
+def gpu():
+    case = HERE / "cases" / "matmul.py"
+    seconds, sweep = cold(lambda: xnb.sweep(case, target="cuda"))
+    configs = [record.config for record in sweep.records]
+    baseline, _ = cold(lambda: plain_loop(case, catalog.resolve("cuda"), configs))
+    report(f"256 cold cells on {sweep.run.header['environment']['gpu']}", baseline, seconds, sweep)
+    report_compile_bound(seconds, sweep)
+
+
+def against_fresh_processes(work, axes):
+    case, target = HERE / "cases" / "scale.py", catalog.resolve("intel-cpu")
+    seconds, sweep = cold(lambda: xnb.sweep(case, axes, target="intel-cpu"))
+    baseline, _ = cold(lambda: [plain_loop(case, target, [r.config]) for r in sweep.records])
+    report(work, baseline, seconds, sweep)
+
+
+def cold_cells():
+    against_fresh_processes("64 cold cells on intel-cpu", {})
+
+
+def crashes():
+    against_fresh_processes("32 cells, 1 in 4 crashing", {"CRASH": [True], "num_warps": [2, 4]})
+
+
+def edge():
+    """The serial grid takes very long, so it stops once it is ten times xnb's time."""
+    axes = {"TILE": xnb.pow2(8, 17), "num_warps": xnb.pow2(0, 5)}
+    seconds, sweep = cold(lambda: probes.register_spill("intel-bmg", axes=axes, search="boundary"))
+    allowed = float(os.environ.get("BASELINE_FACTOR", 10)) * seconds
+
+    def serial():
+        script = "import sys, json, xnb; xnb.probes.register_spill('intel-bmg', axes=json.loads(sys.argv[1]), jobs=1, timeout=36000)"
+        try:
+            subprocess.run([sys.executable, "-c", script, json.dumps(axes)], timeout=allowed)
+        except subprocess.TimeoutExpired:
+            return "stopped unfinished"
+        return "finished"
+
+    baseline, outcome = cold(serial)
+    report(f"The edge of fault A (baseline {outcome})", baseline, seconds, sweep)
+    print(f"  {sweep.verdict}")
+
+
+def compile_bound():
+    axes = {"TILE": xnb.pow2(11, 14), "num_warps": [4, 8], "dtype": ["float32", "float16"]}
+    seconds, sweep = cold(lambda: probes.register_spill("intel-bmg", axes=axes))
+    print(f"{len(sweep)} cells on intel-bmg: {seconds:.1f} s")
+    report_compile_bound(seconds, sweep)
+
+
+def sum_lanes():
+    axes = {"BLOCK": 1024, "num_warps": 4, "n": 25_000_000}
+    probes.sum_lanes("intel-cpu", axes=axes)
+    seconds, sweep = timed(lambda: probes.sum_lanes("intel-cpu", axes=axes))
+    baseline, slow = timed(lambda: probes.sum_lanes("interpreter", axes=axes))
+    report("sum_lanes at n = 2.5e7, the whole call", baseline, seconds, sweep)
+    for metric, unit in (("cell_s", 1), ("run_ms", 1e-3)):
+        report(f"  {metric} alone", slow.df[metric][0] * unit, sweep.df[metric][0] * unit, sweep)
+
+
+def overhead():
+    case, axes = HERE / "cases" / "hostile.py", {"n": range(0, 4000, 2)}  # these all pass
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"target": "interpreter", "out": Path(folder, "out.jsonl"), "jobs": 1}
+        start_up, _ = timed(lambda: xnb.sweep(case, {"n": [0]}, **options))
+        seconds, sweep = timed(lambda: xnb.sweep(case, axes, **options))
+        print(f"xnb's own cost: {1000 * (seconds - start_up) / len(sweep):.1f} ms for a cell")
+        reruns = [timed(lambda: xnb.sweep(case, axes, **options))[0] for _ in range(5)]
+        print(f"Rerunning those {len(sweep)} finished cells: {statistics.median(reruns):.2f} s")
+        command = [sys.executable, "-m", "xnb", "sweep", str(case), "--target", "interpreter"]
+        command += ["--axis", "n=0,2,4", "--out", str(options["out"])]
+        shell, _ = timed(lambda: subprocess.run(command, capture_output=True, check=True))
+        print(f"Rerunning from a shell, Python's start included: {shell:.2f} s")
+
+
+ROWS = (cold_cells, crashes, compile_bound, sum_lanes, overhead, edge, gpu)
+
+if __name__ == "__main__":
+    for row in ROWS:
+        if row.__name__ in sys.argv[1:] or (len(sys.argv) == 1 and row is not gpu):
+            row()

@@ -1,0 +1,27 @@
+import uuid
+
+import pytest
+from helpers import OWNER
+from hypothesis import settings
+
+from xnb import cli
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_workers(monkeypatch):
+    monkeypatch.setenv(OWNER, uuid.uuid4().hex)
+
+
+@pytest.fixture
+def shell(capsys, tmp_path, monkeypatch):
+    """Run the command line in tmp_path: the exit status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        code = cli.main([str(word) for word in words])
+        return code, *capsys.readouterr()
+
+    return run

@@ -1,0 +1,79 @@
+import os
+import runpy
+import textwrap
+import time
+from pathlib import Path
+
+from xnb import store
+from xnb.axes import grid, key_of
+from xnb.records import Record, Run
+from xnb.results import Sweep
+from xnb.worker import reaper
+
+ROOT = Path(__file__).parents[1]
+CASES = ROOT / "tests" / "cases"
+OWNER = "XNB_TEST_OWNER"  # tells this test's workers from those of tests that run beside it
+
+
+def write_case(folder, source, name="case.py"):
+    (folder / name).write_text(textwrap.dedent(source), encoding="utf-8")
+    return folder / name
+
+
+def statuses(sweep, axis):
+    found = {}
+    for record in sweep.records:
+        found.setdefault(record.config[axis], set()).add(record.status)
+    return found
+
+
+def assert_as_expected(sweep, name):
+    expected = runpy.run_path(str(CASES / f"{name}.py"))["expected"]
+    assert len(sweep) > 0
+    assert [r.status for r in sweep.records] == [expected(**r.config) for r in sweep.records]
+
+
+def our_workers():
+    def ours(process):
+        try:
+            return process.environ().get(OWNER) == os.environ[OWNER]
+        except reaper.psutil.Error:
+            return False
+
+    return list(filter(ours, reaper.tagged()))
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def assert_no_workers():
+    assert our_workers() == []
+
+
+def made_up(axes, outcome, *, source="", **target):
+    """A sweep that never ran. `outcome` gives a cell's status, or a dict of its fields."""
+    header = {
+        "kind": "header",
+        "format": store.FORMAT,
+        "id": "made-up",
+        "axes": list(axes),
+        "case": {"name": "made_up", "source": source, "has_reference": True},
+        "target": {"name": "cuda", "kind": "live", "summary": "made up", "inject": None} | target,
+        "environment": {"torch": "2.11", "triton": "3.6"},
+    }
+    run = Run(header, [axes])
+    for config in grid(axes):
+        fields = outcome(**config)
+        if fields is not None:
+            fields = {"status": fields} if isinstance(fields, str) else fields
+            run.cells[key_of(config)] = Record(config, **fields)
+    return Sweep(run)
+
+
+def write_results(sweep, path):
+    path.write_text("".join(map(store.dump, store.lines_of(sweep.run))))
+    return path

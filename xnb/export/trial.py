@@ -1,0 +1,88 @@
+"""Try repro.py before it is sent to anyone."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+from typing import Any
+
+from xnb import known_errors
+from xnb.case import Source
+from xnb.errors import XnbError
+from xnb.export.repro import WRONG_ANSWER, time_limit
+from xnb.markdown import code as code_span
+from xnb.records import Record, Run
+from xnb.session import identity, swept_here
+from xnb.targets import catalog
+from xnb.worker import pool, reaper
+
+
+def try_it(run: Run, failing: Record, text: str) -> str:
+    """Run the script where that is possible and safe, and say what happened.
+
+    `run` is the unscrubbed one, which knows its Python and its case's folder.
+    """
+    header = run.header
+    if not swept_here(header).exists():  # opening someone's results must not run their code
+        return "It was not run: these results were made elsewhere."
+    if failing.metrics.get("timeout_s", 0) > 30:
+        return "It was not run: it would wait for the whole time limit."
+    case, named = header["case"], header["target"]
+    source = Source(case["name"], case["source"], case["path"])
+    try:
+        target = catalog.resolve(
+            named["name"], source, python=named["python"], inject=named["inject"]
+        )
+    except XnbError:
+        return "It was not run: its target does not work here."
+    if identity(source, target) != header["identity"]:
+        return "It was not run: the toolchain has changed since the sweep."
+    code, output = _run(target, failing, text)
+    match = known_errors.recognise(output)
+    if failing.status in ("wrong", "flaky"):
+        same = code == WRONG_ANSWER
+    elif known_errors.meaning(failing.cause):
+        same = match is not None and match.cause == failing.cause
+    elif failing.status in ("crash", "timeout"):
+        same = (
+            code != 0
+            and (code is None) == (failing.status == "timeout")
+            and "Traceback" not in output
+        )
+    else:
+        same = code != 0 and failing.message.strip().rpartition("\n")[2] in output
+    where = f"on the target {code_span(target.name)}" + ", with the fault injected" * bool(
+        target.inject
+    )
+    if same:
+        return f"xnb ran it {where}, and it reproduced the failure."
+    if code == 0 or (code == WRONG_ANSWER and target.kind in ("intel-gpu", "cuda-sm")):
+        return f"xnb ran it {where}, and it did NOT reproduce the failure."
+    last_line = output.strip().rpartition("\n")[2]
+    return f"xnb ran it {where}, and it failed in ANOTHER way: {code_span(last_line)}"
+
+
+def _run(target: catalog.Target, failing: Record, text: str) -> tuple[int | None, str]:
+    """The exit status, or None on a timeout, and the end of the output."""
+    tag = uuid.uuid4().hex
+    env = pool.worker_env(target, failing.config) | {reaper.TAG: tag}
+    with tempfile.TemporaryDirectory() as folder, open(Path(folder, "log"), "w+b") as log:
+        Path(folder, "repro.py").write_text(text, encoding="utf-8")
+        command = [target.python, "repro.py", "--child"]
+        if target.kind != "live" or target.inject:
+            boot = catalog.boot_command(target.python, "script", target.overlay)
+            command = [*boot, json.dumps(pool.worker_setup(target)), *command[1:]]
+            command += ["--device", "cpu"] * (target.kind != "live")
+        try:
+            limit = time_limit(failing)
+            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            code = subprocess.run(command, cwd=folder, env=env, timeout=limit, **streams).returncode
+        except subprocess.TimeoutExpired:
+            code = None
+        finally:
+            reaper.kill_tagged(tag)
+        log.seek(max(0, log.seek(0, 2) - (1 << 20)))
+        return code, log.read().decode(errors="replace")
