@@ -46,15 +46,16 @@ def load(*paths: StrPath | Iterable[StrPath], run: int | None = None) -> Any:
     return Sweep(join(chosen))
 
 
-def recorded(name: str | None = None) -> Any:
-    """A sweep that ships with xnb, or with no name the list of them."""
+def recorded(*names: str) -> Any:
+    """Sweeps that ship with xnb, joined if there are several. With no name, their names."""
     folder = bundled("data") / "sweeps"
-    names = sorted(file.name.removesuffix(".jsonl") for file in folder.glob("*.jsonl"))
-    if name is None:
-        return names
-    if name not in names:
-        raise XnbError(f"No recorded sweep {name!r}.{suggest(name, names)} See xnb.recorded().")
-    result = load(folder / f"{name}.jsonl")
+    known = sorted(file.stem for file in folder.glob("*.jsonl"))
+    if not names:
+        return known
+    for name in names:
+        if name not in known:
+            raise XnbError(f"No recorded sweep {name!r}.{suggest(name, known)} See xnb.recorded().")
+    result = load(folder / f"{name}.jsonl" for name in names)
     return Sweep(result.run) if isinstance(result, Sweep) else result  # never written to
 
 

@@ -178,7 +178,7 @@ def verdict(run: Run, findings: Findings) -> str:
         where = f", where {code(rule)}" if rule and failed < judged else ""
         text = f"{failed:,} of {judged:,} cells fail{where}."
     elif counts["built"]:
-        text = f"All {judged:,} cells compile; {counts['built']:,} were not run."
+        text = f"All {judged:,} cells compile. {'Some were not' if counts['pass'] else 'None was'} run."
     else:
         text = f"All {judged:,} cells pass." if judged else "No cell could be judged."
     if counts["invalid"]:

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+# To skip several GB of CUDA, install a CPU build of torch into .venv first.
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+
+.PHONY: demo lab test lint wheel-check bench
+
+demo: .venv/ready
+	$(BIN)/xnb setup
+	mkdir -p out/demo
+	$(BIN)/papermill notebooks/register_spill.ipynb out/demo/register_spill.ipynb -p out out/demo
+	@$(BIN)/xnb show out/demo/results.jsonl
+	@echo "See out/demo/heatmap.png and out/demo/comment.md"
+
+lab: .venv/ready
+	$(BIN)/xnb init out/notebooks
+	$(BIN)/jupyter lab out/notebooks/tour.ipynb
+
+test: .venv/ready
+	$(BIN)/xnb setup
+	$(BIN)/pytest -q -n 2
+
+lint: .venv/ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+wheel-check: .venv/ready
+	$(BIN)/python tests/check_install.py wheel
+
+bench: .venv/ready
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/reliability.py
+
+.venv/ready: pyproject.toml Makefile
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/python -c "import torch" 2>/dev/null || $(BIN)/pip install "$(TORCH)"
+	$(BIN)/python -c "import triton" 2>/dev/null || $(BIN)/pip install "triton<3.10"
+	$(BIN)/pip install -e ".[dev]"
+	touch $@
