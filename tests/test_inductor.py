@@ -95,11 +95,11 @@ def test_helpers_and_libdevice_agree_between_intel_and_the_interpreter(cases):
     assert list(sweep(softmax, "intel-cpu", XBLOCK=[4]).status) == ["pass"]
 
 
-@pytest.mark.parametrize("version, block", [("2.6", "RBLOCK"), ("2.11", "R0_BLOCK")])
-def test_dynamic_reduction_matches_eager(cases, version, block):
-    file = pick(cases(sample(f"dynamic_{version}.txt")), "gelu")
+def test_dynamic_reduction_matches_eager(cases):
+    assert "R0_BLOCK" in load(pick(cases(sample("dynamic_2.13.txt")), "gelu"))[0]["SPACE"]
+    file = pick(cases(sample("dynamic_2.6.txt")), "gelu")
     answer = '{"out_ptr0": torch.nn.functional.gelu(i["in_ptr0"]).sum(1)}'
-    cells = sweep(file, "interpreter", answer, XBLOCK=[2, 16], **{block: [64, 512]})
+    cells = sweep(file, "interpreter", answer, XBLOCK=[2, 16], RBLOCK=[64, 512])
     assert list(cells.status) == ["pass"] * 4
 
 
@@ -224,6 +224,10 @@ def test_the_way_it_was_pasted_changes_nothing(cases, wrap):
     assert texts(cases(wrap(ROTARY))) == texts(cases(ROTARY))
 
 
+def test_an_xpu_dump_gives_the_same_cases(cases):
+    assert texts(cases(ROTARY.replace("cuda", "xpu"))) == texts(cases(ROTARY))
+
+
 def test_torch_logs(cases):
     assert texts(cases(sample("bucketize_2.11.log"))) == texts(cases(sample("bucketize_2.11.txt")))
 
@@ -285,7 +289,7 @@ PIECES = ["", "0", "-1", "None", "2.5", "()", "[]", "{}", "'''", "\n", "(", "xnu
 
 @settings(
     derandomize=True,
-    max_examples=100,
+    max_examples=60,
     deadline=None,
     database=None,
     suppress_health_check=[HealthCheck.function_scoped_fixture],

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,18 +26,9 @@ def import_inductor(path: StrPath, out: StrPath) -> list[Path]:
     Guesses and skipped kernels are reported on standard error.
     """
     text = clean(read_text(path, what="kernel dump", limit=LIMIT))
-    cases: dict[str, str] = {}  # text to name, since logs repeat themselves
-    notes = []
-    for kernel in find_kernels(text):
-        try:
-            plan = plan_launch(kernel)
-            cases.setdefault(case_text(plan), kernel.name)
-            notes += [f"{kernel.name}: {note}" for note in plan.notes]
-        except XnbError as error:
-            notes.append(f"Skipped {kernel.name}: {error}")
-        except (RecursionError, ValueError):
-            notes.append(f"Skipped {kernel.name}: An expression in it is too large to read.")
-    notes = list(dict.fromkeys(notes))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Python's parser remarks on prose
+        cases, notes = _convert(text)
     if not cases:
         raise XnbError(
             "\n".join([f"No kernel in {path} could be imported.", *notes[:10]])
@@ -56,6 +48,22 @@ def import_inductor(path: StrPath, out: StrPath) -> list[Path]:
         ]
     except OSError as error:
         raise XnbError(f"Cannot write to {out}: {error.strerror}. Choose another folder.") from None
+
+
+def _convert(text: str) -> tuple[dict[str, str], list[str]]:
+    """Each case's text with its name, and the notes. Each comes once, though logs repeat."""
+    cases: dict[str, str] = {}
+    notes = []
+    for kernel in find_kernels(text):
+        try:
+            plan = plan_launch(kernel)
+            cases.setdefault(case_text(plan), kernel.name)
+            notes += [f"{kernel.name}: {note}" for note in plan.notes]
+        except XnbError as error:
+            notes.append(f"Skipped {kernel.name}: {error}")
+        except (RecursionError, ValueError):
+            notes.append(f"Skipped {kernel.name}: An expression in it is too large to read.")
+    return cases, list(dict.fromkeys(notes))
 
 
 def _file_names(name: str) -> Iterator[str]:

@@ -158,8 +158,8 @@ def _guess(plan: Plan, static: Ranges, name: str) -> int:
     sizes = dict(zip(numels, listed)) if isinstance(listed, list | tuple) else {}
     if not (name.endswith("numel") or name.startswith("ks")):
         return 0  # the offset of a random seed
-    # A dynamic stride no shorter than the innermost dimension keeps rows apart.
-    prefix = name.removesuffix("numel") if name.endswith("numel") else "".join(numels[-1:])
+    # With several dimensions, a dynamic stride as long as the innermost keeps rows apart.
+    prefix = name.removesuffix("numel") if name.endswith("numel") else "".join(numels[1:][-1:])
     size = static.constant(f"{prefix}numel") or sizes.get(prefix)
     return size if isinstance(size, int) else GUESSED_SIZE
 
