@@ -161,7 +161,8 @@ def case_text(launch: Launch, grid: Function | None) -> tuple[str, list[str]]:
     docstring = "\n\n".join(textwrap.fill(each, 96) for each in (title, general, *notes))
     imports = "\n".join(sorted(carrier.imports, key=lambda line: (line[0] == "f", line)))
     blocks = [f'"""{docstring}\n"""\n\n{imports}', *carrier.blocks, body, *data.appendix()]
-    return "\n\n\n".join(blocks).replace(f"{Path.home()}/", "~/") + "\n", notes
+    text, home = "\n\n\n".join(blocks) + "\n", Path.home()
+    return (text.replace(f"{home}/", "~/") if home.name else text), notes  # as in a comment
 
 
 def _helpers(launch: Launch) -> set[str]:

@@ -13,12 +13,13 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
 import torch
 import triton
+from triton.language.extra import libdevice
 from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction, KernelInterface
@@ -100,7 +101,7 @@ def _resolve(wrapped: list[Any], args: Any, grid: Any, options: Json) -> Launch:
         if isinstance(layer, Autotuner):
             with patch.object(layer, "nargs", named, create=True):
                 configs = layer.prune_configs({k: v for k, v in given.items() if k not in named})
-            last = getattr(layer, "best_config", None)
+            last: Any = getattr(layer, "best_config", None)
             layer.best_config = best = next((c for c in configs if c is last), configs[0])
             given |= best.all_kwargs()
             for name, value in best.all_kwargs().items():
@@ -211,6 +212,10 @@ def _interpret(launch: Launch) -> str:
             signal.alarm(INTERPRETER_SECONDS)
             torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
             _backend().install()
+            scope = launch.kernel.fn.__globals__
+            for name, value in scope.items():  # imported by name, before install replaced it
+                if isinstance(value, FunctionType) and value.__module__ == libdevice.__name__:
+                    scope[name] = getattr(libdevice, value.__name__)
             JITFunction.__call__ = lambda f, *a, **k: InterpretedFunction(f.fn)(*a, **k)
             bare = InterpretedFunction(launch.kernel.fn)
             named = launch.arguments | launch.constants
