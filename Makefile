@@ -37,4 +37,5 @@ bench: .venv/ready
 	$(BIN)/python -c "import torch" 2>/dev/null || $(BIN)/pip install "$(TORCH)"
 	$(BIN)/python -c "import triton" 2>/dev/null || $(BIN)/pip install "triton<3.10"
 	$(BIN)/pip install -e ".[dev]"
+	$(BIN)/pip install --no-deps liger-kernel==0.8.7  # real kernels for the capture tests
 	touch $@

@@ -27,7 +27,7 @@ def gather_source(functions: Mapping[str, Any], settings: Mapping[str, Any]) -> 
                 "For a case file, use xnb.Case.from_file(path)."
             )
     namespace = given["launch"].__globals__
-    module = _Module([function.__globals__ for function in given.values()])
+    module = Module([function.__globals__ for function in given.values()])
     for role, function in given.items():
         if function.__qualname__ == function.__name__:  # its cell may have been run again
             function = function.__globals__.get(function.__name__, function)
@@ -42,7 +42,7 @@ def gather_source(functions: Mapping[str, Any], settings: Mapping[str, Any]) -> 
     return "\n".join(sorted(module.imports)) + "\n\n\n" + "\n\n\n".join(module.blocks) + "\n"
 
 
-class _Module:
+class Module:
     """Statements in an order that runs: whatever a definition uses comes before it."""
 
     def __init__(self, namespaces: list[dict[str, Any]]) -> None:
@@ -123,7 +123,7 @@ class _Module:
         if isinstance(inner, FunctionType):
             cells = zip(inner.__code__.co_freevars, inner.__closure__ or ())
             scope = {**inner.__globals__, **{free: cell.cell_contents for free, cell in cells}}
-        for used in sorted(set(_global_names(symtable.symtable(source, name, "exec")))):
+        for used in sorted(set(global_names(symtable.symtable(source, name, "exec")))):
             if used in scope and used != defined and not used.startswith("__"):
                 self.bind(used, scope[used])
         self.imports |= {f"import {module}" for module in _submodules(source, scope)}
@@ -181,12 +181,12 @@ def _unwrap(value: Any) -> Any:
     return inspect.unwrap(value) if callable(value) else value
 
 
-def _global_names(table: symtable.SymbolTable) -> Iterator[str]:
+def global_names(table: symtable.SymbolTable) -> Iterator[str]:
     for symbol in table.get_symbols():
         if symbol.is_referenced() and (symbol.is_global() or table.get_type() == "module"):
             yield symbol.get_name()
     for child in table.get_children():
-        yield from _global_names(child)
+        yield from global_names(child)
 
 
 def _submodules(source: str, scope: Mapping[str, Any]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from xnb.axes import Config, key_of
 from xnb.findings import edges
 from xnb.findings.groups import group_failures
+from xnb.known_errors import gist
 from xnb.records import Json, Record, Run
 from xnb.session import Session
 
@@ -42,7 +43,7 @@ def _controls(session: Session, run: Run, config: Config) -> Json:
         return {
             "status": result.status,
             "cause": result.cause,
-            "message": result.message.strip().rpartition("\n")[2][:300],
+            "message": gist(result.message)[:300],
             "max_abs_error": result.metrics.get("max_abs_error", 0),
             "seconds": result.metrics["cell_s"],
         } | {name: answer[name] for name in ("facts", "checksum") if name in answer}

@@ -51,6 +51,13 @@ def recognise(text: str) -> Match | None:
     return next(find_all(text), None)
 
 
+def gist(message: str) -> str:
+    """The one line of an error that says most: a known one, or else the last."""
+    if match := recognise(message):
+        return match.line
+    return next((line for line in reversed(message.splitlines()) if line.strip(" ^")), "")
+
+
 def meaning(cause: str | None) -> str | None:
     return next((entry["meaning"] for entry in table() if entry["cause"] == cause), None)
 

@@ -53,7 +53,7 @@ def try_it(run: Run, failing: Record, text: str) -> str:
             and "Traceback" not in output
         )
     else:
-        same = code != 0 and failing.message.strip().rpartition("\n")[2] in output
+        same = code != 0 and known_errors.gist(failing.message) in output
     where = f"on the target {code_span(target.name)}" + ", with the fault injected" * bool(
         target.inject
     )
@@ -61,7 +61,7 @@ def try_it(run: Run, failing: Record, text: str) -> str:
         return f"xnb ran it {where}, and it reproduced the failure."
     if code == 0 or (code == WRONG_ANSWER and target.kind in ("intel-gpu", "cuda-sm")):
         return f"xnb ran it {where}, and it did NOT reproduce the failure."
-    last_line = output.strip().rpartition("\n")[2]
+    last_line = known_errors.gist(output)
     return f"xnb ran it {where}, and it failed in ANOTHER way: {code_span(last_line)}"
 
 

@@ -102,7 +102,10 @@ def _wrong_answer(record: Record, controls: Json, facts: Json) -> Verdict:
         return "race", f"{hazard}, and {proof}."
     if status("interpreter") == "wrong":
         if facts.get("bf16"):
-            return "unknown", "Either the kernel or the compiler: the interpreter has no bfloat16."
+            return (
+                "unknown",
+                "Either the kernel or the compiler: the interpreter only imitates bfloat16.",
+            )
         if status("wide") == "pass":
             return "precision", "The interpreter is wrong too, and right if it computes in float64."
         if status("wide") == "wrong" and "rounding" in patterns:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from xnb.axes import key_of, tile_axis
 from xnb.findings import edges, lanes
+from xnb.known_errors import gist
 from xnb.markdown import code, plain
 from xnb.records import Json, Record, Run
 from xnb.targets.catalog import INJECTIONS
@@ -70,7 +71,7 @@ def _check(run: Run, fault: Json) -> FaultCheck:
     elif any(record.status in enough for record in cells):
         state = "absent"
     elif cells:
-        last_line = cells[0].message.strip().rpartition("\n")[2]
+        last_line = gist(cells[0].message)
         note = "It compiled, and was not run." if cells[0].good else code(last_line, 120)
     else:
         note = "None of its cells was swept."

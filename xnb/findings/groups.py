@@ -6,7 +6,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from xnb import known_errors
-from xnb.axes import Axes, Config, describe, key_of
+from xnb.axes import Axes, Config, describe, key_of, tile_axis
 from xnb.findings import blame, edges, lanes
 from xnb.findings.rules import Rule, find_rule
 from xnb.markdown import code, plain
@@ -116,6 +116,8 @@ def _finding(
     if len({edge.values for edge in sharp}) == 1 and rule and "%" not in rule.text:
         passing, failing = sharp[0].values
         evidence.append(f"The edge in `n` is exact: {passing:,} is good and {failing:,} fails.")
+    if rule and "%" not in rule.text:
+        evidence += _recovery(judged, members, tile_axis(axes))
     evidence += _symptoms(first)
     culprit, reason = _blame(run, group)
     evidence.append(f"Blame: {culprit}. {reason}")
@@ -139,12 +141,24 @@ def _finding(
     )
 
 
+def _recovery(judged: list[Record], members: set[int], tile: str | None) -> list[str]:
+    """A warning, if a tile is good although a smaller one fails."""
+    for line in edges.lines_along(judged, tile) if tile else ():
+        for before, after in zip(line[1:], line[2:]):
+            if line[0].good and id(before) in members and after.good:
+                larger = f"{tile}={after.config[tile or '']}"
+                return [
+                    f"The edge is not monotone: {code(describe(before.config))} fails, and "
+                    f"{code(larger)} there is good. Do not trust the rule outside this grid."
+                ]
+    return []
+
+
 def _symptoms(record: Record) -> list[str]:
     at = f"At {code(describe(record.config))}"
     if record.lanes:
         return [f"{at}, " + " ".join(map(lanes.describe, record.lanes))]
-    lines = [line for line in record.message.splitlines() if line.strip(" ^")] or ["no message"]
-    symptoms = [f"{at}: {code(lines[-1])}"]
+    symptoms = [f"{at}: {code(known_errors.gist(record.message))}"]
     if meaning := known_errors.meaning(record.cause):
         symptoms.insert(0, meaning)
     if record.phase == "compile" and record.stage and record.status != "out_of_resources":
@@ -212,6 +226,7 @@ def caveats(run: Run) -> list[str]:
         notes.append("The driver silently rebuilt some kernels with large GRF, and reports those.")
     for cause in dict.fromkeys(r.cause for r in records if not r.failed and r.cause):
         example = next(r for r in records if r.cause == cause and not r.failed)
-        last_line = example.message.strip().rpartition("\n")[2]
-        notes.append(f"Some cells are {example.status} ({code(cause)}): {code(last_line)}")
+        notes.append(
+            f"Some cells are {example.status} ({code(cause)}): {code(known_errors.gist(example.message))}"
+        )
     return notes[:8]

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from xnb.cell_source import _global_names, _Module
+from xnb.cell_source import Module, global_names
 from xnb.errors import XnbError
 from xnb.importers.capture_data import Data
 from xnb.importers.capture_flow import Flow
@@ -61,7 +61,7 @@ def _is_library(module: str) -> bool:
     )
 
 
-class _Carrier(_Module):
+class _Carrier(Module):
     """Imports a library's kernels and copies the rest, without their autotuning."""
 
     def __init__(self) -> None:
@@ -107,7 +107,7 @@ class _Carrier(_Module):
             if isinstance(module, ModuleType) and not _is_library(module.__name__):
                 source = re.sub(rf"(?<![\w.]){re.escape(alias)}\.(?=\w)", f"{alias}_", source)
                 scope |= {f"{alias}_{key}": each for key, each in vars(module).items()}
-        for used in sorted(set(_global_names(symtable.symtable(source, name, "exec")))):
+        for used in sorted(set(global_names(symtable.symtable(source, name, "exec")))):
             if used in scope and used != name:
                 self.bind(used, scope[used])
         self.blocks.append(source.strip())

@@ -30,7 +30,7 @@ def serve() -> None:
     while True:
         if channel.receive()["do"] != "start":
             continue  # a job that its worker did not live to read
-        if not setup["fork"] or (pid := _fork()) == 0:
+        if not setup["fork"] or (pid := fork()) == 0:
             break
         channel.finish(died=os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
 
@@ -48,7 +48,7 @@ def serve() -> None:
         channel.finish(answer=getattr(bench, job.pop("do"))(**job))
 
 
-def _fork() -> int:
+def fork() -> int:
     """A copy of this process, with torch and Triton imported and nothing else done yet."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about NumPy's idle threads, which survive a fork

@@ -9,14 +9,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-import torch
-import triton.language as tl
 from triton.backends.compiler import GPUTarget
-from triton.language.extra import libdevice
 from triton.runtime import interpreter
 
-from xnb.targets.backends import inject_interpreter, intel
+from xnb.targets.backends import inject_interpreter, intel, interpreter_mends
 from xnb.targets.backends.standin import StandIn
 
 # It ignores launch options, so it takes those of the usual back ends.
@@ -34,8 +30,7 @@ class Interpreter(StandIn):
 
     def install(self) -> None:
         self.stand_in()
-        _mend_index()
-        _supply_libdevice()
+        interpreter_mends.mend()
         if self.inject in inject_interpreter.FAULTS:
             inject_interpreter.FAULTS[self.inject]()
         plain_call = interpreter.GridExecutor.__call__
@@ -71,45 +66,3 @@ def _source(function: Any) -> str:
     with contextlib.suppress(OSError, SyntaxError):
         return inspect.getsource(function)
     return ""
-
-
-def _mend_index() -> None:
-    """Before Triton 3.7, a loop with a run-time bound fails under NumPy 2.4."""
-    plain_patch = interpreter._patch_lang_tensor
-
-    def patch(tensor: Any, *scope: Any) -> None:
-        plain_patch(tensor, *scope)
-        tl.tensor.__index__ = lambda value: int(value.handle.data.item())
-
-    interpreter._patch_lang_tensor = patch
-
-
-def _supply_libdevice() -> None:
-    """The interpreter's libdevice is empty stubs, which would fail as if the kernel were wrong."""
-    renamed = {"nearbyint": "round", "rint": "round", "fast_expf": "exp", "fast_dividef": "div"}
-    renamed |= {"isfinited": "isfinite", "finitef": "isfinite", "div_rn": "div", "sqrt_rn": "sqrt"}
-    unlike_torch = ("round", "remainder", "ldexp", "min", "max")
-
-    def supply(name: str) -> Callable[..., Any]:
-        def call(*args: Any, **_: Any) -> Any:
-            function = (
-                None if name in unlike_torch else getattr(torch, renamed.get(name, name), None)
-            )
-            like = next((arg for arg in args if isinstance(arg, tl.tensor)), None)
-            if function is None or like is None or like.dtype.is_bf16():
-                raise NotImplementedError(f"libdevice.{name} is not supported in the interpreter")
-            values = [
-                np.array(a.handle.data if isinstance(a, tl.tensor) else getattr(a, "value", a))
-                for a in args
-            ]
-            data = function(*map(torch.from_numpy, values)).numpy()
-            dtype = tl.int1 if data.dtype == bool else like.dtype
-            data = data if data.dtype == bool else data.astype(like.handle.data.dtype)
-            scalar = data.size == 1 and not like.type.is_block()
-            kind = dtype if scalar else tl.block_type(dtype, list(data.shape))
-            return tl.tensor(interpreter.TensorHandle(data, dtype), kind)
-
-        return call
-
-    for name, _ in inspect.getmembers(libdevice, inspect.isfunction):
-        setattr(libdevice, name, supply(name))

@@ -75,17 +75,12 @@ def _wide() -> None:
             narrowed[0] -= 1
         return convert(result)
 
-    def cast(plain: Any, source: Any, to: Any) -> Any:
-        by_bits = source.dtype.scalar.is_bf16() or to.scalar.is_bf16()
-        return in_true_width(plain, source, to) if by_bits else plain(source, to)
-
     interpreter._get_np_dtype = dtype_of
     interpreter._validate_np_data_size = lambda data, dtype: (
         data.dtype.kind == "f" or data.itemsize <= plain_dtype(dtype).itemsize
     )
     memory = ("create_masked_load", "create_masked_store", "create_atomic_rmw", "create_atomic_cas")
     around(*memory, "create_bitcast", "create_fabs", "create_fp_to_fp", "create_fma")(in_true_width)
-    around("cast_impl")(cast)
 
 
 def _garbage() -> None:

@@ -27,7 +27,7 @@ from triton.runtime.jit import JITFunction, KernelInterface
 from xnb.targets.backends import live
 from xnb.targets.backends.interpreter import Interpreter
 from xnb.targets.backends.standin import HostMode
-from xnb.worker.child import _fork
+from xnb.worker.child import fork
 
 INTERPRETER_SECONDS = 20
 Json = dict[str, Any]
@@ -205,7 +205,7 @@ def _interpret(launch: Launch) -> str:
     storages = [t.untyped_storage() for t in tensors_in([*launch.arguments.values()])]
     sizes = {each.data_ptr(): each.nbytes() for each in storages if each.nbytes()}
     shared, problem = {at: mmap.mmap(-1, size) for at, size in sizes.items()}, mmap.mmap(-1, 200)
-    if (pid := _fork()) == 0:
+    if (pid := fork()) == 0:
         try:
             faulthandler.disable()
             signal.signal(signal.SIGALRM, signal.SIG_DFL)

@@ -45,6 +45,18 @@ class _AnyDevice(contextlib.nullcontext):
         super().__init__()
 
 
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    def __call__(cls, device: Any = "cpu") -> Any:
+        return torch._C.Generator(_on_host(device))
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, torch._C.Generator)
+
+
+class _HostGenerator(torch.Generator, metaclass=_AnyGenerator):
+    """Its constructor is no torch function, so HostMode never sees its device."""
+
+
 class StandIn(Backend):
     """A back end that is also Triton's active driver. Subclasses give `target` and `build`."""
 
@@ -60,10 +72,13 @@ class StandIn(Backend):
         self.utils = self
         triton.runtime.driver.set_active(self)
         torch.utils._triton.has_triton = lambda: True  # torch's own kernels ask before they exist
+        torch.Generator = _HostGenerator
         for gpu in (getattr(torch, name) for name in _GPUS):
-            gpu.synchronize = gpu.set_device = lambda device=None: None
+            # Separate objects: torch._dynamo does not import if two of these are one.
+            gpu.synchronize = lambda device=None: None
+            gpu.set_device = lambda device: None
             gpu.current_device = lambda: 0
-            gpu.device = _AnyDevice
+            gpu.device = type("device", (_AnyDevice,), {})
 
     def adopt(self, case: ModuleType) -> None:
         if sparse := sys.modules.get("torch.sparse._triton_ops"):
