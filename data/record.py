@@ -34,13 +34,23 @@ def cuda():
             f"cuda-{name}", xnb.sweep(CASES / f"{name}.py", target="cuda", timeout=limit).diagnose()
         )
     for name in ("register-spill", "masked-load", "sum-lanes", "tile-size"):
-        axes = {"register-spill": {"TILE": xnb.pow2(10, 15)}, "tile-size": {"n": 2056}}.get(name)
+        axes = {
+            "register-spill": {"TILE": xnb.pow2(10, 15), "num_warps": [4, 8, 16, 32]},
+            "tile-size": {"n": 2056},
+        }.get(name)
         keep(f"cuda-{name}", probes.find(name)("cuda", axes=axes))
+    cuda_checkup()
+
+
+def cuda_checkup():
     keep("cuda-checkup", probes.checkup("cuda"))
 
 
 def intel():
-    keep("intel-bmg-register-spill", probes.register_spill("intel-bmg"))
+    keep(
+        "intel-bmg-register-spill",
+        probes.register_spill("intel-bmg", TILE=xnb.pow2(10, 17), num_warps=[4, 8, 16, 32]),
+    )
     case = CASES / "running_total_miscompile.py"
     keep("intel-cpu-running_total_miscompile", xnb.sweep(case, target="intel-cpu").diagnose())
 

@@ -12,12 +12,13 @@ import matplotlib
 from matplotlib.colors import Normalize, SymLogNorm, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter
 
 from xnb.axes import Value, is_pow2
 from xnb.findings import groups
 from xnb.markdown import printable
 from xnb.records import Record, Run
-from xnb.views.layout import STYLES, Cells, Layout, label, status_of, title_of, versions
+from xnb.views.layout import STYLES, Cells, Layout, figure, label, status_of, title_of, versions
 
 WIDTH_IN, DPI = 8.2, 200
 STYLE: Any = {"text.parse_math": False, "font.size": 10, "font.family": "DejaVu Sans"}
@@ -100,7 +101,10 @@ def _draw(run: Run, layout: Layout, verdict: str) -> Picture:
         axes.set_ylabel(layout.y if first and layout.y else "")
         drawn.append(axes)
     if scale is not None:
-        picture.colorbar(scale, ax=drawn, label=layout.metric, fraction=0.04, pad=0.015)
+        ticks_as = FuncFormatter(lambda value, _: figure(value))
+        picture.colorbar(
+            scale, ax=drawn, format=ticks_as, label=layout.metric, fraction=0.04, pad=0.015
+        )
     _draw_legend(picture.add_subplot(strips[0]), legend, has_metric)
     return picture
 
@@ -173,9 +177,9 @@ def _draw_cells(
     for y, row in enumerate(cells):
         axes.axhline(y + 0.5, color="white", linewidth=1)
         for x, record in enumerate(row):
-            symbol, figure = layout.text_of(record)
-            size = min(9.5, 112 * cell_in / len(figure)) if figure else 12
-            text = f"{symbol}\n{figure}" if figure and size >= 6 else symbol
+            symbol, number = layout.text_of(record)
+            size = min(9.5, 112 * cell_in / len(number)) if number else 12
+            text = f"{symbol}\n{number}" if number and size >= 6 else symbol
             ink = ink_on(colours[y][x])
             axes.text(
                 x, y, text, ha="center", va="center", size=size if size >= 6 else 10, color=ink

@@ -9,8 +9,8 @@ import triton
 from torch.sparse._triton_ops import _bsr_softmax_kernel
 
 SPACE = {
-    "TILE": [2**k for k in range(10, 18)],
-    "num_warps": [4, 8, 16, 32],
+    "TILE": [2**k for k in (10, 12, 13, 14, 15, 17)],  # 2**16 takes minutes to fail
+    "num_warps": [4, 16, 32],
     "grf_mode": ["default"],
     "dtype": ["float32"],
 }

@@ -155,8 +155,8 @@ class Live(Backend):
         if self._filler is None:
             self._filler = torch.zeros(128 << 20, dtype=torch.int8, device=self.device)
         start, end = self.gpu.Event(enable_timing=True), self.gpu.Event(enable_timing=True)
-        for _ in range(4):  # empties the cache, and keeps the GPU busy while Python launches
-            self._filler.zero_()
+        self._filler.zero_()  # empties the cache
+        self.gpu._sleep(2_000_000)  # cycles: keeps the GPU busy while Python launches
         start.record()
         launch()
         end.record()
