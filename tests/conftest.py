@@ -25,3 +25,9 @@ def shell(capsys, tmp_path, monkeypatch):
         return code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def one_worker(monkeypatch):
+    """The tests themselves run in parallel."""
+    monkeypatch.setattr("xnb.session.default_jobs", lambda: 1)

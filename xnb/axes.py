@@ -129,6 +129,14 @@ def check_size(axes: Axes) -> None:
         )
 
 
+def check_refinable(axes: Axes, name: str) -> None:
+    whole = [each for each, values in axes.items() if all(map(is_int, values))]
+    if name not in whole:
+        raise XnbError(
+            f"There is no axis {name!r} of whole numbers to refine. There are: {', '.join(whole)}."
+        )
+
+
 def grid(axes: Axes) -> Iterator[Config]:
     return (dict(zip(axes, values)) for values in itertools.product(*axes.values()))
 

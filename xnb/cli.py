@@ -134,8 +134,8 @@ def _sweep_options(args: Arguments) -> dict[str, Any]:
 def _probe(args: Arguments) -> bool:
     options = _sweep_options(args)
     if args.name == "checkup":
-        if args.case or args.refine:
-            raise XnbError("--case and --refine are for one probe, not for the checkup.")
+        if args.case or args.refine or args.search:
+            raise XnbError("--case, --refine and --search are for one probe, not for the checkup.")
         return _finish(args, probes.checkup(args.target, extra=args.extra or (), **options))
     if args.extra:
         raise XnbError("--extra is for the checkup. To run one probe of your own, name its file.")
@@ -147,8 +147,6 @@ def _sweep(args: Arguments) -> bool:
 
 
 def _finish(args: Arguments, result: Any) -> bool:
-    if args.refine:
-        result.refine(args.refine)
     if args.diagnose:
         result.diagnose()
     _print(result, args.json)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xnb import diagnose, search, store
-from xnb.axes import Axes, Config, Value, describe, is_int, key_of
+from xnb.axes import Axes, Config, Value, check_refinable, describe, key_of
 from xnb.case import Source
 from xnb.errors import XnbError, suggest
 from xnb.files import StrPath
@@ -162,9 +162,7 @@ class Sweep:
 
     def refine(self, axis: str = "n", *, progress: bool = True) -> Sweep:
         """Bisect each edge along an axis, down to adjacent passing and failing values."""
-        self._check_axes([axis])
-        if not all(map(is_int, self.axes[axis])):
-            raise XnbError(f"Only an axis of whole numbers can be refined, and {axis} is not one.")
+        check_refinable(self.axes, axis)
         with self._session() as session:
             found = edges.edges_along(self.run, axis)
             searches = [

@@ -18,7 +18,17 @@ from pathlib import Path
 from typing import Any
 
 from xnb import known_errors, store
-from xnb.axes import ENV_PREFIX, Axes, Config, Key, check_size, is_int, is_number, key_of
+from xnb.axes import (
+    ENV_PREFIX,
+    Axes,
+    Config,
+    Key,
+    check_refinable,
+    check_size,
+    is_int,
+    is_number,
+    key_of,
+)
 from xnb.case import Source
 from xnb.errors import XnbError, suggest
 from xnb.files import StrPath, cache_dir
@@ -115,12 +125,14 @@ class Session:
             self._pool.start(self._expected_cells)
         return self._pool
 
-    def plan(self, given: Axes, extras: Json) -> Axes:
+    def plan(self, given: Axes, extras: Json, refine: str | None) -> Axes:
         """Check the axes against the case, and open the run that they belong to."""
         known = (run.header for run in self.store.runs.values())
         header = next((h for h in known if h.get("identity") == self.identity), None)
         header = header or self._new_header()
         axes = _complete_axes(header["case"], given, self.target.name)
+        if refine is not None:
+            check_refinable(axes, refine)
         name = digest(self.identity, sorted(axes), extras, self.options.repeats)
         lines = [{"kind": "plan", "run": name, "axes": axes}]
         if name not in self.store.runs:

@@ -39,6 +39,7 @@ def sweep(
     python: StrPath | None = None,
     inject: str | None = None,
     search: str = "full",
+    refine: str | None = None,
     repeats: int = 1,
     memory_gb: float | None = None,
     progress: bool = True,
@@ -53,6 +54,7 @@ def sweep(
     python: the interpreter of another environment, which need not have xnb.
     inject: simulate a known fault in the target.
     search: "boundary" measures only the cells that trace the edge.
+    refine: then bisect the edges along this axis, as Sweep.refine does.
     repeats: launches of each cell; they give the best time, and `flaky` if they disagree.
     memory_gb: what one cell may take; by default 80% of the free memory.
     """
@@ -65,7 +67,7 @@ def sweep(
     fallback = (_probe or {}).get("fallback", "intel-cpu")
     ready = catalog.resolve(target, source, python=python, inject=inject, fallback=fallback)
     with Session(source, ready, options, out) as session:
-        planned = session.plan(given, {"probe": _probe} if _probe else {})
+        planned = session.plan(given, {"probe": _probe} if _probe else {}, refine)
         configs = list(grid(planned))
 
         def so_far() -> Run:
@@ -77,4 +79,5 @@ def sweep(
             for batch in batches:
                 for record in session.measure(batch):
                     bar.add(record)
-        return Sweep(so_far(), session.path)
+        result = Sweep(so_far(), session.path)
+    return result.refine(refine, progress=progress) if refine else result

@@ -1,0 +1,92 @@
+import csv
+import json
+import os
+import pty
+import struct
+import subprocess
+import sys
+
+import pytest
+from helpers import CASES, ROOT, made_up, write_case, write_results
+
+TAIL = CASES / "unmasked_tail.py"
+ON = ("--target", "interpreter")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (("sweep", "missing.py"), "Cannot read the case file"),
+        (("sweep", "syntax.py"), "line 1 has a syntax error"),
+        (("sweep", "partial.py"), "has no function launch"),
+        (("sweep", "broken.py", *ON), "No module named 'nowhere' (broken.py, line 1)"),
+        (("sweep", TAIL, "--target", "intel-bgm"), "Did you mean 'intel-bmg'?"),
+        (("sweep", TAIL, "--axis", "BLOCK="), "The axis BLOCK is empty"),
+        (("sweep", TAIL, "--axis", "BLOCK"), "NAME=V1,V2"),
+        (
+            ("sweep", TAIL, *ON, "--axis", "BLOKC=64"),
+            "takes no axis 'BLOKC' on interpreter. Did you mean 'BLOCK'?",
+        ),
+        (("sweep", TAIL, "--jobs", "0"), "jobs must be a whole number above 0"),
+        (("sweep", TAIL, "--python", "nowhere"), "no Python at nowhere"),
+        (("sweep", TAIL, "--inject", "drop-lanes"), "Did you mean 'drop-sum-lanes'?"),
+        (("sweep", TAIL, *ON, "--refine", "m"), "no axis 'm'"),
+        (("sweep", TAIL, *(f"--axis={name}=1..2**60" for name in "abc")), "226,981 cells"),
+        (("probe", "sum-lane"), "Did you mean 'sum-lanes'?"),
+        (("show", "syntax.py"), "not an xnb results file"),
+    ],
+)
+def test_bad_usage_gets_one_line_and_starts_no_sweep(words, message, shell, tmp_path):
+    write_case(tmp_path, "def launch(:", "syntax.py")
+    write_case(tmp_path, "def make_inputs(n, device): pass", "partial.py")
+    write_case(tmp_path, "import nowhere\n" + TAIL.read_text(), "broken.py")
+    code, out, error = shell(*words)
+    assert (code, out, error.count("\n")) == (2, "", 1)
+    assert message in error
+    assert not list(tmp_path.glob("*.jsonl"))
+
+
+def test_sweep_show_and_check(shell):
+    words = ("sweep", TAIL, *ON, "--axis", "BLOCK=512,1024", "--axis", "n=8704")
+    code, out, _ = shell(*words)
+    assert code == 0 and "2 of 4 cells fail" in out and "✓     ✗" in out
+    assert shell(*words, "--check")[0] == 1
+    shown = json.loads(shell("show", "unmasked_tail.jsonl", "--json")[1])
+    assert shown["cells"][0]["config"] == {"BLOCK": 512, "num_warps": 1, "n": 8704}
+    assert [cell["status"] for cell in shown["cells"]] == ["pass", "pass", "wrong", "wrong"]
+    assert shown["findings"][0]["rule"] == "BLOCK >= 1024"
+    assert "1,536" in shell("show", "unmasked_tail.jsonl", "--metric", "max_abs_error")[1]
+
+
+def test_a_terminal_gets_a_progress_bar(tmp_path):
+    import fcntl
+    import termios
+
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+    command = [sys.executable, "-m", "xnb", "probe", "float64", *ON, "--jobs", "1"]
+    subprocess.run(command, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=theirs, check=True)
+    assert "0/2" in os.read(ours, 9999).decode()
+
+
+def test_csv_holds_no_formula(shell, tmp_path):
+    sweep = made_up(
+        {"x": ["=1+1", "@SUM(A1)", -3]}, lambda x: {"status": "crash", "message": '+cmd,\n"x'}
+    )
+    out = shell("show", write_results(sweep, tmp_path / "out.jsonl"), "--csv")[1]
+    rows = list(csv.DictReader(out.splitlines(True)))
+    assert [row["x"] for row in rows] == ["-3", "'=1+1", "'@SUM(A1)"]
+    assert rows[0]["message"] == "'+cmd,\n\"x"
+
+
+def test_init_keeps_edited_notebooks(shell, tmp_path):
+    shell("init", "work")
+    (tmp_path / "work" / "tour.ipynb").write_text("mine")
+    assert "kept" in shell("init", "work")[1]
+    assert (tmp_path / "work" / "tour.ipynb").read_text() == "mine"
+    assert len(list((tmp_path / "work").iterdir())) == len(list(ROOT.glob("notebooks/*.ipynb")))
+
+
+def test_explain(shell):
+    out = shell("explain", ROOT / "tests" / "reports" / "scratch_overflow.txt", "--json")[1]
+    assert [match["cause"] for match in json.loads(out)["matches"]] == ["scratch_overflow"]

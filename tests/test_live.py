@@ -1,0 +1,215 @@
+"""The live path, with fakes in place of the hardware that we lack. test_gpu.py has a real GPU."""
+
+import json
+import os
+import subprocess
+import sys
+import types
+
+import pytest
+from helpers import CASES, ROOT, assert_as_expected, write_case
+
+import xnb
+from xnb.targets import catalog, environment, toolchain
+from xnb.worker.process import describe_exit
+
+SMALL = {"BLOCK": [64, 1024], "n": [8192, 8704]}
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    def plug_in(vendor):
+        overlay = catalog.resolve("intel-cpu").overlay
+        monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT / "tests" / "fakes"), overlay]))
+        monkeypatch.setenv("FAKE_VENDOR", vendor)
+
+    return plug_in
+
+
+def test_intel_runs_on_every_device_and_normalises_its_figures(fake):
+    fake("xpu")
+    axes = SMALL | {"grf_mode": "default", "warp_size": 32}
+    sweep = xnb.sweep(CASES / "unmasked_tail.py", axes, target="xpu", jobs=1)
+    assert_as_expected(sweep, "unmasked_tail")
+    assert {r.device for r in sweep.records} <= {"ZE_AFFINITY_MASK=0", "ZE_AFFINITY_MASK=1"}
+    spilling, clean = (sweep.cell(num_warps=warps).metrics for warps in (1, 4))
+    assert (spilling["n_spills"], spilling["spill_bytes"], spilling["grf_count"]) == (
+        4096,
+        4096,
+        256,
+    )
+    assert (spilling["rebuilt"], clean["rebuilt"], clean["grf_count"]) == (1, 0, 128)
+    assert spilling["scratch_headroom_bytes"] == 262144 - 4096
+    facts = sweep.run.header["environment"]
+    assert (facts["gpu"], facts["driver"], facts["fp64"]) == ("Fake xpu", "1.6.35096", "no")
+
+
+def test_two_devices_share_the_cells(fake, tmp_path):
+    fake("xpu")
+    source = f"""
+        import os, pathlib, time, torch
+        SIZES = [1]
+        def make_inputs(n, device):
+            return torch.ones(1), device
+        def launch(inputs, K):
+            if inputs[1] != "cpu":  # not the worker that compiles ahead
+                folder = pathlib.Path({str(tmp_path)!r})
+                (folder / ("device" + os.environ.get("ZE_AFFINITY_MASK", "0"))).touch()
+                while len(list(folder.glob("device*"))) < 2:
+                    time.sleep(0.05)
+            return inputs[0]
+        def reference(inputs):
+            return inputs[0]
+    """
+    sweep = xnb.sweep(write_case(tmp_path, source), {"K": [1, 2]}, target="xpu", timeout=60)
+    assert [r.status for r in sweep.records] == ["pass", "pass"]
+    assert {r.device for r in sweep.records} == {"ZE_AFFINITY_MASK=0", "ZE_AFFINITY_MASK=1"}
+
+
+def test_kunlunxin_is_told_apart_and_its_switches_are_axes(fake, tmp_path):
+    fake("kunlunxin")
+    assert catalog.ask(sys.executable, "detect", {}) == {"vendor": "kunlunxin"}
+    source = (CASES / "unmasked_tail.py").read_text() + (
+        "\nimport os\nplain = launch\ndef launch(inputs, **config):\n"
+        "    return plain(inputs, **config) + int(os.environ['TRITONXPU_OTHER_SIM'])\n"
+    )
+    axes = {"BLOCK": 64, "num_warps": 4, "n": 64, "isCloseVectorization": True}
+    sweep = xnb.sweep(
+        write_case(tmp_path, source), axes | {"env.TRITONXPU_OTHER_SIM": [0, 1]}, target="kunlunxin"
+    )
+    assert [r.status for r in sweep.records] == ["pass", "wrong"]
+    assert "spill_bytes" not in sweep.df  # its driver reports zeros that mean nothing
+    with pytest.raises(xnb.XnbError, match="the device here is kunlunxin"):
+        xnb.sweep(CASES / "unmasked_tail.py", target="cuda")
+
+
+def test_a_tensor_on_the_cpu_is_named(fake, monkeypatch):
+    fake("kunlunxin")
+    monkeypatch.setenv("FAKE_UNPINNED", "1")
+    sweep = xnb.sweep(
+        CASES / "unmasked_tail.py", {"BLOCK": 64, "num_warps": 4, "n": 64}, target="kunlunxin"
+    )
+    assert sweep.cell().cause == "cpu_tensor"
+    assert "tensor on the CPU, but the target is kunlunxin" in sweep.cell().message
+
+
+def test_a_device_that_stays_lost_stops_the_sweep_and_blames_no_other_cell(
+    fake, tmp_path, monkeypatch
+):
+    fake("xpu")
+    monkeypatch.setenv("ZE_AFFINITY_MASK", "0")
+    monkeypatch.setenv("FAKE_LOST", str(tmp_path / "lost"))
+    source = """
+        import os, torch
+        SIZES = [1, 2, 3]
+        def make_inputs(n, device):
+            return torch.tensor([n]), device
+        def launch(inputs):
+            if inputs[0] == 1 and inputs[1] != "cpu":
+                open(os.environ["FAKE_LOST"], "w").close()
+                raise RuntimeError("Triton Error [ZE]: 0x70000001")
+            return inputs[0]
+        def reference(inputs):
+            return inputs[0]
+    """
+    case, out = write_case(tmp_path, source), tmp_path / "out.jsonl"
+    with pytest.raises(xnb.XnbError, match="does not compute"):
+        xnb.sweep(case, target="xpu", out=out)
+    assert [r.cause for r in xnb.load(out).records] == ["device_lost"]
+    (tmp_path / "lost").unlink()
+    assert list(xnb.sweep(case, target="xpu", out=out).df.status) == [
+        "runtime_error",
+        "pass",
+        "pass",
+    ]
+
+
+def test_a_live_target_with_no_device_says_so():
+    with pytest.raises(xnb.XnbError, match="sees no GPU.*xnb doctor"):
+        xnb.sweep(CASES / "unmasked_tail.py", target="xpu")
+
+
+def test_intel_dialects():
+    from xnb.targets.backends.base import Refusal
+    from xnb.targets.backends.intel import Dialect
+
+    folder = toolchain.intel_triton("{}.{}".format(*sys.version_info)) / "triton/backends/intel"
+    old = Dialect.from_sources(
+        *((folder / name).read_text() for name in ("compiler.py", "driver.c"))
+    )
+    assert old == Dialect("threads_per_warp", False, False, 1000, False)
+    new = Dialect.from_sources(
+        "    warp_size: int = 32\n  if options.grf_mode == '256':",
+        "int32_t max_reg_spill = 16; spill / (4 * subgroupSize); // retrying with large GRF",
+    )
+    assert new == Dialect("warp_size", True, True, 16, True)
+    assert (old.spill_bytes(128, 32), new.spill_bytes(1, 32), new.spill_bytes(1, 16)) == (
+        128,
+        128,
+        64,
+    )
+    assert old.respell({"grf_mode": 256, "warp_size": 16}, []) == {
+        "grf_mode": "large",
+        "threads_per_warp": 16,
+    }
+    assert new.respell({"grf_mode": "small", "threads_per_warp": 16}, []) == {
+        "grf_mode": "128",
+        "warp_size": 16,
+    }
+    assert old.respell({"warp_size": 8}, ["warp_size"]) == {"warp_size": 8}
+    for options in (
+        {"grf_mode": "huge"},
+        {"grf_mode": 512},
+        {"grf_mode": "large", "num_warps": 64},
+    ):
+        with pytest.raises(Refusal):
+            old.respell(options, [])
+
+
+def test_linux_hardware(tmp_path, monkeypatch):
+    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
+    files = {
+        "usr/lib64/libigc.so.2.11.7": "",
+        "usr/lib64/libze_loader.so.1.21.9": "",
+        "usr/lib64/libze_intel_gpu.so.1.6.33578": "",
+        "sys/class/drm/renderD128/device/vendor": "0x8086\n",
+        "sys/class/drm/renderD128/device/device": "0xe20b\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    found = environment.linux_hardware(tmp_path)
+    wanted = {
+        "gpu": "Intel GPU 0xe20b",
+        "driver": "1.6.33578",
+        "igc": "2.11.7",
+        "level_zero": "1.21.9",
+    }
+    assert wanted.items() <= found.items()
+
+
+def test_windows_hardware_and_crash_codes(monkeypatch):
+    answer = {"gpu": "Arc B580", "driver": "32.0.101.6874", "igc": None, "level_zero": "1.21.1"}
+    reply = types.SimpleNamespace(stdout=json.dumps(answer).encode())
+    monkeypatch.setattr(subprocess, "run", lambda *args, **kwargs: reply)
+    assert environment.windows_hardware() == answer
+    reply.stdout = b"powershell is not allowed here"
+    assert set(environment.windows_hardware().values()) == {None}
+    assert [describe_exit(code)[0] for code in (0xC0000005, -1073740791, 3)] == [
+        "segfault",
+        "abort",
+        "exit",
+    ]
+
+
+def test_doctor_warns_of_two_tritons_and_reads_the_commit(shell, tmp_path, monkeypatch):
+    (tmp_path / "triton").mkdir()
+    (tmp_path / "triton" / "__init__.py").write_text("__version__ = '3.5.0'")
+    for name, version in (("triton", "3.5.0"), ("pytorch_triton_xpu", "3.5.0+git1b0418a9")):
+        (info := tmp_path / f"{name}-{version}.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    found = json.loads(shell("doctor", "--json")[1])
+    assert found["environment"]["triton_commit"] == "1b0418a9"
+    assert "installed over each other" in found["warnings"][0]
+    assert "Warning: triton and pytorch_triton_xpu" in shell("doctor")[1]

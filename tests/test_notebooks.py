@@ -1,0 +1,147 @@
+"""Every notebook through papermill, and kernels typed into cells."""
+
+import json
+import subprocess
+import sys
+
+import nbformat
+import papermill
+import pytest
+from helpers import ROOT, our_workers, wait_for
+from jupyter_client.manager import start_new_kernel
+
+import xnb
+
+NOTEBOOKS = {file.stem: file for file in ROOT.glob("notebooks/*.ipynb")}
+# Small parameters, and the statuses that the results file must then hold.
+RUNS = {
+    "tour": ({"blocks": "8192,16384"}, {"pass": 3, "wrong": 1}),
+    "register_spill": (
+        {"blocks": "1024,4096", "num_warps": 4, "grf_modes": "default,large"},
+        {"built": 2},
+    ),
+    "masked_load": ({"blocks": "64,128", "num_warps": 4, "sizes": 1000}, {"pass": 8}),
+    "sum_lanes": ({"blocks": "64,128", "num_warps": 4, "sizes": "1e3"}, {"pass": 2}),
+    "tile_size": (
+        {"blocks": 256, "num_warps": 4, "sizes": 40, "kernels": "softmax,matmul"},
+        {"pass": 2},
+    ),
+    "my_kernel": (
+        {"blocks": "256,512", "num_warps": 4, "axes": "num_stages=1"},
+        {"pass": 3, "wrong": 1},
+    ),
+    "triage_report": ({"axes": "XBLOCK=64,128 num_warps=4"}, {"built": 2}),
+    "checkup": ({"target": "interpreter"}, None),
+    "what_changed": ({}, None),
+}
+
+
+def execute(notebook, folder, **parameters):
+    return papermill.execute_notebook(
+        notebook, folder / "done.ipynb", parameters, cwd=folder, progress_bar=False
+    )
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_notebook_runs_and_exports(name, tmp_path):
+    template = nbformat.read(NOTEBOOKS[name], 4)
+    assert template.cells[0].source.partition("\n")[0].endswith("?")
+    assert sum("parameters" in cell.metadata.get("tags", ()) for cell in template.cells) == 1
+    assert not any(cell.get("outputs") for cell in template.cells)
+    parameters, counts = RUNS[name]
+    done = execute(NOTEBOOKS[name], tmp_path, out="out", **parameters)
+    comment = (tmp_path / "out" / "comment.md").read_text()
+    if name == "what_changed":
+        assert "14 fixed, 0 broken" in json.dumps(done) and "target=b" in comment
+    elif name == "checkup":
+        assert set(xnb.load(tmp_path / "out" / "results.jsonl").df.state) == {
+            "absent",
+            "not testable",
+        }
+        assert json.dumps(done).count("| present |") == 14
+    else:
+        sweep = xnb.load(tmp_path / "out" / "results.jsonl")
+        assert sweep.df.status.value_counts().to_dict() == counts
+        assert sweep.verdict in comment
+    assert "image/png" in json.dumps(done) and "jupyter.widget" not in json.dumps(done)
+
+
+def test_a_misspelt_parameter_is_an_error(tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "papermill",
+        NOTEBOOKS["sum_lanes"],
+        "done.ipynb",
+        "-p",
+        "blokcs",
+        "64",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode and "Did you mean 'blocks'?" in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+CELLS = [
+    "import os.path, torch, triton, triton.language as tl, xnb\nfrom math import floor as down",
+    "STEP = tl.constexpr(1)\nKIND, TABLE = torch.float32, {'pad': float('inf'), 'type': tl.float32}",
+    "CONFIGS = [triton.Config({'UNUSED': 1}, num_stages=1)]\nSPACE, SIZES = {'BLOCK': [16]}, [16]",
+    "class Shape:\n    rows = 1\nscale = lambda x: x * down(1.5)",
+    "@triton.jit\ndef helper(x):\n    return x + STEP",
+    """@triton.autotune(CONFIGS, key=[])
+@triton.jit
+def kernel(src, dst, TYPE: tl.constexpr, BLOCK: tl.constexpr, UNUSED: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    tl.store(dst + at, helper(tl.load(src + at)).to(TYPE))""",
+    """def inputs(n, device):
+    return torch.ones(n * Shape.rows, dtype=KIND, device=device)
+def run(x, **config):
+    kernel[(1,)](x, y := torch.empty_like(x), TABLE["type"], **config)
+    return y
+def right(x):
+    return scale(x) + len(os.path.sep)
+case = xnb.Case(inputs, run, right)
+def go():
+    return xnb.sweep(case, target="intel-cpu", jobs=1, out="out.jsonl").cell().status""",
+    "assert go() == 'pass'",
+    "@triton.jit\ndef helper(x):\n    return x - STEP",
+    "assert go() == 'wrong'",
+    "STEP = tl.constexpr(-1)\nassert go() == 'pass'",
+    "def right(x):\n    return x\nassert go() == 'wrong'",
+]
+
+
+def test_a_kernel_in_cells_works_and_edits_take_effect(tmp_path):
+    notebook = nbformat.read(NOTEBOOKS["tour"], 4)
+    notebook.cells = [nbformat.v4.new_code_cell(source) for source in CELLS]
+    nbformat.write(notebook, tmp_path / "cells.ipynb")
+    execute(tmp_path / "cells.ipynb", tmp_path)
+    statuses = [xnb.load(tmp_path / "out.jsonl", run=run).cell().status for run in range(4)]
+    assert statuses == ["pass", "wrong", "pass", "wrong"]
+
+
+def test_a_global_that_has_no_source_is_named():
+    table = object()
+
+    def make_inputs(n, device):
+        return table
+
+    with pytest.raises(xnb.XnbError, match="uses table.*Build it inside make_inputs"):
+        xnb.Case(make_inputs, make_inputs)
+
+
+@pytest.mark.parametrize("now", [False, True])
+def test_restarting_the_kernel_leaves_no_worker(now, tmp_path):
+    manager, client = start_new_kernel(cwd=tmp_path)
+    case = ROOT / "tests" / "cases" / "misbehaving.py"
+    try:
+        client.execute(
+            f"import xnb; xnb.sweep({str(case)!r}, {{'how': 'fine,hang'}}, target='interpreter', jobs=1, out='o')"
+        )
+        wait_for(lambda: len(our_workers()) == 3)
+        manager.restart_kernel(now=now)
+        wait_for(lambda: not our_workers(), 20)
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+    assert len(xnb.load(tmp_path / "o")) == 1
