@@ -114,7 +114,7 @@ def test_each_cause_has_its_own_rule_and_invalid_cells_do_not_count():
 def run_search(start, fails):
     seen = {}
     for batch in start(lambda config: seen[key_of(config)]):
-        seen |= {key_of(c): Record(c, fails(**c)) for c in batch}
+        seen.update({key_of(c): Record(c, fails(**c)) for c in batch})
     return seen
 
 

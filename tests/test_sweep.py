@@ -217,7 +217,7 @@ def test_another_python_needs_no_xnb(tmp_path):
     (tmp_path / "env" / "lib" / version / "site-packages" / "torch.pth").write_text(ours)
     python = tmp_path / "env" / "bin" / "python"
     assert subprocess.run(
-        [python, "-c", "import xnb"], cwd=tmp_path, capture_output=True
+        [python, "-c", "import xnb.cli"], cwd=tmp_path, capture_output=True
     ).returncode
     case = write_case(
         tmp_path, TRIVIAL.replace("time.sleep(pause)", "import sys; print(sys.prefix)")

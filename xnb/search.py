@@ -45,9 +45,9 @@ def _follow(rows: Iterator[list[Config]], record_of: Lookup) -> Search:
     edges: list[int] = []
     for row in rows:
         guess = None
-        if edges:  # an edge usually moves by one column for each row, or stays
+        if edges:  # an edge usually goes on as it came
             drift = edges[-1] - edges[-2] if len(edges) > 1 else 0
-            guess = edges[-1] + max(-1, min(1, drift))
+            guess = edges[-1] + max(-2, min(2, drift))
         side, edge = yield from _find_edge(row, record_of, low_fails, guess)
         if low_fails is not None or 0 < edge < len(row):
             low_fails = side
@@ -76,8 +76,14 @@ def _find_edge(
         between = [index for index in open_cells if low < index < high]
         if not between:
             break
-        stride = min(len(between), _FIRST_STRIDE if guess is None else 2**step) if seen else 1
-        if high == len(row):
+        stride = (
+            min(len(between), _FIRST_STRIDE if guess is None else 2 ** max(0, step - 1))
+            if seen
+            else 1
+        )
+        if high == len(row) and low_fails and guess is None:
+            batch = {between[-1]}
+        elif high == len(row):
             batch = {between[stride - 1]}
         elif low == -1 or (guess is not None and low == 0 and step < 2):
             batch = {between[-stride]}

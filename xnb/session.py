@@ -183,7 +183,7 @@ class Session:
             "case": {"name": source.name, "source": source.text, "path": source.path}
             | hello["case"],
             "target": self.target.header(hello["device"]),
-            "environment": {name: value for name, value in environment.items() if value},
+            "environment": {name: str(value) for name, value in environment.items() if value},
         }
 
     def is_done(self, config: Config) -> bool:

@@ -8,11 +8,11 @@ import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
 
-from xnb.axes import MAX_CELLS, is_number, key_of
+from xnb import schema
+from xnb.axes import MAX_CELLS, key_of
 from xnb.errors import XnbError
 from xnb.files import StrPath, decode, read_bytes
 from xnb.records import STATUSES, Json, Record, Run
@@ -20,29 +20,6 @@ from xnb.records import STATUSES, Json, Record, Run
 FORMAT = 1
 MAX_BYTES = 1 << 30
 _LINE_START = '{"kind":'
-_TEXT, _MAYBE_TEXT = str, (str, type(None))
-# Enough of each line's shape that a damaged file fails here, and not inside a plot.
-_SHAPES: dict[str, Json] = {
-    "header": {
-        "id": _TEXT,
-        "axes": [_TEXT],
-        "environment": dict,
-        "case": {"name": _TEXT, "source": _TEXT},
-        "target": {"name": _TEXT, "kind": _TEXT, "summary": _TEXT, "inject": _MAYBE_TEXT},
-    },
-    "plan": {"axes": dict},
-    "cell": {
-        "config": dict,
-        "cause": _MAYBE_TEXT,
-        "message": _TEXT,
-        "metrics": dict,
-        "log": _TEXT,
-        "lanes": [{"output": _TEXT, "count": int, "patterns": dict}],
-        "kernels": [{"name": _TEXT, "ir": dict}],
-    },
-    "controls": {"config": dict, "controls": dict},
-    "artifact": {"id": _TEXT, "data": _TEXT},
-}
 
 
 def read_runs(path: StrPath) -> list[Run]:
@@ -81,12 +58,14 @@ def _parse(text: str, path: StrPath) -> tuple[dict[str, Run], bool]:
 
 
 def apply(runs: dict[str, Run], line: Json) -> None:
+    """Add one line to the runs, or raise if it is not well formed."""
     kind = line["kind"]
     if kind == "header" and line["format"] > FORMAT:
         raise XnbError(
             f"has format {line['format']}, and this xnb reads up to {FORMAT}. Upgrade xnb."
         )
-    _check(line, _SHAPES[kind])
+    if not schema.fits(line, schema.LINES[kind]):
+        raise ValueError("another shape")
     if kind == "header":
         runs.setdefault(line["id"], Run(line))
         return
@@ -98,32 +77,18 @@ def apply(runs: dict[str, Run], line: Json) -> None:
     if named.keys() != set(run.header["axes"]):
         raise ValueError("other axes than the header's")
     if kind == "plan":
-        _check(list(named.values()), [[(int, float, str)]])
         if not 0 < math.prod(map(len, named.values())) <= MAX_CELLS:
             raise ValueError("an impossible grid")
         run.plans = [plan for plan in run.plans if plan != named] + [named]
         runs[line["run"]] = runs.pop(line["run"])
         return
-    _check(list(named.values()), [(int, float, str)])
     if kind == "controls":
         run.controls[key_of(named)] = line["controls"]
-    elif line["status"] in STATUSES and all(map(is_number, line["metrics"].values())):
+    elif line["status"] in STATUSES and all(map(schema.digest_is_whole, line["lanes"])):
         run.cells[key_of(named)] = Record.from_json(line)
         run.controls.pop(key_of(named), None)  # they explained the record before this one
     else:
-        raise ValueError("an unknown status or metric")
-
-
-def _check(value: Any, shape: Any) -> None:
-    if isinstance(shape, dict):
-        for name, inner in shape.items():
-            _check(value[name], inner)
-    elif isinstance(shape, list):
-        _check(value, list)
-        for item in value:
-            _check(item, shape[0])
-    elif not isinstance(value, shape):
-        raise TypeError(value)
+        raise ValueError("an unknown status, or a damaged digest")
 
 
 def dump(line: Json) -> str:

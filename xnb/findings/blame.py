@@ -61,7 +61,7 @@ def judge(record: Record, controls: Json | None) -> Verdict:
             "Either the kernel or Triton's front end, which refused source that the laxer "
             "interpreter may accept."
         )
-    if not ran or controls["repeats"]["status"] != record.status:
+    if not ran or controls.get("repeats", {}).get("status") != record.status:
         why = "it did not fail so again" if ran else "the interpreter could not run it"
         return "unknown", f"Either the compiler or the kernel: {why}."
     return "compiler", "The front end accepts the source, the interpreter runs it, and it recurs."
@@ -71,7 +71,7 @@ def _timeout(record: Record, controls: Json) -> Verdict:
     if record.phase != "run":
         return "unknown", f"The {record.phase} phase may be only slow; try a longer timeout."
     neighbour = controls.get("neighbour", {})
-    quick = neighbour.get("seconds", float("inf")) < record.metrics["timeout_s"] / 20
+    quick = neighbour.get("seconds", float("inf")) < record.metrics.get("timeout_s", 0) / 20
     if controls["interpreter"]["status"] == "timeout" and quick and neighbour["status"] == "pass":
         return "kernel", "It hangs in the interpreter too, where its neighbour ends at once."
     return "unknown", "Either the kernel, the compiler or too short a timeout."

@@ -7,23 +7,13 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from xnb import schema
 from xnb.case import Case
 from xnb.errors import XnbError
 from xnb.files import StrPath
 from xnb.records import Json
 from xnb.results import Sweep
 from xnb.sweeping import as_case, sweep
-
-_FAULT_KEYS = {
-    "id": str,
-    "title": str,
-    "workaround": str,
-    "where": dict,
-    "control": dict,
-    "signs": list,
-    "targets": list,
-    "shows_at_build": bool,
-}
 
 
 class Probe:
@@ -67,12 +57,10 @@ class Probe:
     def faults(self) -> list[Json]:
         faults = self._setting("FAULTS", [])
         for fault in faults:
-            fits = isinstance(fault, dict) and {"id", "title"} <= fault.keys()
-            if not (fits and all(type(v) is _FAULT_KEYS.get(k) for k, v in fault.items())):
-                keys = ", ".join(f"{key} ({kind.__name__})" for key, kind in _FAULT_KEYS.items())
+            if not schema.fits(fault, schema.FAULT | {"*": type(None)}):
                 raise XnbError(
-                    f"{self.path}: {fault!r} is not a fault. Each is a dict with an id and a "
-                    f"title, and these keys: {keys}."
+                    f"{self.path}: {fault!r} is not a fault. Each is a dict with these keys, "
+                    f"where ? marks an optional one: {', '.join(schema.FAULT)}."
                 )
         return faults
 

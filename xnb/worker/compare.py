@@ -67,11 +67,11 @@ def _difference(
     if got.is_complex():
         got, want = (torch.view_as_real(each.resolve_conj()) for each in (got, want))
     dtype, shape = got.dtype, tuple(got.shape)
-    got, want = got.flatten(), want.flatten()
-    unwritten = is_poison(got)
+    unwritten = is_poison(got)  # before any copy, which would make a marked bool True
     # In a narrow integer the mark is an everyday value, so there it cannot accuse alone.
     if want_is_sound or not (dtype in (*RTOL, torch.bool) or got.element_size() >= 4):
         unwritten &= ~is_poison(want)
+    got, want, unwritten = got.flatten(), want.flatten(), unwritten.flatten()
     if dtype != torch.bool and not unwritten.any() and _identical(got, want):
         return None
     rtol = atol = typical = 0.0
@@ -83,7 +83,10 @@ def _difference(
         # A fixed atol would pass zeros for a long softmax, whose values are all tiny.
         default = RTOL.get(dtype, torch.finfo(dtype).eps)
         floor = torch.finfo(dtype).tiny * torch.finfo(dtype).eps  # the smallest step
-        rtol, atol = tol.get("rtol", default), tol.get("atol", max(default * typical, floor))
+        rtol, atol = (
+            tol.get("rtol", default),
+            tol.get("atol", max(min(default, RTOL[torch.bfloat16]) * typical, floor)),
+        )
         wrong = ~torch.isclose(got, want, rtol=rtol, atol=atol, equal_nan=True)
     else:
         got, want = got.long(), want.long()

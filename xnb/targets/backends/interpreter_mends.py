@@ -18,9 +18,19 @@ from xnb.targets.backends.interpreter_ops import around
 
 def mend() -> None:
     _mend_index()
+    _mend_grid()
     _mend_float_arguments()
     _mend_bfloat16()
     _supply_libdevice()
+
+
+def _mend_grid() -> None:
+    """It takes only a tuple, and torch's sparse kernels pass a list."""
+
+    @around("__init__", of=interpreter.GridExecutor)
+    def create(plain: Any, function: Any, names: Any, grid: Any, *rest: Any, **more: Any) -> None:
+        sizes = (lambda meta: tuple(grid(meta))) if callable(grid) else tuple(grid)
+        plain(function, names, sizes, *rest, **more)
 
 
 def _mend_float_arguments() -> None:
