@@ -64,6 +64,8 @@ def intel_limits(*gpus):
     axes = {"TILE": xnb.pow2(11, 17), "num_warps": [4, 8, 16, 32]}
     axes["dtype"] = ["float32", "float16", "bfloat16"]
     for gpu in gpus or ("bmg", "pvc", "dg2"):
+        if gpu == "dg2":  # its compiler needs many minutes and 7 GB for 2**17
+            axes |= {"TILE": [2**11, 2**14], "num_warps": 4}
         sweep = probes.register_spill(f"intel-{gpu}", axes=axes, search="boundary")
         keep(f"intel-{gpu}-limits", sweep)
 

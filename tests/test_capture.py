@@ -200,7 +200,8 @@ def test_torch_and_triton_are_left_as_they_were(tmp_path):
         jit = triton.runtime.jit
         places = (torch.cuda, torch.utils._triton, triton.runtime.driver, tl, tl.tensor)
         found = [dict(vars(each)) for each in (*places, jit.JITFunction, jit.KernelInterface)]
-        return found, torch.overrides._get_current_function_mode_stack(), dict(os.environ)
+        modes = torch.overrides._get_current_function_mode_stack()
+        return found, torch.Generator, modes, dict(os.environ)
 
     def code():
         launch_add((3,))

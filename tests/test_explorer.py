@@ -121,7 +121,7 @@ def test_clicking_through_a_sweep(lab, tmp_path):
         output.get_by_role("button", name="Export").click()
         expect(output).to_contain_text("gh issue comment")
         command("apputils:change-theme", theme="JupyterLab Dark")
-        page.wait_for_selector("body[data-jp-theme-light=false]")
+        page.wait_for_selector("body[data-jp-theme-light=false]", state="attached")
         expect(page.locator("#jupyterlab-splash")).to_have_count(0)
         screenshot("dark")
         command("docmanager:save")

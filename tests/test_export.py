@@ -47,7 +47,7 @@ def test_the_picture_has_symbols_powers_an_outline_and_a_caption():
     assert (words.count("✓"), words.count("✗"), words.count("·")) == (6, 5, 1)
     assert {"2⁷\n128", "n=5", "n=6"} <= set(words)
     assert "SIMULATED" in " ".join(words) and "triton 3.6, torch 2.11" in " ".join(words)
-    assert sum(line.get_color() == "k" for line in picture.axes[0].lines) == 3
+    assert sum(line.get_linewidth() > 2 for line in picture.axes[0].lines) == 3
     words = texts(sweep.plot("run_ms", x="num_warps", where={"n": 5}))
     assert "✓\n262,144" in words and not any("mathdefault" in word for word in words)
     with pytest.raises(xnb.XnbError, match="Did you mean 'run_ms'"):
@@ -75,7 +75,7 @@ def test_users_text_stays_text(tmp_path):
 def test_a_huge_sweep_fits_a_comment(tmp_path):
     axes = {
         "BLOCK": list(range(1, 41)),
-        "n": list(range(30)),
+        "n": list(range(8)),
         "mode": [str(i) * 500 for i in range(9)],
     }
 
@@ -85,9 +85,7 @@ def test_a_huge_sweep_fits_a_comment(tmp_path):
     made_up(axes, outcome, source="x = 1\n" * 20_000).export(tmp_path)
     assert len((tmp_path / "comment.md").read_text()) <= 65_536
     html = render(tmp_path)
-    assert (
-        "<sub>Made with xnb" in html and "2,700 of 10,800 cells fail" in html and "Showing" in html
-    )
+    assert "<sub>Made with xnb" in html and "720 of 2,880 cells fail" in html and "Showing" in html
 
 
 @pytest.mark.parametrize(

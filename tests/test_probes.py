@@ -92,7 +92,8 @@ def test_another_fault_is_told_apart():
     doubled = probes.sum_lanes(
         "interpreter", BLOCK=4096, num_warps=4, n=5120, inject="coarse-tail-mask"
     )
-    assert doubled.cell().lanes[1]["runs"] == [[1024, 4095]]
+    assert doubled.cell().lanes[1]["runs"] == [[0, 1023]]
+    assert doubled.cell().lanes[1]["samples"][0] == [0, 3, 0]  # counted three times too often
     assert (doubled.cell().metrics["counted_twice"], doubled.cell().metrics["lost_lanes"]) == (
         3072,
         0,

@@ -26,7 +26,8 @@ def plain(text: object) -> str:
 
 
 def fence(text: str, language: str = "text") -> str:
-    text = printable(text).rstrip()
+    # Renderers count at most 255 backticks of a fence, so longer runs are broken up.
+    text = re.sub("`{100}(?=`)", r"\g<0> ", printable(text).rstrip())
     ticks = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{ticks}{language}\n{text}\n{ticks}"
 

@@ -16,6 +16,7 @@ from xnb.records import Record
 Search = Iterator[list[Config]]
 Lookup = Callable[[Config], Record]
 _FIRST_STRIDE = 3  # the first row climbs from the cheap end, since bisecting would start dear
+_DEAR_S = 2.0  # after a cell this slow, a leap upwards could cost more than all the steps
 
 
 def together(searches: Iterable[Search]) -> Search:
@@ -59,6 +60,7 @@ def _find_edge(
 ) -> Generator[list[Config], None, tuple[bool | None, int]]:
     """Whether the low side fails, and the index at which the other side starts."""
     seen: dict[int, bool] = {}
+    dear = False
     open_cells = list(range(len(row)))
     batch = {0} if low_fails is None else set()
     if guess is not None:
@@ -67,7 +69,9 @@ def _find_edge(
         yield [row[index] for index in sorted(batch)]
         for index in batch:
             open_cells.remove(index)
-            if (record := record_of(row[index])).status != "invalid":
+            record = record_of(row[index])
+            dear |= record.metrics.get("cell_s", 0) > _DEAR_S
+            if record.status != "invalid":
                 seen[index] = record.failed
         if low_fails is None and seen:
             low_fails = seen[min(seen)]
@@ -84,7 +88,7 @@ def _find_edge(
         if high == len(row) and low_fails and guess is None:
             batch = {between[-1]}
         elif high == len(row):
-            batch = {between[stride - 1]}
+            batch = {between[0 if dear else stride - 1]}
         elif low == -1 or (guess is not None and low == 0 and step < 2):
             batch = {between[-stride]}
         else:

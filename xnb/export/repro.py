@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import textwrap
+from collections import Counter
 
 from xnb.axes import ENV_PREFIX, Config
 from xnb.records import Record, Run
@@ -146,12 +147,13 @@ def _without_sweep_parts(source: str) -> str:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):
         return source
-    read = [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    read = Counter(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
+    statements = Counter(node.lineno for node in tree.body)
     lines = source.split("\n")
     for node in reversed(tree.body):
         name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else None
         is_main = isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
-        alone = [other.lineno for other in tree.body].count(node.lineno) == 1  # no semicolons
-        if alone and (is_main or (name in _SWEEP_ONLY and read.count(name) == 1)):
+        alone = statements[node.lineno] == 1  # no semicolons
+        if alone and (is_main or (name in _SWEEP_ONLY and read[name] == 1)):
             del lines[node.lineno - 1 : node.end_lineno]
     return "\n".join(lines)

@@ -44,14 +44,12 @@ def try_it(run: Run, failing: Record, text: str) -> str:
     match = known_errors.recognise(output)
     if failing.status in ("wrong", "flaky"):
         same = code == WRONG_ANSWER
-    elif known_errors.meaning(failing.cause):
-        same = match is not None and match.cause == failing.cause
-    elif failing.status in ("crash", "timeout"):
-        same = (
-            code != 0
-            and (code is None) == (failing.status == "timeout")
-            and "Traceback" not in output
-        )
+    elif failing.status == "timeout":
+        same = code is None
+    elif failing.status == "crash":
+        same = code not in (0, None, WRONG_ANSWER) and "Traceback (most recent" not in output
+    elif match and match.cause == failing.cause:
+        same = code != 0
     else:
         same = code != 0 and known_errors.gist(failing.message) in output
     where = f"on the target {code_span(target.name)}" + ", with the fault injected" * bool(

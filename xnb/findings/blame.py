@@ -12,6 +12,7 @@ from xnb.records import Json, Record
 
 Verdict = tuple[str, str]  # the blame, and the reason in words
 _ROUNDING_MARGIN = 16  # one rough run is a sample of what rounding can do, not a bound
+_EPSILON = {"float64": 2**-52, "float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}
 _MISUSE = ("cpu_tensor", "no_output", "shape_mismatch", "dtype_mismatch", "undefined_name")
 _PASS_NAMES = (
     r"Pipeline failed while executing \[`(\w+)`",
@@ -108,7 +109,7 @@ def _wrong_answer(record: Record, controls: Json, facts: Json) -> Verdict:
             )
         if status("wide") == "pass":
             return "precision", "The interpreter is wrong too, and right if it computes in float64."
-        if status("wide") == "wrong" and "rounding" in patterns:
+        if _in_last_places(record):
             return "precision", "The interpreter is off too, by the size of rounding."
         return "kernel", "The interpreter, which compiles nothing, is wrong too."
     if status("garbage") == "wrong":
@@ -118,7 +119,7 @@ def _wrong_answer(record: Record, controls: Json, facts: Json) -> Verdict:
         if "rounding" in patterns:
             return "precision", f"Given {source}, the interpreter errs by as much."
         return "unknown", f"Either precision or the compiler: {source} can cause as large an error."
-    if "rounding" in patterns and status("rough") != "wrong" and not _beyond_rounding(record):
+    if _in_last_places(record):
         return "precision", "The error is a few units in the last place; the tolerance is tighter."
     doubts = {
         "repeats differ": varies,
@@ -137,10 +138,10 @@ def _wrong_answer(record: Record, controls: Json, facts: Json) -> Verdict:
     )
 
 
-def _beyond_rounding(record: Record) -> bool:
-    """An error of float32's size in a float64 output is not float64's rounding."""
-    return any(
-        digest["dtype"] == "float64" and digest["patterns"]["rounding"]["relative"] > 1e-12
+def _in_last_places(record: Record) -> bool:
+    """Within rounding of the output's own type: float32's rounding is not float64's."""
+    return bool(record.lanes) and all(
+        digest["patterns"].get("rounding", {}).get("relative", 1)
+        <= _ROUNDING_MARGIN * _EPSILON.get(digest["dtype"], 0)
         for digest in record.lanes
-        if "rounding" in digest["patterns"]
     )

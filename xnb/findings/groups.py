@@ -69,7 +69,8 @@ def find(run: Run) -> Findings:
         return Findings()
     axes = run.axes
     judged = [record for record in run.records if record.status != "invalid"]
-    exact = [e for e in edges.edges_along(run, "n") if abs(e.values[0] - e.values[1]) == 1]
+    along_n = edges.edges_along(run, "n") if "n" in axes else []
+    exact = [e for e in along_n if abs(e.values[0] - e.values[1]) == 1]
     return Findings(_finding(run, axes, judged, group, exact) for group in groups)
 
 

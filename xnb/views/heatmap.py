@@ -182,7 +182,14 @@ def _draw_cells(
             text = f"{symbol}\n{number}" if number and size >= 6 else symbol
             ink = ink_on(colours[y][x])
             axes.text(
-                x, y, text, ha="center", va="center", size=size if size >= 6 else 10, color=ink
+                x,
+                y,
+                text,
+                ha="center",
+                va="center",
+                size=size if size >= 6 else 10,
+                color=ink,
+                in_layout=False,
             )
             if x and _opposed(record, row[x - 1]):
                 axes.plot([x - 0.5] * 2, [y - 0.5, y + 0.5], "k", linewidth=2.5, zorder=3)

@@ -117,24 +117,28 @@ def _how(d: Difference, at: torch.Tensor, others: set[float]) -> Json:
         return found | {"constant": {"value": first}}
     excess = (d.got[at] - d.want[at]).double()
     steady = bool(excess.max() - excess.min() <= 1e-3 * excess.abs().max())
+    moved = _misplaced(d, at) if len(at) >= 4 and not steady else {}
     if d.dtype.is_floating_point:
         size = (excess.abs() / want.abs().clamp(min=d.typical)).max().item()
         widespread = len(at) >= 4 and not steady and (d.got != d.want).double().mean() >= 0.5
         # Up to what a few tf32 or bf16 operations lose, if it is all over the output.
-        if size <= 16 * torch.finfo(d.dtype).eps or (widespread and size <= 0.02):
+        if size <= 16 * torch.finfo(d.dtype).eps or (widespread and not moved and size <= 0.02):
             return found | {"rounding": {"relative": size}}
     if steady:
         found["constant_excess"] = {"excess": excess.mean().item()}
     ratio = got / want
     if ratio.isfinite().all() and ratio.max() - ratio.min() <= 0.02 and 0 <= ratio.mean() <= 0.98:
         found["fraction_lost"] = {"fraction": 1 - ratio.mean().item()}
-    if len(at) >= 4 and not steady:
-        values = d.want[:: d.want.numel() // 4_000_000 + 1].unique()
-        # Among few distinct values, a match says nothing about position.
-        if len(values) >= max(16, d.want.numel() / 4):
-            nearest = values[torch.searchsorted(values, d.got[at]).clamp(max=len(values) - 1)]
-            if (nearest == d.got[at]).double().mean() >= _MOSTLY:
-                source = (d.want == d.got[at[0]]).nonzero().flatten()
-                offset = int(source[0] - at[0]) if len(source) else None
-                found["misplaced"] = {"index": int(at[0]), "offset": offset}
-    return found
+    return found | moved
+
+
+def _misplaced(d: Difference, at: torch.Tensor) -> Json:
+    values = d.want[:: d.want.numel() // 4_000_000 + 1].unique()
+    if len(values) < max(16, d.want.numel() / 4):  # a match would say nothing about position
+        return {}
+    nearest = values[torch.searchsorted(values, d.got[at]).clamp(max=len(values) - 1)]
+    if (nearest == d.got[at]).double().mean() < _MOSTLY:
+        return {}
+    source = (d.want == d.got[at[0]]).nonzero().flatten()
+    offset = int(source[0] - at[0]) if len(source) else None
+    return {"misplaced": {"index": int(at[0]), "offset": offset}}

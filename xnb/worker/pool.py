@@ -25,6 +25,7 @@ from xnb.files import cache_dir
 from xnb.records import Json
 from xnb.targets import catalog
 from xnb.targets.catalog import Target
+from xnb.version import __version__
 from xnb.worker import reaper
 from xnb.worker.process import Limits, Worker, detached
 
@@ -61,7 +62,8 @@ def worker_env(target: Target, config: Config) -> dict[str, str]:
         if name.startswith(ENV_PREFIX)
     }
     # Triton's cache does not know of vendors' switches or of injected faults.
-    variant = catalog.digest(target.report["stamp"], switches, target.inject)
+    fault = target.inject and (target.inject, __version__)
+    variant = catalog.digest(target.report["stamp"], switches, fault)
     kernels = Path(os.environ.get("TRITON_CACHE_DIR") or cache_dir() / "kernels") / variant
     env = {**os.environ, "TRITON_CACHE_DIR": str(kernels), "PYTHONIOENCODING": "utf-8", **switches}
     env["TRITON_INTERPRET"] = str(int(target.kind == "interpreter"))

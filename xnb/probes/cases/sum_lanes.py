@@ -1,7 +1,7 @@
 """Lanes that tl.sum loses (K3).
 
 It sums ones, so the answer is exact and its shortfall is the number of lanes lost. If a tile
-is wrong, the same kernel then sums weights, which show how often each lane was counted.
+is wrong, the same kernel then sums ones in chosen lanes, to see how often each is counted.
 """
 
 import torch
@@ -36,18 +36,27 @@ def make_inputs(n, device, BLOCK, dtype="int32"):
 
 
 def times_counted(src, live, BLOCK, options):
-    """For each lane of a tile with `live` elements, from 0 to 3.
+    """For each lane of a tile with `live` elements.
 
-    The tile slides over a few powers of four, so each sum holds two bits for each such lane.
+    One launch sums 16 tiles, each with ones in one part of a range. A part whose lanes
+    cannot all have been counted equally often is split again.
     """
-    counts = torch.zeros(BLOCK // 16, 16, dtype=torch.int64)
-    for first in (0, 8):  # eight lanes at a time, which float32 holds exactly
-        weights = torch.zeros(2 * BLOCK, dtype=src.dtype)
-        weights[BLOCK - 16 + first :][:8] = 4 ** torch.arange(8)
-        sums = src.new_empty(BLOCK // 16)
-        tile_sums[(len(sums),)](weights.to(src.device), sums, live, 16, 0, BLOCK, **options)
-        counts[:, first : first + 8] = sums.cpu().long().flip(0)[:, None] >> 2 * torch.arange(8) & 3
-    return counts.flatten()
+    times, ranges = torch.zeros(BLOCK, dtype=torch.int64), [(0, BLOCK)]
+    while ranges:
+        first, size = ranges.pop()
+        width = max(1, size // 16)
+        starts = range(first, first + size, width)
+        ones, sums = torch.zeros(16, BLOCK, dtype=src.dtype), src.new_empty(16)
+        for tile, start in enumerate(starts):
+            ones[tile, start : start + width] = 1
+        tile_sums[(16,)](ones.to(src.device), sums, live, BLOCK, 0, BLOCK, **options)
+        for start, count in zip(starts, sums.cpu().long().tolist()):
+            lanes = min(max(live - start, 0), width) or width
+            if count % lanes == 0 or not 0 <= count <= BLOCK * width:  # or it is garbage
+                times[start : start + lanes] = count // lanes
+            else:
+                ranges.append((start, width))
+    return times
 
 
 def launch(inputs, **options):

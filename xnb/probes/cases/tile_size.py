@@ -33,7 +33,8 @@ DEPTH = tl.constexpr(32)
 @triton.jit
 def softmax(src, dst, length, TILE: tl.constexpr):
     row, lane = tl.program_id(0) * length, tl.arange(0, TILE)
-    peak, total = -float("inf"), 0.0
+    peak = -float("inf")
+    total = 0.0
     for start in range(0, length, TILE):
         x = tl.load(src + row + start + lane, mask=start + lane < length, other=-float("inf"))
         new_peak = tl.maximum(peak, tl.max(x, 0))

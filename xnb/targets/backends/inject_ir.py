@@ -160,10 +160,13 @@ def _downcast_fp64(lines: list[str]) -> Iterator[str]:
         match = re.fullmatch(rf"\s*({_VALUE}) = ((?:{arithmetic}) .* : (\S*\bf64|\S*xf64>))", line)
         if match:
             result, operation, wide = match.groups()
-            ops, narrow = _Ops(), wide.replace("f64", "f32")
-            rounded = ops.add(f"arith.truncf {ops.add(operation)} : {wide} to {narrow}")
+            # On the bits, since the compiler would fold a cast down and up again.
+            ops, bits, mask = _Ops(), wide.replace("f64", "i64"), -(1 << 29)
+            keep = ops.add(f"arith.constant {f'dense<{mask}>' if '<' in bits else mask} : {bits}")
+            exact = ops.add(f"tt.bitcast {ops.add(operation)} : {wide} -> {bits}")
+            cut = ops.add(f"arith.andi {exact}, {keep} : {bits}")
             yield from ops
-            line = f"{result} = arith.extf {rounded} : {narrow} to {wide}"
+            line = f"{result} = tt.bitcast {cut} : {bits} -> {wide}"
         yield line
 
 

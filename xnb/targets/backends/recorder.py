@@ -178,7 +178,8 @@ def _backend() -> Interpreter:
 
 def _stand_in(stack: contextlib.ExitStack) -> None:
     sparse = importlib.import_module("torch.sparse._triton_ops")
-    places = [vars(p) for p in (torch.cuda, torch.xpu, torch.utils._triton, triton.runtime.driver)]
+    patched = (torch, torch.cuda, torch.xpu, torch.utils._triton, triton.runtime.driver)
+    places = [vars(each) for each in patched]
     before = [dict(place) for place in places]
     backend = _backend()
     backend.stand_in()
