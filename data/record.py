@@ -21,7 +21,7 @@ def keep(name, result):
         for record in sweep.records:
             for kernel in record.kernels:
                 kernel["ir"] = {
-                    k: v for k, v in kernel["ir"].items() if k == "ttgir" and record.config in shown
+                    k: v for k, v in kernel["ir"].items() if k != "spv" and record.config in shown
                 }
         sweep.save(file)
     print(name, result.verdict, *result.findings(), sep="\n  ", flush=True)

@@ -34,7 +34,7 @@ def test_examples(page, tmp_path):
             command, shell=True, cwd=tmp_path, env=env, capture_output=True, text=True
         )
         assert done.returncode == 0, f"{command}\n{done.stderr}"
-    for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text()):
+    for link in re.findall(r"\]\(([\w./-]+\.\w+)[)#]", page.read_text()):
         assert (page.parent / link).exists(), link
 
 

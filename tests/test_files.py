@@ -46,6 +46,19 @@ def test_files_as_editors_save_them(how, tmp_path):
     assert source.strip() == (CASES / "dot_tf32.py").read_text().strip()
 
 
+@pytest.mark.parametrize(
+    "reshape",
+    [
+        lambda text: f"```json\n# mine\n{text}```\n",
+        lambda text: "[\n" + text.strip().replace("\n", ",\n") + "\n]",
+        lambda text: text.replace('"count":24', '"count":24.0'),
+    ],
+)
+def test_results_as_people_paste_them(reshape, tmp_path):
+    (tmp_path / "out.jsonl").write_text(reshape(FORMAT_1.read_text()))
+    assert xnb.load(tmp_path / "out.jsonl").to_json() == xnb.load(FORMAT_1).to_json()
+
+
 def test_a_case_pasted_with_its_fence(tmp_path):
     text = (CASES / "dot_tf32.py").read_text()
     (tmp_path / "case.py").write_text(f"```python\n{text.replace('    ', chr(160) * 4)}```\n")
@@ -69,13 +82,14 @@ def test_a_torn_last_line_loses_nothing_finished(cut, tmp_path):
     ("content", "message"),
     [
         (b"a,b\n1,2\n", "not an xnb results file"),
+        (b"# only notes\n", "not an xnb results file"),
         (b"precious", "not an xnb results file"),
         (b'{"kind": "log"}\n', "not an xnb results file"),
         (b"\x89PNG\r\n\x1a\n\x00", "not an xnb results file"),
         (b'{"kind":"header","format":2}\n', "format 2.*Upgrade xnb"),
         (FORMAT_1.read_bytes().replace(b'"kind":"plan"', b"oops", 1), "Line 2 .* is damaged"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_other_files_are_refused_and_left_alone(content, message, tmp_path):
     (file := tmp_path / "out.jsonl").write_bytes(content)

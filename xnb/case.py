@@ -69,7 +69,7 @@ class Case:
             tree = ast.parse(source.text)
             compile(tree, where, "exec", dont_inherit=True)
         except (SyntaxError, ValueError, RecursionError) as error:
-            line = f", line {error.lineno}" if isinstance(error, SyntaxError) else ""
+            line = f", line {number}" if (number := getattr(error, "lineno", None)) else ""
             problem = getattr(error, "msg", error)
             raise XnbError(f"{where}{line} has a syntax error: {problem}. Correct it.") from None
         bound = {_bound_name(node) for node in ast.walk(tree)}

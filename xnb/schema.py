@@ -43,6 +43,7 @@ FAULT = {
 _CHECK = dict.fromkeys(("fault", "title", "state", "safe_range", "workaround", "note"), str)
 LINES: dict[str, Any] = {
     "header": {
+        "format": int,
         "id": str,
         "axes": [str],
         "environment": {"*": str},
@@ -71,17 +72,25 @@ LINES: dict[str, Any] = {
 }
 
 
-def fits(value: Any, shape: Any) -> bool:
+def misfit(value: Any, shape: Any) -> str | None:
+    """The path of the first field that is missing or of another shape, if there is one."""
     if type(shape) is list:
-        return type(value) is list and all(fits(item, shape[0]) for item in value)
+        if type(value) is not list:
+            return ""
+        return next((path for item in value if (path := misfit(item, shape[0])) is not None), None)
     if type(shape) is not dict:
-        return isinstance(value, shape) and (type(value) is not float or math.isfinite(value))
+        fits = isinstance(value, shape) and (type(value) is not float or math.isfinite(value))
+        return None if fits else ""
     if type(value) is not dict:
-        return False
-    if any(name not in value and name[-1] not in "?*" for name in shape):
-        return False
+        return ""
+    for name in shape:
+        if name not in value and name[-1] not in "?*":
+            return f".{name}"
     other = shape.get("*", object)
-    return all(fits(v, shape.get(k) or shape.get(f"{k}?", other)) for k, v in value.items())
+    for name, item in value.items():
+        if (path := misfit(item, shape.get(name) or shape.get(f"{name}?", other))) is not None:
+            return f".{name}{path}"
+    return None
 
 
 def digest_is_whole(digest: dict[str, Any]) -> bool:

@@ -22,9 +22,16 @@ MAX_BYTES = 1 << 30
 _LINE_START = '{"kind":'
 
 
+class _Damage(Exception):
+    """A line that is JSON, and not what xnb wrote."""
+
+
 def read_runs(path: StrPath) -> list[Run]:
     """The runs in a file, the most recently used last."""
     text = decode(read_bytes(path, what="results file", limit=MAX_BYTES))
+    if text.lstrip().startswith("["):  # as `jq -s` leaves it
+        with contextlib.suppress(ValueError, RecursionError):
+            text = "".join(json.dumps(line) + "\n" for line in json.loads(text))
     return list(_parse(text, path)[0].values())
 
 
@@ -34,38 +41,46 @@ def _parse(text: str, path: StrPath) -> tuple[dict[str, Run], bool]:
     lines = text.split("\n")
     for number, raw in enumerate(lines, 1):
         raw = raw.strip(" \t\ufeff\x00\x1a")
-        if not raw:
+        if not raw or raw.startswith(("```", "#", "//")):  # what pasting and notes add
             continue
         try:
-            line = json.loads(raw)
-            apply(runs, line)
+            try:
+                apply(runs, json.loads(raw.removesuffix(",")))
+            except _Damage:  # some tools write 24 as 24.0
+                apply(runs, json.loads(raw.removesuffix(","), parse_float=_whole_if_so))
         except XnbError as error:
             raise XnbError(f"{path} {error}") from None
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
+        except (_Damage, ValueError, KeyError, TypeError, RecursionError) as error:
             unfinished = number == len(lines) and isinstance(error, json.JSONDecodeError)
             start = _LINE_START if runs else _LINE_START + '"header"'
             if unfinished and start.startswith(raw[: len(start)]):
                 return runs, True
-            if not runs:
-                raise XnbError(
-                    f"{path} is not an xnb results file: it does not start with xnb's header. "
-                    "It was left as it is; name another file."
-                ) from None
-            raise XnbError(
-                f"Line {number} of {path} is damaged. Delete that line, and the rest will open."
-            ) from None
+            if not runs and '"header"' not in raw:
+                break
+            what = error if isinstance(error, _Damage) else "it is no line that xnb writes"
+            fix = "Delete that line, and the rest will open" if runs else "Restore it from a copy"
+            raise XnbError(f"Line {number} of {path} is damaged: {what}. {fix}.") from None
+    if text.strip() and not runs:
+        raise XnbError(
+            f"{path} is not an xnb results file: it does not start with xnb's header. "
+            "It was left as it is; name another file."
+        )
     return runs, False
+
+
+def _whole_if_so(digits: str) -> float:
+    return int(number) if (number := float(digits)).is_integer() else number
 
 
 def apply(runs: dict[str, Run], line: Json) -> None:
     """Add one line to the runs, or raise if it is not well formed."""
     kind = line["kind"]
-    if kind == "header" and line["format"] > FORMAT:
+    if kind == "header" and type(line["format"]) is int and line["format"] > FORMAT:
         raise XnbError(
             f"has format {line['format']}, and this xnb reads up to {FORMAT}. Upgrade xnb."
         )
-    if not schema.fits(line, schema.LINES[kind]):
-        raise ValueError("another shape")
+    if field := schema.misfit(line, schema.LINES[kind]):
+        raise _Damage(f"{field[1:]} is missing or has a wrong value")
     if kind == "header":
         runs.setdefault(line["id"], Run(line))
         return
@@ -75,10 +90,10 @@ def apply(runs: dict[str, Run], line: Json) -> None:
         return
     named = line["axes" if kind == "plan" else "config"]
     if named.keys() != set(run.header["axes"]):
-        raise ValueError("other axes than the header's")
+        raise _Damage("its axes are not the header's")
     if kind == "plan":
         if not 0 < math.prod(map(len, named.values())) <= MAX_CELLS:
-            raise ValueError("an impossible grid")
+            raise _Damage("its grid is empty or too large")
         run.plans = [plan for plan in run.plans if plan != named] + [named]
         runs[line["run"]] = runs.pop(line["run"])
         return
@@ -88,7 +103,7 @@ def apply(runs: dict[str, Run], line: Json) -> None:
         run.cells[key_of(named)] = Record.from_json(line)
         run.controls.pop(key_of(named), None)  # they explained the record before this one
     else:
-        raise ValueError("an unknown status, or a damaged digest")
+        raise _Damage("its status is unknown, or its lanes are incomplete")
 
 
 def dump(line: Json) -> str:

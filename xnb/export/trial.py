@@ -66,7 +66,7 @@ def try_it(run: Run, failing: Record, text: str) -> str:
 def _run(target: catalog.Target, failing: Record, text: str) -> tuple[int | None, str]:
     """The exit status, or None on a timeout, and the end of the output."""
     tag = uuid.uuid4().hex
-    env = pool.worker_env(target, failing.config) | {reaper.TAG: tag}
+    env = pool.worker_env(target, failing.config) | {reaper.TAG: tag, "TRITON_ALWAYS_COMPILE": "1"}
     with tempfile.TemporaryDirectory() as folder, open(Path(folder, "log"), "w+b") as log:
         Path(folder, "repro.py").write_text(text, encoding="utf-8")
         command = [target.python, "repro.py", "--child"]

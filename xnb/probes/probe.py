@@ -57,7 +57,7 @@ class Probe:
     def faults(self) -> list[Json]:
         faults = self._setting("FAULTS", [])
         for fault in faults:
-            if not schema.fits(fault, schema.FAULT | {"*": type(None)}):
+            if schema.misfit(fault, schema.FAULT | {"*": type(None)}) is not None:
                 raise XnbError(
                     f"{self.path}: {fault!r} is not a fault. Each is a dict with these keys, "
                     f"where ? marks an optional one: {', '.join(schema.FAULT)}."

@@ -156,6 +156,7 @@ class Pool:
         temporary = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self.scratch))
         tag = {reaper.TAG: f"{self._tag}-{next(self._numbers)}."}
         case = {"case": dataclasses.asdict(self.source), "scratch": str(self.scratch)}
+        case["salt"] = catalog.digest(self.source.text, self.target.report["imports"])
         with self._lock:
             if self._closed:
                 raise XnbError("The sweep was stopped.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import hashlib
 import time
 from collections.abc import Callable
 from types import ModuleType
@@ -35,6 +36,7 @@ class Backend:
     def __init__(self, setup: Json, announce: Callable[..., None]) -> None:
         self.settings = setup["settings"]
         self.inject = setup["inject"]
+        self.salt = setup.get("salt", "")
         self.watch = Watch(announce)
 
     # What a target may change.
@@ -96,6 +98,11 @@ class Backend:
     def install(self) -> None:
         for backend in triton.backends.backends.values():
             self._hook_stages(backend.compiler)
+        # Triton's own key can miss a constant that only a helper reads.
+        source, plain_hash = triton.compiler.ASTSource, triton.compiler.ASTSource.hash
+        source.hash = lambda each: hashlib.sha256(
+            f"{plain_hash(each)}{self.salt}".encode()
+        ).hexdigest()
         plain_run = JITFunction.run
 
         def run(function: Any, *args: Any, grid: Any, warmup: bool, **options: Any) -> Any:
