@@ -45,6 +45,7 @@ def serve() -> None:
     channel.finish(answer=bench.describe())
     while True:
         job = channel.receive()
+        backend.settings |= job.pop("settings", {})
         channel.finish(answer=getattr(bench, job.pop("do"))(**job))
 
 

@@ -50,8 +50,10 @@ def default_jobs() -> int:
 
 def worker_setup(target: Target, *, ahead: bool = False) -> Json:
     fields = {name: getattr(target, name) for name in ("name", "kind", "inject", "settings")}
+    if ahead and target.name == "cuda":
+        fields["kind"] = "cuda-ahead"
     # A live stack may touch its device on import, and that does not survive a fork.
-    fork = sys.platform == "linux" and target.kind != "live" and "XNB_NO_FORK" not in os.environ
+    fork = sys.platform == "linux" and fields["kind"] != "live" and "XNB_NO_FORK" not in os.environ
     return fields | {"ahead": ahead, "fork": fork}
 
 
@@ -210,7 +212,7 @@ class Pool:
         """One cell, from compiling to the verdict."""
         handover = self.scratch / f"cell-{next(self._numbers)}"
         job = {"do": "cell", "config": config, "repeats": repeats, "handover": str(handover)}
-        ahead = self.ask("ahead", job) if self.live else {}
+        ahead = self.ask("ahead", job | {"settings": self.hello["settings"]}) if self.live else {}
         # The first kernel's compilation does not depend on where the tensors are.
         if ahead.get("phase") == "compile" and not ahead.get("launches"):
             return ahead

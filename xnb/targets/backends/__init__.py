@@ -14,6 +14,7 @@ _CLASSES = {
     "intel-gpu": ("intel_gpu", "IntelGpu"),
     "intel-cpu": ("intel_cpu", "IntelCpu"),
     "cuda-sm": ("cuda_sm", "CudaSm"),
+    "cuda-ahead": ("cuda_sm", "CudaAhead"),
     "interpreter": ("interpreter", "Interpreter"),
 }
 

@@ -38,3 +38,18 @@ class CudaSm(StandIn):
         if "REG" not in figures:
             return {}
         return {"registers": figures["REG"], "spill_bytes": figures["STACK"] + figures["LOCAL"]}
+
+
+class CudaAhead(StandIn):
+    """Fills Triton's cache for a live GPU without opening it, which many processes do slowly."""
+
+    runs = False
+
+    def get_current_target(self) -> GPUTarget:
+        return GPUTarget("cuda", self.settings["arch"], 32)  # it comes with each job
+
+    def option_names(self) -> set[str]:
+        return set()
+
+    def load(self, kernel: Any) -> None:
+        """The worker that runs it loads it."""

@@ -98,12 +98,14 @@ class Live(Backend):
         if not self.runs:
             return super().describe()
         properties = self.gpu.get_device_properties(0)
+        arch = triton.runtime.driver.active.get_current_target().arch
         facts = {"gpu": properties.name, "driver": getattr(properties, "driver_version", None)}
         if hasattr(properties, "has_fp64"):
             facts["fp64"] = "yes" if properties.has_fp64 else "no"
         return {
             "device": properties.name,
             "devices": self._device_switches(),
+            "settings": {"arch": arch} if isinstance(arch, int) else {},  # for compiling ahead
             "environment": {name: value for name, value in facts.items() if value},
         }
 
