@@ -1,4 +1,7 @@
-"""Helion's autotuner for external kernels, on the 256 cells of speed.py's GPU row."""
+"""Helion's autotuner for external kernels, on the 256 cells of speed.py's GPU row.
+
+Helion 1.0.0 works with torch 2.11, and 1.6.1 does not import there.
+"""
 
 import os
 import runpy

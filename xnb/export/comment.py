@@ -102,7 +102,7 @@ def _pair(run: Run, failing: Config, passing: Config | None) -> list[str]:
         + [figure(record.metrics[m]) if m in record.metrics else "" for m in metrics]
         for name, record in cells.items()
     ]
-    return [table(rows)]
+    return [table(list(zip(*rows)))]
 
 
 def _safe_setting(run: Run) -> list[str]:
