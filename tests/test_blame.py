@@ -84,6 +84,14 @@ def test_any_doubt_leaves_the_blame_unknown_and_names_two(doubt):
     assert finding(clear | doubt).blame == "unknown" and "Either" in finding(clear | doubt).text
 
 
+@pytest.mark.parametrize(("cause", "blame"), [("shape_mismatch", "kernel"), (None, "unknown")])
+def test_a_wrong_shape_may_come_from_the_vendors_torch(cause, blame):
+    sweep = made_up({"n": [1]}, lambda n: {"status": "wrong", "cause": "shape_mismatch"})
+    interpreter = {"status": "wrong" if cause else "pass", "cause": cause}
+    sweep.run.controls[key_of({"n": 1})] = {"interpreter": interpreter}
+    assert sweep.findings()[0].blame == blame
+
+
 def test_refine_and_boundary_search_from_the_shell(tmp_path, shell):
     source = """
         import torch

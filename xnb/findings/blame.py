@@ -13,7 +13,7 @@ from xnb.records import Json, Record
 Verdict = tuple[str, str]  # the blame, and the reason in words
 _ROUNDING_MARGIN = 16  # one rough run is a sample of what rounding can do, not a bound
 _EPSILON = {"float64": 2**-52, "float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}
-_MISUSE = ("cpu_tensor", "no_output", "shape_mismatch", "dtype_mismatch", "undefined_name")
+_MISUSE = ("cpu_tensor", "no_output", "undefined_name")
 _PASS_NAMES = (
     r"Pipeline failed while executing \[`(\w+)`",
     r"Running pass ['\"]([^'\"\n]{1,80})['\"]",
@@ -45,6 +45,10 @@ def judge(record: Record, controls: Json | None) -> Verdict:
     facts = interpreter.get("facts", {})
     if facts.get("out_of_bounds"):
         return "kernel", "In the interpreter too, it reads or writes outside its tensors' memory."
+    if record.cause in ("shape_mismatch", "dtype_mismatch"):  # no kernel decides those
+        if interpreter.get("cause") == record.cause:
+            return "kernel", "The case returns the same wrong form in the interpreter."
+        return "unknown", "Either the launch code or the target's torch: the interpreter differs."
     if record.status in ("wrong", "flaky"):
         return _wrong_answer(record, controls, facts)
     if record.status == "timeout":
