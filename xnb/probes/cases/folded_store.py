@@ -39,10 +39,11 @@ def make_inputs(n, device):
 
 
 def launch(src, form, BLOCK, **options):
-    n, dst = src.shape[1], torch.empty_like(src)
+    n = src.shape[1]
+    dst = src.new_empty(3, n + 8)  # with gaps, so that a row which slips races with no other
     kernel = {"constexpr": copy_rows_folded, "run_time": copy_rows}[form]
-    kernel[(triton.cdiv(n, BLOCK),)](src, dst, n, n, BLOCK, **options)
-    return dst
+    kernel[(triton.cdiv(n, BLOCK),)](src, dst, n, dst.stride(0), BLOCK, **options)
+    return dst[:, :n]
 
 
 def reference(src):
