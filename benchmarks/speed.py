@@ -3,6 +3,7 @@
 python benchmarks/speed.py [ROW...]     the rows are the functions in ROWS
 """
 
+import contextlib
 import json
 import os
 import statistics
@@ -82,22 +83,25 @@ def crashes():
 
 
 def edge():
-    """The serial grid takes very long, so it stops once it is ten times xnb's time."""
+    """The serial grid would take hours, so it is stopped at seven times xnb's time."""
     axes = {"TILE": xnb.pow2(8, 17), "num_warps": xnb.pow2(0, 5)}
     seconds, sweep = cold(lambda: probes.register_spill("intel-bmg", axes=axes, search="boundary"))
-    allowed = float(os.environ.get("BASELINE_FACTOR", 10)) * seconds
+    print(f"The edge of fault A, from {len(sweep)} cells in {seconds:.0f} s: {sweep.verdict}")
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder, "serial.jsonl")
+        command = [sys.executable, "-m", "xnb", "probe", "register-spill", "--target=intel-bmg"]
+        command += [f"--axis={name}={values}" for name, values in axes.items()]
+        command += ["--jobs=1", "--timeout=36000", f"--out={out}"]
 
-    def serial():
-        script = "import sys, json, xnb; xnb.probes.register_spill('intel-bmg', axes=json.loads(sys.argv[1]), jobs=1, timeout=36000)"
-        try:
-            subprocess.run([sys.executable, "-c", script, json.dumps(axes)], timeout=allowed)
-        except subprocess.TimeoutExpired:
-            return "stopped unfinished"
-        return "finished"
+        def serial():
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                subprocess.run(command, timeout=7 * seconds, capture_output=True, check=True)
 
-    baseline, outcome = cold(serial)
-    report(f"The edge of fault A (baseline {outcome})", baseline, seconds, sweep)
-    print(f"  {sweep.verdict}")
+        baseline, _ = cold(serial)
+        left = xnb.load(out).run.unmeasured
+    report(
+        f"  against the full grid, with {left} of its cells still to do", baseline, seconds, sweep
+    )
 
 
 def compile_bound():
