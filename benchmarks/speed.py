@@ -6,6 +6,7 @@ python benchmarks/speed.py [ROW...]     the rows are the functions in ROWS
 import contextlib
 import json
 import os
+import runpy
 import statistics
 import subprocess
 import sys
@@ -16,10 +17,10 @@ from pathlib import Path
 import xnb
 from xnb import probes
 from xnb.targets import catalog
-from xnb.worker import pool
+from xnb.worker import launcher, machine
 
 HERE = Path(__file__).parent
-CORES = pool.default_jobs()
+CORES = machine.default_jobs()
 
 
 def cold(work):
@@ -37,14 +38,17 @@ def timed(work):
 
 def plain_loop(case, target, configs):
     """One process. On a GPU-free target it borrows xnb's stand-in driver, and nothing else."""
-    script = [str(HERE / "plain_loop.py"), str(case)]
-    command = [sys.executable, *script, "cuda"]
-    if target.kind != "live":
-        boot = catalog.boot_command(target.python, "script", target.overlay)
-        command = [*boot, json.dumps(pool.worker_setup(target)), *script, "cpu"]
-    subprocess.run(
-        [*command, json.dumps(configs)], capture_output=True, check=target.kind == "live"
-    )
+    live = target.kind == "live"
+    command = [sys.executable] if live else launcher.script_command(target)
+    command += [HERE / "plain_loop.py", case, "cuda" if live else "cpu", json.dumps(configs)]
+    # With a worker's environment, it too has cached bytecode where the machine has none.
+    subprocess.run(command, env=launcher.environment(target, {}), capture_output=True, check=live)
+
+
+def warm_up(case, target):
+    """So that the side that goes first does not pay for reading the toolchain from the disk."""
+    axes = {name: values[:1] for name, values in runpy.run_path(str(case))["SPACE"].items()}
+    cold(lambda: xnb.sweep(case, axes, target=target))
 
 
 def report(work, baseline_s, xnb_s, sweep):
@@ -60,6 +64,7 @@ def report_compile_bound(seconds, sweep):
 
 def gpu():
     case = HERE / "cases" / "matmul.py"
+    warm_up(case, "cuda")
     seconds, sweep = cold(lambda: xnb.sweep(case, target="cuda"))
     configs = [record.config for record in sweep.records]
     baseline, _ = cold(lambda: plain_loop(case, catalog.resolve("cuda"), configs))
@@ -69,6 +74,7 @@ def gpu():
 
 def against_fresh_processes(work, axes):
     case, target = HERE / "cases" / "scale.py", catalog.resolve("intel-cpu")
+    warm_up(case, "intel-cpu")
     seconds, sweep = cold(lambda: xnb.sweep(case, axes, target="intel-cpu"))
     baseline, _ = cold(lambda: [plain_loop(case, target, [r.config]) for r in sweep.records])
     report(work, baseline, seconds, sweep)

@@ -136,7 +136,7 @@ def test_stopping_the_parent_keeps_what_is_done_and_leaves_no_process(how, tmp_p
     command += ["--target", "interpreter", "--jobs", "1", "--axis", "how=fine,hang,last"]
     default_signal = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
     with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=default_signal) as parent:
-        wait_for(lambda: len(our_workers()) == 3)  # the worker, its fork and the "compiler"
+        wait_for(lambda: len(our_workers()) == 4)  # fork server, keeper, worker, "compiler"
         parent.send_signal(how)
         said = parent.communicate()[1].decode()
     wait_for(lambda: not our_workers(), 20)

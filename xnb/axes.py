@@ -146,6 +146,21 @@ def key_of(config: Config, *without: str) -> Key:
     return tuple(sorted(item for item in config.items() if item[0] not in without))
 
 
+def switches_of(config: Config) -> dict[str, str]:
+    """The environment variables that a cell sets."""
+    return {
+        name.removeprefix(ENV_PREFIX): str(int(value) if isinstance(value, bool) else value)
+        for name, value in config.items()
+        if name.startswith(ENV_PREFIX)
+    }
+
+
+def for_launch(config: Config, input_axes: Iterable[str], launch_axes: Iterable[str]) -> Config:
+    """Less the switches, and less what make_inputs takes, unless launch names that too."""
+    taken = {"n", *input_axes} - set(launch_axes)
+    return {k: v for k, v in config.items() if k not in taken and not k.startswith(ENV_PREFIX)}
+
+
 def ordered(values: Iterable[Value]) -> list[Value]:
     """Distinct values: numbers ascending, then the others in the order given."""
     distinct = list(dict.fromkeys(values))

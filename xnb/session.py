@@ -7,12 +7,13 @@ import dataclasses
 import datetime
 import math
 import os
+import queue
 import re
 import sys
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ from xnb.axes import (
     is_int,
     is_number,
     key_of,
+    switches_of,
 )
 from xnb.case import Source
 from xnb.errors import XnbError, suggest
@@ -35,7 +37,8 @@ from xnb.files import StrPath, cache_dir
 from xnb.records import Json, Record, Run
 from xnb.targets.catalog import Target, digest
 from xnb.version import __version__
-from xnb.worker.pool import Pool, default_jobs
+from xnb.worker.machine import default_jobs
+from xnb.worker.pool import Pool
 
 DEFAULT_TIMEOUT_S = 120.0
 _VAGUE_CAUSES = (None, "case_error", "build_failure", "abort", "exit", "segfault", "signal")
@@ -221,19 +224,22 @@ class Session:
                 followers[family] = []
                 ready.append(config)
         running: dict[Future[Json], Config] = {}
+        finished: queue.SimpleQueue[Future[Json]] = queue.SimpleQueue()
         width = self.pool.width
         threads = ThreadPoolExecutor(width)
         try:
             while ready or running:
                 while ready and len(running) < width:
                     config = ready.popleft()
-                    running[threads.submit(work, config)] = config
-                # The time limit lets Ctrl-C through on Windows.
-                done = wait(running, 0.5, FIRST_COMPLETED).done
-                for future in sorted(done, key=lambda each: each.exception() is not None):
-                    config = running.pop(future)
-                    ready.extendleft(reversed(followers.pop(key_of(config, "n"), [])))
-                    yield config, future.result()
+                    running[future := threads.submit(work, config)] = config
+                    future.add_done_callback(finished.put)
+                try:
+                    future = finished.get(timeout=0.5)  # the limit lets Ctrl-C through on Windows
+                except queue.Empty:
+                    continue
+                config = running.pop(future)
+                ready.extendleft(reversed(followers.pop(key_of(config, "n"), [])))
+                yield config, future.result()
         finally:
             threads.shutdown(wait=False)  # closing the pool ends what still runs
 
@@ -285,7 +291,7 @@ def _complete_axes(case: Json, given: Axes, target: str) -> Axes:
 
 def _cost(config: Config) -> tuple[str, float, int]:
     """Cells with one environment share workers. Compile time grows with lanes per warp."""
-    switches = repr([value for name, value in config.items() if name.startswith(ENV_PREFIX)])
+    switches = repr(switches_of(config))
     sizes = [v for name, v in config.items() if is_int(v) and name not in ("n", "num_warps")]
     lanes = sum(math.log2(max(size, 1)) for size in sizes)
     return switches, lanes - math.log2(config.get("num_warps") or 1), config["n"]

@@ -6,7 +6,7 @@ import ast
 import textwrap
 from collections import Counter
 
-from xnb.axes import ENV_PREFIX, Config
+from xnb.axes import Config, for_launch
 from xnb.records import Record, Run
 from xnb.version import __version__
 
@@ -112,8 +112,6 @@ def script(run: Run, failing: Record, passing: Config | None) -> str:
     unwritten = any("never_written" in digest["patterns"] for digest in digests)
     intel = target["name"] == "xpu" or target["kind"].startswith("intel")
     for_inputs = [name for name in failing.config if name in case.get("input_axes", [])]
-    taken = {"n", *for_inputs} - set(case.get("launch_axes", []))
-    for_launch = [n for n in failing.config if n not in taken and not n.startswith(ENV_PREFIX)]
     pins_grf = any(
         c.get("grf_mode", "default") != "default" for c in (failing.config, passing or {})
     )
@@ -124,7 +122,7 @@ def script(run: Run, failing: Record, passing: Config | None) -> str:
         passing=passing,
         prepare=_MARK_UNWRITTEN * unwritten + _RESPELL_GRF * pins_grf,
         input_arguments="".join(f", {n}=config[{n!r}]" for n in for_inputs if n.isidentifier()),
-        launch_axes=for_launch,
+        launch_axes=list(for_launch(failing.config, for_inputs, case.get("launch_axes", []))),
         expect=(_INTERPRETER if uses_oracle else _REFERENCE) * compares,
         attempt=_REPEAT + textwrap.indent(attempt, "    ") if flaky else attempt,
         device="xpu" if intel else "cpu" if target["kind"] == "interpreter" else "cuda",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import subprocess
 import tempfile
 import uuid
@@ -17,7 +16,7 @@ from xnb.markdown import code as code_span
 from xnb.records import Record, Run
 from xnb.session import identity, swept_here
 from xnb.targets import catalog
-from xnb.worker import pool, reaper
+from xnb.worker import launcher, reaper
 
 
 def try_it(run: Run, failing: Record, text: str) -> str:
@@ -66,14 +65,17 @@ def try_it(run: Run, failing: Record, text: str) -> str:
 def _run(target: catalog.Target, failing: Record, text: str) -> tuple[int | None, str]:
     """The exit status, or None on a timeout, and the end of the output."""
     tag = uuid.uuid4().hex
-    env = pool.worker_env(target, failing.config) | {reaper.TAG: tag, "TRITON_ALWAYS_COMPILE": "1"}
+    env = launcher.environment(target, failing.config) | {
+        reaper.TAG: tag,
+        "TRITON_ALWAYS_COMPILE": "1",
+    }
     with tempfile.TemporaryDirectory() as folder, open(Path(folder, "log"), "w+b") as log:
         Path(folder, "repro.py").write_text(text, encoding="utf-8")
         command = [target.python, "repro.py", "--child"]
-        if target.kind != "live" or target.inject:
-            boot = catalog.boot_command(target.python, "script", target.overlay)
-            command = [*boot, json.dumps(pool.worker_setup(target)), *command[1:]]
-            command += ["--device", "cpu"] * (target.kind != "live")
+        if target.kind != "live":
+            command = [*launcher.script_command(target), *command[1:], "--device", "cpu"]
+        elif target.inject:
+            command = [*launcher.script_command(target), *command[1:]]
         try:
             limit = time_limit(failing)
             streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}

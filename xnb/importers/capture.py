@@ -13,16 +13,10 @@ from typing import Any
 
 from xnb.case import Case
 from xnb.errors import XnbError
-from xnb.files import PACKAGE, StrPath, cache_dir
+from xnb.files import StrPath, cache_dir
+from xnb.targets import catalog
 
 Grid = str | Callable[[dict[str, Any]], Any] | None
-# As worker/boot.py does: the other Python gets xnb's folder, and nothing else of ours.
-_BOOT = """import sys, types
-sys.path[:1] = filter(None, sys.argv[2:3])
-sys.modules["xnb"] = types.ModuleType("xnb")
-sys.modules["xnb"].__path__ = [sys.argv[1]]
-from xnb.importers.capture_run import run_script
-run_script(*sys.argv[3:])"""
 _NOTHING = (
     "launched no Triton kernel that could be captured. Check that it reaches the launch: "
     "code that tests torch.cuda.is_available() may skip it where there is no GPU."
@@ -68,8 +62,6 @@ def capture_script(
     grid: str | None = None,
 ) -> list[Path]:
     """The same for a script, in a child process. A case outlives a launch that kills it."""
-    from xnb.targets import catalog
-
     file = Path(script).expanduser()
     if not file.is_file():
         raise XnbError(f"There is no script at {script}. Check the path.")
@@ -77,8 +69,8 @@ def capture_script(
     target, folder = catalog.resolve("interpreter", python=python), _folder(out)
     with tempfile.TemporaryDirectory() as scratch:
         (listing := Path(scratch) / "cases.json").write_text("[]")
-        ours = [PACKAGE, target.overlay or "", folder, listing, grid or ""]
-        code = subprocess.call([target.python, "-c", _BOOT, *map(str, [*ours, file, *args])])
+        boot = catalog.boot_command(target.python, "capture", target.overlay)
+        code = subprocess.call([*boot, *map(str, [folder, listing, grid or "", file, *args])])
         paths = [Path(path) for path in json.loads(listing.read_text())]
     ended = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
     if not paths:

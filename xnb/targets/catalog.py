@@ -8,7 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from xnb.case import Source
@@ -224,6 +224,11 @@ def _prepare(
         settings = {"scratch_bytes": INTEL_GPUS["bmg"]["scratch_bytes"]}  # alike on all of them
     report["environment"] |= tools
     return Target(name, kind, python, inject, overlay, settings, report)
+
+
+def ahead_of(target: Target) -> Target:
+    """What compiles for a live target. Only NVIDIA's can without opening the device."""
+    return replace(target, kind="cuda-ahead" if target.name == "cuda" else "live-ahead")
 
 
 def control_for(target: Target) -> Target:

@@ -45,7 +45,9 @@ $igc = $gpus.InstalledDisplayDrivers -split ',' | Where-Object { $_ -like '*\\*'
 """
 
 
-def report(request: dict[str, Any]) -> dict[str, Any]:
+def report() -> dict[str, Any]:
+    """Standard input has the `source` and `path` of the case, if there is one."""
+    request = json.load(sys.stdin)
     torch, triton = _package_dir("torch"), _package_dir("triton")
     distributions = _triton_distributions(triton) if triton else []
     backends = (
@@ -73,6 +75,7 @@ def report(request: dict[str, Any]) -> dict[str, Any]:
         "environment": environment,
         "python": "{}.{}".format(*sys.version_info),
         "torch": torch is not None,
+        "lacks_bytecode": torch is not None and _lacks_bytecode(torch),
         "backends": backends,
         "overlapping": [d.name for d in distributions] if len(distributions) > 1 else [],
         "may_have_gpu": sys.platform == "win32" or "xpu" in backends or any(map(glob.glob, nodes)),
@@ -125,6 +128,13 @@ def _library_version(folders: list[Path], library: str) -> str | None:
 def _package_dir(name: str) -> Path | None:
     spec = importlib.util.find_spec(name)
     return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def _lacks_bytecode(package: Path) -> bool:
+    """As in many container images: none was installed, and none may be written."""
+    compiled = importlib.util.cache_from_source(str(package / "__init__.py"))
+    can_write = not sys.dont_write_bytecode and os.access(package, os.W_OK)
+    return not (can_write or os.path.exists(compiled))
 
 
 def _triton_distributions(triton: Path) -> list[importlib.metadata.Distribution]:

@@ -1,1 +1,4 @@
-"""Workers. `pool`, `process` and `reaper` are the parent's side; the rest runs in the child."""
+"""Workers.
+
+The parent's side is `pool`, `process`, `launcher`, `machine` and `reaper`. The rest runs in a child.
+"""

@@ -4,39 +4,33 @@ The Python that runs it may lack xnb. Only xnb's own folder is made importable, 
 parent's torch and Triton cannot leak in, and the child needs nothing but its own two.
 """
 
+import importlib
 import json
 import os
 import sys
 import types
 
+ROLES = {
+    "serve": ("xnb.worker.child", "serve"),
+    "fork": ("xnb.worker.child", "serve_forks"),
+    "script": ("xnb.worker.child", "run_script"),
+    "reap": ("xnb.worker.reaper", "outlive_parent"),
+    "report": ("xnb.targets.environment", "report"),
+    "detect": ("xnb.targets.backends.live", "detect"),
+    "capture": ("xnb.importers.capture_run", "run_script"),
+}
+
 
 def main() -> None:
-    role, overlay = sys.argv[1:3]
+    role, overlay, *arguments = sys.argv[1:]
     here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [overlay] * bool(overlay) + [path for path in sys.path if path != here]
+    sys.path[:] = [path for path in (overlay, *sys.path) if path not in (here, "")]
     package = sys.modules["xnb"] = types.ModuleType("xnb")
     package.__path__ = [os.path.dirname(here)]
-
-    if role == "serve":
-        from xnb.worker.child import serve
-
-        serve()
-    elif role == "script":
-        from xnb.worker.child import run_script
-
-        run_script(json.loads(sys.argv[3]), sys.argv[4:])
-    elif role == "reap":
-        from xnb.worker.reaper import outlive_parent
-
-        outlive_parent(*sys.argv[3:])
-    elif role == "detect":
-        from xnb.targets.backends.live import detect
-
-        print("\n" + json.dumps({"xnb": {"vendor": detect()}}))
-    else:
-        from xnb.targets.environment import report
-
-        print("\n" + json.dumps({"xnb": report(json.load(sys.stdin))}))
+    module, function = ROLES[role]
+    answer = getattr(importlib.import_module(module), function)(*arguments)
+    if answer is not None:
+        print("\n" + json.dumps({"xnb": answer}))
 
 
 if __name__ == "__main__":

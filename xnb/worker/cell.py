@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
-import sys
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock  # torch depends on it
 import torch
 
 from xnb.axes import Config, is_int, is_tile_name
@@ -137,15 +135,19 @@ class Bench:
         inputs = tensors.to_host(inputs)
         named = [config["n"], self.case.inputs_config(config)]
         file = self.scratch / f"reference-{tensors.checksum(named)}-{tensors.checksum(inputs)}"
-        with _locked(file.with_suffix(".lock")):
-            if file.exists():
-                return torch.load(file, weights_only=False)
-            want = self._call_reference(tensors.to_host(inputs, fresh=True))
-            if _reserve(self.scratch / "reference-bytes", want):
-                partial = file.with_suffix(f".{os.getpid()}")
-                with contextlib.suppress(OSError, RuntimeError):  # a full disk only costs time
-                    torch.save({name: tensor.clone() for name, tensor in want.items()}, partial)
-                    partial.replace(file)
+        if not file.exists():
+            with filelock.FileLock(file.with_suffix(".lock")):
+                if not file.exists():
+                    return self._store_reference(inputs, file)
+        return torch.load(file, weights_only=False)
+
+    def _store_reference(self, inputs: Any, file: Path) -> Outputs:
+        want = self._call_reference(tensors.to_host(inputs, fresh=True))
+        if _reserve(self.scratch / "reference-bytes", want):
+            partial = file.with_suffix(".partial")
+            with contextlib.suppress(OSError, RuntimeError):  # a full disk only costs time
+                torch.save({name: tensor.clone() for name, tensor in want.items()}, partial)
+                partial.replace(file)
         return want
 
     def _call_reference(self, inputs: Any) -> Outputs:
@@ -234,14 +236,3 @@ def _reserve(ledger: Path, outputs: Outputs) -> bool:
             file.write(bytes(size >> 20))
             return True
     return False
-
-
-@contextlib.contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """On Windows this does nothing, and two workers may compute one reference."""
-    with open(path, "a") as file:
-        if sys.platform != "win32":
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
+import importlib
+import json
 import os
 import runpy
 import sys
 import traceback
-import warnings
 from pathlib import Path
-from typing import Any
 
+from xnb.targets import backends
+from xnb.worker.fork_server import fork_workers
 from xnb.worker.wire import Channel
 
 
@@ -19,20 +22,13 @@ def serve() -> None:
     channel = Channel()
     setup = channel.receive()
     _be_expendable()
+    if setup["kind"].endswith("-ahead") and hasattr(os, "nice"):
+        os.nice(5)  # the one worker that runs on the device is what all cells wait for
     try:
-        from xnb.targets import backends
-        from xnb.worker.cell import Bench
-
-        if setup["fork"]:
-            backends.warm_up(setup["kind"])
+        _import_stack()
     except Exception as error:
         _refuse(channel, f"torch or Triton does not import in {sys.executable}", error)
-    while True:
-        if channel.receive()["do"] != "start":
-            continue  # a job that its worker did not live to read
-        if not setup["fork"] or (pid := fork()) == 0:
-            break
-        channel.finish(died=os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    from xnb.worker.cell import Bench
 
     try:
         backend = backends.start(setup, lambda **news: channel.send(**news))
@@ -49,11 +45,19 @@ def serve() -> None:
         channel.finish(answer=getattr(bench, job.pop("do"))(**job))
 
 
-def fork() -> int:
-    """A copy of this process, with torch and Triton imported and nothing else done yet."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about NumPy's idle threads, which survive a fork
-        return os.fork()
+def serve_forks(kind: str) -> None:
+    _import_stack()
+    backends.warm_up(kind)
+    fork_workers()
+    serve()
+
+
+def _import_stack() -> None:
+    """Its objects live for good, so collecting them would only slow the import and each fork."""
+    gc.disable()
+    importlib.import_module("xnb.worker.cell")
+    gc.freeze()
+    gc.enable()
 
 
 def _refuse(channel: Channel, what: str, error: BaseException) -> None:
@@ -78,11 +82,9 @@ def _be_expendable() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def run_script(setup: dict[str, Any], argv: list[str]) -> None:
+def run_script(setup: str, *argv: str) -> None:
     """Run a plain script, such as repro.py, with a GPU-free target standing in for the GPU."""
-    from xnb.targets import backends
-
-    backend = backends.start(setup, lambda **news: None)
-    sys.argv = argv
+    backend = backends.start(json.loads(setup), lambda **news: None)
+    sys.argv = list(argv)
     with backend.tensor_mode():
         runpy.run_path(argv[0], run_name="__main__")

@@ -69,10 +69,11 @@ def _difference(
     dtype, shape = got.dtype, tuple(got.shape)
     unwritten = is_poison(got)  # before any copy, which would make a marked bool True
     # In a narrow integer the mark is an everyday value, so there it cannot accuse alone.
-    if want_is_sound or not (dtype in (*RTOL, torch.bool) or got.element_size() >= 4):
+    mark_is_rare = dtype in (*RTOL, torch.bool) or got.element_size() >= 4
+    if (marked := bool(unwritten.any())) and (want_is_sound or not mark_is_rare):
         unwritten &= ~is_poison(want)
     got, want, unwritten = got.flatten(), want.flatten(), unwritten.flatten()
-    if dtype != torch.bool and not unwritten.any() and _identical(got, want):
+    if dtype != torch.bool and not (marked and unwritten.any()) and _identical(got, want):
         return None
     rtol = atol = typical = 0.0
     if dtype.is_floating_point:

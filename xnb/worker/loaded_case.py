@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from xnb.axes import ENV_PREFIX, Config, clean_axes
+from xnb.axes import Config, clean_axes, for_launch
 from xnb.errors import XnbError
 
 
@@ -87,9 +87,8 @@ class LoadedCase:
         return self.module.make_inputs(config["n"], device, **self.inputs_config(config))
 
     def launch(self, inputs: Any, config: Config) -> Any:
-        taken = {"n", *self.inputs_config(config)} - self.launch_axes.keys()
-        rest = {k: v for k, v in config.items() if k not in taken and not k.startswith(ENV_PREFIX)}
-        return self.module.launch(inputs, **rest)
+        named = for_launch(config, self.inputs_config(config), self.launch_axes)
+        return self.module.launch(inputs, **named)
 
 
 def _is_named(parameter: inspect.Parameter) -> bool:

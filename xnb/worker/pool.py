@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
-import os
 import queue
 import shutil
 import subprocess
@@ -16,187 +15,156 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
-from xnb.axes import ENV_PREFIX, Config
+from xnb.axes import Config, switches_of
 from xnb.case import Source
 from xnb.errors import XnbError
-from xnb.files import cache_dir
 from xnb.records import Json
 from xnb.targets import catalog
 from xnb.targets.catalog import Target
-from xnb.version import __version__
-from xnb.worker import reaper
-from xnb.worker.process import Limits, Worker, detached
+from xnb.worker import machine, reaper
+from xnb.worker.launcher import Launcher, backend_setup, can_fork, detached, environment
+from xnb.worker.process import Worker
 
 _EAGER_WORKERS = 16  # started before the size of the grid is known
-_WORKER_BYTES = 1 << 30
-
-
-def _free_memory() -> int:
-    free = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):  # a container's limit, which psutil misses
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return free
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def default_jobs() -> int:
-    return max(1, min(_cores(), _free_memory() // _WORKER_BYTES))
-
-
-def worker_setup(target: Target, *, ahead: bool = False) -> Json:
-    fields = {name: getattr(target, name) for name in ("name", "kind", "inject", "settings")}
-    if ahead and target.name == "cuda":
-        fields["kind"] = "cuda-ahead"
-    # A live stack may touch its device on import, and that does not survive a fork.
-    fork = sys.platform == "linux" and fields["kind"] != "live" and "XNB_NO_FORK" not in os.environ
-    return fields | {"ahead": ahead, "fork": fork}
-
-
-def worker_env(target: Target, config: Config) -> dict[str, str]:
-    switches = {
-        name.removeprefix(ENV_PREFIX): str(int(value) if isinstance(value, bool) else value)
-        for name, value in config.items()
-        if name.startswith(ENV_PREFIX)
-    }
-    # Triton's cache does not know of vendors' switches or of injected faults.
-    fault = target.inject and (target.inject, __version__)
-    variant = catalog.digest(target.report["stamp"], switches, fault)
-    kernels = Path(os.environ.get("TRITON_CACHE_DIR") or cache_dir() / "kernels") / variant
-    env = {**os.environ, "TRITON_CACHE_DIR": str(kernels), "PYTHONIOENCODING": "utf-8", **switches}
-    env["TRITON_INTERPRET"] = str(int(target.kind == "interpreter"))
-    return {name: value for name, value in env.items() if value or name not in switches}
+_WEIGH_EVERY_S = 0.5
+_LEAD = 8  # how many cells each core may compile before the device has run them
 
 
 @dataclasses.dataclass
 class _Seat:
+    """A place for one worker at a time, which one cell at a time leases."""
+
+    role: str
     device: Json | None = None  # the variables that select its device
+    switches: dict[str, str] | None = None
+    launcher: Launcher | None = None
     worker: Worker | None = None
-    env: dict[str, str] | None = None
 
 
 class Pool:
+    """Its workers have three roles.
+
+    run: measures cells. There is one for each device, or with no device one for each core.
+    ahead: compiles a cell for a device, so that its worker finds the kernel in the cache.
+    control: the clean interpreter, as the oracle and for diagnosis.
+    """
+
     def __init__(
         self, source: Source, target: Target, jobs: int, timeout: float, memory_gb: float | None
     ) -> None:
-        self.source, self.target, self.jobs = source, target, jobs
+        self.source, self.jobs, self.timeout = source, jobs, timeout
+        self.live = target.kind == "live"
+        self.hello: Json = {}
         self.scratch = Path(tempfile.mkdtemp(prefix="xnb-"))
+        self._targets = {"run": target, "ahead": catalog.ahead_of(target)}
         self._tag = uuid.uuid4().hex
         self._numbers = itertools.count()
         self._lock = threading.Lock()
-        self._closed = False
-        self._workers: list[Worker] = []
-        self._control: Target | None = None
-        self._reaper = subprocess.Popen(
-            [*catalog.boot_command(sys.executable, "reap"), self._tag, str(self.scratch)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            **detached(),
-        )
-        budget = memory_gb * 2**30 if memory_gb else 0.8 * _free_memory()
-        reserve = 0.05 * psutil.virtual_memory().total
-        self.limits = Limits(
-            timeout,
-            lambda held: held > budget or (held > budget / jobs and _free_memory() < reserve),
-        )
+        self._closed = threading.Event()
+        self._seats: list[_Seat] = []
         # The last seat freed is taken first, since its worker is the likeliest to be warm.
-        self._seats: dict[str, queue.LifoQueue[_Seat]] = {
+        self._free: dict[str, queue.LifoQueue[_Seat]] = {
             role: queue.LifoQueue() for role in ("run", "ahead", "control")
         }
-        self.live = target.kind == "live"
-        self.hello: Json = {}
+        reap = catalog.boot_command(sys.executable, "reap")
+        self._reaper = detached([*reap, self._tag, str(self.scratch)], stdin=subprocess.PIPE)
+        budget = machine.MemoryBudget(memory_gb, jobs)
+        threading.Thread(target=self._guard_memory, args=(budget,), daemon=True).start()
 
-    def start(self, expected_cells: int) -> Json:
-        """Start workers, and return what the first says of the case and the device."""
-        first = _Seat()
-        parallel = "ahead" if self.live else "run"
-        others = [_Seat() for _ in range(self.jobs - (not self.live))]
-        self._spawn(first, "run", {})
-        for seat in others[::-1][: min(expected_cells, _EAGER_WORKERS) - 1]:
-            self._spawn(seat, parallel, {})
-        self.hello = self._ready(first, "run", {})[1]
+    def _guard_memory(self, budget: machine.MemoryBudget) -> None:
+        while not self._closed.wait(_WEIGH_EVERY_S):
+            tree = reaper.ProcessTree()
+            for worker in [seat.worker for seat in self._seats]:
+                if worker and worker.alive:
+                    worker.excess_bytes = budget.excess(tree.below([worker.pid]))
+
+    def start(self, expected_cells: int) -> None:
+        """Start a worker, and keep as `hello` what it says of the case and the device."""
+        first = _Seat("run")
+        role, count = ("ahead", self.jobs) if self.live else ("run", self.jobs - 1)
+        others = [_Seat(role) for _ in range(count)]
+        self._seats = [*others, *(_Seat("control") for _ in range(self.jobs)), first]
+        # Importing torch is slow, so all that will need it do that at the same time.
+        busy = min(expected_cells if self.live else expected_cells - 1, _EAGER_WORKERS)
+        for seat in others[::-1][:busy]:
+            if can_fork(self._targets[role]):
+                self._assign_launcher(seat, {})
+            else:
+                self._worker(seat, {})
+        self.hello = self._worker(first, {}).ready()
         if "refused" in self.hello:
             raise XnbError(self.hello["refused"])
         # The first worker saw every device, and computes on the first of them.
         first.device, *more = self.hello["devices"]
-        for role, seats in (
-            (parallel, others),
-            ("run", [*map(_Seat, more), first]),
-            ("control", [_Seat() for _ in range(self.jobs)]),
-        ):
-            for seat in seats:
-                self._seats[role].put(seat)
-        return self.hello
+        self._seats[:0] = [_Seat("run", device) for device in more]
+        for seat in self._seats:
+            self._free[seat.role].put(seat)
 
     @property
     def width(self) -> int:
-        """How many cells to have under way. On a device, some wait their turn."""
-        return 2 * self.jobs + len(self.hello["devices"]) if self.live else self.jobs
+        """How many cells to have under way. On a device, most wait their turn."""
+        return _LEAD * self.jobs + len(self.hello["devices"]) if self.live else self.jobs
 
-    def _target_for(self, role: str) -> Target:
-        if role != "control":
-            return self.target
-        if self._control is None:
-            self._control = catalog.control_for(self.target)
-        return self._control
+    def _assign_launcher(self, seat: _Seat, config: Config) -> Launcher:
+        """Seats with one role and the same switches share a launcher."""
+        wanted = (seat.role, switches_of(config))
+        with self._lock:
+            if self._closed.is_set():
+                raise XnbError("The sweep was stopped.")
+            twins = (s.launcher for s in self._seats if (s.role, s.switches) == wanted)
+            launcher = next(twins, None) or self._new_launcher(seat.role, config)
+            previous, seat.launcher, seat.switches = seat.launcher, launcher, wanted[1]
+            if previous and all(each.launcher is not previous for each in self._seats):
+                previous.close()
+        return launcher
 
-    def _spawn(self, seat: _Seat, role: str, config: Config) -> Worker:
-        """Give the seat a live worker with the cell's environment."""
-        target = self._target_for(role)
-        env = worker_env(target, config)
+    def _new_launcher(self, role: str, config: Config) -> Launcher:
+        if role not in self._targets:
+            self._targets[role] = catalog.control_for(self._targets["run"])
+        target = self._targets[role]
+        threads = {"OMP_NUM_THREADS": str(max(1, machine.cores() // self.jobs))}
+        temporary = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self.scratch))
+        env = threads | environment(target, config) | temporary | {reaper.TAG: self._tag}
+        return Launcher(target, env)
+
+    def _worker(self, seat: _Seat, config: Config) -> Worker:
+        """The seat's worker, or a new one if that has ended or has other switches."""
         if seat.worker is not None:
-            if seat.worker.alive and seat.env == env:
+            if seat.worker.alive and seat.switches == switches_of(config):
                 return seat.worker
             seat.worker.close()
-        seat.env = env
-        threads = {"OMP_NUM_THREADS": str(max(1, _cores() // self.jobs))}
-        temporary = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self.scratch))
-        tag = {reaper.TAG: f"{self._tag}-{next(self._numbers)}."}
-        case = {"case": dataclasses.asdict(self.source), "scratch": str(self.scratch)}
-        case["salt"] = catalog.digest(self.source.text, self.target.report["imports"])
-        with self._lock:
-            if self._closed:
-                raise XnbError("The sweep was stopped.")
-            seat.worker = Worker(
-                catalog.boot_command(target.python, "serve", target.overlay),
-                threads | env | temporary | (seat.device or {}) | tag,
-                worker_setup(target, ahead=role == "ahead") | case,
-            )
-            self._workers = [*(worker for worker in self._workers if worker.alive), seat.worker]
+        launcher = self._assign_launcher(seat, config)
+        setup = backend_setup(launcher.target) | {
+            "case": dataclasses.asdict(self.source),
+            "scratch": str(self.scratch),
+            "salt": catalog.digest(self.source.text, self._targets["run"].report["imports"]),
+        }
+        tag = f"{self._tag}-{next(self._numbers)}."
+        seat.worker = Worker(launcher, tag, seat.device or {}, setup)
         return seat.worker
-
-    def _ready(self, seat: _Seat, role: str, config: Config) -> tuple[Worker, Json]:
-        worker = self._spawn(seat, role, config)
-        return worker, worker.ready(self.limits)
 
     @contextlib.contextmanager
     def _lease(self, role: str) -> Iterator[_Seat]:
-        seat = self._seats[role].get()
+        seat = self._free[role].get()
         try:
             yield seat
         finally:
-            self._seats[role].put(seat)
+            self._free[role].put(seat)
 
-    def _ask(self, seat: _Seat, role: str, job: Json, *, fresh: bool = False) -> Json:
-        config = job["config"]
-        worker, hello = self._ready(seat, role, config)
-        if "refused" in hello:
-            if role == "run" and not any(name.startswith(ENV_PREFIX) for name in config):
-                raise XnbError(hello["refused"])  # no later cell could be judged either
-            return {"status": "runtime_error", "message": hello["refused"], "phase": "startup"}
+    def _ask(self, seat: _Seat, job: Json, *, fresh: bool = False) -> Json:
+        worker = self._worker(seat, job["config"])
+        if refusal := worker.ready().get("refused"):
+            if seat.role == "run" and not seat.switches:
+                raise XnbError(refusal)  # no later cell could be judged either
+            return {"status": "runtime_error", "message": refusal, "phase": "startup"}
         used = worker.jobs_done > 0
-        answer = worker.ask(job, self.limits)
+        answer = worker.ask(job, self.timeout)
         if fresh:
-            worker.recycle()
+            worker.close()
         on_host = not self.live and answer.get("cause") in ("segfault", "abort")
         if used and on_host and answer["status"] == "crash":
             # On the CPU an earlier kernel's stray write can be what killed this one.
-            answer = self._ask(seat, role, job, fresh=fresh)
+            answer = self._ask(seat, job, fresh=fresh)
             if answer["status"] in ("pass", "built"):
                 answer["message"] = "Crashed once in a used worker, and not in a fresh one."
         if seat.device:
@@ -206,7 +174,7 @@ class Pool:
     def ask(self, role: str, job: Json, *, fresh: bool = False) -> Json:
         """`fresh` retires the process afterwards, for a job that changes it."""
         with self._lease(role) as seat:
-            return self._ask(seat, role, job, fresh=fresh)
+            return self._ask(seat, job, fresh=fresh)
 
     def measure(self, config: Config, repeats: int) -> Json:
         """One cell, from compiling to the verdict."""
@@ -229,10 +197,13 @@ class Pool:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
+            self._closed.set()
+        for launcher in {seat.launcher for seat in self._seats if seat.launcher}:
+            launcher.close()
         reaper.kill_tagged(self._tag)
-        for worker in self._workers:
-            worker.close()
+        for seat in self._seats:
+            if seat.worker:
+                seat.worker.join()
         self._reaper.kill()
         self._reaper.communicate()
         shutil.rmtree(self.scratch, ignore_errors=True)

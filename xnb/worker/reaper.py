@@ -9,6 +9,8 @@ from __future__ import annotations
 import contextlib
 import shutil
 import sys
+from collections import defaultdict
+from collections.abc import Iterable
 
 import psutil
 
@@ -25,25 +27,37 @@ def tagged(prefix: str = "") -> list[psutil.Process]:
     return found
 
 
-def descendants(process: psutil.Process) -> list[psutil.Process]:
-    try:
-        return process.children(recursive=True)
-    except psutil.Error:
-        return []
+class ProcessTree:
+    """The machine's processes, from one scan: psutil would scan again for each root."""
 
-
-def kill_tagged(prefix: str, spare: int | None = None) -> None:
-    for _ in range(50):  # one may have been starting another just then
-        found = tagged(prefix)
-        # Descendants too, in case one was started with an empty environment.
-        doomed = {p for root in found for p in (root, *descendants(root)) if p.pid != spare}
-        alive = False
-        for process in doomed:
+    def __init__(self) -> None:
+        self._processes: dict[int, psutil.Process] = {}
+        self._children: dict[int, list[int]] = defaultdict(list)
+        for pid in psutil.pids():
             with contextlib.suppress(psutil.Error):
-                alive |= process.status() != psutil.STATUS_ZOMBIE
-                process.kill()
-        if not alive:
+                self._processes[pid] = process = psutil.Process(pid)
+                self._children[process.ppid()].append(pid)
+
+    def below(self, pids: Iterable[int]) -> list[psutil.Process]:
+        """These processes and their descendants."""
+        found = list(pids)
+        for pid in found:
+            found += [child for child in self._children[pid] if child not in found]
+        return [self._processes[pid] for pid in found if pid in self._processes]
+
+
+def kill(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+
+
+def kill_tagged(prefix: str) -> None:
+    for _ in range(50):  # one may have been starting another just then
+        if not (found := tagged(prefix)):
             return
+        # Descendants too, in case one was started with an empty environment.
+        kill(ProcessTree().below(process.pid for process in found))
 
 
 def outlive_parent(prefix: str, scratch: str) -> None:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 _CLASSES = {
     "live": ("live", "Live"),
+    "live-ahead": ("live", "LiveAhead"),
     "intel-gpu": ("intel_gpu", "IntelGpu"),
     "intel-cpu": ("intel_cpu", "IntelCpu"),
     "cuda-sm": ("cuda_sm", "CudaSm"),
@@ -29,9 +30,6 @@ def start(setup: dict[str, Any], announce: Callable[..., None]) -> Backend:
 
 def warm_up(kind: str) -> None:
     """Slow work that touches no device, done once before a worker is forked."""
-    import triton
-
     importlib.import_module(f"{__name__}.{_CLASSES[kind][0]}")
     if kind != "interpreter":
-        # It hashes the whole compiler. Triton 3.4 moved it.
-        (getattr(triton.runtime.cache, "triton_key", None) or triton.compiler.compiler.triton_key)()
+        importlib.import_module(f"{__name__}.base").hash_compiler()

@@ -29,6 +29,12 @@ class Refusal(Exception):
         self.cause, self.status = cause, status
 
 
+def hash_compiler() -> None:
+    """Triton does this once, before its first kernel, and it takes half a second."""
+    moved = getattr(triton.runtime.cache, "triton_key", None)  # in Triton 3.4
+    (moved or triton.compiler.compiler.triton_key)()
+
+
 class Backend:
     device = "cpu"
     runs = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ import triton
 
 from xnb.errors import XnbError
 from xnb.targets.backends import intel
-from xnb.targets.backends.base import Backend, Json, Refusal
+from xnb.targets.backends.base import Backend, Json, Refusal, hash_compiler
 from xnb.targets.backends.standin import HostMode
 
 
@@ -67,19 +68,18 @@ def _find_vendor() -> str:
     return name
 
 
-def detect() -> str | None:
+def detect() -> Json:
     try:
-        return _find_vendor()
+        return {"vendor": _find_vendor()}
     except Exception:  # each vendor's stack fails in its own way when its device is absent
-        return None
+        return {"vendor": None}
 
 
 class Live(Backend):
-    """With `ahead`, it only fills the caches, on host tensors, for the worker that runs."""
-
     def __init__(self, setup: Json, announce: Callable[..., None]) -> None:
         super().__init__(setup, announce)
         self.name = setup["name"]
+        threading.Thread(target=hash_compiler, daemon=True).start()  # while the device opens
         try:
             found = _find_vendor()
         except XnbError as error:
@@ -88,15 +88,12 @@ class Live(Backend):
             raise XnbError(f"the device here is {found}. Use the target {found}.")
         self.vendor = VENDORS[self.name]
         self.gpu = getattr(torch, self.vendor.torch_device)
-        self.runs = not setup["ahead"]
         self.device = self.vendor.torch_device if self.runs else "cpu"
         self._filler: torch.Tensor | None = None
         if not self.is_healthy():
             raise XnbError("the device does not compute. Reset it, and the same call resumes.")
 
     def describe(self) -> Json:
-        if not self.runs:
-            return super().describe()
         properties = self.gpu.get_device_properties(0)
         arch = triton.runtime.driver.active.get_current_target().arch
         facts = {"gpu": properties.name, "driver": getattr(properties, "driver_version", None)}
@@ -123,15 +120,12 @@ class Live(Backend):
             if self.gpu.get_device_properties(index).name == first
         ]
 
-    def tensor_mode(self) -> Any:
-        return super().tensor_mode() if self.runs else HostMode()
-
     def option_names(self) -> set[str]:
         return super().option_names() | set(intel.WARP_SIZE_NAMES if self.name == "xpu" else ())
 
     def check_launch(self, function: Any, arguments: list[Any], options: Json) -> Json:
         on_host = (a for a in arguments if isinstance(a, torch.Tensor) and a.device.type == "cpu")
-        if self.device != "cpu" and not all(tensor.is_pinned() for tensor in on_host):
+        if self.runs and not all(tensor.is_pinned() for tensor in on_host):
             raise Refusal(
                 "cpu_tensor",
                 f"{function.__name__} was given a tensor on the CPU, but the target is "
@@ -144,11 +138,10 @@ class Live(Backend):
         return options
 
     def load(self, kernel: Any) -> None:
-        if self.runs or self.vendor.builds_on_load:
-            super().load(kernel)
-            if self.vendor.metrics:
-                raw = {"n_regs": kernel.n_regs, "n_spills": kernel.n_spills}
-                self.watch.current.metrics |= raw | self.vendor.metrics(kernel)
+        super().load(kernel)
+        if self.vendor.metrics:
+            raw = {"n_regs": kernel.n_regs, "n_spills": kernel.n_spills}
+            self.watch.current.metrics |= raw | self.vendor.metrics(kernel)
 
     def timed(self, launch: Callable[[], Any]) -> float:
         if not self.vendor.has_events:
@@ -166,14 +159,30 @@ class Live(Backend):
         return start.elapsed_time(end)
 
     def synchronize(self) -> None:
-        if self.runs:
-            self.gpu.synchronize()
+        self.gpu.synchronize()
 
     def is_healthy(self) -> bool:
-        if not self.runs:
-            return True
         try:
             values = torch.arange(64, dtype=torch.float32)
             return torch.equal((values.to(self.device) + 1).cpu(), values + 1)
         except Exception:  # any failure is the answer
             return False
+
+
+class LiveAhead(Live):
+    """Only fills the caches, on host tensors, for the worker that runs."""
+
+    runs = False
+
+    def tensor_mode(self) -> Any:
+        return HostMode()
+
+    def load(self, kernel: Any) -> None:
+        if self.vendor.builds_on_load:
+            super().load(kernel)
+
+    def synchronize(self) -> None:
+        """Nothing was launched."""
+
+    def is_healthy(self) -> bool:
+        return True

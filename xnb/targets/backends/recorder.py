@@ -24,10 +24,9 @@ from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction, KernelInterface
 
-from xnb.targets.backends import live
 from xnb.targets.backends.interpreter import Interpreter
 from xnb.targets.backends.standin import HostMode
-from xnb.worker.child import fork
+from xnb.worker.fork_server import fork
 
 INTERPRETER_SECONDS = 20
 Json = dict[str, Any]
@@ -125,7 +124,7 @@ def _resolve(wrapped: list[Any], args: Any, grid: Any, options: Json) -> Launch:
 @contextlib.contextmanager
 def recording(report: Callable[[Launch], None], say: Callable[[str], None]) -> Iterator[bool]:
     """Yields whether a device is live. Every patch is undone at the end."""
-    on_device = bool(live.detect()) or torch.cuda.is_available() or torch.xpu.is_available()
+    on_device = torch.cuda.is_available() or torch.xpu.is_available()
     busy, given_up = threading.local(), set()
 
     def hooked(plain: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,0 +1,52 @@
+"""How much of this machine a sweep may use. A container's limits count, which psutil misses."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import psutil
+
+CGROUP = Path("/sys/fs/cgroup")
+_WORKER_BYTES = 1 << 30
+
+
+def free_memory() -> int:
+    free = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):  # it holds "max" where there is no limit
+        free = min(free, int((CGROUP / "memory.max").read_text()))
+    return free
+
+
+def cores() -> int:
+    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, (CGROUP / "cpu.max").read_text().split())
+        count = min(count, math.ceil(quota / period))
+    return count
+
+
+def default_jobs() -> int:
+    return max(1, min(cores(), free_memory() // _WORKER_BYTES))
+
+
+class MemoryBudget:
+    """A cell may hold all of it, but only its share once the machine runs short."""
+
+    def __init__(self, gigabytes: float | None, jobs: int) -> None:
+        self._whole = gigabytes * 2**30 if gigabytes else 0.8 * free_memory()
+        self._share = self._whole / jobs
+        self._reserve = 0.05 * psutil.virtual_memory().total
+
+    def excess(self, processes: Iterable[psutil.Process]) -> int:
+        """The bytes that they hold if that is too much, and otherwise 0."""
+        held = 0
+        for process in processes:
+            with contextlib.suppress(psutil.Error):
+                held += process.memory_info().rss
+        too_much = held > self._whole or (held > self._share and free_memory() < self._reserve)
+        return held if too_much else 0
