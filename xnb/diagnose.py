@@ -8,12 +8,14 @@ from xnb.findings.groups import group_failures
 from xnb.known_errors import gist
 from xnb.records import Json, Record, Run
 from xnb.session import Session
+from xnb.worker.answers import record_of
+from xnb.worker.schedule import in_parallel
 
 CELLS_PER_FINDING = 3
 REPEATS = 5
 
 
-def boundary_cells(run: Run) -> list[Record]:
+def _boundary_cells(run: Run) -> list[Record]:
     """For each cause, its smallest cell and others spread along its edge."""
     on_edge = {id(e.failing) for axis in run.header["axes"] for e in edges.edges_along(run, axis)}
     chosen = []
@@ -26,11 +28,15 @@ def boundary_cells(run: Run) -> list[Record]:
     return chosen
 
 
+def undiagnosed(run: Run) -> list[Config]:
+    return [r.config for r in _boundary_cells(run) if key_of(r.config) not in run.controls]
+
+
 def diagnose(session: Session, run: Run) -> None:
-    todo = [r.config for r in boundary_cells(run) if key_of(r.config) not in session.run.controls]
-    if not todo:
+    todo = [config for config in undiagnosed(run) if key_of(config) not in session.run.controls]
+    if not todo:  # the file has had them added since `run` was read
         return
-    for config, controls in session.in_parallel(todo, lambda c: _controls(session, run, c)):
+    for config, controls in in_parallel(session.pool, todo, lambda c: _controls(session, run, c)):
         line = {"kind": "controls", "run": run.header["id"], "config": config}
         session.store.append(line | {"controls": controls})
 
@@ -39,7 +45,7 @@ def _controls(session: Session, run: Run, config: Config) -> Json:
     record, pool, case = run.cells[key_of(config)], session.pool, run.header["case"]
 
     def brief(answer: Json) -> Json:
-        result = session.record_of(config, answer)
+        result = record_of(config, answer, session.target)
         return {
             "status": result.status,
             "cause": result.cause,

@@ -19,3 +19,10 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     by_lower = {choice.lower(): choice for choice in choices}
     near = difflib.get_close_matches(str(word).lower(), by_lower, n=1)
     return f" Did you mean {by_lower[near[0]]!r}?" if near else ""
+
+
+def require(what: str, name: object, known: Iterable[str]) -> None:
+    """Refuse a name that is not among the known ones, and offer those."""
+    if name not in (known := list(known)):
+        nearest = suggest(str(name), known)
+        raise XnbError(f"There is no {what} {name!r}.{nearest} There are: {', '.join(known)}.")

@@ -11,7 +11,7 @@ from typing import Any
 
 from xnb.axes import key_of
 from xnb.checkup import Checkup
-from xnb.errors import XnbError, suggest
+from xnb.errors import XnbError, require
 from xnb.files import StrPath, bundled
 from xnb.records import Run
 from xnb.results import Sweep
@@ -53,8 +53,7 @@ def recorded(*names: str) -> Any:
     if not names:
         return known
     for name in names:
-        if name not in known:
-            raise XnbError(f"No recorded sweep {name!r}.{suggest(name, known)} See xnb.recorded().")
+        require("recorded sweep", name, known)
     result = load(folder / f"{name}.jsonl" for name in names)
     return Sweep(result.run) if isinstance(result, Sweep) else result  # never written to
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from xnb.axes import clean_values, is_number
-from xnb.errors import XnbError, suggest
+from xnb.errors import XnbError, require
 
 _MARK = "# Parameters"  # starts the notebook's own cell, and the one that papermill adds
 
@@ -20,11 +20,7 @@ def parameters(namespace: Mapping[str, Any], **kinds: type) -> SimpleNamespace:
     None leaves the choice to the case or the probe.
     """
     for name in _assigned(namespace.get("_ih", [])):
-        if name not in kinds:
-            raise XnbError(
-                f"This notebook has no parameter {name!r}.{suggest(name, kinds)} "
-                f"It has: {', '.join(kinds)}."
-            )
+        require("notebook parameter", name, kinds)
     if missing := [name for name in kinds if name not in namespace]:
         raise XnbError(f"The parameter {missing[0]} is not set. Run the parameters cell first.")
     return SimpleNamespace(**{n: _convert(n, namespace[n], kind) for n, kind in kinds.items()})

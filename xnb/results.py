@@ -11,14 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from xnb import diagnose, search, store
 from xnb.axes import Axes, Config, Value, check_refinable, describe, key_of
-from xnb.case import Source
-from xnb.errors import XnbError, suggest
+from xnb.errors import XnbError, require
 from xnb.files import StrPath
 from xnb.findings import changes, edges, faults, groups
 from xnb.findings.recommend import Recommendation, recommend
 from xnb.records import Json, Record, Run
-from xnb.session import Options, Session
-from xnb.targets import catalog
+from xnb.session import Session
 from xnb.views import text
 from xnb.views.layout import lay_out
 from xnb.views.progress import Progress, is_watched, notebook_kernel
@@ -152,10 +150,8 @@ class Sweep:
 
     def diagnose(self) -> Sweep:
         """Run controls on the boundary cells, so that each finding has its blame."""
-        if any(
-            key_of(r.config) not in self.run.controls for r in diagnose.boundary_cells(self.run)
-        ):
-            with self._session() as session:
+        if diagnose.undiagnosed(self.run):
+            with Session.resume(self.run, self.path) as session:
                 diagnose.diagnose(session, self.run)
                 self._take(session.run, [])
         return self
@@ -163,50 +159,31 @@ class Sweep:
     def refine(self, axis: str = "n", *, progress: bool = True) -> Sweep:
         """Bisect each edge along an axis, down to adjacent passing and failing values."""
         check_refinable(self.axes, axis)
-        with self._session() as session:
-            found = edges.edges_along(self.run, axis)
-            searches = [
-                search.bisect(axis, edge.passing.config, edge.failing.config, session.record)
-                for edge in found
-            ]
-            with Progress(self.run.name, None, lambda: session.run, progress) as bar:
-                for batch in search.together(searches):
-                    for record in session.measure(batch):
-                        bar.add(record)
-                    self._take(session.run, batch)
+        with (
+            Session.resume(self.run, self.path) as session,
+            Progress(self.run.name, None, lambda: session.run, progress) as bar,
+        ):
+            for batch in search.refine_edges(self.run, axis, session.record):
+                bar.follow(session.measure(batch))
+                self._take(session.run, batch)
         return self
 
     def rerun(self, **config: Value) -> Record:
         """Measure one cell again. The new record replaces the old, which stays in the file."""
         self._check_axes(config)
         config = config if config.keys() == self.axes.keys() else self.cell(**config).config
-        with self._session() as session:
+        with Session.resume(self.run, self.path) as session:
             (record,) = session.measure([config], again=True)
             self._take(session.run, [config])
         return record
-
-    def _session(self) -> Session:
-        header = self.run.header
-        case, target = header["case"], header["target"]
-        if target["kind"] == "joined":
-            raise XnbError("Joined sweeps cannot be run again. Load one file at a time for that.")
-        source = Source(case["name"], case["source"], case.get("path"))
-        ready = catalog.resolve(
-            target["name"], source, python=target["python"], inject=target["inject"]
-        )
-        return Session.resume(self.run, source, ready, Options(**header["options"]), self.path)
 
     def _take(self, stored: Run, added: Iterable[Config]) -> None:
         self.run = stored.narrowed(self.run.plans, [*self.run.cells, *map(key_of, added)])
         self._findings = None
 
     def _check_axes(self, names: Iterable[str]) -> None:
-        known = self.run.header["axes"]
         for name in names:
-            if name not in known:
-                raise XnbError(
-                    f"No axis {name!r}.{suggest(name, known)} There are: {', '.join(known)}."
-                )
+            require("axis", name, self.run.header["axes"])
 
     def to_json(self) -> Json:
         """What `xnb show --json` prints."""

@@ -11,7 +11,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 
 from xnb.axes import Axes, Config, grid, is_pow2, is_tile_name, ordered, tile_axis
 from xnb.errors import XnbError
-from xnb.records import Record
+from xnb.findings.edges import edges_along
+from xnb.records import Record, Run
 
 Search = Iterator[list[Config]]
 Lookup = Callable[[Config], Record]
@@ -80,11 +81,8 @@ def _find_edge(
         between = [index for index in open_cells if low < index < high]
         if not between:
             break
-        stride = (
-            min(len(between), _FIRST_STRIDE if guess is None else 2 ** max(0, step - 1))
-            if seen
-            else 1
-        )
+        leap = _FIRST_STRIDE if guess is None else 2 ** max(0, step - 1)
+        stride = min(len(between), leap) if seen else 1
         if high == len(row) and low_fails and guess is None:
             batch = {between[-1]}
         elif high == len(row):
@@ -94,6 +92,11 @@ def _find_edge(
         else:
             batch = {between[(len(between) - 1) // 2]}
     return low_fails, high
+
+
+def refine_edges(run: Run, axis: str, record_of: Lookup) -> Search:
+    found = edges_along(run, axis)
+    return together([bisect(axis, e.passing.config, e.failing.config, record_of) for e in found])
 
 
 def bisect(axis: str, passing: Config, failing: Config, record_of: Lookup) -> Search:

@@ -6,42 +6,35 @@ import contextlib
 import dataclasses
 import datetime
 import math
-import os
-import queue
-import re
 import sys
 import uuid
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from xnb import known_errors, store
+from xnb import store
 from xnb.axes import (
     ENV_PREFIX,
     Axes,
     Config,
-    Key,
     check_refinable,
     check_size,
     is_int,
     is_number,
     key_of,
-    switches_of,
 )
 from xnb.case import Source
 from xnb.errors import XnbError, suggest
 from xnb.files import StrPath, cache_dir
 from xnb.records import Json, Record, Run
-from xnb.targets.catalog import Target, digest
+from xnb.targets.catalog import Target, digest, resolve
 from xnb.version import __version__
+from xnb.worker.answers import record_of
 from xnb.worker.machine import default_jobs
 from xnb.worker.pool import Pool
+from xnb.worker.schedule import in_parallel
 
 DEFAULT_TIMEOUT_S = 120.0
-_VAGUE_CAUSES = (None, "case_error", "build_failure", "abort", "exit", "segfault", "signal")
 
 
 @dataclass(frozen=True)
@@ -66,6 +59,21 @@ def identity(source: Source, target: Target) -> str:
     report = target.report
     tools = (report["stamp"], report["environment"], report["visible"], target.settings)
     return digest(source.name, source.text, report["imports"], target.name, target.inject, tools)
+
+
+def as_swept(run: Run) -> tuple[Source, Target]:
+    """A run's case and target, if they are still what they were."""
+    case, named = run.header["case"], run.header["target"]
+    if named["kind"] == "joined":
+        raise XnbError("Joined sweeps cannot be run again. Load one file at a time for that.")
+    source = Source(case["name"], case["source"], case.get("path"))
+    target = resolve(named["name"], source, python=named["python"], inject=named["inject"])
+    if run.header.get("identity") != identity(source, target):
+        raise XnbError(
+            f"These results come from another toolchain, machine or version of {run.name}'s "
+            "imports, so new cells would not be comparable. Run the sweep again here."
+        )
+    return source, target
 
 
 def swept_here(header: Json) -> Path:
@@ -151,16 +159,9 @@ class Session:
         return axes
 
     @classmethod
-    def resume(
-        cls, run: Run, source: Source, target: Target, options: Options, out: StrPath | None
-    ) -> Session:
+    def resume(cls, run: Run, out: StrPath | None) -> Session:
         """Carry on with a run that was made earlier."""
-        if run.header.get("identity") != identity(source, target):
-            raise XnbError(
-                f"These results come from another toolchain, machine or version of {run.name}'s "
-                "imports, so new cells would not be comparable. Run the sweep again here."
-            )
-        session = cls(source, target, options, out)
+        session = cls(*as_swept(run), Options(**run.header["options"]), out)
         if out is None or run.header["id"] not in session.store.runs:
             session.store.append(*store.lines_of(run))
         session.run = session.store.runs[run.header["id"]]
@@ -174,7 +175,8 @@ class Session:
         environment = self.target.report["environment"] | hello.get("environment", {})
         if self.target.kind != "live":  # a GPU that took no part must not appear to have
             unused = ["gpu", "driver", "level_zero", "kunlunxin_runtime"]
-            unused += ["igc"] * (self.target.kind != "intel-gpu")
+            if self.target.kind != "intel-gpu":
+                unused.append("igc")
             environment = {k: v for k, v in environment.items() if k not in unused}
         source = self.source
         return {
@@ -202,71 +204,13 @@ class Session:
             return
         self._expected_cells = len(missing)
         pool, repeats = self.pool, self.options.repeats
-        todo = sorted(missing.values(), key=_cost)
-        for config, answer in self.in_parallel(todo, lambda c: pool.measure(c, repeats)):
-            record = self.record_of(config, answer)
+        answers = in_parallel(pool, missing.values(), lambda config: pool.measure(config, repeats))
+        for config, answer in answers:
+            record = record_of(config, answer, self.target)
             sent = answer.get("artifacts", {})
             new = {name: data for name, data in sent.items() if name not in self.run.artifacts}
             self.store.append(*store.cell_lines(self.run, record, new))
             yield record
-
-    def in_parallel(
-        self, configs: list[Config], work: Callable[[Config], Json]
-    ) -> Iterator[tuple[Config, Json]]:
-        # Cells that differ only in n share a kernel. One goes first, so that it is built once.
-        followers: dict[Key, list[Config]] = {}
-        ready: deque[Config] = deque()
-        for config in configs:
-            family = key_of(config, "n")
-            if family in followers and self.target.kind != "interpreter":
-                followers[family].append(config)
-            else:
-                followers[family] = []
-                ready.append(config)
-        running: dict[Future[Json], Config] = {}
-        finished: queue.SimpleQueue[Future[Json]] = queue.SimpleQueue()
-        width = self.pool.width
-        threads = ThreadPoolExecutor(width)
-        try:
-            while ready or running:
-                while ready and len(running) < width:
-                    config = ready.popleft()
-                    running[future := threads.submit(work, config)] = config
-                    future.add_done_callback(finished.put)
-                try:
-                    future = finished.get(timeout=0.5)  # the limit lets Ctrl-C through on Windows
-                except queue.Empty:
-                    continue
-                config = running.pop(future)
-                ready.extendleft(reversed(followers.pop(key_of(config, "n"), [])))
-                yield config, future.result()
-        finally:
-            threads.shutdown(wait=False)  # closing the pool ends what still runs
-
-    def record_of(self, config: Config, answer: Json) -> Record:
-        record = Record.from_json({**answer, "config": config, "inject": self.target.inject})
-        metrics: dict[str, Any] = record.metrics | {"cell_s": round(answer.get("seconds", 0), 4)}
-        if record.status == "timeout":
-            metrics["timeout_s"] = self.options.timeout
-        if record.failed and record.cause in _VAGUE_CAUSES:
-            match = known_errors.recognise(f"{record.message}\n{record.log}")
-            if match and (record.cause != "case_error" or match.cause != "undefined_name"):
-                record.cause = match.cause
-                record.status = match.status or record.status
-                metrics |= {name: v for name, v in match.figures.items() if is_number(v)}
-                if match.line.strip() not in record.message:
-                    record.message += f"\n{match.line.strip()}"
-        limit = metrics.pop("scratch_limit_bytes", None) or self.target.settings.get(
-            "scratch_bytes"
-        )
-        if limit and "spill_bytes" in metrics:
-            used = metrics["spill_bytes"] + metrics.get("private_bytes", 0)
-            metrics["scratch_headroom_bytes"] = limit - used
-        record.metrics = {name: value for name, value in metrics.items() if math.isfinite(value)}
-        record.message = _shorten(record.message, 1000, 1000)
-        record.log = re.sub(r"\nExtension modules: .*", "", record.log)  # faulthandler's
-        record.log = _shorten(record.log, *((3000, 5000) if record.failed else (500, 1000)))
-        return record
 
 
 def _complete_axes(case: Json, given: Axes, target: str) -> Axes:
@@ -287,18 +231,3 @@ def _complete_axes(case: Json, given: Axes, target: str) -> Axes:
             )
     check_size(axes)
     return axes
-
-
-def _cost(config: Config) -> tuple[str, float, int]:
-    """Cells with one environment share workers. Compile time grows with lanes per warp."""
-    switches = repr(switches_of(config))
-    sizes = [v for name, v in config.items() if is_int(v) and name not in ("n", "num_warps")]
-    lanes = sum(math.log2(max(size, 1)) for size in sizes)
-    return switches, lanes - math.log2(config.get("num_warps") or 1), config["n"]
-
-
-def _shorten(text: str, head: int, tail: int) -> str:
-    text = text.replace(os.linesep, "\n").strip()
-    if len(text) <= head + tail:
-        return text
-    return f"{text[:head]}\n[... cut ...]\n{text[-tail:]}"

@@ -12,7 +12,7 @@ from xnb.errors import XnbError
 from xnb.files import StrPath
 from xnb.records import Json, Run
 from xnb.results import Sweep
-from xnb.search import trace_boundary
+from xnb.search import refine_edges, trace_boundary
 from xnb.session import DEFAULT_TIMEOUT_S, Options, Session
 from xnb.targets import catalog
 from xnb.views.progress import Progress
@@ -73,11 +73,16 @@ def sweep(
         def so_far() -> Run:
             return session.run.narrowed([planned], map(key_of, configs))
 
-        total = sum(not session.is_done(config) for config in configs)
+        total = None
+        if search == "full":
+            total = sum(not session.is_done(config) for config in configs)
         batches = [configs] if search == "full" else trace_boundary(planned, session.record)
-        with Progress(source.name, total if search == "full" else None, so_far, progress) as bar:
+        with Progress(source.name, total, so_far, progress) as bar:
             for batch in batches:
-                for record in session.measure(batch):
-                    bar.add(record)
-        result = Sweep(so_far(), session.path)
-    return result.refine(refine, progress=progress) if refine else result
+                bar.follow(session.measure(batch))
+        if refine:
+            with Progress(source.name, None, so_far, progress) as bar:
+                for batch in refine_edges(so_far(), refine, session.record):
+                    configs += batch
+                    bar.follow(session.measure(batch))
+        return Sweep(so_far(), session.path)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xnb.axes import Config, describe, key_of
-from xnb.errors import XnbError, suggest
+from xnb.errors import require
 from xnb.findings.groups import Findings
 from xnb.findings.recommend import recommend
 from xnb.markdown import code, details, fence, plain, table
@@ -49,10 +49,7 @@ class Attachments:
 def check_form(form: str | None) -> str:
     name = str(form or "comment").lower().rpartition("/")[2]
     name = {"ixpu": "intel-xpu-backend-for-triton"}.get(name, name)
-    if name not in FORMS:
-        raise XnbError(
-            f"Unknown form {form!r}.{suggest(name, FORMS)} There are: {', '.join(FORMS)}."
-        )
+    require("form", name, FORMS)
     return name
 
 

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from xnb import known_errors
-from xnb.case import Source
 from xnb.errors import XnbError
 from xnb.export.repro import WRONG_ANSWER, time_limit
 from xnb.markdown import code as code_span
 from xnb.records import Record, Run
-from xnb.session import identity, swept_here
+from xnb.session import as_swept, swept_here
 from xnb.targets import catalog
 from xnb.worker import launcher, reaper
 
@@ -24,21 +23,14 @@ def try_it(run: Run, failing: Record, text: str) -> str:
 
     `run` is the unscrubbed one, which knows its Python and its case's folder.
     """
-    header = run.header
-    if not swept_here(header).exists():  # opening someone's results must not run their code
+    if not swept_here(run.header).exists():  # opening someone's results must not run their code
         return "It was not run: these results were made elsewhere."
     if failing.metrics.get("timeout_s", 0) > 30:
         return "It was not run: it would wait for the whole time limit."
-    case, named = header["case"], header["target"]
-    source = Source(case["name"], case["source"], case["path"])
     try:
-        target = catalog.resolve(
-            named["name"], source, python=named["python"], inject=named["inject"]
-        )
+        target = as_swept(run)[1]
     except XnbError:
-        return "It was not run: its target does not work here."
-    if identity(source, target) != header["identity"]:
-        return "It was not run: the toolchain has changed since the sweep."
+        return "It was not run: the sweep's toolchain has changed, or does not work here."
     code, output = _run(target, failing, text)
     match = known_errors.recognise(output)
     if failing.status in ("wrong", "flaky"):
@@ -51,9 +43,9 @@ def try_it(run: Run, failing: Record, text: str) -> str:
         same = code != 0
     else:
         same = code != 0 and known_errors.gist(failing.message) in output
-    where = f"on the target {code_span(target.name)}" + ", with the fault injected" * bool(
-        target.inject
-    )
+    where = f"on the target {code_span(target.name)}"
+    if target.inject:
+        where += ", with the fault injected"
     if same:
         return f"xnb ran it {where}, and it reproduced the failure."
     if code == 0 or (code == WRONG_ANSWER and target.kind in ("intel-gpu", "cuda-sm")):

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 from xnb.axes import is_int, pow2
+from xnb.records import Json
 
-Json = dict[str, Any]
 Function = Callable[[Json], Any]
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "truediv": "/", "mod": "%"}
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}

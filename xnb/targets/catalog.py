@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from xnb.case import Source
-from xnb.errors import XnbError, suggest
+from xnb.errors import XnbError, require
 from xnb.files import PACKAGE, bundled, cache_dir
 from xnb.records import Json
 from xnb.targets import toolchain
@@ -135,18 +135,12 @@ def live_vendor(python: str, report: Json) -> str | None:
     return vendor
 
 
-def check_names(name: str, inject: str | None) -> str:
+def _check_names(name: str, inject: str | None) -> str:
     name = str(name).strip().lower().replace("_", "-")
     name = ALIASES.get(name, name)
-    if name != "auto" and name not in KINDS:
-        raise XnbError(
-            f"Unknown target {name!r}.{suggest(name, KINDS)} The targets: auto, {', '.join(KINDS)}."
-        )
-    if inject is not None and inject not in INJECTIONS:
-        raise XnbError(
-            f"Unknown fault {inject!r} to inject.{suggest(inject, INJECTIONS)} "
-            f"The faults: {', '.join(INJECTIONS)}."
-        )
+    require("target", name, ["auto", *KINDS])
+    if inject is not None:
+        require("injectable fault", inject, INJECTIONS)
     return name
 
 
@@ -162,7 +156,7 @@ def resolve(
 
     `fallback` is the GPU-free target that suits the job, for `auto` to try first.
     """
-    name = check_names(name, inject)
+    name = _check_names(name, inject)
     python = find_python(python)
     report = survey(python, source)
     if not report["torch"]:

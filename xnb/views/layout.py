@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xnb.axes import Axes, Config, Key, Value, describe, is_number, key_of, tile_axis
-from xnb.errors import XnbError, suggest
+from xnb.errors import XnbError, require
 from xnb.records import Record, Run
 
 UNMEASURED = "not measured"
@@ -97,9 +97,9 @@ def lay_out(
 ) -> Layout:
     axes, where = run.axes, where or {}
     metric = metric or default_metric(run)
-    _require("metric", metric, metrics_of(run))
+    require("metric", metric, metrics_of(run))
     for name in filter(None, (x, y, *where)):
-        _require("axis", name, list(axes))
+        require("axis", name, axes)
     if x and x == y:
         raise XnbError(f"x and y are both {x}. Choose two different axes.")
     for name, value in where.items():
@@ -146,11 +146,6 @@ def lay_out(
         [(dict(k), [[p.get((a, b)) for a in xs] for b in ys]) for k, p in shown.items()],
         f"Showing {' and '.join(omitted)}." if omitted else "",
     )
-
-
-def _require(what: str, name: str, known: list[str]) -> None:
-    if name not in known:
-        raise XnbError(f"No {what} {name!r}.{suggest(name, known)} There are: {', '.join(known)}.")
 
 
 def _choose_axes(axes: Axes, x: str | None, y: str | None) -> tuple[str, str | None]:

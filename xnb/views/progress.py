@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tqdm import tqdm
@@ -53,7 +53,11 @@ class Progress:
             for display in self._displays:
                 display.update({"text/plain": ""}, raw=True)
 
-    def add(self, record: Record) -> None:
+    def follow(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self._add(record)
+
+    def _add(self, record: Record) -> None:
         self._done += 1
         self._failed += record.failed
         self._bar.set_postfix_str(f"{self._failed} failing", refresh=False)

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import traceback
 from pathlib import Path
 from typing import Any
 
-import filelock  # torch depends on it
 import torch
 
 from xnb.axes import Config, is_int, is_tile_name
 from xnb.errors import XnbError
+from xnb.records import Json
 from xnb.targets.backends.base import Backend, Refusal
-from xnb.worker import compare, tensors
+from xnb.worker import compare, references, tensors
 from xnb.worker.compare import Outputs
 from xnb.worker.digest import digest
 from xnb.worker.loaded_case import LoadedCase
 
 MAX_DIGESTS = 4
-MAX_REFERENCE_BYTES = 4 << 30
-Json = dict[str, Any]
 
 
 class Bench:
@@ -37,18 +34,23 @@ class Bench:
         accepted = self.backend.accepted_names(self.case.module)
         return {"case": self.case.describe(accepted), **self.backend.describe()}
 
-    def cell(self, config: Config, repeats: int = 1, handover: str | None = None) -> Json:
-        """Run and judge one cell. With no reference, leave it at `handover` for the oracle."""
+    def do(self, job: Json) -> Json:
+        """`job["do"]` names a method, and the rest are its arguments."""
         self.watch.reset()
+        self.backend.settings |= job.pop("settings", {})
+        method = job.pop("do")
         try:
-            verdict = self._run(config, repeats, handover)
+            answer = getattr(self, method)(**job)
         except Exception as error:
-            verdict = self._failure(error)
-        verdict["metrics"] = {**self.watch.summary(), **verdict.get("metrics", {})}
-        keep_binary = verdict["status"] not in ("pass", "built", "invalid")
-        return verdict | self.watch.kernels_and_artifacts(keep_binary)
+            answer = self._failure(error)
+        if method != "cell":
+            return answer
+        answer["metrics"] = self.watch.summary() | answer.get("metrics", {})
+        keep_binary = answer["status"] not in ("pass", "built", "invalid")
+        return answer | self.watch.kernels_and_artifacts(keep_binary)
 
-    def _run(self, config: Config, repeats: int, handover: str | None) -> Json:
+    def cell(self, config: Config, repeats: int, handover: str) -> Json:
+        """Run and judge one cell. With no reference, leave it at `handover` for the oracle."""
         inputs = self.make_inputs(config)
         if not self.backend.runs:
             return self._build(inputs, config)
@@ -81,37 +83,14 @@ class Bench:
             raise Refusal("no_kernel", "launch started no Triton kernel, so nothing was compiled.")
         return {"status": "built"}
 
-    def oracle(self, config: Config, handover: str) -> Json:
-        """Judge another worker's output by what the interpreter makes of the same inputs."""
-        self.watch.reset()
-        try:
-            inputs, got = torch.load(handover, weights_only=False)
-            return self.judge(got, self.launch(inputs, config)[0], config, {})
-        except Exception as error:
-            return self._failure(error)
-
     def float64(self, config: Config) -> Json:
         """Is the output right, and the reference the one that lost precision?"""
-        self.watch.reset()
-        try:
-            inputs = self.make_inputs(config)
-            wide = tensors.map_leaves(tensors.to_host(inputs, fresh=True), _widen)
-            want = self._call_reference(wide)
-            got, _ = self.launch(inputs, config)
-            want = {name: tensor.to(got[name].dtype) for name, tensor in want.items()}
-            return {"status": "pass" if compare.agree(got, want, self.case.tol) else "wrong"}
-        except Exception as error:
-            return self._failure(error)
-
-    def experiment(self, config: Config, variant: str) -> Json:
-        """One of the interpreter's control runs."""
-        from xnb.worker.experiments import run_experiment
-
-        self.watch.reset()
-        try:
-            return run_experiment(self, config, variant)
-        except Exception as error:
-            return self._failure(error)
+        inputs = self.make_inputs(config)
+        wide = tensors.map_leaves(tensors.to_host(inputs, fresh=True), _widen)
+        want = self._call_reference(wide)
+        got, _ = self.launch(inputs, config)
+        want = {name: tensor.to(got[name].dtype) for name, tensor in want.items()}
+        return {"status": "pass" if compare.agree(got, want, self.case.tol) else "wrong"}
 
     def make_inputs(self, config: Config) -> Any:
         self.watch.enter("inputs")
@@ -130,25 +109,13 @@ class Bench:
         return (tensors.named_outputs(returned) if self.backend.runs else {}), metrics
 
     def reference(self, inputs: Any, config: Config) -> Outputs:
-        """Computed once for each set of inputs, and shared with the other workers on disk."""
         self.watch.enter("reference")
         inputs = tensors.to_host(inputs)
         named = [config["n"], self.case.inputs_config(config)]
-        file = self.scratch / f"reference-{tensors.checksum(named)}-{tensors.checksum(inputs)}"
-        if not file.exists():
-            with filelock.FileLock(file.with_suffix(".lock")):
-                if not file.exists():
-                    return self._store_reference(inputs, file)
-        return torch.load(file, weights_only=False)
-
-    def _store_reference(self, inputs: Any, file: Path) -> Outputs:
-        want = self._call_reference(tensors.to_host(inputs, fresh=True))
-        if _reserve(self.scratch / "reference-bytes", want):
-            partial = file.with_suffix(".partial")
-            with contextlib.suppress(OSError, RuntimeError):  # a full disk only costs time
-                torch.save({name: tensor.clone() for name, tensor in want.items()}, partial)
-                partial.replace(file)
-        return want
+        return references.shared(
+            self.scratch / f"reference-{tensors.checksum(named)}-{tensors.checksum(inputs)}",
+            lambda: self._call_reference(tensors.to_host(inputs, fresh=True)),
+        )
 
     def _call_reference(self, inputs: Any) -> Outputs:
         with self.backend.tensor_mode():
@@ -226,13 +193,3 @@ def _widen(leaf: Any) -> Any:
 def _plain(value: Any) -> float:
     number = float(value)
     return int(number) if math.isfinite(number) and number.is_integer() else number
-
-
-def _reserve(ledger: Path, outputs: Outputs) -> bool:
-    """Count stored references against their budget. The ledger has a byte for each MiB."""
-    size = sum(tensor.numel() * tensor.element_size() for tensor in outputs.values())
-    with contextlib.suppress(OSError), open(ledger, "ab") as file:
-        if (file.tell() << 20) + size <= MAX_REFERENCE_BYTES:
-            file.write(bytes(size >> 20))
-            return True
-    return False

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import gc
-import importlib
 import json
 import os
 import runpy
 import sys
 import traceback
 from pathlib import Path
+from typing import Any
 
 from xnb.targets import backends
 from xnb.worker.fork_server import fork_workers
@@ -25,39 +25,41 @@ def serve() -> None:
     if setup["kind"].endswith("-ahead") and hasattr(os, "nice"):
         os.nice(5)  # the one worker that runs on the device is what all cells wait for
     try:
-        _import_stack()
+        bench_class = _import_stack(setup["kind"])
     except Exception as error:
         _refuse(channel, f"torch or Triton does not import in {sys.executable}", error)
-    from xnb.worker.cell import Bench
-
     try:
         backend = backends.start(setup, lambda **news: channel.send(**news))
     except Exception as error:
         _refuse(channel, f"The target {setup['name']} does not start", error)
     try:
-        bench = Bench(backend, setup)
+        bench = bench_class(backend, setup)
     except BaseException as error:
         _refuse(channel, f"The case {setup['case']['name']} does not load", error)
     channel.finish(answer=bench.describe())
     while True:
-        job = channel.receive()
-        backend.settings |= job.pop("settings", {})
-        channel.finish(answer=getattr(bench, job.pop("do"))(**job))
+        channel.finish(answer=bench.do(channel.receive()))
 
 
 def serve_forks(kind: str) -> None:
-    _import_stack()
+    _import_stack(kind)
     backends.warm_up(kind)
     fork_workers()
     serve()
 
 
-def _import_stack() -> None:
-    """Its objects live for good, so collecting them would only slow the import and each fork."""
-    gc.disable()
-    importlib.import_module("xnb.worker.cell")
+def _import_stack(kind: str) -> Any:
+    """Imports torch and Triton, and returns the class that does this kind of target's jobs."""
+    gc.disable()  # their objects live for good: collecting only slows the import and each fork
+    from xnb.worker.cell import Bench
+
     gc.freeze()
     gc.enable()
+    if kind != "interpreter":
+        return Bench
+    from xnb.worker.controls import InterpreterBench
+
+    return InterpreterBench
 
 
 def _refuse(channel: Channel, what: str, error: BaseException) -> None:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import torch
 
+from xnb.records import Json
 from xnb.worker.compare import Difference
 
 MAP_ROWS, MAP_COLUMNS = 24, 64
 MAX_RUNS, MAX_SAMPLES = 32, 6
 _MOSTLY = 0.9  # a wrong value can equal the right one by chance
-Json = dict[str, Any]
 
 
 def digest(difference: Difference, tile: int | None, others: set[float]) -> Json:

@@ -54,6 +54,7 @@ class Pool:
     ) -> None:
         self.source, self.jobs, self.timeout = source, jobs, timeout
         self.live = target.kind == "live"
+        self.compiles = target.kind != "interpreter"
         self.hello: Json = {}
         self.scratch = Path(tempfile.mkdtemp(prefix="xnb-"))
         self._targets = {"run": target, "ahead": catalog.ahead_of(target)}

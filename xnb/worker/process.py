@@ -155,6 +155,7 @@ class Worker:
             if now - start > timeout_s:
                 phase = where.get("phase") or "startup"
                 status, cause = "timeout", f"{phase}_timeout"
+                where["metrics"] = {"timeout_s": timeout_s}
                 text = f"No answer within {timeout_s:g} s, in the {phase} phase."
                 break
             if held := self.excess_bytes:

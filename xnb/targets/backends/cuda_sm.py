@@ -12,7 +12,7 @@ from typing import Any
 import triton
 from triton.backends.compiler import GPUTarget
 
-from xnb.targets.backends.base import Json
+from xnb.records import Json
 from xnb.targets.backends.standin import StandIn
 
 

@@ -12,7 +12,8 @@ from typing import Any
 import triton
 from triton.backends.compiler import GPUTarget
 
-from xnb.targets.backends.base import Json, Refusal
+from xnb.records import Json
+from xnb.targets.backends.base import Refusal
 
 LARGE_GRF_FLAG = "-cl-intel-256-GRF-per-thread"
 WARP_SIZE_NAMES = ("threads_per_warp", "warp_size")  # up to 3.5, and from 3.6

@@ -10,9 +10,9 @@ from typing import Any
 
 from triton.runtime.cache import get_cache_manager
 
+from xnb.records import Json
 from xnb.targets import spirv
 from xnb.targets.backends import intel
-from xnb.targets.backends.base import Json
 from xnb.targets.backends.intel_gpu import IntelOffline
 from xnb.targets.backends.opencl import OpenCL
 

@@ -14,8 +14,9 @@ from typing import Any
 
 from triton.runtime.cache import get_cache_manager
 
+from xnb.records import Json
 from xnb.targets.backends import intel
-from xnb.targets.backends.base import Json, Refusal
+from xnb.targets.backends.base import Refusal
 from xnb.targets.backends.standin import StandIn
 from xnb.targets.ocloc import arguments, read_build
 

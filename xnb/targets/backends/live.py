@@ -12,8 +12,9 @@ import torch
 import triton
 
 from xnb.errors import XnbError
+from xnb.records import Json
 from xnb.targets.backends import intel
-from xnb.targets.backends.base import Backend, Json, Refusal, hash_compiler
+from xnb.targets.backends.base import Backend, Refusal, hash_compiler
 from xnb.targets.backends.standin import HostMode
 
 

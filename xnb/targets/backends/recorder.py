@@ -24,12 +24,12 @@ from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction, KernelInterface
 
+from xnb.records import Json
 from xnb.targets.backends.interpreter import Interpreter
 from xnb.targets.backends.standin import HostMode
 from xnb.worker.fork_server import fork
 
 INTERPRETER_SECONDS = 20
-Json = dict[str, Any]
 
 
 @dataclass

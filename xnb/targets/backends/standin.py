@@ -13,7 +13,8 @@ import torch
 import torch.utils._triton
 import triton
 
-from xnb.targets.backends.base import Backend, Json
+from xnb.records import Json
+from xnb.targets.backends.base import Backend
 from xnb.targets.backends.poison import PoisonMode
 
 _GPUS = ("cuda", "xpu")
