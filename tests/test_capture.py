@@ -16,7 +16,7 @@ import triton.language as tl
 import xnb
 from xnb.errors import XnbError
 from xnb.importers.capture import capture, capture_script
-from xnb.importers.capture_formula import formula
+from xnb.importers.capture.formula import formula
 
 SHIFT = tl.constexpr(3.0)
 

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-from typing import Any
-
 from xnb import probes
 from xnb.axes import pow2
 from xnb.case import Case
@@ -12,21 +9,15 @@ from xnb.checkup import Checkup
 from xnb.comparison import Diff, diff
 from xnb.errors import XnbError
 from xnb.findings.groups import Finding
+from xnb.importers.capture import capture
+from xnb.importers.inductor import import_inductor
+from xnb.importers.logs import explain
 from xnb.loading import load, recorded
 from xnb.notebook import parameters
 from xnb.records import Record
 from xnb.results import Sweep
 from xnb.sweeping import sweep
 from xnb.version import __version__
-
-_IMPORTERS = {"capture": "capture", "explain": "logs", "import_inductor": "inductor"}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _IMPORTERS:
-        return getattr(importlib.import_module(f"xnb.importers.{_IMPORTERS[name]}"), name)
-    raise AttributeError(name)
-
 
 __all__ = [
     "Case",
@@ -37,7 +28,10 @@ __all__ = [
     "Sweep",
     "XnbError",
     "__version__",
+    "capture",
     "diff",
+    "explain",
+    "import_inductor",
     "load",
     "parameters",
     "pow2",

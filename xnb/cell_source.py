@@ -82,7 +82,7 @@ class Module:
             if type(value) is list:
                 return f"[{', '.join(items)}]"
             if type(value) is tuple:
-                return f"({', '.join(items)}{',' * (len(items) == 1)})"
+                return tuple_text(items)
             return f"{type(value).__name__}([{', '.join(sorted(items))}])"
         if kind.startswith("numpy.") and getattr(value, "shape", None) == ():
             return self.literal(name, value.item())
@@ -119,11 +119,8 @@ class Module:
         source, defined = self._source(name, value, inner)
         self.defined[id(inner)] = defined
         self.bound.setdefault(defined, value)
-        scope = self.namespaces[0]
-        if isinstance(inner, FunctionType):
-            cells = zip(inner.__code__.co_freevars, inner.__closure__ or ())
-            scope = {**inner.__globals__, **{free: cell.cell_contents for free, cell in cells}}
-        for used in sorted(set(global_names(symtable.symtable(source, name, "exec")))):
+        scope = scope_of(inner) if isinstance(inner, FunctionType) else self.namespaces[0]
+        for used in global_names(source):
             if used in scope and used != defined and not used.startswith("__"):
                 self.bind(used, scope[used])
         self.imports |= {f"import {module}" for module in _submodules(source, scope)}
@@ -164,14 +161,17 @@ class Module:
         original = getattr(inner, "__name__", "")
         if home != "__main__" and getattr(sys.modules.get(home), original, None) is value:
             local = name if self.bound.get(name) is value else original
-            self.imports.add(
-                f"from {home} import {original}" + f" as {local}" * (local != original)
-            )
+            alias = "" if local == original else f" as {local}"
+            self.imports.add(f"from {home} import {original}{alias}")
             return local
         raise XnbError(
             f"The case uses {name}, a {type(value).__name__}, which cannot be sent to a worker "
             "as source. Build it inside make_inputs."
         )
+
+
+def tuple_text(items: list[str]) -> str:
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
 
 
 def _unwrap(value: Any) -> Any:
@@ -181,12 +181,20 @@ def _unwrap(value: Any) -> Any:
     return inspect.unwrap(value) if callable(value) else value
 
 
-def global_names(table: symtable.SymbolTable) -> Iterator[str]:
-    for symbol in table.get_symbols():
-        if symbol.is_referenced() and (symbol.is_global() or table.get_type() == "module"):
-            yield symbol.get_name()
-    for child in table.get_children():
-        yield from global_names(child)
+def scope_of(function: FunctionType) -> dict[str, Any]:
+    cells = zip(function.__code__.co_freevars, function.__closure__ or ())
+    return function.__globals__ | {name: cell.cell_contents for name, cell in cells}
+
+
+def global_names(source: str) -> list[str]:
+    """The names that the source reads from outside its functions."""
+    names, tables = set(), [symtable.symtable(source, "case", "exec")]
+    for table in tables:
+        tables += table.get_children()
+        for symbol in table.get_symbols():
+            if symbol.is_referenced() and (symbol.is_global() or table is tables[0]):
+                names.add(symbol.get_name())
+    return sorted(names)
 
 
 def _submodules(source: str, scope: Mapping[str, Any]) -> Iterator[str]:

@@ -71,7 +71,7 @@ class Checkup:
     def _heading(self) -> list[str]:
         target = self._first.header["target"]
         where = f"On {markdown.code(target['name'])}: {markdown.plain(target['summary'])}."
-        injected = groups.caveats(self._first)[: bool(target["inject"])]
+        injected = groups.caveats(self._first)[:1] if target["inject"] else []
         return [where, *injected, markdown.plain(versions(self._first))]
 
     def to_json(self) -> Json:

@@ -36,10 +36,8 @@ class Diff:
     def verdict(self) -> str:
         counts = f"{len(self.fixed)} fixed, {len(self.broken)} broken, {len(self.changed)} changed"
         alone = len(self.a) + len(self.b) - 2 * self.shared
-        return (
-            f"From a to b: {counts}, of {self.shared} cells."
-            + f" {alone} are in one only." * bool(alone)
-        )
+        text = f"From a to b: {counts}, of {self.shared} cells."
+        return f"{text} {alone} are in one only." if alone else text
 
     def to_json(self) -> Json:
         names = ("verdict", "shared", "fixed", "broken", "changed", "environment")
@@ -66,8 +64,10 @@ class Diff:
                 [markdown.code(describe(c["config"])), _side(c["a"]), _side(c["b"])]
                 for c in cells[:_LISTED]
             ]
-            more = [[f"and {len(cells) - _LISTED} more", "", ""]] * (len(cells) > _LISTED)
-            blocks += [table([[kind, "a", "b"], *rows, *more])] * bool(cells)
+            if len(cells) > _LISTED:
+                rows.append([f"and {len(cells) - _LISTED} more", "", ""])
+            if rows:
+                blocks.append(table([[kind, "a", "b"], *rows]))
         return blocks
 
     def __repr__(self) -> str:

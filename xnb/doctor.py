@@ -27,9 +27,10 @@ def examine(python: StrPath | None = None) -> Json:
         if not report["torch"]:
             return False, "torch is not installed"
         if kind == "live":
-            return name == vendor, f"{catalog.LIVE[name]} was {'not ' * (name != vendor)}found"
+            outcome = "found" if name == vendor else "not found"
+            return name == vendor, f"{catalog.LIVE[name]} was {outcome}"
         if kind in ("interpreter", "cuda-sm"):
-            backends = report["backends"] or ["nvidia"] * overlay
+            backends = report["backends"] or (["nvidia"] if overlay else [])
             works = "nvidia" in backends if kind == "cuda-sm" else bool(backends)
             return works, "" if works else "needs upstream Triton: pip install triton"
         if kind == "intel-cpu":

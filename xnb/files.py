@@ -1,9 +1,10 @@
-"""Where xnb's own files are, and how users' text files are read."""
+"""Where xnb's own files are, and how users' text files are read and written."""
 
 from __future__ import annotations
 
 import codecs
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from xnb.errors import XnbError
@@ -64,3 +65,16 @@ def read_bytes(path: StrPath, *, what: str, limit: int) -> bytes:
 def read_text(path: StrPath, *, what: str, limit: int) -> str:
     """A user's text file, however it was saved. `limit` is in bytes."""
     return decode(read_bytes(path, what=what, limit=limit))
+
+
+def write_new(paths: Iterator[Path], text: str) -> Path:
+    """Write to the first of the paths that is free, or that holds this text already."""
+    while True:
+        path = next(paths)
+        try:
+            with open(path, "xb") as file:
+                file.write(text.encode())
+            return path
+        except FileExistsError:
+            if path.is_file() and path.read_bytes() == text.encode():
+                return path

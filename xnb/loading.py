@@ -87,8 +87,10 @@ def _labels(runs: Sequence[Run]) -> list[str]:
         name = target["name"] + (f" + {target['inject']}" if target["inject"] else "")
         versions = {k: v for k, v in run.header["environment"].items() if k not in ("os", "cpu")}
         variant, known = (versions, run.header["case"]["source"]), variants.setdefault(name, [])
-        known += [variant] * (variant not in known)
-        labels.append(name + f" ({known.index(variant) + 1})" * (known.index(variant) > 0))
+        if variant not in known:
+            known.append(variant)
+        number = known.index(variant) + 1
+        labels.append(name if number == 1 else f"{name} ({number})")
     return labels
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f\u202a-\u202e\u2066-\u2069]")
@@ -52,12 +53,10 @@ def aligned(rows: Sequence[Sequence[str]], *, right: bool = False) -> str:
     return "\n".join("  ".join(map(pad, row, widths)).rstrip() for row in cells)
 
 
+def wrap(text: str, bullet: str = "") -> str:
+    """A paragraph for a terminal. Names such as intel-bmg stay on one line."""
+    return textwrap.TextWrapper(100, bullet, " " * len(bullet), break_on_hyphens=False).fill(text)
+
+
 def details(summary: str, body: str) -> str:
     return f"<details><summary>{summary}</summary>\n\n{body}\n\n</details>"
-
-
-class Markdown(str):
-    """Text that a notebook renders."""
-
-    def _repr_markdown_(self) -> str:
-        return str(self)

@@ -71,7 +71,7 @@ def comment(run: Run, findings: Findings, attachments: Attachments, form: str) -
 
 def assemble(report: list[str], run: Run, form: str) -> str:
     report_field, environment_field = FORMS[form]
-    blocks = [f"### {report_field}"] * bool(report_field) + report
+    blocks = [f"### {report_field}", *report] if report_field else [*report]
     facts = environment_table(run)
     blocks += (
         [f"### {environment_field}", facts]

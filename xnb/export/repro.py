@@ -103,7 +103,6 @@ def script(run: Run, failing: Record, passing: Config | None) -> str:
     case, target = run.header["case"], run.header["target"]
     flaky = failing.status == "flaky"
     uses_oracle = (flaky or failing.status == "wrong") and not case.get("has_reference")
-    compares = uses_oracle or bool(case.get("has_reference"))
     digests = failing.lanes
     # A cell that died was never compared, so only the case's own tolerances are known.
     tolerance = {"rtol": 1e-2, "atol": 1e-2} | case.get("tol", {})
@@ -115,18 +114,21 @@ def script(run: Run, failing: Record, passing: Config | None) -> str:
     pins_grf = any(
         c.get("grf_mode", "default") != "default" for c in (failing.config, passing or {})
     )
-    attempt = _LAUNCH + _COMPARE.format(rtol=rtol, atol=atol, code=WRONG_ANSWER) * compares
+    attempt, expect = _LAUNCH, ""
+    if uses_oracle or case.get("has_reference"):
+        attempt += _COMPARE.format(rtol=rtol, atol=atol, code=WRONG_ANSWER)
+        expect = _INTERPRETER if uses_oracle else _REFERENCE
     harness = _HARNESS.format(
         version=__version__,
         failing=failing.config,
         passing=passing,
-        prepare=_MARK_UNWRITTEN * unwritten + _RESPELL_GRF * pins_grf,
+        prepare=(_MARK_UNWRITTEN if unwritten else "") + (_RESPELL_GRF if pins_grf else ""),
         input_arguments="".join(f", {n}=config[{n!r}]" for n in for_inputs if n.isidentifier()),
         launch_axes=list(for_launch(failing.config, for_inputs, case.get("launch_axes", []))),
-        expect=(_INTERPRETER if uses_oracle else _REFERENCE) * compares,
+        expect=expect,
         attempt=_REPEAT + textwrap.indent(attempt, "    ") if flaky else attempt,
         device="xpu" if intel else "cpu" if target["kind"] == "interpreter" else "cuda",
-        oracle=_ORACLE * uses_oracle,
+        oracle=_ORACLE if uses_oracle else "",
         timeout=time_limit(failing),
     )
     return _without_sweep_parts(case["source"]).rstrip() + "\n" + harness

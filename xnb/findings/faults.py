@@ -62,7 +62,8 @@ def _check(run: Run, fault: Json) -> FaultCheck:
     if showing:
         state, note = "present", f"{len(failing):,} of {len(cells):,} cells fail."
         twin = twins[id(showing[0])]
-        note += " The workaround passes." * bool(twin and twin.status == "pass")
+        if twin and twin.status == "pass":
+            note += " The workaround passes."
     elif failing:
         why = "not with this fault's signs" if spared else "so does the workaround"
         seen = failing[0].lanes

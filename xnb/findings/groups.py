@@ -80,7 +80,7 @@ def _rule(judged: list[Record], group: list[Record]) -> tuple[Rule | None, list[
     # Another failure can hide this one, so those cells are left out if that makes it exact.
     unhidden = [record for record in judged if record.good or id(record) in members]
     attempts = []
-    for cells in [judged] + [unhidden] * (len(group) < len(unhidden) < len(judged)):
+    for cells in [judged, unhidden] if len(group) < len(unhidden) < len(judged) else [judged]:
         failing = [id(record) in members for record in cells]
         if rule := find_rule([record.config for record in cells], failing):
             covered = f"{rule.cells:0{len(cells)}b}"[::-1]
@@ -101,7 +101,8 @@ def _finding(
     if rule:
         where = f"where {code(rule.text)}" if rule.axes else "in every configuration"
     share = f"{len(group):,} of {len(judged):,} cells"
-    headline = f"{what} {where}: {share}{', other failures aside' * hidden}."
+    aside = ", other failures aside" if hidden else ""
+    headline = f"{what} {where}: {share}{aside}."
 
     evidence = []
     varied = [name for name in axes if len({record.config[name] for record in judged}) > 1]
@@ -111,7 +112,8 @@ def _finding(
         evidence.append(f"{', '.join(map(code, irrelevant))} {verb} no difference.")
     if odd:
         listed = "; ".join(f"{code(describe(r.config))} is {r.status}" for r in odd[:4])
-        evidence.append(f"Exceptions ({len(odd):,}): {listed}{'; ...' * (len(odd) > 4)}.")
+        more = "; ..." if len(odd) > 4 else ""
+        evidence.append(f"Exceptions ({len(odd):,}): {listed}{more}.")
     members = set(map(id, group))
     sharp = [edge for edge in exact if id(edge.failing) in members]
     if len({edge.values for edge in sharp}) == 1 and rule and "%" not in rule.text:

@@ -35,12 +35,14 @@ class Recommendation:
         ]
 
     def notes(self) -> list[str]:
+        if not (self.safe or self.fastest):
+            return ["No tile axis was swept, and no cell has a time."]
         clock = "" if self.ran_on_gpu else " on the CPU, which says little about a GPU"
         return [
             f"Fastest passing: {markdown.code(describe(best['config']))}, "
             f"{best['run_ms']:.3g} ms{clock}."
             for best in self.fastest[:12]
-        ] or ["No tile axis was swept, and no cell has a time."] * (not self.safe)
+        ]
 
     def __str__(self) -> str:
         table = [markdown.aligned(self.rows())] if self.safe else []
@@ -59,10 +61,12 @@ def recommend(run: Run) -> Recommendation:
     axes, records = run.axes, [r for r in run.records if r.status != "invalid"]
     tile = tile_axis({name: values for name, values in axes.items() if name != "num_warps"})
     fixed = [name for name, values in axes.items() if len(values) == 1 and name != "num_warps"]
-    lines: dict[Key, list[Record]] = {}
-    for record in records if tile else ():
-        lines.setdefault(key_of(record.config, tile or "", "n", *fixed), []).append(record)
-    safe = [_safe(tile or "", key, line, axes[tile or ""]) for key, line in lines.items()]
+    safe = []
+    if tile:
+        lines: dict[Key, list[Record]] = {}
+        for record in records:
+            lines.setdefault(key_of(record.config, tile, "n", *fixed), []).append(record)
+        safe = [_safe(tile, key, line, axes[tile]) for key, line in lines.items()]
 
     # Sizes, dtypes and kernels are different problems. Only tuning knobs compete.
     knobs = [name for name in axes if name != "n" and all(map(is_int, axes[name]))] + ["grf_mode"]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 import sys
-import textwrap
 from dataclasses import dataclass
 from typing import Any
 
 from xnb import files, known_errors
 from xnb.errors import XnbError
 from xnb.known_errors import Match
+from xnb.markdown import wrap
 
 LIMIT = 16 << 20
 _UNKNOWN = (
@@ -71,12 +71,12 @@ class Explanation:
     def __repr__(self) -> str:
         blocks = []
         for match in self.matches:
-            lines = [_wrap(f"{match.cause}: {match.meaning}", "")]
+            lines = [wrap(f"{match.cause}: {match.meaning}")]
             lines += [f"  | {line}" for line in _evidence(match)]
             for title, items in _advice(match):
-                lines += [f"  {title}", *(_wrap(item, "  - ") for item in items)]
+                lines += [f"  {title}", *(wrap(item, "  - ") for item in items)]
             blocks.append("\n".join(lines))
-        return "\n\n".join(blocks + [_wrap(note, "") for note in self._notes()])
+        return "\n\n".join(blocks + [wrap(note) for note in self._notes()])
 
     def _repr_markdown_(self) -> str:
         blocks = []
@@ -151,10 +151,3 @@ def _evidence(match: Match) -> list[str]:
 
 def _advice(match: Match) -> list[tuple[str, tuple[str, ...]]]:
     return [("Likely causes:", match.likely_causes), ("Next:", match.next)]
-
-
-def _wrap(text: str, bullet: str) -> str:
-    indent = " " * len(bullet)
-    return textwrap.fill(
-        text, 100, initial_indent=bullet, subsequent_indent=indent, break_on_hyphens=False
-    )

@@ -8,7 +8,8 @@ from typing import Any
 
 def arguments(file: str, device: str, flags: str) -> list[str]:
     command = ["compile", "-file", file, "-spirv_input", "-device", device, "--format", "zebin"]
-    return command + ["-options", flags] * bool(flags) + ["-output", "kernel", "-output_no_suffix"]
+    options = ["-options", flags] if flags else []
+    return [*command, *options, "-output", "kernel", "-output_no_suffix"]
 
 
 def read_build(code: int, log: str, zebin: bytes, register_bytes: int) -> dict[str, Any]:

@@ -154,7 +154,8 @@ class Explorer(w.VBox):
             return _pre(self.sweep.ir_diff(**config))
         if tab == "Log":
             return _pre(record.log or "It printed nothing.")
-        outcome = f"{describe(config)}: {record.status}" + f" ({record.cause})" * bool(record.cause)
+        cause = f" ({record.cause})" if record.cause else ""
+        outcome = f"{describe(config)}: {record.status}{cause}"
         return _pre("\n".join(filter(None, [outcome, record.message, describe(record.metrics)])))
 
     def _act(self, action: Callable[[], str]) -> None:

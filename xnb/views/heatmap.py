@@ -43,7 +43,8 @@ def framed(run: Run, title: str, body_in: float, notes: str = "") -> Picture:
     """A picture with its title and caption, and `body_in` inches between them to draw in."""
     inject = run.header["target"]["inject"]
     heading = textwrap.wrap(printable(title), 78)[:3]
-    heading += [f"SIMULATED: the fault {inject} was injected"] * bool(inject)
+    if inject:
+        heading.append(f"SIMULATED: the fault {inject} was injected")
     parts = (groups.provenance(run).replace("`", ""), f"{versions(run)}. {notes}")
     caption = [line for part in parts for line in textwrap.wrap(printable(part), 118)[:3]]
     top, bottom = 0.14 + 0.22 * len(heading), 0.12 + 0.16 * len(caption)

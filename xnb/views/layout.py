@@ -49,8 +49,9 @@ class Layout:
         symbol = STYLES[status_of(record)][0]
         if record is None or self.metric not in record.metrics:
             return symbol, ""
-        rebuilt = self.metric == "spill_bytes" and bool(record.metrics.get("rebuilt"))
-        return symbol + REBUILT * rebuilt, figure(record.metrics[self.metric])
+        if self.metric == "spill_bytes" and record.metrics.get("rebuilt"):
+            symbol += REBUILT
+        return symbol, figure(record.metrics[self.metric])
 
     def legend(self) -> list[tuple[str, str]]:
         """Each symbol in use and its meaning, with the cause where there is just one."""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Callable
 
 from xnb import markdown
 from xnb.findings import faults, groups
+from xnb.markdown import wrap
 from xnb.records import Run
 from xnb.views.layout import Layout, label, lay_out, title_of, versions
 
@@ -24,7 +24,8 @@ def grid_blocks(layout: Layout, *, terminal: bool) -> list[str]:
         if terminal:
             blocks.append(f"{quote(title)}\n{markdown.aligned(rows, right=True)}".lstrip("\n"))
         else:
-            blocks += [markdown.code(title)] * bool(title) + [markdown.table(rows, centred=True)]
+            table = markdown.table(rows, centred=True)
+            blocks += [markdown.code(title), table] if title else [table]
     notes = [", ".join(f"{symbol} {quote(words)}" for symbol, words in layout.legend()) + "."]
     if layout.metric != "status":
         notes.append(f"Figures are {markdown.code(layout.metric)}.")
@@ -40,17 +41,13 @@ def summary_blocks(run: Run, findings: groups.Findings, limit: int | None = None
     blocks = [f"**{groups.verdict(run, findings)}** {groups.provenance(run)}"]
     blocks += [f"> {note}" for note in groups.caveats(run)]
     shown = groups.Findings(findings[:limit])
-    blocks += [shown._repr_markdown_()] * bool(shown)
+    if shown:
+        blocks.append(shown._repr_markdown_())
     if len(shown) < len(findings):
         blocks.append(f"There are {len(findings) - len(shown)} more findings.")
     if checks := faults.check_faults(run):
         blocks.append(markdown.table(faults.fault_rows(checks)))
     return blocks
-
-
-def wrap(text: str, indent: str = "") -> str:
-    hanging = " " * len(indent)
-    return textwrap.fill(text, 100, initial_indent=indent, subsequent_indent=hanging)
 
 
 def for_terminal(run: Run, findings: groups.Findings, metric: str | None = None) -> str:

@@ -17,7 +17,7 @@ ROLES = {
     "reap": ("xnb.worker.reaper", "outlive_parent"),
     "report": ("xnb.targets.environment", "report"),
     "detect": ("xnb.targets.backends.live", "detect"),
-    "capture": ("xnb.importers.capture_run", "run_script"),
+    "capture": ("xnb.importers.capture.run", "run_script"),
 }
 
 

@@ -6,8 +6,8 @@ import torch
 
 from xnb.axes import Config
 from xnb.records import Json
-from xnb.targets.backends.interpreter_variants import VARIANTS
-from xnb.targets.backends.trace import Trace
+from xnb.targets.backends.interpreter.trace import Trace
+from xnb.targets.backends.interpreter.variants import VARIANTS
 from xnb.worker import tensors
 from xnb.worker.cell import Bench
 

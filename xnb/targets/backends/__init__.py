@@ -16,7 +16,7 @@ _CLASSES = {
     "intel-cpu": ("intel_cpu", "IntelCpu"),
     "cuda-sm": ("cuda_sm", "CudaSm"),
     "cuda-ahead": ("cuda_sm", "CudaAhead"),
-    "interpreter": ("interpreter", "Interpreter"),
+    "interpreter": ("interpreter.backend", "Interpreter"),
 }
 
 

@@ -14,8 +14,8 @@ import triton
 from triton.runtime.jit import JITFunction, KernelInterface
 
 from xnb.records import Json
-from xnb.targets.backends import inject_ir
-from xnb.targets.backends.inject_failures import FaultyTorch
+from xnb.targets.backends.inject import ir as inject_ir
+from xnb.targets.backends.inject.failures import FaultyTorch
 from xnb.targets.backends.poison import PoisonMode
 from xnb.targets.backends.watch import KEPT_STAGES, Watch
 

@@ -56,7 +56,7 @@ class Dialect:
         mode = {old: new for new, old in _OLD_GRF_NAMES.items()}.get(mode, mode)
         if mode == "default":
             return options
-        if mode not in (*_OLD_GRF_NAMES, *["512"] * self.numeric_grf_modes):
+        if mode not in _OLD_GRF_NAMES and not (mode == "512" and self.numeric_grf_modes):
             # Triton 3.3 would take any word, and silently use the default.
             known = "default, auto, small (128) and large (256)"
             raise Refusal("unsupported", f"This Triton has no grf_mode {mode}. It has {known}.")

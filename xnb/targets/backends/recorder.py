@@ -25,7 +25,7 @@ from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction, KernelInterface
 
 from xnb.records import Json
-from xnb.targets.backends.interpreter import Interpreter
+from xnb.targets.backends.interpreter.backend import Interpreter
 from xnb.targets.backends.standin import HostMode
 from xnb.worker.fork_server import fork
 
@@ -59,7 +59,8 @@ def source_of(kernel: Any) -> str:
         return f"@triton.constexpr_function\n{kernel.src}"
     names = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
     options = ", ".join(f"{n}={value!r}" for n in names if (value := getattr(kernel, n, None)))
-    return f"@triton.jit{f'({options})' * bool(options)}\n{_compilable(kernel).src}"
+    decorator = f"@triton.jit({options})" if options else "@triton.jit"
+    return f"{decorator}\n{_compilable(kernel).src}"
 
 
 def unpack(value: Any) -> tuple[str, list[Any]] | None:

@@ -131,7 +131,8 @@ class StandIn(Backend):
     def load_binary(self, name: str, binary: bytes, *rest: Any) -> tuple[Any, ...]:
         built = self.build(name, binary, self._loading)
         loader = inspect.getsource(triton.compiler.CompiledKernel._init_handles)
-        return (built, built, 0, 0) + (self.thread_limit,) * ("n_max_threads" in loader)
+        handles = (built, built, 0, 0)  # a module, a function, registers and spills
+        return (*handles, self.thread_limit) if "n_max_threads" in loader else handles
 
     def unload_module(self, module: Any) -> None:
         """Nothing is held on a device."""

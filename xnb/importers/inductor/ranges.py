@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from xnb.importers.inductor_wrapper import callee
+from xnb.importers.inductor.wrapper import callee
 
 UNBOUNDED = 1 << 62
 # Masks hold each of these variables below a size.

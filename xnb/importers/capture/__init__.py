@@ -33,7 +33,7 @@ def capture(fn: Callable[[], Any], *, out: StrPath | None = None, grid: Grid = N
         raise XnbError("capture takes a function to call, as in xnb.capture(lambda: model(x)).")
     _check(grid)
     try:
-        from xnb.importers.capture_run import Collector, say
+        from xnb.importers.capture.run import Collector, say
     except ImportError as error:
         raise XnbError(
             f"capture needs torch and Triton in this Python ({error}). Install your vendor's "

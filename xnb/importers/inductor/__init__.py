@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from xnb.errors import XnbError
-from xnb.files import StrPath, read_text
-from xnb.importers.inductor_case import case_text
-from xnb.importers.inductor_dump import find_kernels
-from xnb.importers.inductor_plan import plan_launch
+from xnb.files import StrPath, read_text, write_new
+from xnb.importers.inductor.case import case_text
+from xnb.importers.inductor.dump import find_kernels
+from xnb.importers.inductor.plan import plan_launch
 from xnb.importers.logs import clean
 
 LIMIT = 16 << 20
@@ -39,13 +39,10 @@ def import_inductor(path: StrPath, out: StrPath) -> list[Path]:
     for note in notes:
         print(note, file=sys.stderr)
     folder = Path(out).expanduser()
-    names: dict[str, Iterator[str]] = {}
+    paths = {name: _versions(folder, name) for name in cases.values()}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        return [
-            _write(folder, names.setdefault(name, _file_names(name)), case)
-            for case, name in cases.items()
-        ]
+        return [write_new(paths[name], case) for case, name in cases.items()]
     except OSError as error:
         raise XnbError(f"Cannot write to {out}: {error.strerror}. Choose another folder.") from None
 
@@ -66,20 +63,7 @@ def _convert(text: str) -> tuple[dict[str, str], list[str]]:
     return cases, list(dict.fromkeys(notes))
 
 
-def _file_names(name: str) -> Iterator[str]:
+def _versions(folder: Path, name: str) -> Iterator[Path]:
     stem = name if len(name) <= _MAX_STEM else name[: _MAX_STEM - 10] + name[-10:]
-    yield f"{stem}.py"
-    yield from (f"{stem}_v{version}.py" for version in itertools.count(2))
-
-
-def _write(folder: Path, names: Iterator[str], text: str) -> Path:
-    """Under the first name that is free, or that already holds this text."""
-    while True:
-        file = folder / next(names)
-        try:
-            with open(file, "xb") as new:
-                new.write(text.encode())
-            return file
-        except FileExistsError:
-            if file.is_file() and file.read_bytes() == text.encode():
-                return file
+    yield folder / f"{stem}.py"
+    yield from (folder / f"{stem}_v{version}.py" for version in itertools.count(2))

@@ -51,7 +51,8 @@ class Flow:
                 found |= {f"|{name}" for name in self.origins(*ast.iter_child_nodes(node))}
             elif not (isinstance(node, ast.Attribute) and node.attr in ("dtype", "type")):
                 found |= self.origins(*ast.iter_child_nodes(node))
-                found.update("@" * (called in self.helpers))  # it may load, or ask for the id
+                if called in self.helpers:  # it may load, or ask for the id
+                    found.add("@")
         return found
 
     def _accesses(self, kinds: tuple[str, ...], mask: int) -> list[tuple[set[str], set[str]]]:

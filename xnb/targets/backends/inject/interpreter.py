@@ -1,4 +1,4 @@
-"""The faults of inject_ir.py, put into the interpreter's operations."""
+"""The faults of ir.py, put into the interpreter's operations."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from triton.runtime.interpreter import ReduceOps, TensorHandle
 
-from xnb.targets.backends.inject_ir import MASK_GROUP, SUM_LANES
-from xnb.targets.backends.interpreter_ops import around, note_unmasked
+from xnb.targets.backends.inject.ir import MASK_GROUP, SUM_LANES
+from xnb.targets.backends.interpreter.ops import around, note_unmasked
 
 
 def _merge_masked_loads() -> None:

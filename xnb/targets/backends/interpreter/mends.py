@@ -13,7 +13,7 @@ from triton.language.extra import libdevice
 from triton.runtime import interpreter
 from triton.runtime.interpreter import ReduceOps, TensorHandle
 
-from xnb.targets.backends.interpreter_ops import around
+from xnb.targets.backends.interpreter.ops import around
 
 
 def mend() -> None:

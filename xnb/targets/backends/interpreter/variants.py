@@ -9,7 +9,7 @@ import numpy as np
 from triton.runtime import interpreter
 from triton.runtime.interpreter import ReduceOps, TensorHandle
 
-from xnb.targets.backends.interpreter_ops import around
+from xnb.targets.backends.interpreter.ops import around
 
 
 def is_tf32(left: Any, precision: Any) -> bool:

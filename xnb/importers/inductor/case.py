@@ -10,9 +10,10 @@ import json
 import re
 import textwrap
 
+from xnb.cell_source import tuple_text
 from xnb.errors import XnbError
-from xnb.importers.inductor_plan import DTYPES, Plan
-from xnb.importers.inductor_wrapper import View
+from xnb.importers.inductor.plan import DTYPES, Plan
+from xnb.importers.inductor.wrapper import View
 
 _IMPORTS = {
     "triton_helpers.": "from torch._inductor.runtime import triton_helpers",
@@ -27,6 +28,7 @@ _IN_TORCH = {
     **{"erfcx": "special.erfcx", "cyl_bessel_i0": "i0", "cyl_bessel_i1": "special.i1"},
     **{"nearbyint": "round", "llrint": "round", "mul_rn": "mul", "fast_tanhf": "tanh"},
 }
+# The interpreter target mends these two gaps as well, but repro.py runs without xnb.
 _LIBDEVICE = '''\
 def on_host(op):
     """Triton's interpreter has no libdevice, so torch computes for it."""
@@ -74,12 +76,13 @@ def case_text(plan: Plan) -> str:
     calls = set(re.findall(r"\blibdevice\.([a-z]\w*)\(", code, re.ASCII))
     calls |= {"exp"} if "online_softmax" in code else set()  # triton_helpers calls it
     bf16_dot = "tl.dot(" in code and ("*bf16" in plan.types.values() or "bfloat16" in code)
-    imports = ["import os\n"] * bool(calls or bf16_dot) + ["import torch\nimport triton"]
-    imports += ["import triton.language as tl"]
-    imports += [line for use, line in _IMPORTS.items() if use in code + "libdevice." * bool(calls)]
+    imports = ["import os\n"] if calls or bf16_dot else []
+    imports += ["import torch", "import triton", "import triton.language as tl"]
+    used = f"{code} libdevice." if calls else code
+    imports += [line for use, line in _IMPORTS.items() if use in used]
     about = "A kernel that Inductor generated, imported by `xnb import`."
-    about += "".join(f"\n\n{textwrap.fill(note, 96)}" for note in plan.notes)
-    about += "\n" * bool(plan.notes)
+    if plan.notes:
+        about += "".join(f"\n\n{textwrap.fill(note, 96)}" for note in plan.notes) + "\n"
     axes = f"SPACE = {json.dumps(plan.space)}\nSIZES = [{plan.size}]"
     parts = [
         "\n\n".join([f'"""{about}"""', "\n".join(imports), axes]),
@@ -119,14 +122,17 @@ def _helper(node: ast.FunctionDef) -> str:
     for parameter, default in zip(node.args.args, defaults):
         constant = parameter.annotation and "constexpr" in ast.unparse(parameter.annotation)
         value = f"={default.value!r}" if isinstance(default, ast.Constant) else ""
-        parameters.append(parameter.arg + ": tl.constexpr" * bool(constant) + value)
+        annotation = ": tl.constexpr" if constant else ""
+        parameters.append(f"{parameter.arg}{annotation}{value}")
     return "@triton.jit\n" + _function(node, parameters, node.body)
 
 
 def _kernel(plan: Plan) -> str:
     node = plan.function
     blocks = [name for name in plan.space if "BLOCK" in name]
-    parameters = [name + ": tl.int64" * (kind == "i64") for name, kind in plan.types.items()]
+    parameters = [
+        f"{name}: tl.int64" if kind == "i64" else name for name, kind in plan.types.items()
+    ]
     parameters += [f"{name}: tl.constexpr" for name in blocks]
     body = [s for s in node.body if getattr(getattr(s, "target", None), "id", "") not in blocks]
     # Inductor compiles dynamic sizes for any value, where Triton would look at this one.
@@ -172,7 +178,7 @@ def _launch(plan: Plan) -> str:
             f"grid = ({plan.grid[0]}, triton.cdiv(rows, layers), layers)",
         ]
     else:
-        lines.append(f"grid = ({', '.join(plan.grid)}{',' * (len(plan.grid) == 1)})")
+        lines.append(f"grid = {tuple_text(plan.grid)}")
     options = {} if "num_stages" in plan.space else {"num_stages": 1}
     if plan.meta.get("enable_fp_fusion") is False:
         options["enable_fp_fusion"] = False

@@ -8,7 +8,7 @@ import textwrap
 from dataclasses import dataclass, field
 from typing import Any
 
-from xnb.importers.inductor_wrapper import Call, evaluate, find_calls
+from xnb.importers.inductor.wrapper import Call, evaluate, find_calls
 
 _OPENING = re.compile(r"(\w+) = async_compile\.triton\(", re.ASCII)
 _DECORATOR = re.compile(r"@(?:triton_heuristics\.(\w+)|triton\.jit)", re.ASCII)

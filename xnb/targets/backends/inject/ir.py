@@ -1,7 +1,4 @@
-"""Known compiler faults, put into any kernel by rewriting its Triton IR.
-
-docs/probes.md describes each. inject_interpreter.py gives the interpreter the same ones.
-"""
+"""Known compiler faults, put into any kernel by rewriting its Triton IR."""
 
 from __future__ import annotations
 
@@ -15,7 +12,7 @@ from typing import Any
 
 from triton._C.libtriton import ir
 
-from xnb.targets.backends import inject_failures
+from xnb.targets.backends.inject import failures
 from xnb.targets.backends.watch import without_locations
 
 MASK_GROUP = 1024
@@ -176,8 +173,8 @@ FAULTS: dict[str, Callable[[list[str]], Iterator[str]]] = {
     "drop-sum-lanes": _drop_sum_lanes,
     "misplace-folded-store": _misplace_folded_store,
     "downcast-fp64": _downcast_fp64,
-    "break-loops": inject_failures.break_loops,
-    "break-bit-tricks": inject_failures.break_bit_tricks,
-    "break-variance": inject_failures.break_variance,
-    "lose-int8-matmul": inject_failures.lose_int8_matmul,
+    "break-loops": failures.break_loops,
+    "break-bit-tricks": failures.break_bit_tricks,
+    "break-variance": failures.break_variance,
+    "lose-int8-matmul": failures.lose_int8_matmul,
 }

@@ -14,7 +14,9 @@ from typing import Any
 
 import triton
 
-from xnb.importers.capture_case import case_text
+from xnb.files import write_new
+from xnb.importers.capture.case import case_text
+from xnb.importers.inductor import import_inductor
 from xnb.targets.backends import recorder, recorder_inductor
 
 MAX_CASES_OF_A_KERNEL = 16
@@ -60,8 +62,6 @@ class Collector:
         with tempfile.TemporaryDirectory() as scratch:
             (file := Path(scratch) / "output_code.py").write_text(code, encoding="utf-8")
             try:
-                from xnb.importers.inductor import import_inductor
-
                 for path in import_inductor(file, Path(scratch) / "cases"):
                     self._write(path.stem, path.read_text(encoding="utf-8"))
             except Exception as error:
@@ -69,14 +69,12 @@ class Collector:
 
     def _write(self, name: str, text: str) -> Path:
         stem = name.strip("_") or "kernel"
-        stem += "_case" * (stem in sys.stdlib_module_names or stem in sys.modules)  # no shadowing
-        for count in itertools.count(1):
-            path = self.folder / (f"{stem}_{count}.py" if count > 1 else f"{stem}.py")
-            if not path.exists():
-                path.write_bytes(text.encode())
-            if path.is_file() and path.read_bytes() == text.encode():
-                break
-        self.paths += [path] * (path not in self.paths)
+        if stem in sys.stdlib_module_names or stem in sys.modules:  # the file would shadow it
+            stem += "_case"
+        endings = itertools.chain([""], (f"_{count}" for count in itertools.count(2)))
+        path = write_new((self.folder / f"{stem}{ending}.py" for ending in endings), text)
+        if path not in self.paths:
+            self.paths.append(path)
         if self.listing:
             self.listing.write_text(json.dumps([str(each) for each in self.paths]))
         return path

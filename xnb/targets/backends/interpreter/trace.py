@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from xnb.targets.backends.interpreter_ops import around
-from xnb.targets.backends.interpreter_variants import is_tf32
+from xnb.targets.backends.interpreter.ops import around
+from xnb.targets.backends.interpreter.variants import is_tf32
 
 MAX_ACCESSES = 4_000_000  # for each tensor
 _ADDRESS, _PROGRAM, _EPOCH, _LANE, _WRITES, _BITS = range(6)

@@ -88,7 +88,8 @@ class Data:
             values = flat.long()
             low, high = int(values.min()), min(int(values.max()) + 1, 2**63 - 1)
             text = f"torch.randint({low}, {high}, ({len(flat)},), generator=seed)"
-            text += ".sort().values" * bool((values[1:] >= values[:-1]).all())
+            if (values[1:] >= values[:-1]).all():
+                text += ".sort().values"
             note += ". Its values may now repeat, so stores through it may race"
         self.notes.append(f"{note}.")
         return f"{text}.to({flat.dtype})"

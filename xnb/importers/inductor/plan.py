@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xnb.errors import XnbError
-from xnb.importers.inductor_dump import Kernel
-from xnb.importers.inductor_ranges import Ranges, Span
-from xnb.importers.inductor_wrapper import GUESSED_SIZE, View
+from xnb.importers.inductor.dump import Kernel
+from xnb.importers.inductor.ranges import Ranges, Span
+from xnb.importers.inductor.wrapper import GUESSED_SIZE, View
 
 DTYPES = {
     **{f"*i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},

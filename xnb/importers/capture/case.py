@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import symtable
 import sys
 import textwrap
 from pathlib import Path
@@ -12,12 +11,12 @@ from typing import Any
 
 import torch
 
-from xnb.cell_source import Module, global_names
+from xnb.cell_source import Module, global_names, scope_of, tuple_text
 from xnb.errors import XnbError
-from xnb.importers.capture_data import Data
-from xnb.importers.capture_flow import Flow
-from xnb.importers.capture_formula import Function
-from xnb.importers.capture_space import Space
+from xnb.importers.capture.data import Data
+from xnb.importers.capture.flow import Flow
+from xnb.importers.capture.formula import Function
+from xnb.importers.capture.space import Space
 from xnb.targets.backends.recorder import Launch, layers, source_of, unpack
 
 CARRIED = ("flag_gems",)  # it imports neither without a GPU nor under the interpreter
@@ -44,7 +43,7 @@ def launch(inputs, **config):
     for name, (low, high) in LIMITS.items():
         if not low <= meta[name] <= high:
             raise NotImplementedError(f"{{name}} must be from {{low}} to {{high}}: see the case's notes")
-{derived}    grid = ({grid})
+{derived}    grid = {grid}
     {kernel}[grid](
 {arguments}
         **meta,
@@ -91,32 +90,28 @@ class _Carrier(Module):
         kernel, function = wrapped[-1], wrapped[-1].fn
         if self.bound.get(name) is not value:  # an argument, and not a global
             name = function.__name__
-            name += "_" * (self.bound.get(name, value) is not value)
+            if self.bound.get(name, value) is not value:
+                name += "_"
             self.bind(name, value)
             return name
         exported = layers(function.__globals__.get(function.__name__))
         if _is_library(function.__module__) and exported[-1:] == [kernel]:
-            alias = f" as {name}" * (name != function.__name__)
+            alias = "" if name == function.__name__ else f" as {name}"
             self.imports.add(f"from {function.__module__} import {function.__name__}{alias}")
             if len(exported) > 1:
                 self.blocks.append(f"{name} = {name}{'.fn' * (len(exported) - 1)}  # not autotuned")
             return name
         source = re.sub(r"(?m)^def \w+", f"def {name}", source_of(kernel), count=1)
-        scope = _scope(function)
+        scope = scope_of(function)
         for alias, module in list(scope.items()):
             if isinstance(module, ModuleType) and not _is_library(module.__name__):
                 source = re.sub(rf"(?<![\w.]){re.escape(alias)}\.(?=\w)", f"{alias}_", source)
                 scope |= {f"{alias}_{key}": each for key, each in vars(module).items()}
-        for used in sorted(set(global_names(symtable.symtable(source, name, "exec")))):
+        for used in global_names(source):
             if used in scope and used != name:
                 self.bind(used, scope[used])
         self.blocks.append(source.strip())
         return name
-
-
-def _scope(function: Any) -> dict[str, Any]:
-    cells = zip(function.__code__.co_freevars, function.__closure__ or ())
-    return function.__globals__ | {name: cell.cell_contents for name, cell in cells}
 
 
 def case_text(launch: Launch, grid: Function | None) -> tuple[str, list[str]]:
@@ -149,7 +144,7 @@ def case_text(launch: Launch, grid: Function | None) -> tuple[str, list[str]]:
         statements="\n".join(f"    {line}" for line in data.statements),
         views="\n".join(f"        {key!r}: {data.views[key]}," for key in carrier.tensors),
         derived="".join(f"    meta.setdefault({k!r}, {v})\n" for k, v in space.derived.items()),
-        grid=", ".join(space.grid) + "," * (len(space.grid) == 1),
+        grid=tuple_text(space.grid),
         kernel=kernel,
         arguments="\n".join(f"        {name}={text}," for name, text in arguments.items()),
         outputs=outputs or list(carrier.tensors),
@@ -167,7 +162,7 @@ def case_text(launch: Launch, grid: Function | None) -> tuple[str, list[str]]:
 
 def _helpers(launch: Launch) -> set[str]:
     """Names under which the kernel may call functions that are not Triton's own."""
-    scope = _scope(launch.kernel.fn)
+    scope = scope_of(launch.kernel.fn)
     for module in [each for each in scope.values() if isinstance(each, ModuleType)]:
         scope = vars(module) | scope
     return {*launch.kernel.arg_names} | {

@@ -12,7 +12,9 @@ from typing import Any
 from triton.backends.compiler import GPUTarget
 from triton.runtime import interpreter
 
-from xnb.targets.backends import inject_interpreter, intel, interpreter_mends
+from xnb.targets.backends import intel
+from xnb.targets.backends.inject.interpreter import FAULTS
+from xnb.targets.backends.interpreter.mends import mend
 from xnb.targets.backends.standin import StandIn
 
 # It ignores launch options, so it takes those of the usual back ends.
@@ -30,9 +32,9 @@ class Interpreter(StandIn):
 
     def install(self) -> None:
         self.stand_in()
-        interpreter_mends.mend()
-        if self.inject in inject_interpreter.FAULTS:
-            inject_interpreter.FAULTS[self.inject]()
+        mend()
+        if self.inject in FAULTS:
+            FAULTS[self.inject]()
         plain_call = interpreter.GridExecutor.__call__
 
         def call(executor: Any, *args: Any, **options: Any) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from xnb.axes import is_int, is_pow2, is_tile_name
-from xnb.importers.capture_flow import Flow
-from xnb.importers.capture_formula import Function, formula, inputs_of
+from xnb.importers.capture.flow import Flow
+from xnb.importers.capture.formula import Function, formula, inputs_of
 
 if TYPE_CHECKING:
     from xnb.targets.backends.recorder import Launch
@@ -67,9 +67,11 @@ class Space:
         self.follows[what] = names
         if not (text := formula(function, self.launch.arguments, self.captured)):
             self.limits |= {name: (self.captured[name],) * 2 for name in names}
+            subject = what.partition("[")[0]
+            fix = " Give a grid in plain arithmetic." if subject == "grid" else ""
             self.notes.append(
-                f"{', '.join(names)} stays fixed: {what.partition('[')[0]} depends on it by a rule that xnb cannot "
-                "write down." + " Give a grid in plain arithmetic." * what.startswith("grid")
+                f"{', '.join(names)} stays fixed: {subject} depends on it by a rule that xnb "
+                f"cannot write down.{fix}"
             )
         return text
 
