@@ -1,6 +1,7 @@
 """The manual's examples run, its links lead somewhere, and the layers are as it says."""
 
 import ast
+import graphlib
 import os
 import re
 import shutil
@@ -12,6 +13,10 @@ import pytest
 from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MODULES = {
+    ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
+    for file in (ROOT / "xnb").rglob("*.py")
+}
 
 
 def blocks(page, language):
@@ -38,15 +43,26 @@ def test_examples(page, tmp_path):
         assert (page.parent / link).exists(), link
 
 
+def imported_by(file):
+    """xnb's own modules, wherever in the file they are imported, unless only for typing."""
+    pending = [ast.parse(file.read_text())]
+    for node in pending:
+        if not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+            pending += ast.iter_child_nodes(node)
+        if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "xnb":
+            for name in (f"{node.module}.{alias.name}" for alias in node.names):
+                yield name if name in MODULES else node.module
+
+
 def test_imports_run_one_way():
-    table = re.findall(
-        r"^\| (\d) \| (.*?) \|", (ROOT / "docs" / "architecture.md").read_text(), re.MULTILINE
-    )
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    table = re.findall(r"^\| (\d) \| (.*?) \|", page, re.MULTILINE)
     layers = {name: int(layer) for layer, names in table for name in re.findall(r"`(\w+)", names)}
-    layers |= {"version": 1, "__init__": 5, "__main__": 5}
-    for file in (ROOT / "xnb").rglob("*.py"):
-        own = layers[file.relative_to(ROOT / "xnb").parts[0].removesuffix(".py")]
-        for node in ast.parse(file.read_text()).body:
-            if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "xnb":
-                used = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-                assert all(layers[name] <= own for name in used), f"{file.name} imports {used}"
+    layers |= {"version": 1, "xnb": 5, "__main__": 5}
+
+    def layer(module):
+        return layers[module.removeprefix("xnb.").partition(".")[0]]
+
+    imports = {name: set(imported_by(file)) for name, file in MODULES.items()}
+    assert [(a, b) for a, used in imports.items() for b in used if layer(b) > layer(a)] == []
+    graphlib.TopologicalSorter(imports).prepare()  # raises if there is a cycle

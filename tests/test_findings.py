@@ -45,6 +45,17 @@ def test_the_simplest_rule_is_found(rule, irrelevant):
     assert (finding.rule, finding.irrelevant, finding.exceptions) == (rule, irrelevant, [])
 
 
+def test_a_traced_edge_does_not_clear_the_large_tiles_that_it_skipped():
+    ratios = {1: 8192, 2: 8192, 4: 8192, 8: 8192, 16: None, 32: None}  # as fault A has them
+
+    def along_the_edge(TILE, num_warps):
+        if TILE // num_warps in (4096, 8192):
+            return "out_of_resources" if TILE // num_warps == ratios[num_warps] else "built"
+
+    sweep = made_up({"TILE": xnb.pow2(8, 17), "num_warps": list(ratios)}, along_the_edge)
+    assert eval(sweep.findings()[0].rule, {"TILE": 2**17, "num_warps": 1})
+
+
 @st.composite
 def grids_and_rules(draw):
     axes = {

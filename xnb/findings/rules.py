@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xnb.axes import Config, is_int, is_number
+from xnb.axes import Config, is_int, is_number, is_tile_name
 
 _MAX_THRESHOLDS = 24  # for a quantity with more values, only the promising ones are tried
 _MAX_TESTS = 700  # that are paired
@@ -136,11 +136,12 @@ def _thresholds(
         balance = np.cumsum(np.bincount(rank, np.where(fails, 1, -1)))
         ends = [(rank[side].min(), rank[side].max() + 1) for side in (fails, ~fails)]
         cuts &= {balance.argmin() + 1, balance.argmax() + 1, *ends[0], *ends[1]}
+    oddity = 0.15 if is_tile_name(text) else 0.1  # small tiles fail more rarely than few warps do
     for cut in sorted(cuts):
         below, above = (_number(value) for value in values[cut - 1 : cut + 1])
         upper, lower = (f">= {above}", f"<= {below}") if cost == 1 else (f"> {below}", f"< {above}")
         yield Rule(f"{text} {upper}", frozenset(axes), _bits(rank >= cut), cost)
-        yield Rule(f"{text} {lower}", frozenset(axes), _bits(rank < cut), cost + 0.1)
+        yield Rule(f"{text} {lower}", frozenset(axes), _bits(rank < cut), cost + oddity)
 
 
 def _number(value: float) -> str:

@@ -33,12 +33,16 @@ def script_command(target: Target) -> list[str]:
     return [*boot, json.dumps(backend_setup(target))]
 
 
+def kernel_cache() -> Path:
+    return Path(os.environ.get("TRITON_CACHE_DIR") or cache_dir() / "kernels")
+
+
 def environment(target: Target, config: Config) -> dict[str, str]:
     switches = switches_of(config)
     # Triton's cache does not know of vendors' switches or of injected faults.
     fault = target.inject and (target.inject, __version__)
     variant = catalog.digest(target.report["stamp"], switches, fault)
-    kernels = Path(os.environ.get("TRITON_CACHE_DIR") or cache_dir() / "kernels") / variant
+    kernels = kernel_cache() / variant
     env = {**os.environ, "TRITON_CACHE_DIR": str(kernels), "PYTHONIOENCODING": "utf-8"}
     if target.report["lacks_bytecode"]:  # or every start would compile torch's source again
         env["PYTHONPYCACHEPREFIX"] = str(cache_dir() / "bytecode")

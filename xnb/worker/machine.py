@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import shutil
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -32,6 +33,10 @@ def cores() -> int:
 
 def default_jobs() -> int:
     return max(1, min(cores(), free_memory() // _WORKER_BYTES))
+
+
+def is_full(folder: Path) -> bool:
+    return folder.exists() and shutil.disk_usage(folder).free < 1 << 20
 
 
 class MemoryBudget:

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import itertools
 import queue
+import re
 import shutil
 import subprocess
 import sys
@@ -18,14 +19,22 @@ from pathlib import Path
 from xnb.axes import Config, switches_of
 from xnb.case import Source
 from xnb.errors import XnbError
-from xnb.records import Json
+from xnb.records import FAILING, Json
 from xnb.targets import catalog
 from xnb.targets.catalog import Target
 from xnb.worker import machine, reaper
-from xnb.worker.launcher import Launcher, backend_setup, can_fork, detached, environment
+from xnb.worker.launcher import (
+    Launcher,
+    backend_setup,
+    can_fork,
+    detached,
+    environment,
+    kernel_cache,
+)
 from xnb.worker.process import Worker
 
 _EAGER_WORKERS = 16  # started before the size of the grid is known
+_NO_ROOM = re.compile(r"\[Errno (28|122)\]")  # a full disk, and a full quota
 _WEIGH_EVERY_S = 0.5
 _LEAD = 8  # how many cells each core may compile before the device has run them
 
@@ -160,6 +169,8 @@ class Pool:
             return {"status": "runtime_error", "message": refusal, "phase": "startup"}
         used = worker.jobs_done > 0
         answer = worker.ask(job, self.timeout)
+        if answer["status"] in FAILING:
+            self._check_disks(answer.get("message", ""))
         if fresh:
             worker.close()
         on_host = not self.live and answer.get("cause") in ("segfault", "abort")
@@ -171,6 +182,15 @@ class Pool:
         if seat.device:
             answer["device"] = " ".join(f"{name}={value}" for name, value in seat.device.items())
         return answer
+
+    def _check_disks(self, message: str) -> None:
+        """A cell that failed for lack of room says nothing of its kernel, so it gets no record."""
+        folders = (kernel_cache(), self.scratch.parent)
+        if _NO_ROOM.search(message) or any(map(machine.is_full, folders)):
+            raise XnbError(
+                f"A disk is full. Make room for {folders[0]} and {folders[1]}, "
+                "and the same call resumes."
+            )
 
     def ask(self, role: str, job: Json, *, fresh: bool = False) -> Json:
         """`fresh` retires the process afterwards, for a job that changes it."""

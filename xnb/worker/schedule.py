@@ -17,7 +17,7 @@ def in_parallel(
     pool: Pool, configs: Iterable[Config], work: Callable[[Config], Json]
 ) -> Iterator[tuple[Config, Json]]:
     """Each cell with its answer, as it finishes. The cheap ones start first."""
-    # Cells that differ only in n share a kernel. One goes first, so that it is built once.
+    # Cells that differ only in n mostly share a kernel. One goes first, or the rest would sit idle.
     followers: dict[Key, list[Config]] = {}
     ready: deque[Config] = deque()
     for config in sorted(configs, key=_cost):

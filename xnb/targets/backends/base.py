@@ -1,4 +1,4 @@
-"""What all targets share: a hook on each kernel launch, and one on each compiler stage."""
+"""What all targets share: hooks on each kernel launch, each compiler stage and Triton's cache."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ import dataclasses
 import hashlib
 import time
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import filelock  # torch depends on it
 import triton
 from triton.runtime.jit import JITFunction, KernelInterface
 
@@ -34,6 +36,10 @@ def hash_compiler() -> None:
     (moved or triton.compiler.compiler.triton_key)()
 
 
+def _sha256(*parts: object) -> str:
+    return hashlib.sha256("".join(map(str, parts)).encode()).hexdigest()
+
+
 class Backend:
     device = "cpu"
     runs = True
@@ -42,7 +48,9 @@ class Backend:
         self.settings = setup["settings"]
         self.inject = setup["inject"]
         self.salt = setup.get("salt", "")
+        self.scratch = setup.get("scratch")  # the folder that a sweep's workers share
         self.watch = Watch(announce)
+        self._turn: contextlib.ExitStack | None = None
 
     # What a target may change.
 
@@ -103,11 +111,28 @@ class Backend:
     def install(self) -> None:
         for backend in triton.backends.backends.values():
             self._hook_stages(backend.compiler)
-        # Triton's own key can miss a constant that only a helper reads.
-        source, plain_hash = triton.compiler.ASTSource, triton.compiler.ASTSource.hash
-        source.hash = lambda each: hashlib.sha256(
-            f"{plain_hash(each)}{self.salt}".encode()
-        ).hexdigest()
+        self._hook_cache()
+        self._hook_launches()
+
+    def _hook_cache(self) -> None:
+        plain_hash, plain_compile = triton.compiler.ASTSource.hash, triton.compiler.compile
+
+        def salted_hash(source: Any) -> str:
+            """Triton's own key can miss a constant that only a helper reads."""
+            return _sha256(plain_hash(source), self.salt)
+
+        def compile_in_turn(source: Any, *args: Any, **how: Any) -> Any:
+            """Of the workers that need one kernel, all but the first wait for the cache."""
+            if self.scratch and self._turn is not None:
+                name, start = _sha256(source.hash(), how.get("options")), time.perf_counter()
+                self._turn.enter_context(filelock.FileLock(Path(self.scratch, f"{name}.lock")))
+                self.watch.compile_s -= time.perf_counter() - start
+            return plain_compile(source, *args, **how)
+
+        triton.compiler.ASTSource.hash = salted_hash
+        triton.compiler.compile = compile_in_turn
+
+    def _hook_launches(self) -> None:
         plain_run = JITFunction.run
 
         def run(function: Any, *args: Any, grid: Any, warmup: bool, **options: Any) -> Any:
@@ -132,6 +157,7 @@ class Backend:
         self.watch.enter("compile", "frontend")
         self.watch.begin_kernel(function.__name__, function.src)
         start = time.perf_counter()
+        self._turn = turn = contextlib.ExitStack()  # it lasts until the driver has built it too
         try:
             kernel = compile_only()
             self.watch.kernel_is(id(kernel))
@@ -142,6 +168,8 @@ class Backend:
             self.watch.enter("compile", "driver")
             self.load(kernel)
         finally:
+            self._turn = None
+            turn.close()
             self.watch.compile_s += time.perf_counter() - start
         self.watch.enter(outer)
         return kernel

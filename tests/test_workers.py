@@ -1,0 +1,139 @@
+"""Starting workers, what they share, and what happens when the machine lets them down."""
+
+import subprocess
+import sys
+import textwrap
+
+import psutil
+import pytest
+from helpers import CASES, assert_no_workers, write_case
+
+import xnb
+from xnb.targets import catalog
+from xnb.worker import launcher, machine
+
+
+def case_that(folder, does):
+    """A correct case, whose launch does this first. It knows `n`, and the folder as `HERE`."""
+    source = f"""
+import os, pathlib, time, psutil, torch
+HERE = pathlib.Path({str(folder)!r})
+SIZES = [1, 2, 3]
+def make_inputs(n, device):
+    return n
+def launch(n):
+{textwrap.indent(textwrap.dedent(does), "    ")}
+    return torch.tensor(n)
+def reference(n):
+    return torch.tensor(n)
+"""
+    return write_case(folder, source)
+
+
+def test_torch_is_imported_once_for_all_workers_crashes_and_refining(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\n"
+        "def note(event, args):\n"
+        "    if event == 'import' and args[0] == 'torch':\n"
+        f"        print(file=open({str(tmp_path / 'imports')!r}, 'a'))\n"
+        "sys.addaudithook(note)"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    case = case_that(tmp_path, "if n > 5: os._exit(1)")
+    sweep = xnb.sweep(case, {"n": [1, 2, 8, 9]}, target="interpreter", jobs=3, refine="n")
+    assert sweep.findings()[0].rule == "n >= 6"
+    assert (tmp_path / "imports").read_text() == "\n"
+
+
+def test_a_kernel_is_built_once_whatever_sizes_use_it(tmp_path, monkeypatch):
+    real, calls = catalog.resolve("intel-bmg").settings["program"], tmp_path / "calls"
+    (tmp_path / "ocloc").write_text(
+        f'#!/bin/sh\n[ "$1" = compile ] && echo >> {calls} && sleep 1\nexec {real} "$@"'
+    )
+    (tmp_path / "ocloc").chmod(0o755)
+    monkeypatch.setenv("XNB_OCLOC", str(tmp_path / "ocloc"))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "kernels"))
+    # Triton makes one kernel for the multiples of 16, and one for the other sizes.
+    axes = {"BLOCK": 64, "num_warps": 1, "FACTOR": 2, "n": [16, 17, 18, 19, 32]}
+    case = CASES.parents[1] / "benchmarks" / "cases" / "scale.py"
+    sweep = xnb.sweep(case, axes, target="intel-bmg", jobs=3)
+    assert list(sweep.df.status) == ["built"] * 5
+    assert calls.read_text() == "\n\n"
+
+
+def test_a_full_disk_in_a_worker_is_no_fault_of_the_cell(tmp_path):
+    (tmp_path / "cache").symlink_to("/dev/full")
+    case, out = case_that(tmp_path, 'if n == 2: (HERE / "cache").write_text("x")'), tmp_path / "out"
+    with pytest.raises(xnb.XnbError, match="A disk is full.*resumes"):
+        xnb.sweep(case, target="interpreter", out=out)
+    assert list(xnb.load(out).df.n) == [1]
+    (tmp_path / "cache").unlink()
+    assert list(xnb.sweep(case, target="interpreter", out=out).df.status) == ["pass"] * 3
+
+
+def test_the_sweep_outlives_its_fork_server(tmp_path):
+    does = """
+        if n == 1:
+            psutil.Process().parent().parent().kill()
+        if n == 2:
+            os._exit(1)
+    """
+    sweep = xnb.sweep(case_that(tmp_path, does), target="interpreter")
+    assert list(sweep.df.status) == ["pass", "crash", "pass"]
+    assert_no_workers()
+
+
+def test_what_a_dead_worker_forked_ends_with_it(tmp_path):
+    does = """
+        if n == 1:
+            if (pid := os.fork()) == 0:
+                time.sleep(600)
+            (HERE / "pid").write_text(str(pid))
+            os._exit(1)
+        stat = pathlib.Path("/proc", (HERE / "pid").read_text(), "stat")
+        assert not stat.exists() or stat.read_text().split()[2] == "Z"
+    """
+    sweep = xnb.sweep(case_that(tmp_path, does), target="interpreter")
+    assert list(sweep.df.status) == ["crash", "pass", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("breakage", "message"),
+    [
+        ("raise OSError('libsycl.so is missing')", "does not import.*libsycl.so is missing"),
+        ("import os; os.write(2, b'last words'); os.abort()", "(?s)SIGABRT.*last words"),
+    ],
+)
+def test_a_torch_that_does_not_import_says_why(breakage, message, tmp_path, monkeypatch):
+    (tmp_path / "broken" / "torch").mkdir(parents=True)
+    (tmp_path / "broken" / "torch" / "__init__.py").write_text(breakage)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "broken"))
+    with pytest.raises(xnb.XnbError, match=message):
+        xnb.sweep(CASES / "unmasked_tail.py", target="interpreter")
+    assert_no_workers()
+
+
+def test_bytecode_is_kept_in_the_cache_only_where_torch_can_have_none(tmp_path, monkeypatch):
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch" / "__init__.py").touch()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setenv("XNB_CACHE", str(tmp_path / "cache"))
+    env = launcher.environment(catalog.resolve("interpreter"), {})
+    subprocess.run([sys.executable, "-c", "import torch"], env=env, check=True)
+    assert list((tmp_path / "cache").rglob("torch/*.pyc"))
+    assert not list((tmp_path / "torch").rglob("*.pyc"))
+    subprocess.run([sys.executable, "-m", "compileall", "-q", tmp_path / "torch"], check=True)
+    assert "PYTHONPYCACHEPREFIX" not in launcher.environment(catalog.resolve("interpreter"), {})
+
+
+def test_a_containers_limits_bound_the_jobs(tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "CGROUP", tmp_path)
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(64))
+    plenty = psutil.virtual_memory()._replace(available=1 << 40)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: plenty)
+    limits = [("max 100000", "max", 64), ("250000 100000", "max", 3), ("max 100000", 2 << 30, 2)]
+    for cpu, memory, jobs in limits:
+        (tmp_path / "cpu.max").write_text(f"{cpu}\n")
+        (tmp_path / "memory.max").write_text(f"{memory}\n")
+        assert machine.default_jobs() == jobs
