@@ -10,6 +10,7 @@ import runpy
 import sys
 import tempfile
 import time
+import tracemalloc
 from pathlib import Path
 
 import psutil
@@ -52,6 +53,12 @@ def soak(folder):
     marks = [sizes[len(sizes) * percent // 100] for percent in (10, 50, 90)]
     print(f"soak: {check(out, 10_000)} in {time.monotonic() - began:.0f} s")
     print(f"  the parent's MiB at 10%, 50% and 90% of the time: {marks}")
+    tracemalloc.start()
+    loaded = xnb.load(out)
+    print(
+        f"  its {len(loaded):,} records alone take {tracemalloc.get_traced_memory()[0] >> 20} MiB"
+    )
+    tracemalloc.stop()
 
 
 def kills(folder):
