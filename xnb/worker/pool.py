@@ -113,7 +113,11 @@ class Pool:
     @property
     def width(self) -> int:
         """How many cells to have under way. On a device, most wait their turn."""
-        return _LEAD * self.jobs + len(self.hello["devices"]) if self.live else self.jobs
+        if not self.live:
+            return self.jobs
+        # A cell that waits for the oracle keeps its tensors on disk, so few of those may.
+        lead = _LEAD if self.hello["case"]["has_reference"] else 2
+        return lead * self.jobs + len(self.hello["devices"])
 
     def _assign_launcher(self, seat: _Seat, config: Config) -> Launcher:
         """Seats with one role and the same switches share a launcher."""
