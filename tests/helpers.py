@@ -1,3 +1,4 @@
+import contextlib
 import os
 import runpy
 import textwrap
@@ -41,6 +42,12 @@ def our_workers():
             return False
 
     return list(filter(ours, reaper.tagged()))
+
+
+def misbehaving_hangs():
+    """Whether that case's "hang" has got as far as starting its stand-in for a compiler."""
+    with contextlib.suppress(reaper.psutil.Error):
+        return any("sleep(600)" in " ".join(process.cmdline()) for process in our_workers())
 
 
 def wait_for(condition, seconds=120):

@@ -7,7 +7,7 @@ import sys
 import nbformat
 import papermill
 import pytest
-from helpers import ROOT, our_workers, wait_for
+from helpers import ROOT, misbehaving_hangs, our_workers, wait_for
 from jupyter_client.manager import start_new_kernel
 
 import xnb
@@ -138,7 +138,7 @@ def test_restarting_the_kernel_leaves_no_worker(now, tmp_path):
         client.execute(
             f"import xnb; xnb.sweep({str(case)!r}, {{'how': 'fine,hang'}}, target='interpreter', jobs=1, out='o')"
         )
-        wait_for(lambda: len(our_workers()) == 3)
+        wait_for(misbehaving_hangs)
         manager.restart_kernel(now=now)
         wait_for(lambda: not our_workers(), 20)
     finally:

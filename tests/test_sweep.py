@@ -10,6 +10,7 @@ from helpers import (
     CASES,
     assert_as_expected,
     assert_no_workers,
+    misbehaving_hangs,
     our_workers,
     wait_for,
     write_case,
@@ -136,7 +137,7 @@ def test_stopping_the_parent_keeps_what_is_done_and_leaves_no_process(how, tmp_p
     command += ["--target", "interpreter", "--jobs", "1", "--axis", "how=fine,hang,last"]
     default_signal = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
     with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=default_signal) as parent:
-        wait_for(lambda: len(our_workers()) == 4)  # fork server, keeper, worker, "compiler"
+        wait_for(misbehaving_hangs)
         parent.send_signal(how)
         said = parent.communicate()[1].decode()
     wait_for(lambda: not our_workers(), 20)
