@@ -74,7 +74,9 @@ def test_a_full_disk_in_a_worker_is_no_fault_of_the_cell(tmp_path):
 def test_the_sweep_outlives_its_fork_server(tmp_path):
     does = """
         if n == 1:
-            psutil.Process().parent().parent().kill()
+            server = psutil.Process().parent().parent()
+            assert "fork" in server.cmdline()
+            server.kill()
         if n == 2:
             os._exit(1)
     """
