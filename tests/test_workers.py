@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import textwrap
+import types
 
 import psutil
 import pytest
@@ -11,6 +12,7 @@ from helpers import CASES, assert_no_workers, write_case
 import xnb
 from xnb.targets import catalog
 from xnb.worker import launcher, machine
+from xnb.worker.schedule import in_parallel
 
 
 def case_that(folder, does):
@@ -139,3 +141,13 @@ def test_a_containers_limits_bound_the_jobs(tmp_path, monkeypatch):
         (tmp_path / "cpu.max").write_text(f"{cpu}\n")
         (tmp_path / "memory.max").write_text(f"{memory}\n")
         assert machine.default_jobs() == jobs
+
+
+def test_cheap_cells_go_first_and_the_dearest_does_not_go_last():
+    def order(jobs):
+        pool = types.SimpleNamespace(jobs=jobs, width=1, compiles=True)
+        configs = [{"BLOCK": block, "n": 1} for block in (32, 2, 16, 1, 8, 4)]
+        return [config["BLOCK"] for config, _ in in_parallel(pool, configs, dict)]
+
+    assert order(jobs=1) == [1, 2, 4, 8, 16, 32]
+    assert order(jobs=2) == [1, 2, 4, 32, 16, 8]

@@ -198,7 +198,7 @@ class Session:
         return record.metrics.get("timeout_s", math.inf) >= self.options.timeout
 
     def measure(self, configs: Iterable[Config], *, again: bool = False) -> Iterator[Record]:
-        """Measure the cells that lack a record, the cheap ones first."""
+        """Measure the cells that lack a record."""
         missing = {key_of(c): c for c in configs if again or not self.is_done(c)}
         if not missing:
             return

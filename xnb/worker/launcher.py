@@ -51,7 +51,7 @@ def environment(target: Target, config: Config) -> dict[str, str]:
     return {name: value for name, value in env.items() if value or name not in switches}
 
 
-def can_fork(target: Target) -> bool:
+def _can_fork(target: Target) -> bool:
     """A live stack may touch its device on import, and that does not survive a fork."""
     touches_device = target.kind in ("live", "live-ahead")
     return sys.platform == "linux" and not touches_device and "XNB_NO_FORK" not in os.environ
@@ -92,7 +92,7 @@ class Launcher:
         self._lock = threading.Lock()
         self._closed = False
         self._server = None
-        if can_fork(target):
+        if _can_fork(target):
             self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
                 command = [*self._command("fork"), target.kind]

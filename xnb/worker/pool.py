@@ -23,14 +23,7 @@ from xnb.records import FAILING, Json
 from xnb.targets import catalog
 from xnb.targets.catalog import Target
 from xnb.worker import machine, reaper
-from xnb.worker.launcher import (
-    Launcher,
-    backend_setup,
-    can_fork,
-    detached,
-    environment,
-    kernel_cache,
-)
+from xnb.worker.launcher import Launcher, backend_setup, detached, environment, kernel_cache
 from xnb.worker.process import Worker
 
 _EAGER_WORKERS = 16  # started before the size of the grid is known
@@ -94,14 +87,12 @@ class Pool:
         role, count = ("ahead", self.jobs) if self.live else ("run", self.jobs - 1)
         others = [_Seat(role) for _ in range(count)]
         self._seats = [*others, *(_Seat("control") for _ in range(self.jobs)), first]
-        # Importing torch is slow, so all that will need it do that at the same time.
+        # Importing torch and the case is slow, so the others do not wait for the first.
+        worker = self._worker(first, {})
         busy = min(expected_cells if self.live else expected_cells - 1, _EAGER_WORKERS)
         for seat in others[::-1][:busy]:
-            if can_fork(self._targets[role]):
-                self._assign_launcher(seat, {})
-            else:
-                self._worker(seat, {})
-        self.hello = self._worker(first, {}).ready()
+            self._worker(seat, {})
+        self.hello = worker.ready()
         if "refused" in self.hello:
             raise XnbError(self.hello["refused"])
         # The first worker saw every device, and computes on the first of them.

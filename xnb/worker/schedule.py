@@ -16,17 +16,18 @@ from xnb.worker.pool import Pool
 def in_parallel(
     pool: Pool, configs: Iterable[Config], work: Callable[[Config], Json]
 ) -> Iterator[tuple[Config, Json]]:
-    """Each cell with its answer, as it finishes. The cheap ones start first."""
+    """Each cell with its answer, as it finishes."""
     # Cells that differ only in n mostly share a kernel. One goes first, or the rest would sit idle.
     followers: dict[Key, list[Config]] = {}
-    ready: deque[Config] = deque()
+    leaders = []
     for config in sorted(configs, key=_cost):
         family = key_of(config, "n")
         if family in followers and pool.compiles:
             followers[family].append(config)
         else:
             followers[family] = []
-            ready.append(config)
+            leaders.append(config)
+    ready = deque(_dearest_not_last(leaders, pool.jobs))
     running: dict[Future[Json], Config] = {}
     finished: queue.SimpleQueue[Future[Json]] = queue.SimpleQueue()
     threads = ThreadPoolExecutor(pool.width)
@@ -45,6 +46,13 @@ def in_parallel(
             yield config, future.result()
     finally:
         threads.shutdown(wait=False)  # closing the pool ends what still runs
+
+
+def _dearest_not_last(cheap_first: list[Config], jobs: int) -> list[Config]:
+    """Cheap cells give an early picture, but a dear one at the very end leaves cores idle."""
+    tail = min(3 * jobs, len(cheap_first) // 2) if jobs > 1 else 0
+    turn = len(cheap_first) - tail
+    return cheap_first[:turn] + cheap_first[turn:][::-1]
 
 
 def _cost(config: Config) -> tuple[str, float, int]:
