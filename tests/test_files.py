@@ -59,6 +59,20 @@ def test_results_as_people_paste_them(reshape, tmp_path):
     assert xnb.load(tmp_path / "out.jsonl").to_json() == xnb.load(FORMAT_1).to_json()
 
 
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        lambda line: json.dumps(json.loads(line, parse_int=float)),
+        lambda line: json.dumps(json.loads(line), sort_keys=True),
+    ],
+)
+def test_results_as_json_tools_rewrite_them(rewrite, tmp_path):
+    lines = map(rewrite, FORMAT_1.read_text().splitlines())
+    (tmp_path / "out.jsonl").write_text("\n".join(lines))
+    rewritten, clean = xnb.load(tmp_path / "out.jsonl"), xnb.load(FORMAT_1)
+    assert (str(rewritten), list(rewritten.df)) == (str(clean), list(clean.df))
+
+
 def test_a_case_pasted_with_its_fence(tmp_path):
     text = (CASES / "dot_tf32.py").read_text()
     (tmp_path / "case.py").write_text(f"```python\n{text.replace('    ', chr(160) * 4)}```\n")

@@ -222,7 +222,7 @@ class Sweep:
 def table_rows(records: Iterable[Record]) -> list[Json]:
     return [
         {**r.config, "status": r.status, "cause": r.cause}
-        | {name: value for name, value in r.metrics.items() if name not in r.config}
+        | {name: value for name, value in sorted(r.metrics.items()) if name not in r.config}
         | {"message": r.message}
         | ({"inject": r.inject} if r.inject else {})
         for r in records

@@ -38,6 +38,7 @@ def read_runs(path: StrPath) -> list[Run]:
 def _parse(text: str, path: StrPath) -> tuple[dict[str, Run], bool]:
     """The runs, and whether the last line is torn."""
     runs: dict[str, Run] = {}
+    read_float = None
     lines = text.split("\n")
     for number, raw in enumerate(lines, 1):
         raw = raw.strip(" \t\ufeff\x00\x1a")
@@ -45,8 +46,10 @@ def _parse(text: str, path: StrPath) -> tuple[dict[str, Run], bool]:
             continue
         try:
             try:
-                apply(runs, json.loads(raw.removesuffix(",")))
+                apply(runs, json.loads(raw.removesuffix(","), parse_float=read_float))
             except _Damage:  # some tools write 24 as 24.0
+                if not runs:  # this one did it to the header, so it did it to the axes too
+                    read_float = _whole_if_so
                 apply(runs, json.loads(raw.removesuffix(","), parse_float=_whole_if_so))
         except XnbError as error:
             raise XnbError(f"{path} {error}") from None
@@ -100,7 +103,8 @@ def apply(runs: dict[str, Run], line: Json) -> None:
     if kind == "controls":
         run.controls[key_of(named)] = line["controls"]
     elif line["status"] in STATUSES and all(map(schema.digest_is_whole, line["lanes"])):
-        run.cells[key_of(named)] = Record.from_json(line)
+        run.cells[key_of(named)] = record = Record.from_json(line)
+        record.config = {name: named[name] for name in run.header["axes"]}  # `jq -S` sorts them
         run.controls.pop(key_of(named), None)  # they explained the record before this one
     else:
         raise _Damage("its status is unknown, or its lanes are incomplete")
