@@ -8,6 +8,7 @@ import venv
 import pytest
 from helpers import (
     CASES,
+    ROOT,
     assert_as_expected,
     assert_no_workers,
     misbehaving_hangs,
@@ -88,7 +89,7 @@ def test_eating_memory_costs_one_cell():
 
 
 def test_a_short_soak(tmp_path):
-    case, out = CASES.parents[1] / "benchmarks" / "cases" / "hostile.py", tmp_path / "out.jsonl"
+    case, out = ROOT / "benchmarks" / "cases" / "hostile.py", tmp_path / "out.jsonl"
     sweep = xnb.sweep(case, {"n": range(200)}, target="interpreter", timeout=3, jobs=2, out=out)
     assert sweep.df.status.value_counts().to_dict() == {"pass": 192, "crash": 6, "timeout": 2}
     assert out.read_text().count('"kind":"cell"') == 200

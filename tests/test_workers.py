@@ -7,7 +7,7 @@ import types
 
 import psutil
 import pytest
-from helpers import CASES, assert_no_workers, write_case
+from helpers import CASES, ROOT, assert_no_workers, write_case
 
 import xnb
 from xnb.targets import catalog
@@ -57,7 +57,7 @@ def test_a_kernel_is_built_once_whatever_sizes_use_it(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "kernels"))
     # Triton makes one kernel for the multiples of 16, and one for the other sizes.
     axes = {"BLOCK": 64, "num_warps": 1, "FACTOR": 2, "n": [16, 17, 18, 19, 32]}
-    case = CASES.parents[1] / "benchmarks" / "cases" / "scale.py"
+    case = ROOT / "benchmarks" / "cases" / "scale.py"
     sweep = xnb.sweep(case, axes, target="intel-bmg", jobs=3)
     assert list(sweep.df.status) == ["built"] * 5
     assert calls.read_text() == "\n\n"

@@ -32,8 +32,8 @@ def undiagnosed(run: Run) -> list[Config]:
     return [r.config for r in _boundary_cells(run) if key_of(r.config) not in run.controls]
 
 
-def diagnose(session: Session, run: Run) -> None:
-    todo = [config for config in undiagnosed(run) if key_of(config) not in session.run.controls]
+def diagnose(session: Session, run: Run, configs: list[Config]) -> None:
+    todo = [config for config in configs if key_of(config) not in session.run.controls]
     if not todo:  # the file has had them added since `run` was read
         return
     for config, controls in in_parallel(session.pool, todo, lambda c: _controls(session, run, c)):

@@ -150,9 +150,9 @@ class Sweep:
 
     def diagnose(self) -> Sweep:
         """Run controls on the boundary cells, so that each finding has its blame."""
-        if diagnose.undiagnosed(self.run):
+        if configs := diagnose.undiagnosed(self.run):
             with Session.resume(self.run, self.path) as session:
-                diagnose.diagnose(session, self.run)
+                diagnose.diagnose(session, self.run, configs)
                 self._take(session.run, [])
         return self
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from xnb.axes import check_size, clean_axes, grid, key_of
+from xnb.axes import Config, check_size, clean_axes, grid, key_of
 from xnb.case import Case
 from xnb.errors import XnbError
 from xnb.files import StrPath
@@ -73,10 +73,11 @@ def sweep(
         def so_far() -> Run:
             return session.run.narrowed([planned], map(key_of, configs))
 
-        total = None
+        batches: Iterable[list[Config]]
         if search == "full":
-            total = sum(not session.is_done(config) for config in configs)
-        batches = [configs] if search == "full" else trace_boundary(planned, session.record)
+            batches, total = [configs], sum(not session.is_done(config) for config in configs)
+        else:
+            batches, total = trace_boundary(planned, session.record), None
         with Progress(source.name, total, so_far, progress) as bar:
             for batch in batches:
                 bar.follow(session.measure(batch))

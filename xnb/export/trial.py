@@ -61,13 +61,13 @@ def _run(target: catalog.Target, failing: Record, text: str) -> tuple[int | None
         reaper.TAG: tag,
         "TRITON_ALWAYS_COMPILE": "1",
     }
+    live = target.kind == "live"
+    runner = [target.python] if live and not target.inject else launcher.script_command(target)
+    command = [*runner, "repro.py", "--child"]
+    if not live:
+        command += ["--device", "cpu"]
     with tempfile.TemporaryDirectory() as folder, open(Path(folder, "log"), "w+b") as log:
         Path(folder, "repro.py").write_text(text, encoding="utf-8")
-        command = [target.python, "repro.py", "--child"]
-        if target.kind != "live":
-            command = [*launcher.script_command(target), *command[1:], "--device", "cpu"]
-        elif target.inject:
-            command = [*launcher.script_command(target), *command[1:]]
         try:
             limit = time_limit(failing)
             streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}

@@ -1,7 +1,8 @@
 """Ending workers and all that they started, on any system and even if the parent is killed.
 
 Each worker's environment carries a tag, which its descendants inherit. So they are found
-after their own parent has died, and with no process groups.
+after their own parent has died. A forked worker still shows its server's tag, so
+fork_server.py ends that worker's own forks, by their process group.
 """
 
 from __future__ import annotations
