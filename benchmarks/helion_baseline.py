@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from xnb.axes import grid
+from xnb.model.axes import grid
 
 if __name__ == "__main__":
     start = time.perf_counter()

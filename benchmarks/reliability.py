@@ -16,10 +16,11 @@ from pathlib import Path
 import psutil
 
 import xnb
-from xnb import store
-from xnb.axes import grid, key_of
-from xnb.records import Record
-from xnb.worker import reaper
+from xnb.engine.pool import reaper
+from xnb.model import store
+from xnb.model.axes import grid, key_of
+from xnb.model.lines import lines_of
+from xnb.model.records import Record
 
 HOSTILE = Path(__file__).parent / "cases" / "hostile.py"
 
@@ -89,7 +90,7 @@ def scaling(folder):
             fails = config["BLOCK"] / config["num_warps"] > 4096
             run.cells[key_of(config)] = Record(config, "wrong" if fails else "pass")
         file = folder / f"{sizes}.jsonl"
-        file.write_text("".join(map(store.dump, store.lines_of(run))))
+        file.write_text(store.dump(*lines_of(run)))
         sweep, seconds = None, {}
         for name in ("load", "findings", "plot", "export"):
             began = time.perf_counter()

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import xnb
 from xnb import probes
+from xnb.engine.pool import machine, recipe
 from xnb.targets import catalog
-from xnb.worker import launcher, machine
 
 HERE = Path(__file__).parent
 CORES = machine.default_jobs()
@@ -38,11 +38,11 @@ def timed(work):
 
 def plain_loop(case, target, configs):
     """One process. On a GPU-free target it borrows xnb's stand-in driver, and nothing else."""
-    live = target.kind == "live"
-    command = [sys.executable] if live else launcher.script_command(target)
+    live = target.abilities.on_device
+    command = [sys.executable] if live else recipe.script_command(target)
     command += [HERE / "plain_loop.py", case, "cuda" if live else "cpu", json.dumps(configs)]
     # With a worker's environment, it too has cached bytecode where the machine has none.
-    subprocess.run(command, env=launcher.environment(target, {}), capture_output=True, check=live)
+    subprocess.run(command, env=recipe.environment(target, {}), capture_output=True, check=live)
 
 
 def warm_up(case, target):

@@ -30,4 +30,4 @@ def shell(capsys, tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def one_worker(monkeypatch):
     """The tests themselves run in parallel."""
-    monkeypatch.setattr("xnb.session.default_jobs", lambda: 1)
+    monkeypatch.setattr("xnb.engine.pool.machine.default_jobs", lambda: 1)

@@ -5,11 +5,13 @@ import textwrap
 import time
 from pathlib import Path
 
-from xnb import store
-from xnb.axes import grid, key_of
-from xnb.records import Record, Run
-from xnb.results import Sweep
-from xnb.worker import reaper
+from xnb.api.results import Sweep
+from xnb.engine.pool import reaper
+from xnb.engine.pool.warm import KEEPER
+from xnb.model import store
+from xnb.model.axes import grid, key_of
+from xnb.model.lines import FORMAT, lines_of
+from xnb.model.records import Record, Run
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
@@ -58,14 +60,18 @@ def wait_for(condition, seconds=120):
 
 
 def assert_no_workers():
-    assert our_workers() == []
+    """All that may be left are the fork servers and spares that are kept for the next call."""
+    kept = set()
+    for launcher in KEEPER._launchers:
+        kept |= {process.pid for process in (launcher._server, *launcher._spares) if process}
+    wait_for(lambda: {process.pid for process in our_workers()} <= kept, 5)
 
 
 def made_up(axes, outcome, *, source="", **target):
     """A sweep that never ran. `outcome` gives a cell's status, or a dict of its fields."""
     header = {
         "kind": "header",
-        "format": store.FORMAT,
+        "format": FORMAT,
         "id": "made-up",
         "axes": list(axes),
         "case": {"name": "made_up", "source": source, "has_reference": True},
@@ -82,5 +88,5 @@ def made_up(axes, outcome, *, source="", **target):
 
 
 def write_results(sweep, path):
-    path.write_text("".join(map(store.dump, store.lines_of(sweep.run))))
+    path.write_text(store.dump(*lines_of(sweep.run)))
     return path

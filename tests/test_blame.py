@@ -6,7 +6,7 @@ import pytest
 from helpers import CASES, made_up, write_case
 
 import xnb
-from xnb.axes import key_of
+from xnb.model.axes import key_of
 
 CULPRITS = runpy.run_path(str(CASES / "suspects.py"))["CULPRITS"]
 

@@ -14,9 +14,9 @@ import triton
 import triton.language as tl
 
 import xnb
-from xnb.errors import XnbError
 from xnb.importers.capture import capture, capture_script
-from xnb.importers.capture.formula import formula
+from xnb.model.errors import XnbError
+from xnb.worker.capture.formula import formula
 
 SHIFT = tl.constexpr(3.0)
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from xnb.findings.lanes import describe
-from xnb.targets.backends.poison import PoisonMode
 from xnb.worker import compare
-from xnb.worker.digest import digest
+from xnb.worker.lanes import digest
+from xnb.worker.poison import PoisonMode
 
 NAN, INF = math.nan, math.inf
 T = torch.tensor
@@ -62,7 +62,7 @@ def unwritten(x, at):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "patterns"),
+    ("corrupt", "patterns"),
     [
         (lambda x, at: torch.where(at >= 3968, x * x + 9, x), {"tail_tile": {"start": 3968}}),
         (lambda x, at: torch.where(at % 128 >= 96, x * x + 9, x), {"lanes_from": {"lane": 96}}),
@@ -79,10 +79,10 @@ def unwritten(x, at):
         (lambda x, at: torch.where(torch.rand(4000) < 0.3, x * x + 9, x), {}),
     ],
 )
-def test_lane_patterns(spoil, patterns):
+def test_lane_patterns(corrupt, patterns):
     torch.manual_seed(0)
     want = 1 + torch.rand(4000)
-    (difference,) = compare.differences({"x": spoil(want, torch.arange(4000))}, {"x": want}, {})
+    (difference,) = compare.differences({"x": corrupt(want, torch.arange(4000))}, {"x": want}, {})
     found = digest(difference, 128, {-INF})
     required = {name: facts for name, facts in patterns.items() if facts is not None}
     assert required.keys() <= found["patterns"].keys() <= patterns.keys()

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xnb import known_errors
-from xnb.errors import XnbError
+from xnb.findings import known_errors
 from xnb.importers.logs import LIMIT, clean, explain, read_log
-from xnb.records import STATUSES
+from xnb.model.errors import XnbError
+from xnb.model.records import STATUSES
 
 REPORTS = Path(__file__).parent / "reports"
 KINDS = [line.split(" ", 1) for line in read_log(REPORTS / "kinds.txt").splitlines()]

@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import xnb
-from xnb import store
-from xnb.axes import clean_values
-from xnb.targets import spirv
+from xnb.model import spirv, store
+from xnb.model.axes import clean_values
+from xnb.model.lines import cell_lines, lines_of
 
 FORMAT_1 = ROOT / "tests" / "results" / "format-1.jsonl"
 SAVED_AS = {
@@ -34,7 +34,7 @@ def test_format_1_opens_whole():
     assert sweep.cell(GRAND_TOTAL=True).lanes[0]["count"] == 24
     assert "tt.func" in sweep.ir()["totals_so_far.ttir"]
     stored = [json.loads(line) for line in FORMAT_1.read_text().splitlines()]
-    assert all(line in list(store.lines_of(sweep.run)) for line in stored)
+    assert all(line in list(lines_of(sweep.run)) for line in stored)
 
 
 @pytest.mark.parametrize("how", SAVED_AS)
@@ -87,7 +87,7 @@ def test_a_torn_last_line_loses_nothing_finished(cut, tmp_path):
     file.write_bytes(whole[:-cut])
     assert len(xnb.load(file)) == (3 if cut == 1 else 2)
     appender = store.Store(file)
-    appender.append(*store.cell_lines(sweep.run, sweep.records[-1], {}))
+    appender.append(*cell_lines(sweep.run, sweep.records[-1], {}))
     appender.close()
     assert file.read_bytes().startswith(whole) and len(xnb.load(file)) == 3
 
@@ -123,7 +123,7 @@ def test_two_sweeps_cannot_share_a_file(tmp_path):
 def test_a_full_disk_keeps_the_file_whole(tmp_path):
     file = write_results(made_up({"n": [1]}, lambda n: "pass"), tmp_path / "out.jsonl")
     before = file.read_bytes()
-    script = "import sys; from xnb import store; s = store.Store(sys.argv[1]); s.append(s.runs['made-up'].header)"
+    script = "import sys; from xnb.model import store; s = store.Store(sys.argv[1]); s.append(s.runs['made-up'].header)"
     done = subprocess.run(
         [sys.executable, "-B", "-c", script, file],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 9,) * 2),

@@ -9,10 +9,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import xnb
-from xnb import search
-from xnb.axes import grid, key_of
+from xnb.engine import search
 from xnb.findings.rules import find_rule
-from xnb.records import Record
+from xnb.model.axes import grid, key_of
+from xnb.model.records import Record
 
 AXES = {
     "BLOCK": xnb.pow2(5, 15),

@@ -15,8 +15,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import xnb
-from xnb.errors import XnbError
 from xnb.importers.inductor import LIMIT, import_inductor
+from xnb.model.errors import XnbError
 
 SAMPLES = Path(__file__).parent / "inductor"
 ROTARY = (Path(__file__).parent.parent / "data" / "inductor_sample.txt").read_text()

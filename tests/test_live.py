@@ -10,8 +10,9 @@ import pytest
 from helpers import CASES, ROOT, assert_as_expected, write_case
 
 import xnb
-from xnb.targets import catalog, environment, toolchain
-from xnb.worker.process import describe_exit
+from xnb.engine.pool.process import describe_exit
+from xnb.targets import catalog, python, toolchain
+from xnb.worker import survey as environment
 
 SMALL = {"BLOCK": [64, 1024], "n": [8192, 8704]}
 
@@ -68,7 +69,7 @@ def test_two_devices_share_the_cells(fake, tmp_path):
 
 def test_kunlunxin_is_told_apart_and_its_switches_are_axes(fake, tmp_path):
     fake("kunlunxin")
-    assert catalog.ask(sys.executable, "detect", {}) == {"vendor": "kunlunxin"}
+    assert python.ask(sys.executable, "detect") == {"vendor": "kunlunxin"}
     source = (CASES / "unmasked_tail.py").read_text() + (
         "\nimport os\nplain = launch\ndef launch(inputs, **config):\n"
         "    return plain(inputs, **config) + int(os.environ['TRITONXPU_OTHER_SIM'])\n"
@@ -130,8 +131,8 @@ def test_a_live_target_with_no_device_says_so():
 
 
 def test_intel_dialects():
-    from xnb.targets.backends.base import Refusal
-    from xnb.targets.backends.intel import Dialect
+    from xnb.worker.backends.intel import Dialect
+    from xnb.worker.refusal import Refusal
 
     folder = toolchain.intel_triton("{}.{}".format(*sys.version_info)) / "triton/backends/intel"
     old = Dialect.from_sources(

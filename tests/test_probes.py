@@ -5,7 +5,7 @@ from helpers import CASES, write_case
 
 import xnb
 from xnb import probes
-from xnb.targets import catalog
+from xnb.model.injections import INJECTIONS
 
 K12 = {"BLOCK": [1024, 16384], "num_warps": 16, "n": 23552}
 K3 = {"BLOCK": [1024, 8192, 32768], "num_warps": 32, "n": 65536}
@@ -34,7 +34,7 @@ MISCOMPILES = list(MATRIX)[:5]
 
 
 def test_the_matrix_has_every_injection():
-    assert set(MATRIX) == set(catalog.INJECTIONS)
+    assert set(MATRIX) == set(INJECTIONS)
 
 
 @pytest.mark.parametrize(

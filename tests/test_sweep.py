@@ -47,7 +47,9 @@ OUTCOMES = {
 
 @pytest.fixture
 def no_workers_may_start(monkeypatch):
-    return lambda: monkeypatch.setattr("xnb.session.Pool", lambda *args: pytest.fail("a worker"))
+    return lambda: monkeypatch.setattr(
+        "xnb.engine.pool.warm.KEEPER.acquire", lambda *args: pytest.fail("a worker")
+    )
 
 
 @pytest.mark.parametrize("target", ["intel-cpu", "interpreter"])

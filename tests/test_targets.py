@@ -9,7 +9,8 @@ from helpers import CASES, assert_as_expected, write_case
 
 import xnb
 from xnb import probes
-from xnb.targets import catalog, ocloc, toolchain
+from xnb.model import ocloc
+from xnb.targets import catalog, toolchain
 
 GPU_CODE = """
     import torch, triton, triton.language as tl

@@ -3,16 +3,15 @@
 import subprocess
 import sys
 import textwrap
-import types
 
 import psutil
 import pytest
 from helpers import CASES, ROOT, assert_no_workers, write_case
 
 import xnb
+from xnb.engine.pool import machine, recipe
+from xnb.engine.pool.schedule import Capacity, in_parallel
 from xnb.targets import catalog
-from xnb.worker import launcher, machine
-from xnb.worker.schedule import in_parallel
 
 
 def case_that(folder, does):
@@ -123,12 +122,12 @@ def test_bytecode_is_kept_in_the_cache_only_where_torch_can_have_none(tmp_path, 
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     monkeypatch.setenv("XNB_CACHE", str(tmp_path / "cache"))
-    env = launcher.environment(catalog.resolve("interpreter"), {})
+    env = recipe.environment(catalog.resolve("interpreter"), {})
     subprocess.run([sys.executable, "-c", "import torch"], env=env, check=True)
     assert list((tmp_path / "cache").rglob("torch/*.pyc"))
     assert not list((tmp_path / "torch").rglob("*.pyc"))
     subprocess.run([sys.executable, "-m", "compileall", "-q", tmp_path / "torch"], check=True)
-    assert "PYTHONPYCACHEPREFIX" not in launcher.environment(catalog.resolve("interpreter"), {})
+    assert "PYTHONPYCACHEPREFIX" not in recipe.environment(catalog.resolve("interpreter"), {})
 
 
 def test_a_containers_limits_bound_the_jobs(tmp_path, monkeypatch):
@@ -143,11 +142,11 @@ def test_a_containers_limits_bound_the_jobs(tmp_path, monkeypatch):
         assert machine.default_jobs() == jobs
 
 
-def test_cheap_cells_go_first_and_the_dearest_does_not_go_last():
+def test_quick_cells_go_first_and_the_slowest_does_not_go_last():
     def order(jobs):
-        pool = types.SimpleNamespace(jobs=jobs, width=1, compiles=True)
+        capacity = Capacity(cores=jobs, under_way=1, compiles=True)
         configs = [{"BLOCK": block, "n": 1} for block in (32, 2, 16, 1, 8, 4)]
-        return [config["BLOCK"] for config, _ in in_parallel(pool, configs, dict)]
+        return [config["BLOCK"] for config, _ in in_parallel(capacity, configs, dict)]
 
     assert order(jobs=1) == [1, 2, 4, 8, 16, 32]
     assert order(jobs=2) == [1, 2, 4, 32, 16, 8]

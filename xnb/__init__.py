@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+from xnb import files as files  # released notebooks use it
 from xnb import probes
-from xnb.axes import pow2
-from xnb.case import Case
-from xnb.checkup import Checkup
-from xnb.comparison import Diff, diff
-from xnb.errors import XnbError
+from xnb.api.checkup import Checkup
+from xnb.api.comparison import Diff, diff
+from xnb.api.loading import load, recorded
+from xnb.api.parameters import parameters
+from xnb.api.results import Sweep
+from xnb.api.sweeping import sweep
+from xnb.cases.case import Case
 from xnb.findings.groups import Finding
 from xnb.importers.capture import capture
 from xnb.importers.inductor import import_inductor
 from xnb.importers.logs import explain
-from xnb.loading import load, recorded
-from xnb.notebook import parameters
-from xnb.records import Record
-from xnb.results import Sweep
-from xnb.sweeping import sweep
+from xnb.model.axes import pow2
+from xnb.model.errors import XnbError
+from xnb.model.records import Record
 from xnb.version import __version__
 
 __all__ = [

@@ -16,9 +16,10 @@ def install(vendor):
     import triton
     from triton.backends.compiler import GPUTarget
 
+    from xnb.model.jobs import Setup
     from xnb.targets import toolchain
-    from xnb.targets.backends.intel_cpu import IntelCpu
-    from xnb.targets.backends.standin import HostMode
+    from xnb.worker.backends.intel_cpu import IntelCpu
+    from xnb.worker.backends.standin import HostMode
 
     class Device(HostMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):
@@ -35,7 +36,7 @@ def install(vendor):
             return built, built, 256 * spilling, 4096 * spilling
 
     library = str(toolchain.opencl_dir() / "lib" / "libintelocl.so")
-    driver = Driver({"settings": {"library": library}, "inject": None}, lambda **news: None)
+    driver = Driver(Setup("intel-cpu", "intel-cpu", settings={"library": library}))
     driver.stand_in()
     Device().__enter__()
     gpu = torch.xpu if vendor == "xpu" else torch.cuda

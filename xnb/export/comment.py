@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xnb.axes import Config, describe, key_of
-from xnb.errors import require
 from xnb.findings.groups import Findings
+from xnb.findings.markdown import code, details, fence, plain, table
 from xnb.findings.recommend import recommend
-from xnb.markdown import code, details, fence, plain, table
-from xnb.records import Record, Run
+from xnb.model.axes import Config, describe, key_of
+from xnb.model.errors import require
+from xnb.model.records import Record, Run
 from xnb.version import __version__
 from xnb.views.layout import figure, lay_out
 from xnb.views.text import grid_blocks, summary_blocks
@@ -26,14 +26,6 @@ REPOSITORIES = {
     "intel-xpu-backend-for-triton": "intel/intel-xpu-backend-for-triton",
     "torch-xpu-ops": "intel/torch-xpu-ops",
     "flaggems": "flagos-ai/FlagGems",
-}
-# As Intel's capture-hw-details.sh names them.
-_INTEL_NAMES = {
-    "gpu": "GPU_DEVICE",
-    "driver": "AGAMA_VERSION",
-    "igc": "LIBIGC1_VERSION",
-    "level_zero": "LEVEL_ZERO_VERSION",
-    "torch": "TORCH_VERSION",
 }
 _SIDE_BY_SIDE = ("spill_bytes", "scratch_headroom_bytes", "shared_bytes", "max_abs_error")
 
@@ -62,10 +54,12 @@ def comment(run: Run, findings: Findings, attachments: Attachments, form: str) -
         if findings:
             report += _pair(run, findings[0].smallest, findings[0].neighbour) + _safe_setting(run)
             report += _reproducing(run.cells[key_of(findings[0].smallest)], attachments)
-        if len(text := assemble(report, run, form)) <= MAX_CHARACTERS:
-            return text
-    while len(text := assemble(report, run, form)) > MAX_CHARACTERS:
+        text = assemble(report, run, form)
+        if len(text) <= MAX_CHARACTERS:
+            break
+    while len(text) > MAX_CHARACTERS:
         report.remove(max(report[1:], key=len))
+        text = assemble(report, run, form)
     return text
 
 
@@ -83,7 +77,8 @@ def assemble(report: list[str], run: Run, form: str) -> str:
 
 
 def environment_table(run: Run) -> str:
-    names = _INTEL_NAMES if run.header["target"]["name"] == "xpu" else {}
+    vendor = run.abilities.vendor
+    names = vendor.fact_names if vendor and run.abilities.on_device else {}
     facts = {"target": run.header["target"]["name"], **run.header["environment"]}
     rows = [[plain(names.get(name, name)), code(value)] for name, value in facts.items()]
     return table([["", "version"], *rows[:40]])

@@ -13,16 +13,16 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from xnb import store
-from xnb.axes import key_of
-from xnb.errors import XnbError
 from xnb.export import repro, trial
 from xnb.export.comment import REPOSITORIES, Attachments, check_form, comment
 from xnb.export.scrub import Scrubber, scrubbed
-from xnb.files import StrPath
 from xnb.findings import groups
-from xnb.records import Record, Run
-from xnb.targets import ocloc
+from xnb.model import ocloc, store
+from xnb.model.axes import key_of
+from xnb.model.errors import XnbError
+from xnb.model.files import StrPath
+from xnb.model.lines import lines_of
+from xnb.model.records import Record, Run
 from xnb.views import heatmap, lanes
 from xnb.views.layout import lay_out
 
@@ -53,7 +53,7 @@ def export(private: Run, folder: StrPath, form: str | None, run_repro: bool) -> 
     layout = lay_out(run)
     files = {"heatmap.png": heatmap.draw(run, layout, verdict).png()}
     alt = {"heatmap.png": _alt(f"Heat map of {layout.metric} over {layout.x}. {verdict}")}
-    zipped = {"results.jsonl": "".join(map(store.dump, store.lines_of(run))).encode()}
+    zipped = {"results.jsonl": store.dump(*lines_of(run)).encode()}
     attachments, notes = Attachments(alt), []
     if findings:
         failing, passing = run.cells[key_of(findings[0].smallest)], findings[0].neighbour
@@ -92,7 +92,7 @@ def _ocloc_line(run: Run, record: Record) -> str | None:
     """The last kernel is the one that was being built or run."""
     if not (record.kernels and "spv" in record.kernels[-1]["ir"]):
         return None
-    if run.header["target"]["kind"] == "intel-cpu":  # built for no GPU
+    if not run.abilities.builds_for_gpu:
         return None
     name = [name for name in run.ir(record) if name.endswith(".spv")][-1]
     device = str(run.header["target"].get("ocloc_device") or "YOUR_GPU")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import textwrap
 from collections import Counter
 
-from xnb.axes import Config, for_launch
-from xnb.records import Record, Run
+from xnb.model.axes import Config, for_launch
+from xnb.model.grf import has_numeric_grf_modes, spell_grf_mode
+from xnb.model.records import Record, Run
 from xnb.version import __version__
 
 WRONG_ANSWER = 3
@@ -72,10 +74,11 @@ _MARK_UNWRITTEN = (
     "    torch.use_deterministic_algorithms(True, warn_only=True)  # fills torch.empty\n"
 )
 _RESPELL_GRF = """\
-    names = [("small", "128"), ("large", "256")]  # Triton 3.6 renamed the GRF modes
-    new = tuple(map(int, __import__("triton").__version__.split(".")[:2])) >= (3, 6)
-    mode = str(config["grf_mode"])
-    config["grf_mode"] = next((pair[new] for pair in names if mode in pair), mode)
+    import pathlib, triton
+
+    intel = pathlib.Path(triton.__file__).parent / "backends" / "intel" / "compiler.py"
+    numeric = intel.exists() and has_numeric_grf_modes(intel.read_text("utf-8"))
+    config["grf_mode"] = spell_grf_mode(config["grf_mode"], numeric)
 """
 _LAUNCH = """\
     got = launch(inputs, **config)
@@ -100,16 +103,15 @@ _REPEAT = """\
 
 
 def script(run: Run, failing: Record, passing: Config | None) -> str:
-    case, target = run.header["case"], run.header["target"]
+    case = run.header["case"]
     flaky = failing.status == "flaky"
     uses_oracle = (flaky or failing.status == "wrong") and not case.get("has_reference")
     digests = failing.lanes
     # A cell that died was never compared, so only the case's own tolerances are known.
     tolerance = {"rtol": 1e-2, "atol": 1e-2} | case.get("tol", {})
-    tolerance |= {name: max(d[name] for d in digests) for name in tolerance if digests}
-    rtol, atol = float(tolerance["rtol"]), float(tolerance["atol"])
+    rtol = float(max((digest["rtol"] for digest in digests), default=tolerance["rtol"]))
+    atol = float(max((digest["atol"] for digest in digests), default=tolerance["atol"]))
     unwritten = any("never_written" in digest["patterns"] for digest in digests)
-    intel = target["name"] == "xpu" or target["kind"].startswith("intel")
     for_inputs = [name for name in failing.config if name in case.get("input_axes", [])]
     pins_grf = any(
         c.get("grf_mode", "default") != "default" for c in (failing.config, passing or {})
@@ -127,11 +129,19 @@ def script(run: Run, failing: Record, passing: Config | None) -> str:
         launch_axes=list(for_launch(failing.config, for_inputs, case.get("launch_axes", []))),
         expect=expect,
         attempt=_REPEAT + textwrap.indent(attempt, "    ") if flaky else attempt,
-        device="xpu" if intel else "cpu" if target["kind"] == "interpreter" else "cuda",
+        device=_torch_device(run),
         oracle=_ORACLE if uses_oracle else "",
         timeout=time_limit(failing),
     )
-    return _without_sweep_parts(case["source"]).rstrip() + "\n" + harness
+    helpers = (has_numeric_grf_modes, spell_grf_mode) if pins_grf else ()
+    copied = "".join(f"\n\n{inspect.getsource(helper)}" for helper in helpers)
+    return _without_sweep_parts(case["source"]).rstrip() + "\n" + copied + harness
+
+
+def _torch_device(run: Run) -> str:
+    if run.abilities.vendor:
+        return run.abilities.vendor.torch_device
+    return "cuda" if run.abilities.compiles else "cpu"
 
 
 def time_limit(record: Record) -> int:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import copy
 import functools
 import getpass
 import io
-import json
 import re
 import socket
 import tokenize
@@ -15,10 +15,11 @@ import zlib
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from xnb import store
-from xnb.files import PACKAGE
-from xnb.records import Run
-from xnb.targets import spirv
+from xnb.model import spirv, store
+from xnb.model.errors import XnbError
+from xnb.model.files import PACKAGE, StrPath
+from xnb.model.lines import lines_of
+from xnb.model.records import Run
 
 _HOME = re.compile(
     r"(?:(?<![\w.])/(?:[\w.-]{1,40}/){0,3}(?:home\d?|[Uu]sers)/(?P<unix>[^/\s'\"\\:;,)]+)"
@@ -98,7 +99,7 @@ def _identifiers(source: str) -> set[str]:
 
 def scrubbed(run: Run) -> Run:
     """A copy that is safe to publish. All of an export is made from it."""
-    header = json.loads(json.dumps(run.header))
+    header = copy.deepcopy(run.header)
     case, target = header["case"], header["target"]
     paths = [case.get("path") or "", target.get("python") or ""]
     said = [text for r in run.cells.values() for text in (r.message, r.log) if text]
@@ -107,10 +108,17 @@ def scrubbed(run: Run) -> Run:
     scrubber = Scrubber("\n".join(dict.fromkeys(seen)), case["source"])
     case["path"], target["python"] = paths[0] and PureWindowsPath(paths[0]).name, "python"
     runs: dict[str, Run] = {}
-    for line in store.lines_of(run):
+    for line in lines_of(run):
         if line["kind"] == "artifact":
-            line = line | {"data": scrubber.artifact(run.artifact(line["id"]))}
+            line["data"] = scrubber.artifact(run.artifact(line["id"]))
         else:
             line = scrubber.json(header if line["kind"] == "header" else line)
         store.apply(runs, line)
     return runs[header["id"]]
+
+
+def save_scrubbed(run: Run, path: StrPath) -> None:
+    with contextlib.closing(store.Store(path)) as file:
+        if run.id in file.runs:
+            raise XnbError(f"{path} holds this sweep already. Name another file.")
+        file.append(*lines_of(scrubbed(run)))

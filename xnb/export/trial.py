@@ -8,14 +8,16 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from xnb import known_errors
-from xnb.errors import XnbError
+from xnb.engine.identity import target_as_swept, was_swept_here
+from xnb.engine.pool import reaper, recipe
 from xnb.export.repro import WRONG_ANSWER, time_limit
-from xnb.markdown import code as code_span
-from xnb.records import Record, Run
-from xnb.session import as_swept, swept_here
-from xnb.targets import catalog
-from xnb.worker import launcher, reaper
+from xnb.findings import known_errors
+from xnb.findings.markdown import code as code_span
+from xnb.findings.signature import Ending, shows_same_failure
+from xnb.model.axes import switches_of
+from xnb.model.errors import XnbError
+from xnb.model.records import Record, Run
+from xnb.targets.target import Target
 
 
 def try_it(run: Run, failing: Record, text: str) -> str:
@@ -23,46 +25,43 @@ def try_it(run: Run, failing: Record, text: str) -> str:
 
     `run` is the unscrubbed one, which knows its Python and its case's folder.
     """
-    if not swept_here(run.header).exists():  # opening someone's results must not run their code
+    if not was_swept_here(run.header):  # opening someone's results must not run their code
         return "It was not run: these results were made elsewhere."
     if failing.metrics.get("timeout_s", 0) > 30:
         return "It was not run: it would wait for the whole time limit."
     try:
-        target = as_swept(run)[1]
+        target = target_as_swept(run)
     except XnbError:
         return "It was not run: the sweep's toolchain has changed, or does not work here."
     code, output = _run(target, failing, text)
-    match = known_errors.recognise(output)
-    if failing.status in ("wrong", "flaky"):
-        same = code == WRONG_ANSWER
-    elif failing.status == "timeout":
-        same = code is None
-    elif failing.status == "crash":
-        same = code not in (0, None, WRONG_ANSWER) and "Traceback (most recent" not in output
-    elif match and match.cause == failing.cause:
-        same = code != 0
-    else:
-        same = code != 0 and known_errors.gist(failing.message) in output
     where = f"on the target {code_span(target.name)}"
     if target.inject:
         where += ", with the fault injected"
-    if same:
+    if code != 0 and shows_same_failure(failing, _ending(code, output), output):
         return f"xnb ran it {where}, and it reproduced the failure."
-    if code == 0 or (code == WRONG_ANSWER and target.kind in ("intel-gpu", "cuda-sm")):
+    if code == 0 or (code == WRONG_ANSWER and not target.abilities.runs):
         return f"xnb ran it {where}, and it did NOT reproduce the failure."
     last_line = known_errors.gist(output)
     return f"xnb ran it {where}, and it failed in ANOTHER way: {code_span(last_line)}"
 
 
-def _run(target: catalog.Target, failing: Record, text: str) -> tuple[int | None, str]:
+def _ending(code: int | None, output: str) -> Ending:
+    if code is None:
+        return "timeout"
+    if code == WRONG_ANSWER:
+        return "wrong"
+    return "raised" if code > 0 and "Traceback (most recent" in output else "died"
+
+
+def _run(target: Target, failing: Record, text: str) -> tuple[int | None, str]:
     """The exit status, or None on a timeout, and the end of the output."""
     tag = uuid.uuid4().hex
-    env = launcher.environment(target, failing.config) | {
+    env = recipe.environment(target, switches_of(failing.config)) | {
         reaper.TAG: tag,
         "TRITON_ALWAYS_COMPILE": "1",
     }
-    live = target.kind == "live"
-    runner = [target.python] if live and not target.inject else launcher.script_command(target)
+    live = target.abilities.on_device
+    runner = [target.python] if live and not target.inject else recipe.script_command(target)
     command = [*runner, "repro.py", "--child"]
     if not live:
         command += ["--device", "cpu"]

@@ -5,29 +5,18 @@ The compiler is accused only once every other explanation has been tried and has
 
 from __future__ import annotations
 
-import re
+from xnb.findings.markdown import code
+from xnb.model.controls import Blame, ControlName, Controls, TraceFacts
+from xnb.model.records import Record
+from xnb.model.statuses import Status
 
-from xnb.markdown import code
-from xnb.records import Json, Record
-
-Verdict = tuple[str, str]  # the blame, and the reason in words
-_ROUNDING_MARGIN = 16  # one rough run is a sample of what rounding can do, not a bound
+Verdict = tuple[Blame, str]  # the blame, and the reason in words
+_ROUNDING_MARGIN = 16  # one run with bad rounding is a sample of what rounding can do, not a bound
 _EPSILON = {"float64": 2**-52, "float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}
 _MISUSE = ("cpu_tensor", "no_output", "undefined_name")
-_PASS_NAMES = (
-    r"Pipeline failed while executing \[`(\w+)`",
-    r"Running pass ['\"]([^'\"\n]{1,80})['\"]",
-    r"failed to (?:legalize|lower) operation '([\w.]+)'",
-    r"/(\w+)\.cpp:\d+: [^\n]{0,2000}Assertion",
-)
 
 
-def compiler_pass(record: Record) -> str | None:
-    found = (re.search(pattern, record.log) for pattern in _PASS_NAMES)
-    return next((match[1] for match in found if match), None)
-
-
-def judge(record: Record, controls: Json | None) -> Verdict:
+def judge(record: Record, controls: Controls | None) -> Verdict:
     if record.cause == "uni_sram":
         return "unknown", (
             "Either resources or the compiler: Kunlunxin's back end reports any failed pass "
@@ -66,31 +55,36 @@ def judge(record: Record, controls: Json | None) -> Verdict:
             "Either the kernel or Triton's front end, which refused source that the laxer "
             "interpreter may accept."
         )
-    if not ran or controls.get("repeats", {}).get("status") != record.status:
+    if not ran or _status(controls, "repeats") != record.status:
         why = "it did not fail so again" if ran else "the interpreter could not run it"
         return "unknown", f"Either the compiler or the kernel: {why}."
     return "compiler", "The front end accepts the source, the interpreter runs it, and it recurs."
 
 
-def _timeout(record: Record, controls: Json) -> Verdict:
+def _status(controls: Controls, name: ControlName) -> Status | None:
+    return controls[name]["status"] if name in controls else None
+
+
+def _timeout(record: Record, controls: Controls) -> Verdict:
     if record.phase != "run":
         return "unknown", f"The {record.phase} phase may be only slow; try a longer timeout."
-    neighbour = controls.get("neighbour", {})
-    quick = neighbour.get("seconds", float("inf")) < record.metrics.get("timeout_s", 0) / 20
-    if controls["interpreter"]["status"] == "timeout" and quick and neighbour["status"] == "pass":
+    passes = _status(controls, "neighbour") == "pass"
+    quick = passes and controls["neighbour"]["seconds"] < record.metrics.get("timeout_s", 0) / 20
+    if controls["interpreter"]["status"] == "timeout" and quick:
         return "kernel", "It hangs in the interpreter too, where its neighbour ends at once."
     return "unknown", "Either the kernel, the compiler or too short a timeout."
 
 
-def _wrong_answer(record: Record, controls: Json, facts: Json) -> Verdict:
-    def status(name: str) -> str | None:
-        return controls.get(name, {}).get("status")
+def _wrong_answer(record: Record, controls: Controls, facts: TraceFacts) -> Verdict:
+    def status(name: ControlName) -> Status | None:
+        return _status(controls, name)
 
-    def explains(name: str) -> bool:
+    def explains(name: ControlName) -> bool:
         """Does this change to the interpreter give an error of the size that was seen?"""
-        error = controls.get(name, {}).get("max_abs_error", 0)
+        if status(name) != "wrong":
+            return False
         seen = record.metrics.get("max_abs_error", 0)
-        return status(name) == "wrong" and 0 < seen <= _ROUNDING_MARGIN * error
+        return 0 < seen <= _ROUNDING_MARGIN * controls[name]["max_abs_error"]
 
     patterns = {name for digest in record.lanes for name in digest["patterns"]}
     varies = record.status == "flaky" or status("repeats") in ("flaky", "pass")
@@ -125,17 +119,19 @@ def _wrong_answer(record: Record, controls: Json, facts: Json) -> Verdict:
         return "unknown", f"Either precision or the compiler: {source} can cause as large an error."
     if _in_last_places(record):
         return "precision", "The error is a few units in the last place; the tolerance is tighter."
-    doubts = {
-        "repeats differ": varies,
-        f"{hazard}".lower(): hazard,
-        "it depends on the order of atomics": controls.get("order_matters"),
-        "it is too large to trace for races": facts.get("incomplete"),
-        "a control did not finish": any(
-            status(name) not in (None, "pass", "wrong") for name in ("repeats", "rough", "garbage")
-        ),
-    }
-    if doubt := next((words for words, present in doubts.items() if present), None):
-        return "unknown", f"Either a race or the compiler: the interpreter is right, but {doubt}."
+    needed: list[ControlName] = ["repeats", "rough", "garbage"]
+    unfinished = any(status(name) not in (None, "pass", "wrong") for name in needed)
+    doubts = (
+        (varies, "repeats differ"),
+        (hazard, str(hazard).lower()),
+        (controls.get("order_matters"), "it depends on the order of atomics"),
+        (facts.get("incomplete"), "it is too large to trace for races"),
+        (unfinished, "a control did not finish"),
+    )
+    for present, doubt in doubts:
+        if present:
+            reason = f"Either a race or the compiler: the interpreter is right, but {doubt}."
+            return "unknown", reason
     return "compiler", (
         "The interpreter is right, repeats agree, no two lanes race, and neither rounding "
         "nor undefined lanes explain it."
@@ -145,7 +141,8 @@ def _wrong_answer(record: Record, controls: Json, facts: Json) -> Verdict:
 def _in_last_places(record: Record) -> bool:
     """Within rounding of the output's own type: float32's rounding is not float64's."""
     return bool(record.lanes) and all(
-        digest["patterns"].get("rounding", {}).get("relative", 1)
+        "rounding" in digest["patterns"]
+        and digest["patterns"]["rounding"]["relative"]
         <= _ROUNDING_MARGIN * _EPSILON.get(digest["dtype"], 0)
         for digest in record.lanes
     )

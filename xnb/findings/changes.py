@@ -5,17 +5,27 @@ from __future__ import annotations
 import difflib
 import itertools
 import re
+from typing import Literal, TypedDict
 
-from xnb.axes import describe
-from xnb.errors import XnbError
-from xnb.records import Json, Record, Run
+from xnb.model.axes import Config, describe
+from xnb.model.errors import XnbError
+from xnb.model.records import Record, Run
 
 _STABLE_METRICS = ("spill_bytes", "shared_bytes", "registers", "grf_count")
 _AT_BUILD = ("compile_error", "out_of_resources")
 MAX_IR_LINES = 5000  # difflib is quadratic
 
+Change = Literal["fixed", "broken", "changed"]
+Outcome = dict[str, str | float | None]  # the status, the cause, and the metrics that moved
 
-def kind_of_change(before: Record, after: Record) -> str | None:
+
+class CellChange(TypedDict):
+    config: Config
+    a: Outcome
+    b: Outcome
+
+
+def kind_of_change(before: Record, after: Record) -> Change | None:
     """`built` neither clears nor precedes a failure that only running would show."""
 
     def comparable(good: Record, bad: Record) -> bool:
@@ -35,21 +45,25 @@ def _moved(before: Record, after: Record) -> list[str]:
     return [name for name in shared if before.metrics[name] != after.metrics[name]]
 
 
-def cell_changes(a: Run, b: Run) -> dict[str, list[Json]]:
-    changes: dict[str, list[Json]] = {"fixed": [], "broken": [], "changed": []}
+def cell_changes(a: Run, b: Run) -> dict[Change, list[CellChange]]:
+    def outcome(record: Record, moved: list[str]) -> Outcome:
+        figures = {name: record.metrics[name] for name in moved}
+        return {"status": record.status, "cause": record.cause, **figures}
+
+    changes: dict[Change, list[CellChange]] = {"fixed": [], "broken": [], "changed": []}
     for key, before in a.cells.items():
-        if key in b.cells and (kind := kind_of_change(before, after := b.cells[key])):
-            sides = {
-                side: {"status": record.status, "cause": record.cause}
-                | {name: record.metrics[name] for name in _moved(before, after)}
-                for side, record in (("a", before), ("b", after))
-            }
-            changes[kind].append({"config": before.config, **sides})
+        after = b.cells.get(key)
+        kind = kind_of_change(before, after) if after else None
+        if after and kind:
+            moved = _moved(before, after)
+            changes[kind].append(
+                {"config": before.config, "a": outcome(before, moved), "b": outcome(after, moved)}
+            )
     return changes
 
 
 def environment_changes(a: Run, b: Run) -> dict[str, list[str | None]]:
-    def facts(run: Run) -> Json:
+    def facts(run: Run) -> dict[str, str | None]:
         target = run.header["target"]
         return {"target": target["name"], "inject": target["inject"], **run.header["environment"]}
 

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from xnb.axes import Axes, Key, is_number, key_of
-from xnb.records import Record, Run
+from xnb.model.axes import Axes, Key, is_number, key_of
+from xnb.model.records import Record, Run
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Edge:
 
     @property
     def values(self) -> tuple[float, float]:
-        return self.passing.config[self.axis], self.failing.config[self.axis]
+        return self.passing.number(self.axis), self.failing.number(self.axis)
 
 
 def lines_along(records: Iterable[Record], axis: str) -> Iterator[list[Record]]:
@@ -29,7 +29,7 @@ def lines_along(records: Iterable[Record], axis: str) -> Iterator[list[Record]]:
     for record in records:
         if record.status != "invalid" and is_number(record.config[axis]):
             lines.setdefault(key_of(record.config, axis), []).append(record)
-    return (sorted(line, key=lambda record: record.config[axis]) for line in lines.values())
+    return (sorted(line, key=lambda record: record.number(axis)) for line in lines.values())
 
 
 def edges_along(run: Run, axis: str) -> list[Edge]:
@@ -39,6 +39,14 @@ def edges_along(run: Run, axis: str) -> list[Edge]:
         for low, high in zip(line, line[1:])
         if low.good != high.good
     ]
+
+
+def safe_range(records: list[Record], tile: str) -> tuple[float | None, float | None]:
+    """The largest good tile with no failure at or below it, and the smallest failing one."""
+    first_failing = min((r.number(tile) for r in records if r.failed), default=None)
+    good = [record.number(tile) for record in records if record.good]
+    below = [size for size in good if first_failing is None or size < first_failing]
+    return max(below, default=None), first_failing
 
 
 def size_of(record: Record) -> float:

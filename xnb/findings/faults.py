@@ -2,41 +2,48 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import cast
 
-from xnb.axes import key_of, tile_axis
 from xnb.findings import edges, lanes
-from xnb.known_errors import gist
-from xnb.markdown import code, plain
-from xnb.records import Json, Record, Run
-from xnb.targets.catalog import INJECTIONS
+from xnb.findings.known_errors import gist
+from xnb.findings.markdown import code, plain
+from xnb.model.axes import key_of, tile_axis
+from xnb.model.faults import Fault, FaultRow, FaultState
+from xnb.model.header import TargetHeader
+from xnb.model.injections import INJECTIONS
+from xnb.model.records import Record, Run
 
 
 @dataclass(frozen=True)
 class FaultCheck:
     fault: str
     title: str
-    state: str  # "present", "absent" or "not testable"
+    state: FaultState
     safe_range: str
     workaround: str
     note: str
 
+    def row(self) -> FaultRow:
+        return cast(FaultRow, dataclasses.asdict(self))
 
-def can_show(fault: Json, target: Json) -> bool:
+
+def can_show(fault: Fault, target: TargetHeader) -> bool:
     """Some faults lie in a part of the stack that a target lacks, unless it is injected."""
     wanted = fault.get("targets")
     return not wanted or bool({target["name"], target["kind"], target["inject"]} & set(wanted))
 
 
-def needs_another_target(fault: Json) -> FaultCheck:
+def needs_another_target(fault: Fault) -> FaultCheck:
     kinds = {"live": "a live device", "intel-gpu": "a target such as `intel-bmg`"}
     real = [name for name in fault["targets"] if name not in INJECTIONS]
     note = f"It needs {', or '.join(kinds.get(name) or code(name) for name in real)}."
     return _result(fault, "not testable", "", note)
 
 
-def _result(fault: Json, state: str, safe: str, note: str) -> FaultCheck:
+def _result(fault: Fault, state: FaultState, safe: str, note: str) -> FaultCheck:
     return FaultCheck(
         fault["id"], fault["title"], state, safe, fault.get("workaround", "none"), note
     )
@@ -46,23 +53,31 @@ def check_faults(run: Run) -> list[FaultCheck]:
     return [_check(run, fault) for fault in run.header.get("probe", {}).get("faults", [])]
 
 
-def _check(run: Run, fault: Json) -> FaultCheck:
+def _check(run: Run, fault: Fault) -> FaultCheck:
     if not can_show(fault, run.header["target"]):
         return needs_another_target(fault)
     where = fault.get("where", {})
     cells = [r for r in run.records if all(r.config.get(k) == v for k, v in where.items())]
     failing = sorted((r for r in cells if r.failed), key=edges.size_of)
-    twins = {id(r): run.cells.get(key_of(r.config | fault.get("control", {}))) for r in failing}
-    spared = [r for r in failing if "control" not in fault or not (twins[id(r)] or r).failed]
-    # With the workaround not swept, the signs alone must decide.
-    spared += [r for r in failing if twins[id(r)] is None]
+
+    def workaround_of(record: Record) -> Record | None:
+        return run.cells.get(key_of(record.config | fault.get("control", {})))
+
+    def workaround_fails(record: Record) -> bool:
+        """Where it was not swept, the signs alone must decide."""
+        workaround = workaround_of(record) if "control" in fault else None
+        return workaround is not None and workaround.failed
+
+    spared = [record for record in failing if not workaround_fails(record)]
+    spared.sort(key=lambda record: workaround_of(record) is None)
     showing = [r for r in spared if _has_sign(r, fault.get("signs"))]
     enough = ("pass", "built") if fault.get("shows_at_build") else ("pass",)
-    state, note = "not testable", ""
+    state: FaultState = "not testable"
+    note = ""
     if showing:
         state, note = "present", f"{len(failing):,} of {len(cells):,} cells fail."
-        twin = twins[id(showing[0])]
-        if twin and twin.status == "pass":
+        workaround = workaround_of(showing[0])
+        if workaround and workaround.status == "pass":
             note += " The workaround passes."
     elif failing:
         why = "not with this fault's signs" if spared else "so does the workaround"
@@ -92,9 +107,8 @@ def _safe_range(run: Run, cells: list[Record]) -> str:
     tile = tile_axis(run.axes)
     if tile is None:
         return "none"
-    first_failing = min(record.config[tile] for record in cells if record.failed)
-    safe = [r.config[tile] for r in cells if r.good and r.config[tile] < first_failing]
-    return code(f"{tile} <= {max(safe)}") if safe else "none"
+    largest, _ = edges.safe_range(cells, tile)
+    return "none" if largest is None else code(f"{tile} <= {largest}")
 
 
 def fault_rows(checks: Iterable[FaultCheck]) -> list[list[str]]:

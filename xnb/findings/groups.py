@@ -1,25 +1,34 @@
-"""Findings: the failing cells of one cause, with their rule, pattern and blame."""
+"""Findings: the failing cells of one signature, with their rule, pattern and blame."""
 
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from dataclasses import dataclass
+from typing import TypedDict
 
-from xnb import known_errors
-from xnb.axes import Axes, Config, describe, key_of, tile_axis
-from xnb.findings import blame, edges, lanes
+from xnb.findings import blame, edges, known_errors, lanes
+from xnb.findings.markdown import code, plain
 from xnb.findings.rules import Rule, find_rule
-from xnb.markdown import code, plain
-from xnb.records import Json, Record, Run
+from xnb.findings.signature import Signature, signature_of
+from xnb.model.axes import Axes, Config, describe, key_of, tile_axis
+from xnb.model.controls import Blame
+from xnb.model.records import Json, Record, Run
+from xnb.model.statuses import Status
 
 MAX_RULES = 20  # causes are few; this bounds the work on a file that says otherwise
+
+
+class ExactEdge(TypedDict):
+    passing: Config
+    failing: Config
 
 
 @dataclass(frozen=True)
 class Finding:
     """docs/findings.md describes the fields. `str()` gives the sentences."""
 
-    status: str
+    status: Status
     cause: str | None
     count: int
     rule: str | None
@@ -27,11 +36,11 @@ class Finding:
     irrelevant: list[str]
     smallest: Config
     neighbour: Config | None
-    edges: list[Json]
+    edges: list[ExactEdge]
     patterns: list[str]
     stage: str | None
     compiler_pass: str | None
-    blame: str
+    blame: Blame
     headline: str
     evidence: list[str]
 
@@ -57,9 +66,9 @@ class Findings(list[Finding]):
 
 def group_failures(run: Run) -> list[list[Record]]:
     """The largest group first, and in each the smallest configuration first."""
-    groups: dict[tuple[str, str | None], list[Record]] = {}
+    groups: dict[Signature, list[Record]] = {}
     for record in sorted((r for r in run.records if r.failed), key=edges.size_of):
-        groups.setdefault((record.status, record.cause), []).append(record)
+        groups.setdefault(signature_of(record), []).append(record)
     return sorted(groups.values(), key=len, reverse=True)
 
 
@@ -83,8 +92,8 @@ def _rule(judged: list[Record], group: list[Record]) -> tuple[Rule | None, list[
     for cells in [judged, unhidden] if len(group) < len(unhidden) < len(judged) else [judged]:
         failing = [id(record) in members for record in cells]
         if rule := find_rule([record.config for record in cells], failing):
-            covered = f"{rule.cells:0{len(cells)}b}"[::-1]
-            odd = [r for r, fails, bit in zip(cells, failing, covered) if fails != (bit == "1")]
+            covered = rule.covers(len(cells))
+            odd = [r for r, fails, claimed in zip(cells, failing, covered) if fails != claimed]
             attempts.append((rule, odd, cells is not judged))
             if not odd:
                 break
@@ -137,7 +146,7 @@ def _finding(
         edges=[{"passing": e.passing.config, "failing": e.failing.config} for e in sharp],
         patterns=list(dict.fromkeys(name for d in first.lanes for name in d["patterns"])),
         stage=first.stage,
-        compiler_pass=blame.compiler_pass(first) if first.phase == "compile" else None,
+        compiler_pass=signature_of(first).compiler_pass,
         blame=culprit,
         headline=headline,
         evidence=evidence,
@@ -146,10 +155,12 @@ def _finding(
 
 def _recovery(judged: list[Record], members: set[int], tile: str | None) -> list[str]:
     """A warning, if a tile is good although a smaller one fails."""
-    for line in edges.lines_along(judged, tile) if tile else ():
+    if tile is None:
+        return []
+    for line in edges.lines_along(judged, tile):
         for before, after in zip(line[1:], line[2:]):
             if line[0].good and id(before) in members and after.good:
-                larger = f"{tile}={after.config[tile or '']}"
+                larger = f"{tile}={after.config[tile]}"
                 return [
                     f"The edge is not monotone: {code(describe(before.config))} fails, and "
                     f"{code(larger)} there is good. Do not trust the rule outside this grid."
@@ -165,7 +176,7 @@ def _symptoms(record: Record) -> list[str]:
     if meaning := known_errors.meaning(record.cause):
         symptoms.insert(0, meaning)
     if record.phase == "compile" and record.stage and record.status != "out_of_resources":
-        name = blame.compiler_pass(record)
+        name = signature_of(record).compiler_pass
         inside = f", in {code(name)}" if name else ""
         symptoms.append(f"It stops in the stage {code(record.stage)}{inside}.")
     return symptoms
@@ -185,9 +196,7 @@ def _blame(run: Run, group: list[Record]) -> blame.Verdict:
 
 def verdict(run: Run, findings: Findings) -> str:
     """One or two sentences."""
-    counts = {"pass": 0, "built": 0, "invalid": 0}
-    for record in run.cells.values():
-        counts[record.status] = counts.get(record.status, 0) + 1
+    counts = Counter(record.status for record in run.cells.values())
     judged = len(run.cells) - counts["invalid"]
     failed = judged - counts["pass"] - counts["built"]
     if failed:
@@ -220,7 +229,7 @@ def caveats(run: Run) -> list[str]:
         )
     if not run.header["case"].get("has_reference") and any(r.status == "pass" for r in records):
         notes.append("The case has no reference, so a pass means that the interpreter agrees.")
-    if run.header["target"]["kind"] != "live" and any(r.metrics.get("rebuilt") for r in records):
+    if not run.abilities.on_device and any(r.metrics.get("rebuilt") for r in records):
         notes.append(
             "Where a kernel spills, the driver silently builds it again with large GRF. "
             "`spill_bytes` is the first build's, and `rebuilt_spill_bytes` the second's."

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from xnb.markdown import code
-from xnb.records import Json
+from collections.abc import Mapping
+from typing import cast
+
+from xnb.findings.markdown import code
+from xnb.model.lanes import LaneDigest
 
 _WORDS = {
     "never_written": "{count:,} were never written",
@@ -21,9 +24,10 @@ _WORDS = {
 }
 
 
-def describe(digest: Json) -> str:
+def describe(digest: LaneDigest) -> str:
     name, count, total = code(digest["output"]), digest["count"], digest["total"]
-    patterns = [_WORDS[k].format(**v) for k, v in digest["patterns"].items() if k in _WORDS]
+    details = cast(Mapping[str, Mapping[str, object]], digest["patterns"])
+    patterns = [_WORDS[kind].format_map(each) for kind, each in details.items() if kind in _WORDS]
     if total == 1:
         _, got, want = digest["samples"][0]
         head = f"{name} is {_value(got)} and should be {_value(want)}"

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
-from xnb import markdown
-from xnb.axes import Key, describe, is_int, key_of, tile_axis
-from xnb.records import Json, Record, Run
+from xnb.findings import markdown
+from xnb.findings.edges import safe_range
+from xnb.model.axes import Config, Key, Value, describe, is_int, is_number, key_of, tile_axis
+from xnb.model.records import Record, Run
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+# The axes' values, then largest_safe, first_failing, margin, scratch_headroom_bytes and evidence.
+SafeRow = dict[str, Value | None]
+
+
+class Fastest(TypedDict):
+    config: Config
+    run_ms: float
 
 
 @dataclass(frozen=True)
@@ -18,8 +28,8 @@ class Recommendation:
     """`safe` has a row for each num_warps (and other axis), and `fastest` one for each problem."""
 
     tile: str | None
-    safe: list[Json]
-    fastest: list[Json]
+    safe: list[SafeRow]
+    fastest: list[Fastest]
     ran_on_gpu: bool
 
     @property
@@ -71,26 +81,26 @@ def recommend(run: Run) -> Recommendation:
     # Sizes, dtypes and kernels are different problems. Only tuning knobs compete.
     knobs = [name for name in axes if name != "n" and all(map(is_int, axes[name]))] + ["grf_mode"]
     best: dict[Key, Record] = {}
-    for record in records if run.header["target"]["kind"] != "interpreter" else ():
+    for record in records if run.abilities.compiles else ():
         if record.status == "pass" and "run_ms" in record.metrics:
-            rival = best.setdefault(problem := key_of(record.config, *knobs), record)
+            problem = key_of(record.config, *knobs)
+            rival = best.get(problem, record)
             best[problem] = min(rival, record, key=lambda r: r.metrics["run_ms"])
-    fastest = [{"config": r.config, "run_ms": r.metrics["run_ms"]} for r in best.values()]
-    return Recommendation(tile, safe, fastest, run.header["target"]["kind"] == "live")
+    fastest = [Fastest(config=r.config, run_ms=r.metrics["run_ms"]) for r in best.values()]
+    return Recommendation(tile, safe, fastest, run.abilities.on_device)
 
 
-def _safe(tile: str, key: Key, line: list[Record], planned: list[float]) -> Json:
+def _safe(tile: str, key: Key, line: list[Record], planned: list[Value]) -> SafeRow:
     """A tile is safe if it is good at every n, and no smaller one fails."""
-    first_failing = min((r.config[tile] for r in line if r.failed), default=None)
-    below = [r for r in line if first_failing is None or r.config[tile] < first_failing]
-    largest = max((record.config[tile] for record in below), default=None)
-    chosen = [record for record in below if record.config[tile] == largest]
+    largest, first_failing = safe_range(line, tile)
+    chosen = [record for record in line if record.config[tile] == largest]
     headroom = [r.metrics.get("scratch_headroom_bytes") for r in chosen]
-    measured = {record.config[tile] for record in below}
-    evidence = chosen[0].status if chosen else None
-    if largest is not None and any(value < largest and value not in measured for value in planned):
+    evidence: str | None = chosen[0].status if chosen else None
+    skipped = set(planned) - {record.config[tile] for record in line}
+    if largest is not None and any(is_number(size) and size < largest for size in skipped):
         evidence = f"{evidence}; some smaller tiles not judged"
-    return dict(key) | {
+    return {
+        **dict(key),
         "largest_safe": largest,
         "first_failing": first_failing,
         "margin": f"fails at {first_failing / largest:g}x" if largest and first_failing else None,

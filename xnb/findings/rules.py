@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xnb.axes import Config, is_int, is_number, is_tile_name
+from xnb.model.axes import Config, is_int, is_number, is_tile_name
 
 _MAX_THRESHOLDS = 24  # for a quantity with more values, only the promising ones are tried
 _MAX_TESTS = 700  # that are paired
@@ -26,6 +26,11 @@ class Rule:
     axes: frozenset[str]
     cells: int
     cost: float
+
+    def covers(self, count: int) -> list[bool]:
+        """For each of the cells, whether the rule says that it fails."""
+        lowest_bit_first = f"{self.cells:0{count}b}"[::-1]
+        return [bit == "1" for bit in lowest_bit_first]
 
 
 def _bits(mask: np.ndarray) -> int:

@@ -7,10 +7,11 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from xnb import files, known_errors
-from xnb.errors import XnbError
-from xnb.known_errors import Match
-from xnb.markdown import wrap
+from xnb.findings import known_errors
+from xnb.findings.known_errors import Match
+from xnb.findings.markdown import wrap
+from xnb.model import files
+from xnb.model.errors import XnbError
 
 LIMIT = 16 << 20
 _UNKNOWN = (

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from xnb.checkup import Checkup
-from xnb.errors import XnbError, suggest
-from xnb.files import StrPath
+from xnb.api.checkup import Checkup
 from xnb.findings.faults import can_show, needs_another_target
+from xnb.model.errors import XnbError, suggest
+from xnb.model.files import StrPath
 from xnb.probes.probe import Probe
 from xnb.targets import catalog
 
@@ -28,9 +27,16 @@ variance = Probe(_CASES / "variance.py")
 strided_copy = Probe(_CASES / "strided_copy.py")
 
 ALL = {
-    name.replace("_", "-"): probe
-    for name, probe in list(globals().items())
-    if isinstance(probe, Probe)
+    "register-spill": register_spill,
+    "masked-load": masked_load,
+    "sum-lanes": sum_lanes,
+    "tile-size": tile_size,
+    "folded-store": folded_store,
+    "while-loop": while_loop,
+    "bit-tricks": bit_tricks,
+    "float64": float64,
+    "variance": variance,
+    "strided-copy": strided_copy,
 }
 
 
@@ -58,7 +64,7 @@ def checkup(target: str = "auto", *, extra: Iterable[StrPath] = (), **options: A
         p for p in probes if not p.faults or any(can_show(f, ready.header()) for f in p.faults)
     ]
     skipped = [
-        dataclasses.asdict(needs_another_target(fault))
+        needs_another_target(fault).row()
         for probe in probes
         if probe not in useful
         for fault in probe.faults

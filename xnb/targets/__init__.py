@@ -1,1 +1,1 @@
-"""Ways to compile and run. `backends` runs in workers; the rest prepares them."""
+"""The parent's view of targets: which exist, and getting their toolchains ready."""

@@ -14,7 +14,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from xnb.errors import XnbError
+from xnb.model.errors import XnbError
 
 SUITE = "forky"
 PACKAGES = ("intel-ocloc", "libigc2", "libigdfcl2", "libc6", "libstdc++6", "libgcc-s1", "zlib1g")

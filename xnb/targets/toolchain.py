@@ -18,8 +18,8 @@ from pathlib import Path
 import filelock
 from tqdm import tqdm
 
-from xnb.errors import XnbError
-from xnb.files import cache_dir
+from xnb.model.errors import XnbError
+from xnb.model.files import cache_dir
 from xnb.targets import debian
 
 TRITON_VERSION = "3.3.0b1"  # the newest on PyPI

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets as w
 
-from xnb.axes import Config, describe, key_of
-from xnb.errors import XnbError
 from xnb.findings import groups
-from xnb.markdown import printable
-from xnb.records import Record
+from xnb.findings.markdown import printable
+from xnb.model.axes import Config, describe, key_of
+from xnb.model.errors import XnbError
+from xnb.model.records import Record
 from xnb.views.heatmap import ink_on
 from xnb.views.layout import STYLES, label, lay_out, metrics_of, status_of
 
 if TYPE_CHECKING:
-    from xnb.results import Sweep
+    from xnb.api.results import Sweep
 
 TABS = ("Error", "Log", "Lanes", "IR", "IR diff")
 _MAX_TEXT = 200_000
@@ -92,7 +92,7 @@ class Explorer(w.VBox):
         for down, row in zip(layout.ys, layout.panels[0][1]):
             children.append(w.Label(label(down), layout={"justify_content": "flex-end"}))
             for across, record in zip(layout.xs, row):
-                place = where | {x: across} | ({y: down} if y else {})
+                place: dict[str, Any] = where | {x: across} | ({y: down} if y else {})
                 config = {name: place[name] for name in self.slices}
                 children.append(self._button(config, record, " ".join(layout.text_of(record))))
         stale, self.grid.children = self.grid.children, children

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import textwrap
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import matplotlib
@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
-from xnb.axes import Value, is_pow2
 from xnb.findings import groups
-from xnb.markdown import printable
-from xnb.records import Record, Run
+from xnb.findings.markdown import printable
+from xnb.model.axes import Value, is_pow2
+from xnb.model.records import Record, Run
 from xnb.views.layout import STYLES, Cells, Layout, figure, label, status_of, title_of, versions
 
 WIDTH_IN, DPI = 8.2, 200
@@ -138,9 +138,10 @@ def _draw_legend(axes: Any, legend: list[tuple[str, str]], has_metric: bool) -> 
     box.set_in_layout(False)
 
 
-def _ticks(values: list[Value]) -> list[str]:
-    if all(map(is_pow2, values)) and max(values) >= 64:
-        return [f"2{str(v.bit_length() - 1).translate(_SUPERSCRIPTS)}\n{v}" for v in values]
+def _ticks(values: Sequence[Value | None]) -> list[str]:
+    powers = list(filter(is_pow2, values))
+    if len(powers) == len(values) and max(powers) >= 64:
+        return [f"2{str(v.bit_length() - 1).translate(_SUPERSCRIPTS)}\n{v}" for v in powers]
     return [" ".join(printable(label(value)).split()) for value in values]
 
 

@@ -8,9 +8,9 @@ import matplotlib
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator
 
-from xnb.axes import describe
 from xnb.findings import lanes
-from xnb.records import Record, Run
+from xnb.model.axes import describe
+from xnb.model.records import Record, Run
 from xnb.views.heatmap import STYLE, Picture, framed
 from xnb.views.layout import STYLES
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from xnb.axes import Axes, Config, Key, Value, describe, is_number, key_of, tile_axis
-from xnb.errors import XnbError, require
-from xnb.records import Record, Run
+from xnb.model.axes import Axes, Config, Key, Value, describe, is_number, key_of, tile_axis
+from xnb.model.errors import XnbError, require
+from xnb.model.records import Record, Run
 
 UNMEASURED = "not measured"
 # Okabe and Ito's palette: blues are good and warm colours fail, with any colour vision.
@@ -35,7 +35,7 @@ class Layout:
     x: str
     y: str | None
     xs: list[Value]
-    ys: list[Value]
+    ys: list[Value | None]  # [None] where there is no axis y
     fixed: Config  # the axes with one value
     panels: list[tuple[Config, Cells]]
     omitted: str  # says what did not fit, or is empty
@@ -110,7 +110,7 @@ def lay_out(
     x, y = _choose_axes(axes, x, y)
     facets = [name for name, values in axes.items() if len(values) > 1 and name not in (x, y)]
 
-    slices: dict[Key, dict[tuple[Value, Value], Record]] = {}
+    slices: dict[Key, dict[tuple[Value, Value | None], Record]] = {}
     for record in run.records:
         config = record.config
         if all(config[name] == value for name, value in where.items()):
@@ -126,7 +126,9 @@ def lay_out(
     shown = {key: panel for key, panel in slices.items() if key in kept}
     failing = [place for panel in shown.values() for place, r in panel.items() if r.failed]
     xs = _thin(axes[x], {place[0] for place in failing}, max_side)
-    ys = _thin(axes[y], {place[1] for place in failing}, max_side) if y else [None]
+    ys: list[Value | None] = [None]
+    if y:
+        ys = [*_thin(axes[y], {place[1] for place in failing}, max_side)]
     left_out = {
         "panels": (len(shown), len(slices)),
         f"values of {x}": (len(xs), len(axes[x])),
@@ -150,18 +152,20 @@ def lay_out(
 
 
 def _choose_axes(axes: Axes, x: str | None, y: str | None) -> tuple[str, str | None]:
+    def preference(name: str) -> tuple[bool, bool, int]:
+        # A joined sweep's targets belong in panels, side by side.
+        return name != "target", name == "num_warps", len(axes[name])
+
     def longest(*taken: str | None) -> str | None:
         free = [name for name in axes if name not in taken and len(axes[name]) > 1]
-        # A joined sweep's targets belong in panels, side by side.
-        rank = lambda name: (name != "target", name == "num_warps", len(axes[name]))  # noqa: E731
-        return max(free, key=rank, default=None)
+        return max(free, key=preference, default=None)
 
     rest = {name: values for name, values in axes.items() if name != y}
     x = x or tile_axis(rest) or longest(y) or next(iter(rest), y or "n")
     return x, y if y and y != x else longest(x)
 
 
-def _thin(values: list[Value], failing: set[Value], limit: int) -> list[Value]:
+def _thin(values: list[Value], failing: set[Value | None], limit: int) -> list[Value]:
     """At most `limit` values: those beside a change from good to failing, then a spread."""
     if len(values) <= limit:
         return values
@@ -174,7 +178,7 @@ def _thin(values: list[Value], failing: set[Value], limit: int) -> list[Value]:
     return [values[index] for index in sorted(keep)]
 
 
-def label(value: Value) -> str:
+def label(value: Value | None) -> str:
     text = "" if value is None else str(value)
     return text if is_number(value) or len(text) <= 24 else f"{text[:10]}...{text[-11:]}"
 

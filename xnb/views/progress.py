@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from xnb.records import Record, Run
+from xnb.model.records import Record, Run
 
 _REDRAW_S = 2.0
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from xnb import markdown
-from xnb.findings import faults, groups
-from xnb.markdown import wrap
-from xnb.records import Run
+from xnb.findings import faults, groups, markdown
+from xnb.findings.markdown import wrap
+from xnb.model.records import Run
 from xnb.views.layout import Layout, label, lay_out, title_of, versions
 
 

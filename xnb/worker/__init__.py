@@ -1,4 +1,4 @@
-"""Workers.
+"""All that runs in the target's Python, which may have nothing but torch, Triton and NumPy.
 
-The parent's side is `pool`, `process`, `launcher`, `machine` and `reaper`. The rest runs in a child.
+So it imports only those, the standard library and `xnb.model`.
 """

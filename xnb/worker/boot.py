@@ -1,36 +1,71 @@
 """The script that starts every child process: `python boot.py ROLE OVERLAY [ARGUMENT...]`.
 
 The Python that runs it may lack xnb. Only xnb's own folder is made importable, so that the
-parent's torch and Triton cannot leak in, and the child needs nothing but its own two.
+parent's torch and Triton cannot leak in. Each role imports its code late, since some must
+work without torch.
 """
 
-import importlib
 import json
 import os
 import sys
 import types
 
-ROLES = {
-    "serve": ("xnb.worker.child", "serve"),
-    "fork": ("xnb.worker.child", "serve_forks"),
-    "script": ("xnb.worker.child", "run_script"),
-    "reap": ("xnb.worker.reaper", "outlive_parent"),
-    "report": ("xnb.targets.environment", "report"),
-    "detect": ("xnb.targets.backends.live", "detect"),
-    "capture": ("xnb.importers.capture.run", "run_script"),
-}
+
+def serve(stamps_file: str) -> None:
+    from xnb.worker import serve
+
+    serve.serve_one(stamps_file)
+
+
+def fork(stamps_file: str) -> None:
+    from xnb.worker import serve
+
+    serve.serve_forks(stamps_file)
+
+
+def script(setup: str, *argv: str) -> None:
+    from xnb.worker import serve
+
+    serve.run_script(setup, *argv)
+
+
+def survey() -> None:
+    from xnb.worker import survey
+
+    reply(vars(survey.take_survey()))
+
+
+def helpers() -> None:
+    from xnb.worker import helpers
+
+    reply(helpers.stamp_helpers(**json.load(sys.stdin)))
+
+
+def detect() -> None:
+    from xnb.worker.backends import live
+
+    reply({"vendor": live.detect()})
+
+
+def capture(*arguments: str) -> None:
+    from xnb.worker.capture import run
+
+    run.run_script(*arguments)
+
+
+def reply(answer: object) -> None:
+    print("\n" + json.dumps({"xnb": answer}))  # on a line of its own, whatever else was printed
 
 
 def main() -> None:
-    role, overlay, *arguments = sys.argv[1:]
+    name, overlay, *arguments = sys.argv[1:]
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [path for path in (overlay, *sys.path) if path not in (here, "")]
     package = sys.modules["xnb"] = types.ModuleType("xnb")
     package.__path__ = [os.path.dirname(here)]
-    module, function = ROLES[role]
-    answer = getattr(importlib.import_module(module), function)(*arguments)
-    if answer is not None:
-        print("\n" + json.dumps({"xnb": answer}))
+    roles = (serve, fork, script, survey, helpers, detect, capture)
+    by_name = {role.__name__: role for role in roles}
+    by_name[name](*arguments)
 
 
 if __name__ == "__main__":

@@ -2,31 +2,52 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 
-from xnb.targets.backends.poison import is_poison
+from xnb.worker.poison import as_integers, is_poison
 
 RTOL = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
+CHUNK = 1 << 18  # elements that are widened at a time: a whole output might not fit in memory
 Outputs = dict[str, torch.Tensor]
 
 
 @dataclass
 class Difference:
-    """One output that is not identical to its reference. The tensors are flat and widened."""
+    """One output that is not identical to its reference. The tensors are flat."""
 
     name: str
-    dtype: torch.dtype
     shape: tuple[int, ...]
     got: torch.Tensor
     want: torch.Tensor
     wrong: torch.Tensor
-    unwritten: torch.Tensor
-    max_abs_error: float  # over the finite values
-    typical: float
-    rtol: float
-    atol: float
+    unwritten: torch.Tensor | None  # part of `wrong`; None if all was written
+    count: int = 0  # of wrong values
+    unwritten_count: int = 0
+    unequal: int = 0  # the values that differ at all, within the tolerance or not
+    max_abs_error: float = 0.0  # over the finite values
+    typical: float = 0.0  # the reference's median magnitude
+    rtol: float = 0.0
+    atol: float = 0.0
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.got.dtype
+
+    def values_at(self, index: torch.Tensor | slice) -> tuple[torch.Tensor, torch.Tensor]:
+        """The result and the reference there, as float64 or int64."""
+        return _widened(self.got, index), _widened(self.want, index)
+
+
+def chunks(length: int) -> Iterator[slice]:
+    return (slice(start, min(start + CHUNK, length)) for start in range(0, length, CHUNK))
+
+
+def _widened(flat: torch.Tensor, index: torch.Tensor | slice) -> torch.Tensor:
+    values = as_integers(flat)[index].view(flat.dtype)  # torch cannot index every dtype
+    return values.double() if flat.is_floating_point() else values.long()
 
 
 def mismatch_in_form(got: Outputs, want: Outputs) -> tuple[str, str] | None:
@@ -56,9 +77,7 @@ def differences(
 
 
 def agree(got: Outputs, want: Outputs, tol: dict[str, float]) -> bool:
-    return not (
-        mismatch_in_form(got, want) or any(d.wrong.any() for d in differences(got, want, tol))
-    )
+    return not (mismatch_in_form(got, want) or any(d.count for d in differences(got, want, tol)))
 
 
 def _difference(
@@ -66,36 +85,65 @@ def _difference(
 ) -> Difference | None:
     if got.is_complex():
         got, want = (torch.view_as_real(each.resolve_conj()) for each in (got, want))
-    dtype, shape = got.dtype, tuple(got.shape)
-    unwritten = is_poison(got)  # before any copy, which would make a marked bool True
-    # In a narrow integer the mark is an everyday value, so there it cannot accuse alone.
-    mark_is_rare = dtype in (*RTOL, torch.bool) or got.element_size() >= 4
-    if (marked := bool(unwritten.any())) and (want_is_sound or not mark_is_rare):
-        unwritten &= ~is_poison(want)
-    got, want, unwritten = got.flatten(), want.flatten(), unwritten.flatten()
-    if dtype != torch.bool and not (marked and unwritten.any()) and _identical(got, want):
+    shape = tuple(got.shape)
+    # As integers, since a copy would make a marked bool True.
+    got, want = (as_integers(each).flatten().view(each.dtype) for each in (got, want))
+    unwritten = _unwritten(got, want, want_is_sound)
+    if got.dtype != torch.bool and unwritten is None and _identical(got, want):
         return None
-    rtol = atol = typical = 0.0
-    if dtype.is_floating_point:
-        got, want = got.double(), want.double()
-        sample = want[:: want.numel() // 100_000 + 1].abs()
-        sample = sample[sample.isfinite() & (sample > 0)]
-        typical = sample.median().item() if sample.numel() else 1.0
-        # A fixed atol would pass zeros for a long softmax, whose values are all tiny.
-        default = RTOL.get(dtype, torch.finfo(dtype).eps)
-        floor = torch.finfo(dtype).tiny * torch.finfo(dtype).eps  # the smallest step
-        rtol, atol = (
-            tol.get("rtol", default),
-            tol.get("atol", max(min(default, RTOL[torch.bfloat16]) * typical, floor)),
-        )
-        wrong = ~torch.isclose(got, want, rtol=rtol, atol=atol, equal_nan=True)
+    found = Difference(name, shape, got, want, torch.zeros(len(got), dtype=torch.bool), unwritten)
+    if got.is_floating_point():
+        found.typical = _typical_magnitude(want)
+        found.rtol, found.atol = _tolerances(got.dtype, found.typical, tol)
+    for part in chunks(len(got)):
+        _compare_part(found, part)
+    if unwritten is not None:
+        found.wrong |= unwritten
+        found.unwritten_count = int(unwritten.count_nonzero())
+    found.count = int(found.wrong.count_nonzero())
+    return found
+
+
+def _unwritten(got: torch.Tensor, want: torch.Tensor, want_is_sound: bool) -> torch.Tensor | None:
+    marked = is_poison(got)
+    # In a narrow integer the mark is an everyday value, so there it cannot accuse alone.
+    mark_is_rare = got.dtype in (*RTOL, torch.bool) or got.element_size() >= 4
+    if not marked.count_nonzero():
+        return None
+    if want_is_sound or not mark_is_rare:
+        marked &= is_poison(want).logical_not_()
+    return marked if marked.count_nonzero() else None
+
+
+def _typical_magnitude(want: torch.Tensor) -> float:
+    sample = _widened(want, slice(None, None, len(want) // 100_000 + 1)).abs()
+    sample = sample[sample.isfinite() & (sample > 0)]
+    return sample.median().item() if len(sample) else 1.0
+
+
+def _tolerances(dtype: torch.dtype, typical: float, tol: dict[str, float]) -> tuple[float, float]:
+    rtol = RTOL.get(dtype, torch.finfo(dtype).eps)
+    smallest_step = torch.finfo(dtype).tiny * torch.finfo(dtype).eps
+    # A fixed atol would pass zeros for a long softmax, whose values are all tiny.
+    atol = max(min(rtol, RTOL[torch.bfloat16]) * typical, smallest_step)
+    return tol.get("rtol", rtol), tol.get("atol", atol)
+
+
+def _compare_part(found: Difference, part: slice) -> None:
+    if found.dtype != torch.bool and _identical(found.got[part], found.want[part]):
+        return
+    got, want = found.values_at(part)
+    unequal = got != want
+    error = (got - want).double().abs_()
+    if not found.dtype.is_floating_point:
+        found.wrong[part] = unequal
+    elif error.amax().isfinite():  # then this is isclose, in a third of its time
+        found.wrong[part] = error > want.abs().mul_(found.rtol).add_(found.atol)
     else:
-        got, want = got.long(), want.long()
-        wrong = got != want
-    error = (got - want).double().abs().nan_to_num(0, 0, 0).max().item() if got.numel() else 0.0
-    return Difference(
-        name, dtype, shape, got, want, wrong | unwritten, unwritten, error, typical, rtol, atol
-    )
+        found.wrong[part] = ~torch.isclose(got, want, found.rtol, found.atol, equal_nan=True)
+        error.nan_to_num_(0, 0, 0)
+    found.unequal += int(unequal.count_nonzero())
+    found.max_abs_error = max(found.max_abs_error, error.amax().item())
 
 
 def _identical(got: torch.Tensor, want: torch.Tensor) -> bool:

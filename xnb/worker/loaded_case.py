@@ -14,15 +14,18 @@ from typing import Any
 
 import torch
 
-from xnb.axes import Config, clean_axes, for_launch
-from xnb.errors import XnbError
+from xnb.model.axes import Config, clean_axes, for_launch
+from xnb.model.errors import XnbError
+from xnb.model.header import CaseFacts
+from xnb.model.source import Source
 
 
 class LoadedCase:
-    def __init__(self, name: str, text: str, path: str | None) -> None:
+    def __init__(self, source: Source) -> None:
+        text, path = source.text, source.path
         # Triton finds the source in linecache. So an edit during the sweep changes nothing,
         # and no user's path is compiled into the binaries.
-        self.filename = f"{name}.py"
+        self.filename = f"{source.name}.py"
         linecache.cache[self.filename] = (len(text), None, text.splitlines(True), self.filename)
         self.text = text
         self.module = sys.modules["xnb_case"] = types.ModuleType("xnb_case")
@@ -44,9 +47,10 @@ class LoadedCase:
             raise XnbError(f'TOL is {self.tol!r}. Write it as {{"rtol": 1e-5, "atol": 0.0}}.')
         sizes = getattr(self.module, "SIZES", None)
         self.space = clean_axes(getattr(self.module, "SPACE", {}))
-        self.space |= {} if sizes is None else clean_axes({"n": sizes})
+        if sizes is not None:
+            self.space |= clean_axes({"n": sizes})
 
-    def describe(self, options_and_parameters: set[str]) -> dict[str, Any]:
+    def describe(self, options_and_parameters: set[str]) -> CaseFacts:
         """`options_and_parameters` is what the case's kernels accept."""
         named = {**self.input_axes, **self.launch_axes}
         accepted = {"n", *self.space} | {n for n, p in named.items() if p.kind != p.VAR_KEYWORD}

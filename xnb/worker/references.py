@@ -6,31 +6,47 @@ import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
-import filelock  # torch depends on it
 import torch
 
 from xnb.worker.compare import Outputs
+from xnb.worker.locks import locked
 
 MAX_BYTES = 4 << 30
 
 
 def shared(file: Path, compute: Callable[[], Outputs]) -> Outputs:
     if not file.exists():
-        with filelock.FileLock(file.with_suffix(".lock")):
+        with locked(file.with_suffix(".lock")):
             if not file.exists():
-                _store(file, outputs := compute())
+                outputs = compute()
+                # Past the budget or on a full disk nothing is stored, which only costs time.
+                with contextlib.suppress(OSError, RuntimeError):
+                    _store(file, outputs)
                 return outputs
     return torch.load(file, weights_only=False)
 
 
 def _store(file: Path, outputs: Outputs) -> None:
-    """Past the budget or on a full disk it stores nothing, which only costs time."""
-    size = sum(tensor.numel() * tensor.element_size() for tensor in outputs.values())
+    if not _reserve(file.with_name("bytes-stored"), sum(map(_size, outputs.values()))):
+        return
+    # torch.save writes a view's whole storage.
+    compact = {
+        name: tensor.clone() if tensor.untyped_storage().nbytes() > _size(tensor) else tensor
+        for name, tensor in outputs.items()
+    }
     partial = file.with_suffix(".partial")
-    # The workers' common ledger has a byte for each MiB that is stored.
-    with contextlib.suppress(OSError, RuntimeError), open(file.with_name("ledger"), "ab") as ledger:
-        if (ledger.tell() << 20) + size <= MAX_BYTES:
-            ledger.write(bytes(size >> 20))
-            ledger.flush()
-            torch.save({name: tensor.clone() for name, tensor in outputs.items()}, partial)
-            partial.replace(file)
+    torch.save(compact, partial)
+    partial.replace(file)
+
+
+def _size(tensor: torch.Tensor) -> int:
+    return tensor.numel() * tensor.element_size()
+
+
+def _reserve(counter: Path, size: int) -> bool:
+    with locked(counter.with_suffix(".lock")):
+        stored = int(counter.read_text() or 0) if counter.exists() else 0
+        if stored + size > MAX_BYTES:
+            return False
+        counter.write_text(str(stored + size))
+        return True

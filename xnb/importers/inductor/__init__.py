@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from xnb.errors import XnbError
-from xnb.files import StrPath, read_text, write_new
 from xnb.importers.inductor.case import case_text
 from xnb.importers.inductor.dump import find_kernels
 from xnb.importers.inductor.plan import plan_launch
 from xnb.importers.logs import clean
+from xnb.model.errors import XnbError
+from xnb.model.files import StrPath, numbered, read_text, write_new
 
 LIMIT = 16 << 20
 _MAX_STEM = 100  # fused names outgrow what file systems allow
@@ -65,5 +64,4 @@ def _convert(text: str) -> tuple[dict[str, str], list[str]]:
 
 def _versions(folder: Path, name: str) -> Iterator[Path]:
     stem = name if len(name) <= _MAX_STEM else name[: _MAX_STEM - 10] + name[-10:]
-    yield folder / f"{stem}.py"
-    yield from (folder / f"{stem}_v{version}.py" for version in itertools.count(2))
+    return numbered(folder, stem, "_v")

@@ -10,10 +10,10 @@ import json
 import re
 import textwrap
 
-from xnb.cell_source import tuple_text
-from xnb.errors import XnbError
 from xnb.importers.inductor.plan import DTYPES, Plan
 from xnb.importers.inductor.wrapper import View
+from xnb.model.errors import XnbError
+from xnb.model.source_writer import tuple_text
 
 _IMPORTS = {
     "triton_helpers.": "from torch._inductor.runtime import triton_helpers",

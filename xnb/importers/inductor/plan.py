@@ -9,10 +9,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from xnb.errors import XnbError
 from xnb.importers.inductor.dump import Kernel
 from xnb.importers.inductor.ranges import Ranges, Span
 from xnb.importers.inductor.wrapper import GUESSED_SIZE, View
+from xnb.model.errors import XnbError
 
 DTYPES = {
     **{f"*i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},

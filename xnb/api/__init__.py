@@ -1,0 +1,1 @@
+"""What users hold and call. `xnb` exports the public names."""

@@ -1,0 +1,57 @@
+"""xnb.load: open results files."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from xnb.api.checkup import Checkup
+from xnb.api.results import Sweep
+from xnb.model.errors import XnbError, require
+from xnb.model.files import StrPath, bundled
+from xnb.model.join import join
+from xnb.model.store import read_runs
+
+
+def load(*paths: StrPath | Iterable[StrPath], run: int | None = None) -> Any:
+    """The Sweep in a results file, or the Checkup if it holds one. No code is run.
+
+    A file keeps every sweep that was written to it: the default is the latest, and `run=0`
+    the oldest. Several files are joined, along a new axis `target` if they differ in target,
+    toolchain or source.
+    """
+    files = [f for p in paths for f in ([p] if isinstance(p, str | os.PathLike) else p)]
+    if not files:
+        raise XnbError("load needs a results file.")
+    chosen = []
+    for file in files:
+        runs = read_runs(file)
+        if not runs:
+            raise XnbError(f"{file} holds no results yet. Run a sweep with it as `out`.")
+        checkup = Checkup.among(runs) if run is None and len(files) == 1 else None
+        if checkup:
+            return checkup
+        if run is not None and not -len(runs) <= run < len(runs):
+            raise XnbError(f"{file} holds {len(runs)} sweep(s), so run is 0 to {len(runs) - 1}.")
+        if run is None and len(runs) > 1:
+            note = f"xnb: {file} holds {len(runs)} sweeps. This is the latest; run 0 is the oldest."
+            print(note, file=sys.stderr)
+        chosen.append(runs[-1 if run is None else run])
+    if len(files) == 1:
+        return Sweep(chosen[0], Path(files[0]).expanduser().resolve())
+    return Sweep(join(chosen))
+
+
+def recorded(*names: str) -> Any:
+    """Sweeps that ship with xnb, joined if there are several. With no name, their names."""
+    folder = bundled("data") / "sweeps"
+    known = sorted(file.stem for file in folder.glob("*.jsonl"))
+    if not names:
+        return known
+    for name in names:
+        require("recorded sweep", name, known)
+    result = load(folder / f"{name}.jsonl" for name in names)
+    return Sweep(result.run) if isinstance(result, Sweep) else result  # never written to

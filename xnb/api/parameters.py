@@ -1,0 +1,61 @@
+"""Check a notebook's parameters. papermill only warns of a misspelt one, and passes lists as text."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from xnb.model.axes import clean_values, is_number
+from xnb.model.errors import XnbError, require
+
+_MARK = "# Parameters"  # starts the notebook's own cell, and the one that papermill adds
+
+
+def parameters(namespace: Mapping[str, Any], **kinds: type) -> SimpleNamespace:
+    """The named parameters from `globals()`, each as a list, dict of axes, str, float or bool.
+
+    None leaves the choice to the case or the probe.
+    """
+    for name in _assigned(namespace.get("_ih", [])):
+        require("notebook parameter", name, kinds)
+    if missing := [name for name in kinds if name not in namespace]:
+        raise XnbError(f"The parameter {missing[0]} is not set. Run the parameters cell first.")
+    return SimpleNamespace(**{n: _convert(n, namespace[n], kind) for n, kind in kinds.items()})
+
+
+def _assigned(history: list[str]) -> list[str]:
+    cell = next((cell for cell in reversed(history) if cell.startswith(_MARK)), "")
+    with contextlib.suppress(SyntaxError):
+        names = (node for node in ast.walk(ast.parse(cell)) if isinstance(node, ast.Name))
+        assigned = [node.id for node in names if isinstance(node.ctx, ast.Store)]
+        return [name for name in assigned if not name.startswith("PAPERMILL_")]
+    return []
+
+
+def _convert(name: str, value: Any, kind: type) -> Any:
+    if value is None:
+        return None
+    if kind is list:
+        return clean_values(name, value)
+    if kind is dict:
+        return _axes(name, value)
+    if kind is str and (isinstance(value, str) or is_number(value)):
+        return str(value) or None
+    if kind is bool and str(value).lower() in ("true", "false", "1", "0"):
+        return str(value).lower() in ("true", "1")
+    if kind is float and is_number(value) and value > 0:
+        return value
+    wanted = {str: "text", bool: "True or False", float: "a number above 0"}[kind]
+    raise XnbError(f"The parameter {name} must be {wanted}, not {value!r}.")
+
+
+def _axes(name: str, value: Any) -> dict[str, Any]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    pairs = [word.partition("=") for word in str(value).split()]
+    if not all(equals for _, equals, _ in pairs):
+        raise XnbError(f'Write the parameter {name} as "BLOCK=64,128 num_warps=4", not {value!r}.')
+    return {axis: values for axis, _, values in pairs}

@@ -1,0 +1,210 @@
+"""Sweep: the object that users hold. It keeps a run, and leaves the work to the other folders."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from xnb.engine.controls import undiagnosed
+from xnb.engine.session import Session
+from xnb.findings import changes, edges, faults, groups
+from xnb.findings.recommend import Recommendation, recommend
+from xnb.model.axes import Axes, Value, check_refinable, describe
+from xnb.model.errors import XnbError, require
+from xnb.model.files import StrPath
+from xnb.model.records import Json, Record, Run
+from xnb.views import table, text
+from xnb.views.layout import lay_out
+from xnb.views.progress import Progress, is_watched, notebook_kernel
+
+if TYPE_CHECKING:  # these take a second to import, and many calls need none of them
+    import pandas as pd
+
+    from xnb.export.folder import Export
+    from xnb.views.heatmap import Picture
+
+
+class Sweep:
+    """The records of one sweep, and all that can be made from them.
+
+    Methods that take a cell take its axes as keywords. Those left out are the ones of the
+    smallest failing cell that fits.
+    """
+
+    def __init__(self, run: Run, path: Path | None = None) -> None:
+        self.run = run
+        self.path = path
+        self._findings: groups.Findings | None = None
+
+    @property
+    def records(self) -> list[Record]:
+        return self.run.records
+
+    @property
+    def axes(self) -> Axes:
+        return self.run.axes
+
+    @property
+    def failed(self) -> bool:
+        return any(record.failed for record in self.run.cells.values())
+
+    @property
+    def df(self) -> pd.DataFrame:
+        """One row for each cell: axes, status, cause, metrics and message."""
+        import pandas as pd
+
+        rows = table.cell_rows(self.records)
+        return pd.DataFrame(rows, columns=None if rows else [*self.axes, "status", "cause"])
+
+    def findings(self) -> groups.Findings:
+        if self._findings is None:
+            self._findings = groups.find(self.run)
+        return self._findings
+
+    @property
+    def verdict(self) -> str:
+        return groups.verdict(self.run, self.findings())
+
+    def faults(self) -> list[faults.FaultCheck]:
+        """For a probe: is each of its known faults present?"""
+        return faults.check_faults(self.run)
+
+    def recommend(self) -> Recommendation:
+        return recommend(self.run)
+
+    def cell(self, **config: Value) -> Record:
+        self._check_axes(config)
+        fitting = [r for r in self.records if all(r.config[k] == v for k, v in config.items())]
+        if not fitting:
+            raise XnbError(f"No measured cell has {describe(config)}. `.df` lists those that were.")
+        return min(fitting, key=lambda record: (not record.failed, edges.size_of(record)))
+
+    def ir(self, **config: Value) -> dict[str, str]:
+        """A cell's IR, by file name."""
+        files = self.run.ir(self.cell(**config))
+        texts = {name: ir for name, ir in files.items() if not name.endswith(".spv")}
+        return {name: ir.decode(errors="replace") for name, ir in texts.items()}
+
+    def ir_diff(self, stage: str | None = None, /, **config: Value) -> str:
+        """A failing cell's IR against that of its nearest passing neighbour."""
+        record = self.cell(**config)
+        neighbour = edges.nearest_passing(self.run, record) if record.failed else None
+        if neighbour is None:
+            raise XnbError("An IR diff needs a failing cell, and a good one to compare it with.")
+        return changes.ir_diff(self.run, neighbour, record, stage)
+
+    def plot(
+        self,
+        metric: str | None = None,
+        *,
+        x: str | None = None,
+        y: str | None = None,
+        where: Mapping[str, Value] | None = None,
+    ) -> Picture:
+        """A matplotlib Figure of "status" or a metric, with a panel for each other axis's value."""
+        from xnb.views.heatmap import draw
+
+        return draw(self.run, lay_out(self.run, metric, x, y, where), self.verdict)
+
+    def plot_lanes(self, **config: Value) -> Picture:
+        """Where a wrong cell is wrong, by tile and lane."""
+        from xnb.views.lanes import draw_lanes
+
+        record = self.cell(**config)
+        if not record.lanes:
+            raise XnbError(f"{describe(record.config)} is {record.status}, with no wrong lanes.")
+        return draw_lanes(self.run, record)
+
+    def explore(self) -> Any:
+        """Widgets in JupyterLab. A batch run gets the sweep's ordinary display."""
+        if not is_watched():
+            return self
+        from xnb.views.explorer import Explorer
+
+        return Explorer(self)
+
+    def export(self, folder: StrPath, *, form: str | None = None, run_repro: bool = True) -> Export:
+        """Write comment.md, the pictures, repro.py and a zip, with private details removed."""
+        from xnb.export.folder import export
+
+        return export(self.run, folder, form, run_repro)
+
+    def save(self, path: StrPath) -> None:
+        """Add the sweep to a results file, with private details removed."""
+        from xnb.export.scrub import save_scrubbed
+
+        save_scrubbed(self.run, path)
+
+    # These three run the case again, so they need its target and toolchain.
+
+    def diagnose(self) -> Sweep:
+        """Run controls on the boundary cells, so that each finding has its blame."""
+        if configs := undiagnosed(self.run):
+            with self._resumed() as session:
+                session.diagnose(self.run, configs)
+        return self
+
+    def refine(self, axis: str = "n", *, progress: bool = True) -> Sweep:
+        """Bisect each edge along an axis, down to adjacent passing and failing values."""
+        check_refinable(self.axes, axis)
+        with (
+            self._resumed() as session,
+            Progress(self.run.name, None, session.result, progress) as bar,
+        ):
+            bar.follow(session.refine(axis))
+        return self
+
+    def rerun(self, **config: Value) -> Record:
+        """Measure one cell again. The new record replaces the old, which stays in the file."""
+        self._check_axes(config)
+        config = config if config.keys() == self.axes.keys() else self.cell(**config).config
+        with self._resumed() as session:
+            (record,) = session.measure([config], again=True)
+        return record
+
+    @contextlib.contextmanager
+    def _resumed(self) -> Iterator[Session]:
+        with Session.resume(self.run, self.path) as session:
+            try:
+                yield session
+            finally:  # an interrupt keeps what was measured
+                self.run, self._findings = session.result(), None
+
+    def _check_axes(self, names: Iterable[str]) -> None:
+        for name in names:
+            require("axis", name, self.run.header["axes"])
+
+    def to_json(self) -> Json:
+        """What `xnb show --json` prints."""
+        header = self.run.header
+        return {
+            "case": self.run.name,
+            "target": header["target"],
+            "environment": header["environment"],
+            "verdict": self.verdict,
+            "unmeasured": self.run.unmeasured,
+            "cells": [record.to_json() for record in self.records],
+            "findings": [finding.to_json() for finding in self.findings()],
+            "faults": [check.row() for check in self.faults()],
+        }
+
+    def to_csv(self) -> str:
+        return table.as_csv(table.cell_rows(self.records))
+
+    def __len__(self) -> int:
+        return len(self.run.cells)
+
+    def __repr__(self) -> str:
+        return text.for_terminal(self.run, self.findings())
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        if notebook_kernel() is None:
+            print(self)
+            return
+        summary = "\n\n".join(text.summary_blocks(self.run, self.findings()))
+        display({"text/markdown": summary, "text/plain": repr(self)}, raw=True)
+        display(self.plot())

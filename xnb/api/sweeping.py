@@ -1,0 +1,71 @@
+"""xnb.sweep: from a case and its axes to a Sweep."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from xnb.api.results import Sweep
+from xnb.cases.case import Case, as_case
+from xnb.engine.options import DEFAULT_TIMEOUT_S, Options
+from xnb.engine.session import Session
+from xnb.model.axes import check_size, clean_axes, grid
+from xnb.model.errors import XnbError
+from xnb.model.files import StrPath
+from xnb.targets import catalog
+from xnb.views.progress import Progress
+
+SEARCHES = ("full", "boundary")
+
+
+def sweep(
+    case: Case | StrPath,
+    axes: Mapping[str, Any] | None = None,
+    *,
+    target: str = "auto",
+    out: StrPath | None = None,
+    timeout: float = DEFAULT_TIMEOUT_S,
+    jobs: int | None = None,
+    python: StrPath | None = None,
+    inject: str | None = None,
+    search: str = "full",
+    refine: str | None = None,
+    repeats: int = 1,
+    memory_gb: float | None = None,
+    progress: bool = True,
+) -> Sweep:
+    """Measure a case at every combination of its axes. The same call resumes.
+
+    axes: replace or add to the case's SPACE; `n` replaces its SIZES.
+    out: the results file, which is appended to as cells finish.
+    timeout: seconds for one cell, compiling included.
+    jobs: workers; by default one for each core.
+    python: the interpreter of another environment, which need not have xnb.
+    inject: simulate a known fault in the target.
+    search: "boundary" measures only the cells that trace the edge.
+    refine: then bisect the edges along this axis, as Sweep.refine does.
+    repeats: launches of each cell; they give the best time, and `flaky` if they disagree.
+    memory_gb: what one cell may take; by default 80% of the free memory.
+    """
+    case = as_case(case)
+    source = case.read()
+    given = clean_axes({} if axes is None else axes)
+    check_size(given)
+    options = Options(timeout, jobs, repeats, memory_gb)
+    if search not in SEARCHES:
+        raise XnbError(f"search is {' or '.join(SEARCHES)}, not {search!r}.")
+    fallback = (case.probe or {}).get("fallback", catalog.DEFAULT_FALLBACK)
+    ready = catalog.resolve(target, python=python, inject=inject, fallback=fallback)
+    with Session(source, ready, options, out) as session:
+        planned = session.plan(given, case.probe, refine)
+        if search == "full":
+            missing = [config for config in grid(planned) if not session.is_done(config)]
+            records, total = session.measure(missing), len(missing)
+        else:
+            records, total = session.trace_boundary(planned), None
+        with Progress(source.name, total, session.result, progress) as bar:
+            bar.follow(records)
+        if refine:
+            with Progress(source.name, None, session.result, progress) as bar:
+                bar.follow(session.refine(refine))
+        return Sweep(session.result(), session.path)

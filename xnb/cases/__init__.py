@@ -1,0 +1,1 @@
+"""What is swept: a Case, from a file or from notebook cells."""

@@ -1,0 +1,117 @@
+"""A case: the Python source of what is swept. It is read here, and run only in workers."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import os
+import re
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from xnb.cases.cells import gather_source
+from xnb.model.errors import XnbError
+from xnb.model.faults import ProbeFacts
+from xnb.model.files import StrPath, read_text
+from xnb.model.source import Source
+
+MAX_BYTES = 4 << 20
+SIGNATURES = {"make_inputs": "make_inputs(n, device)", "launch": "launch(inputs, **config)"}
+
+
+class Case:
+    """What is swept, from functions defined in notebook cells.
+
+    The kernels, helpers and constants that they use are looked up at each sweep, so an
+    edited cell takes effect. `space`, `sizes` and `tol` default to the notebook's `SPACE`,
+    `SIZES` and `TOL`.
+    """
+
+    probe: ProbeFacts | None = None
+
+    def __init__(
+        self,
+        make_inputs: Callable[..., Any],
+        launch: Callable[..., Any],
+        reference: Callable[..., Any] | None = None,
+        *,
+        space: Mapping[str, Sequence[Any]] | None = None,
+        sizes: Sequence[int] | None = None,
+        tol: Mapping[str, float] | None = None,
+        name: str = "my_kernel",
+    ) -> None:
+        functions = {"make_inputs": make_inputs, "launch": launch, "reference": reference}
+        settings = {"SPACE": space, "SIZES": sizes, "TOL": tol}
+        self._read = lambda: Source(name, gather_source(functions, settings))
+        self.read()
+
+    @classmethod
+    def from_file(cls, path: StrPath) -> Case:
+        case = cls.__new__(cls)
+        file = Path(path).expanduser().absolute()
+        case._read = lambda: Source(
+            file.stem, _unwrap(read_text(file, what="case file", limit=MAX_BYTES)), str(file)
+        )
+        case.read()
+        return case
+
+    def as_probe(self, probe: ProbeFacts) -> Case:
+        """The same case, whose sweeps also say whether these known faults are present."""
+        case = copy.copy(self)
+        case.probe = probe
+        return case
+
+    def read(self) -> Source:
+        """The case as it stands now, checked as far as it can be without running it."""
+        source = self._read()
+        where = source.path or source.name
+        try:
+            tree = ast.parse(source.text)
+            compile(tree, where, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError, RecursionError) as error:
+            line, problem = "", str(error)
+            if isinstance(error, SyntaxError):
+                line, problem = f", line {error.lineno}" if error.lineno else "", error.msg
+            raise XnbError(f"{where}{line} has a syntax error: {problem}. Correct it.") from None
+        bound = {_bound_name(node) for node in ast.walk(tree)}
+        for name, signature in SIGNATURES.items():
+            if name not in bound and "*" not in bound:
+                raise XnbError(f"{where} has no function {name}. Add `def {signature}`.")
+        return source
+
+    @property
+    def source(self) -> str:
+        """The text of an equivalent case file."""
+        return self.read().text
+
+    def __repr__(self) -> str:
+        return f"<xnb.Case {self.read().name}>"
+
+
+def as_case(case: Case | StrPath) -> Case:
+    if isinstance(case, str | os.PathLike):
+        return Case.from_file(case)
+    if not isinstance(case, Case):
+        raise XnbError(f"A case is a file's path or an xnb.Case, not a {type(case).__name__}.")
+    return case
+
+
+def _bound_name(node: ast.AST) -> str | None:
+    if isinstance(node, ast.FunctionDef):
+        return node.name
+    if isinstance(node, ast.alias):
+        return node.asname or node.name
+    return node.id if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) else None
+
+
+def _unwrap(text: str) -> str:
+    """Undo what copying from a web page adds: a code fence, an indent, no-break spaces."""
+    try:
+        ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError):
+        text = textwrap.dedent(text.replace("\xa0", " ").replace("\u200b", "").rstrip("\x1a"))
+        if fenced := re.fullmatch(r"\s*```\w*\n(.*)\n```\s*", text, re.DOTALL):
+            return fenced[1] + "\n"
+    return text

@@ -1,0 +1,213 @@
+"""The command line. A finished sweep exits 0, or 1 with --check if a cell fails; misuse exits 2."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import xnb
+from xnb import probes
+from xnb.api.sweeping import SEARCHES
+from xnb.cli import doctor
+from xnb.importers import logs
+from xnb.importers.capture import capture_script
+from xnb.model.errors import XnbError
+from xnb.model.files import bundled
+from xnb.model.injections import INJECTIONS
+from xnb.views.text import for_terminal
+
+Arguments = argparse.Namespace
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("xnb", description=xnb.__doc__)
+    parser.add_argument("--version", action="version", version=f"xnb {xnb.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Any, about: str, *flags: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        sub.set_defaults(action=run)
+        if "json" in flags:
+            sub.add_argument("--json", action="store_true", help="print JSON")
+        if "python" in flags:
+            sub.add_argument("--python", help="use the torch and Triton of this other Python")
+        if "check" in flags:
+            sub.add_argument("--check", action="store_true", help="exit 1 if a cell fails")
+        if "folder" in flags:
+            sub.add_argument("--out", required=True, metavar="DIR", help="the folder to write")
+        return sub
+
+    command("doctor", _doctor, "show the environment, and which targets work", "json", "python")
+    command("setup", _setup, "fetch the GPU-free Intel toolchain ahead of time", "python")
+    command("init", _init, "copy the notebooks into a folder").add_argument("dir", metavar="DIR")
+
+    flags = ("json", "python", "check")
+    probe = command("probe", _probe, "run a ready-made sweep", *flags)
+    names = ", ".join([*probes.ALL, "checkup"])
+    probe.add_argument("name", metavar="NAME", help=f"{names}, or your own probe's file")
+    probe.add_argument("--case", metavar="CASE.py", help="your own kernel, in the probe's place")
+    probe.add_argument("--extra", action="append", metavar="PROBE.py", help="add to a checkup")
+    sweep = command("sweep", _sweep, "sweep your own kernel", *flags)
+    sweep.add_argument("name", metavar="CASE.py")
+    for sub in (probe, sweep):
+        add = sub.add_argument
+        add("--target", default="auto", help="`xnb doctor` lists them (default: auto)")
+        add("--axis", action="append", metavar="NAME=V1,V2", help="also 2**6..2**12; repeatable")
+        add("--out", metavar="FILE", help="the results file (default: NAME.jsonl)")
+        add("--timeout", type=float, metavar="S", help="seconds for one cell")
+        add("--jobs", type=int, metavar="N", help="workers (default: one for each core)")
+        add("--repeats", type=int, metavar="N", help="launches of each cell")
+        add("--memory-gb", type=float, metavar="GB", help="memory for one cell")
+        add("--search", choices=SEARCHES, help="boundary measures only along the edge")
+        add("--inject", metavar="FAULT", help=f"simulate one of: {', '.join(INJECTIONS)}")
+        add("--refine", metavar="AXIS", help="bisect the edges along this axis")
+        add("--diagnose", action="store_true", help="run controls, to say who is to blame")
+
+    show = command("show", _show, "print the verdict and the grid", "json", "check")
+    show.add_argument("--csv", action="store_true", help="print one row for each cell")
+    show.add_argument("--metric", help="show this metric in the grid")
+    export = command("export", _export, "write the comment, pictures, reproducer and zip", "folder")
+    export.add_argument("--form", help="intel-xpu-backend-for-triton, torch-xpu-ops or flaggems")
+    export.add_argument("--no-run", action="store_true", help="do not try repro.py")
+    for sub in (show, export):
+        sub.add_argument("files", nargs="+", metavar="FILE", help="several are joined")
+        sub.add_argument("--run", type=int, help="an earlier sweep in the file; 0 is the oldest")
+
+    diff = command("diff", _diff, "compare two sweeps", "json")
+    diff.add_argument("a", metavar="A")
+    diff.add_argument("b", metavar="B")
+    explain = command("explain", _explain, "name the error in a log", "json")
+    explain.add_argument("log", metavar="LOG", help="a file, or - for standard input")
+    inductor = command("import", _import, "write a case for each Inductor kernel", "folder")
+    inductor.add_argument("file", metavar="FILE", help="output_code.py, or text that holds one")
+    capture = command("capture", _capture, "write a case for each launch", "folder", "python")
+    capture.add_argument("script", metavar="SCRIPT.py", help="its own arguments go after --")
+    capture.add_argument("--grid", metavar="EXPR", help="the grid, where xnb cannot work it out")
+    return parser
+
+
+def _print(result: Any, as_json: bool) -> None:
+    print(json.dumps(result.to_json(), indent=1) if as_json else result)
+
+
+def _doctor(args: Arguments) -> None:
+    found = doctor.examine(args.python)
+    print(json.dumps(found, indent=1) if args.json else doctor.describe(found))
+
+
+def _setup(args: Arguments) -> None:
+    print(doctor.set_up(args.python))
+
+
+def _init(args: Arguments) -> None:
+    folder = Path(args.dir).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    for notebook in sorted(bundled("notebooks").glob("*.ipynb")):
+        if (copy := folder / notebook.name).exists():
+            print(f"kept   {copy}")
+        else:
+            print(f"wrote  {shutil.copyfile(notebook, copy)}")
+    print(f"Start with: jupyter lab {folder / 'tour.ipynb'}")
+
+
+def _sweep_options(args: Arguments) -> dict[str, Any]:
+    options = {
+        name: v for name, v in vars(args).items() if name in probes.Probe.OPTIONS and v is not None
+    }
+    options.setdefault("out", f"{Path(args.name).stem}.jsonl")
+    for axis in args.axis or ():
+        name, equals, values = axis.partition("=")
+        if not equals:
+            raise XnbError(f"Write --axis as NAME=V1,V2, not {axis!r}.")
+        if name.strip() in options.setdefault("axes", {}):
+            raise XnbError(f"--axis {name} is given twice. Put its values in one, with commas.")
+        options["axes"][name.strip()] = values
+    return options
+
+
+def _probe(args: Arguments) -> bool:
+    options = _sweep_options(args)
+    if args.name == "checkup":
+        if args.case or args.refine or args.search:
+            raise XnbError("--case, --refine and --search are for one probe, not for the checkup.")
+        return _finish(args, probes.checkup(args.target, extra=args.extra or (), **options))
+    if args.extra:
+        raise XnbError("--extra is for the checkup. To run one probe of your own, name its file.")
+    return _finish(args, probes.find(args.name)(args.target, case=args.case, **options))
+
+
+def _sweep(args: Arguments) -> bool:
+    return _finish(args, xnb.sweep(args.name, target=args.target, **_sweep_options(args)))
+
+
+def _finish(args: Arguments, result: Any) -> bool:
+    if args.diagnose:
+        result.diagnose()
+    _print(result, args.json)
+    print(f"xnb: the results are in {_sweep_options(args)['out']}", file=sys.stderr)
+    return args.check and result.failed
+
+
+def _show(args: Arguments) -> bool:
+    if args.json + args.csv + bool(args.metric) > 1:
+        raise XnbError("Choose one of --json, --csv and --metric.")
+    result = xnb.load(args.files, run=args.run)
+    if args.csv:
+        print(result.to_csv(), end="")
+    elif args.metric and isinstance(result, xnb.Sweep):
+        print(for_terminal(result.run, result.findings(), args.metric))
+    else:
+        _print(result, args.json)
+    return args.check and result.failed
+
+
+def _export(args: Arguments) -> None:
+    result = xnb.load(args.files, run=args.run)
+    print(result.export(args.out, form=args.form, run_repro=not args.no_run))
+
+
+def _diff(args: Arguments) -> None:
+    _print(xnb.diff(args.a, args.b), args.json)
+
+
+def _explain(args: Arguments) -> None:
+    _print(logs.explain(logs.read_log(args.log)), args.json)
+
+
+def _import(args: Arguments) -> None:
+    print(*xnb.import_inductor(args.file, args.out), sep="\n")
+
+
+def _capture(args: Arguments) -> None:
+    cases = capture_script(
+        args.script, args.out, args=args.rest, python=args.python, grid=args.grid
+    )
+    print(*cases, sep="\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words, rest = list(sys.argv[1:] if argv is None else argv), []
+    if words[:1] == ["capture"] and "--" in words:
+        words, rest = words[: words.index("--")], words[words.index("--") + 1 :]
+    args = _parser().parse_args(words, Arguments(rest=rest))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe's code page has no tick mark
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    try:
+        failed = args.action(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # xnb show | head
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (XnbError, OSError) as error:
+        print(f"xnb: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return int(bool(failed))

@@ -1,0 +1,105 @@
+"""xnb doctor and xnb setup: what is installed, which targets work, and fetching the rest."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+from xnb.findings.markdown import aligned
+from xnb.model.abilities import Kind
+from xnb.model.errors import XnbError
+from xnb.model.files import StrPath, cache_dir
+from xnb.model.vendors import VENDORS
+from xnb.targets import catalog, toolchain
+from xnb.targets.python import find_python, live_vendor, survey_of
+from xnb.version import __version__
+
+_FACTS = ("os", "python", "gpu", "driver", "igc", "level_zero", "torch", "triton", "triton_commit")
+
+
+class TargetState(TypedDict):
+    works: bool
+    note: str
+
+
+class Examination(TypedDict):
+    xnb: str
+    environment: dict[str, str | None]
+    cache: str
+    targets: dict[str, TargetState]
+    warnings: list[str]
+
+
+def examine(python: StrPath | None = None) -> Examination:
+    """It installs nothing."""
+    python = find_python(python)
+    survey = survey_of(python)
+    vendor = live_vendor(python, survey)
+    overlay = toolchain.intel_triton_dir(survey.python_version).exists()
+    has_intel = "intel" in survey.backends or overlay
+    obstacle = toolchain.unsupported_platform()
+    if not has_intel and survey.python_version not in toolchain.TRITON_PYTHONS:
+        obstacle = "Intel's Triton is on PyPI for Python 3.10 to 3.12 only"
+
+    def state(name: str, kind: Kind) -> tuple[bool, str]:
+        if not survey.torch_folder:
+            return False, "torch is not installed"
+        if kind == "live":
+            found = VENDORS[name] is vendor
+            return found, f"{VENDORS[name].hardware} was {'found' if found else 'not found'}"
+        if kind in ("interpreter", "cuda-sm"):
+            backends = survey.backends or (["nvidia"] if overlay else [])
+            works = "nvidia" in backends if kind == "cuda-sm" else bool(backends)
+            return works, "" if works else "needs upstream Triton: pip install triton"
+        if kind == "intel-cpu":
+            has_tool = toolchain.opencl_dir().exists()
+        else:
+            gpu = catalog.INTEL_GPUS[name.removeprefix("intel-")]["ocloc"]
+            try:
+                has_tool = bool(toolchain.own_ocloc(gpu)) or toolchain.ocloc_dir().exists()
+            except XnbError as error:
+                return False, str(error)
+        if has_intel and has_tool:
+            return True, ""
+        return False, obstacle or "installs itself on first use, or with `xnb setup`"
+
+    warnings = []
+    if survey.overlapping:
+        warnings.append(
+            f"{' and '.join(survey.overlapping)} are installed over each other, so the files "
+            "of `triton` are a mix. Uninstall all of them, then install the one that you want."
+        )
+    states = {name: state(name, kind) for name, kind in catalog.KINDS.items()}
+    return {
+        "xnb": __version__,
+        "environment": {name: value or None for name, value in survey.environment.items()},
+        "cache": str(cache_dir()),
+        "targets": {name: {"works": works, "note": note} for name, (works, note) in states.items()},
+        "warnings": warnings,
+    }
+
+
+def describe(found: Examination) -> str:
+    facts = {name: v for name, v in found["environment"].items() if v or name in _FACTS}
+    rows = [["xnb", found["xnb"]], *([name, v or "not found"] for name, v in facts.items())]
+    targets = [
+        [name, "yes" if t["works"] else "no", t["note"]] for name, t in found["targets"].items()
+    ]
+    blocks = [
+        aligned([*rows, ["cache", found["cache"]]]),
+        aligned([["target", "works", ""], *targets]),
+    ]
+    return "\n\n".join(blocks + [f"Warning: {warning}" for warning in found["warnings"]])
+
+
+def set_up(python: StrPath | None = None) -> str:
+    """Install all that can be, even if one part cannot."""
+    problems, lines = [], []
+    for name in ("intel-cpu", "intel-bmg"):
+        try:
+            settings = catalog.resolve(name, python=python).settings
+            lines.append(f"{name} is ready, with {settings.get('program') or settings['library']}")
+        except XnbError as error:
+            problems.append(str(error))
+    if problems:
+        raise XnbError("\n".join([*dict.fromkeys(problems), *lines]))
+    return "\n".join(lines)

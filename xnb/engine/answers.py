@@ -1,0 +1,61 @@
+"""A worker's answer as a record: with the cause that its words give, and of a bounded size."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+
+from xnb.findings import known_errors
+from xnb.model.axes import Config
+from xnb.model.jobs import Answer
+from xnb.model.records import Record
+from xnb.targets.target import Target
+
+_VAGUE_CAUSES = (None, "case_error", "build_failure", "abort", "exit", "segfault", "signal")
+
+
+def record_of(config: Config, answer: Answer, target: Target) -> Record:
+    record = Record(
+        config,
+        answer.status,
+        answer.cause,
+        answer.message,
+        phase=answer.phase,
+        stage=answer.stage,
+        metrics=answer.metrics | {"cell_s": round(answer.seconds, 4)},
+        log=answer.log,
+        lanes=answer.lanes,
+        kernels=answer.kernels,
+        inject=target.inject,
+        device=answer.device,
+    )
+    if record.failed and record.cause in _VAGUE_CAUSES:
+        _recognise(record)
+    metrics = record.metrics
+    limit = metrics.pop("scratch_limit_bytes", None) or target.settings.get("scratch_bytes")
+    if limit and "spill_bytes" in metrics:
+        used = metrics["spill_bytes"] + metrics.get("private_bytes", 0)
+        metrics["scratch_headroom_bytes"] = limit - used
+    record.metrics = {name: value for name, value in metrics.items() if math.isfinite(value)}
+    record.message = _shorten(record.message, 1000, 1000)
+    log = re.sub(r"\nExtension modules: .*", "", record.log)  # faulthandler's
+    record.log = _shorten(log, 3000, 5000) if record.failed else _shorten(log, 500, 1000)
+    return record
+
+
+def _recognise(record: Record) -> None:
+    match = known_errors.recognise(f"{record.message}\n{record.log}")
+    if match is None or (record.cause, match.cause) == ("case_error", "undefined_name"):
+        return
+    record.cause, record.status = match.cause, match.status or record.status
+    record.metrics |= {name: v for name, v in match.figures.items() if isinstance(v, int)}
+    if match.line.strip() not in record.message:
+        record.message += f"\n{match.line.strip()}"
+
+
+def _shorten(text: str, head: int, tail: int) -> str:
+    text = text.replace(os.linesep, "\n").strip()
+    if len(text) <= head + tail:
+        return text
+    return f"{text[:head]}\n[... cut ...]\n{text[-tail:]}"

@@ -1,0 +1,149 @@
+"""From a source, a configuration and compiler switches to a record.
+
+Sweeping, diagnosing and all other tools measure through this. It stores nothing, and is bound to
+no source: a new one costs a fork and a compile.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from xnb.engine.answers import record_of
+from xnb.engine.options import Options
+from xnb.engine.pool import machine
+from xnb.engine.pool.pool import Assignment, Pool
+from xnb.engine.pool.schedule import Capacity, in_parallel
+from xnb.model.axes import Config, switches_of
+from xnb.model.jobs import Answer, CellJob, Device, ExperimentJob, Float64Job, Hello, OracleJob
+from xnb.model.records import Record
+from xnb.model.source import Source
+from xnb.targets.python import helpers_stamp
+from xnb.targets.target import Target
+
+Result = TypeVar("Result")
+_CELLS_AHEAD = 8  # that each core may compile before the device has run them
+_CELLS_AHEAD_OF_ORACLE = 2  # fewer, since a cell that waits for it keeps its tensors on disk
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    record: Record
+    artifacts: dict[str, str]  # the IR that the record refers to
+
+
+class Evaluator:
+    """For the length of one call, from any number of threads. Workers start when first needed."""
+
+    def __init__(self, target: Target, options: Options) -> None:
+        self.target, self.options = target, options
+        self._jobs = options.jobs or machine.default_jobs()
+        self._pool = Pool(target, self._jobs, options.timeout, options.memory_gb)
+        self._helper_stamps: dict[Source, str] = {}
+        self._hellos: dict[Source, Hello] = {}
+        self._describing = threading.Lock()
+
+    def __enter__(self) -> Evaluator:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def helpers_stamp(self, source: Source) -> str:
+        if source not in self._helper_stamps:
+            target = self.target
+            self._helper_stamps[source] = helpers_stamp(target.python, target.overlay, source)
+        return self._helper_stamps[source]
+
+    def describe(self, source: Source, expected_cells: int = 1) -> Hello:
+        """What a worker says of the case and the device. Raises if the case does not load."""
+        with self._describing:
+            if source not in self._hellos:
+                case = self._assignment(source, {})
+                self._hellos[source] = self._pool.greet(case, expected_cells)
+            return self._hellos[source]
+
+    def evaluate(
+        self,
+        source: Source,
+        config: Config,
+        switches: Mapping[str, str] | None = None,
+        *,
+        repeats: int = 1,
+    ) -> Evaluation:
+        """One cell, from compiling to the verdict.
+
+        `switches` are environment variables, on top of those that `config` sets.
+        """
+        case = self._assignment(source, switches_of(config) | dict(switches or {}))
+        handover = self._pool.scratch() / f"cell-{uuid.uuid4().hex}"
+        job = CellJob(config, repeats, str(handover))
+        if self.target.abilities.on_device:
+            answer = self._compile_then_run(case, job)
+        else:
+            answer = self._pool.ask("run", case, job)
+        if answer.awaits_oracle:
+            oracle = self._pool.ask("interpreter", case, OracleJob(config, str(handover)))
+            handover.unlink()
+            answer = _judged(answer, oracle)
+        return Evaluation(record_of(config, answer, self.target), answer.artifacts)
+
+    def _compile_then_run(self, case: Assignment, job: CellJob) -> Answer:
+        device = self._device(case.source)
+        ahead = self._pool.ask("ahead", case, dataclasses.replace(job, arch=device.arch))
+        # The first kernel's compilation does not depend on where the tensors are.
+        if ahead.phase == "compile" and not ahead.launches:
+            return ahead
+        answer = self._pool.ask("run", case, job)
+        if "compile_s" in ahead.metrics and "compile_s" in answer.metrics:
+            answer.metrics["compile_s"] += ahead.metrics["compile_s"]
+        return answer
+
+    def _device(self, source: Source) -> Device:
+        return self._pool.device or self.describe(source).device
+
+    def run_control(self, source: Source, job: Float64Job | ExperimentJob) -> Answer:
+        case = self._assignment(source, switches_of(job.config))
+        if isinstance(job, ExperimentJob):
+            return self._pool.ask("interpreter", case, job, last=True)
+        return self._pool.ask("run", case, job)
+
+    def map(
+        self, source: Source, configs: Iterable[Config], work: Callable[[Config], Result]
+    ) -> Iterator[tuple[Config, Result]]:
+        """Each configuration with its result, as it finishes. `work` calls this evaluator."""
+        configs = list(configs)
+        hello = self.describe(source, len(configs))
+        under_way = self._jobs
+        if self.target.abilities.on_device:  # most cells then wait for their turn on it
+            lead = _CELLS_AHEAD if hello.case["has_reference"] else _CELLS_AHEAD_OF_ORACLE
+            under_way = lead * self._jobs + len(self._device(source).selectors)
+        capacity = Capacity(self._jobs, under_way, self.target.abilities.compiles)
+        return in_parallel(capacity, configs, work)
+
+    def _assignment(self, source: Source, switches: dict[str, str]) -> Assignment:
+        return Assignment(source, self.helpers_stamp(source), switches)
+
+
+def _judged(answer: Answer, oracle: Answer) -> Answer:
+    if oracle.status not in ("pass", "wrong"):
+        message = (
+            "It ran, but cannot be judged: the case has no reference, and the interpreter "
+            f"failed. Add reference(inputs). The interpreter: {oracle.message}"
+        )
+        return dataclasses.replace(answer, message=message)
+    return dataclasses.replace(
+        answer,
+        status=oracle.status,
+        cause=oracle.cause,
+        message=oracle.message,
+        lanes=oracle.lanes,
+        metrics=answer.metrics | oracle.metrics,
+    )

@@ -1,0 +1,258 @@
+"""The workers of one call on one target. Each holds one case, and is replaced for another."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import re
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, get_args
+
+from xnb.engine.pool import machine, reaper, warm
+from xnb.engine.pool.launcher import Launcher
+from xnb.engine.pool.process import Worker
+from xnb.engine.pool.recipe import Recipe, environment, kernel_cache, recipe_for
+from xnb.model.errors import XnbError
+from xnb.model.jobs import Answer, Device, Hello, Job, Refused, Start
+from xnb.model.source import Source
+from xnb.model.stamps import fingerprint
+from xnb.model.statuses import FAILING, GOOD
+from xnb.targets import catalog
+from xnb.targets.target import Target
+
+# run: measures cells. There is one for each device, or with no device one for each core.
+# ahead: compiles a cell for a device, so that its worker finds the kernel in the cache.
+# interpreter: the clean interpreter, as the oracle and for diagnosis.
+Role = Literal["run", "ahead", "interpreter"]
+
+_MAX_STARTED_EARLY = 16  # before the size of the grid is known
+_NO_ROOM = re.compile(r"\[Errno (28|122)\]")  # a full disk, and a full quota
+_MEMORY_CHECK_S = 0.5
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a worker is bound to for life."""
+
+    source: Source
+    helpers: str  # the stamp of the modules that the source imports
+    switches: dict[str, str]
+
+
+@dataclass(eq=False)
+class _Slot:
+    """A place for one worker at a time, which one job at a time leases."""
+
+    role: Role
+    selector: dict[str, str] = field(default_factory=dict)  # the variables that pick its device
+    launcher: Launcher | None = None
+    worker: Worker | None = None
+    case: Assignment | None = None
+
+    def holds(self, case: Assignment) -> bool:
+        return self.worker is not None and self.worker.alive and self.case == case
+
+
+class Pool:
+    def __init__(self, target: Target, jobs: int, timeout: float, memory_gb: float | None) -> None:
+        self.device: Device | None = None  # known once a worker has been greeted
+        self._target, self._jobs, self._timeout = target, jobs, timeout
+        self._interpreter: Target | None = None
+        self._memory_gb = memory_gb
+        self._idle_s = warm.idle_seconds()
+        self._lock = threading.RLock()
+        self._closed = threading.Event()
+        self._scratch: Path | None = None
+        self._launchers: dict[Recipe, Launcher] = {}
+        self._slots: list[_Slot] = []
+        self._free: list[_Slot] = []  # the one that was freed last is last
+        self._vacancies = {role: threading.Semaphore(0) for role in get_args(Role)}
+        on_device = target.abilities.on_device
+        self._compiling: Role = "ahead" if on_device else "run"
+        roles: list[Role] = [self._compiling, "interpreter"]
+        self._add([_Slot(role) for role in roles for _ in range(jobs)])
+        if on_device:
+            self._add([_Slot("run")])
+
+    def _add(self, slots: list[_Slot]) -> None:
+        self._slots = self._slots + slots
+        for slot in slots:
+            self._set_free(slot)
+
+    def scratch(self) -> Path:
+        """The folder that the workers share."""
+        with self._lock:
+            self._check_open()
+            if self._scratch is None:
+                self._scratch = warm.KEEPER.open_scratch()
+                budget = machine.MemoryBudget(self._memory_gb, self._jobs)
+                threading.Thread(target=self._guard_memory, args=(budget,), daemon=True).start()
+            return self._scratch
+
+    def _check_open(self) -> None:
+        if self._closed.is_set():
+            raise XnbError("The sweep was stopped.")
+
+    def _guard_memory(self, budget: machine.MemoryBudget) -> None:
+        while not self._closed.wait(_MEMORY_CHECK_S):
+            tree = reaper.ProcessTree()
+            for worker in [slot.worker for slot in self._slots]:
+                if worker and worker.alive:
+                    worker.excess_bytes = budget.excess(tree.below([worker.pid]))
+
+    def greet(self, case: Assignment, expected_cells: int) -> Hello:
+        """What a worker says of the case and the device. Raises if either does not work."""
+        with self._lease("run", case) as slot:
+            worker = self._worker(slot, case)
+            # Loading the case and opening a device are slow, so the others do not wait for it.
+            others = expected_cells if self._compiling == "ahead" else expected_cells - 1
+            self._start_early(case, min(others, _MAX_STARTED_EARLY))
+            hello = worker.ready()
+            if isinstance(hello, Refused):
+                raise XnbError(hello.reason)
+            if self.device is None:
+                # The first worker saw every device, and computes on the first of them.
+                slot.selector, *more = hello.device.selectors
+                self._add([_Slot("run", selector) for selector in more])
+                self.device = hello.device
+            return hello
+
+    def _start_early(self, case: Assignment, count: int) -> None:
+        def start(slot: _Slot) -> None:
+            try:
+                with contextlib.suppress(XnbError, OSError):  # its first job will meet it again
+                    self._worker(slot, case)
+            finally:
+                self._set_free(slot)
+
+        slots: list[_Slot] = []
+        while len(slots) < count and self._vacancies[self._compiling].acquire(blocking=False):
+            slots.append(self._take_free(self._compiling, case))
+        for slot in slots:
+            threading.Thread(target=start, args=(slot,), daemon=True).start()
+
+    def ask(self, role: Role, case: Assignment, job: Job, *, last: bool = False) -> Answer:
+        """`last` ends the process afterwards, for a job that changes it."""
+        with self._lease(role, case) as slot:
+            was_used = slot.holds(case) and slot.worker is not None and slot.worker.jobs_done > 0
+            answer = self._ask(slot, case, job, last)
+            crashed = answer.status == "crash" and answer.cause in ("segfault", "abort")
+            if crashed and was_used and not self._target.abilities.on_device:
+                # On the CPU an earlier kernel's stray write can be what killed this one.
+                answer = self._ask(slot, case, job, last)
+                if answer.status in GOOD:
+                    answer.message = "Crashed once in a used worker, and not in a fresh one."
+            answer.device = " ".join(f"{k}={v}" for k, v in slot.selector.items()) or None
+            return answer
+
+    def _ask(self, slot: _Slot, case: Assignment, job: Job, last: bool) -> Answer:
+        worker = self._worker(slot, case)
+        hello = worker.ready()
+        if isinstance(hello, Refused):
+            if slot.role == "run" and not case.switches:
+                raise XnbError(hello.reason)  # no later cell could be judged either
+            return Answer("runtime_error", message=hello.reason, phase="startup")
+        answer = worker.ask(job, self._timeout)
+        if answer.status in FAILING:
+            self._check_disks(answer.message)
+        if last:
+            worker.close()
+        return answer
+
+    def _check_disks(self, message: str) -> None:
+        """A cell that failed for lack of room says nothing of its kernel, so it gets no record."""
+        kernels, temporary = kernel_cache(), self.scratch().parents[1]
+        if _NO_ROOM.search(message) or machine.is_full(kernels) or machine.is_full(temporary):
+            raise XnbError(
+                f"A disk is full. Make room for {kernels} and {temporary}, "
+                "and the same call resumes."
+            )
+
+    @contextlib.contextmanager
+    def _lease(self, role: Role, case: Assignment) -> Iterator[_Slot]:
+        self._vacancies[role].acquire()
+        slot = self._take_free(role, case)
+        try:
+            yield slot
+        finally:
+            self._set_free(slot)
+
+    def _take_free(self, role: Role, case: Assignment) -> _Slot:
+        """One that has the case loaded, or else the one that has been idle for longest."""
+        with self._lock:
+            free = [slot for slot in self._free if slot.role == role]
+            loaded = [slot for slot in free if slot.holds(case)]
+            slot = loaded[-1] if loaded else free[0]
+            self._free.remove(slot)
+            return slot
+
+    def _set_free(self, slot: _Slot) -> None:
+        with self._lock:
+            self._free.append(slot)
+        self._vacancies[slot.role].release()
+
+    def _worker(self, slot: _Slot, case: Assignment) -> Worker:
+        """The slot's worker, or a new one if that has ended or has another case."""
+        if slot.worker and slot.holds(case):
+            return slot.worker
+        if slot.worker:
+            slot.worker.close()
+        target = self._target_for(slot.role)
+        scratch = self.scratch()
+        worker = self._launcher(slot, recipe_for(target, case.switches, slot.selector)).take()
+        with self._lock:
+            if self._closed.is_set():  # while it was starting
+                worker.close()
+            self._check_open()
+            slot.worker, slot.case = worker, case
+        worker.begin(_start_message(target, case, slot.role, scratch, self._jobs, worker.tag))
+        return worker
+
+    def _target_for(self, role: Role) -> Target:
+        if role != "interpreter":
+            return self._target
+        with self._lock:
+            self._interpreter = self._interpreter or catalog.interpreter_for(self._target)
+            return self._interpreter
+
+    def _launcher(self, slot: _Slot, recipe: Recipe) -> Launcher:
+        with self._lock:
+            self._check_open()
+            if recipe not in self._launchers:
+                self._launchers[recipe] = warm.KEEPER.acquire(recipe)
+            previous, slot.launcher = slot.launcher, self._launchers[recipe]
+            # An axis of switches must not leave a process behind for each of its values.
+            if previous and all(other.launcher is not previous for other in self._slots):
+                del self._launchers[previous.recipe]
+                warm.KEEPER.release(previous, self._idle_s, spares=False)
+            return slot.launcher
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed.set()
+            launchers, self._launchers = self._launchers, {}
+        try:
+            Worker.close_all([slot.worker for slot in self._slots if slot.worker])
+        finally:
+            for launcher in launchers.values():
+                warm.KEEPER.release(launcher, self._idle_s, spares=True)
+            if self._scratch:
+                warm.KEEPER.close_scratch(self._scratch)
+
+
+def _start_message(
+    target: Target, case: Assignment, role: Role, scratch: Path, jobs: int, tag: str
+) -> Start:
+    salt = fingerprint(case.source.text, case.helpers, case.switches, target.inject)
+    setup = dataclasses.replace(
+        target.setup, ahead=role == "ahead", salt=salt, scratch=str(scratch)
+    )
+    whole = environment(target, case.switches)
+    env = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(scratch)) | {reaper.TAG: tag}
+    if "TRITON_CACHE_DIR" in whole:
+        env["TRITON_CACHE_DIR"] = whole["TRITON_CACHE_DIR"]
+    threads = None if "OMP_NUM_THREADS" in whole else max(1, machine.cores() // jobs)
+    return Start(setup, case.source, str(Path.cwd()), env, threads)

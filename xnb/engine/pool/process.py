@@ -1,0 +1,225 @@
+"""One worker process, as the parent sees it: ask, wait, and survive whatever it does."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from xnb.engine.pool import reaper
+from xnb.model.jobs import (
+    END_OF_LOG,
+    Answer,
+    Hello,
+    Job,
+    Message,
+    Position,
+    Refused,
+    Start,
+    decode,
+    encode,
+)
+
+START_TIMEOUT_S = 300
+_TICK_S = 0.25
+_HEAD_BYTES, _TAIL_BYTES = 16 << 10, 48 << 10
+_WINDOWS_CRASHES = {
+    0xC0000005: ("segfault", "an access violation"),
+    0xC00000FD: ("segfault", "a stack overflow"),
+    0xC0000409: ("abort", "a fail-fast abort"),
+}
+
+
+def describe_exit(code: int) -> tuple[str, str]:
+    """A cause and a message."""
+    if crash := _WINDOWS_CRASHES.get(code & 0xFFFFFFFF):
+        return crash[0], f"The process died of {crash[1]}."
+    if code >= 0:
+        return "exit", f"The process exited with status {code}, and raised no exception."
+    names = {each.value: each.name for each in signal.Signals}
+    name = names.get(-code, f"signal {-code}")
+    cause = {"SIGSEGV": "segfault", "SIGBUS": "segfault", "SIGABRT": "abort"}.get(name, "signal")
+    return cause, f"The process died of {name}."
+
+
+class _Log:
+    """The start and the end of what a job printed, however much that was."""
+
+    def __init__(self, pipe: int) -> None:
+        self._lock = threading.Lock()
+        self._complete = threading.Event()
+        self._head, self._tail, self._size = b"", b"", 0
+        threading.Thread(target=self._drain, args=(pipe,), daemon=True).start()
+
+    def _drain(self, pipe: int) -> None:
+        carry = b""
+        with open(pipe, "rb", buffering=0) as stream:
+            while chunk := stream.read(1 << 16):
+                with self._lock:
+                    room = _HEAD_BYTES - len(self._head)
+                    self._head += chunk[:room]
+                    self._tail = (self._tail + chunk[room:][-_TAIL_BYTES:])[-_TAIL_BYTES:]
+                    self._size += len(chunk)
+                if END_OF_LOG in carry + chunk:
+                    self._complete.set()
+                carry = (carry + chunk[-len(END_OF_LOG) :])[1 - len(END_OF_LOG) :]
+        self._complete.set()
+
+    def take(self) -> str:
+        self._complete.wait(5)
+        with self._lock:
+            self._complete.clear()
+            lost = self._size - len(self._head) - len(self._tail)
+            gap = b"\n[%d bytes left out]\n" % lost if lost else b""
+            text = self._head + gap + self._tail
+            self._head, self._tail, self._size = b"", b"", 0
+        return text.replace(END_OF_LOG, b"").decode(errors="replace")
+
+
+class Streams(NamedTuple):
+    stdin: int
+    stdout: int
+    stderr: int
+
+
+class Process(Protocol):
+    pid: int
+
+    def wait(self) -> int: ...
+
+
+class _Died(NamedTuple):
+    status: int
+
+
+class Worker:
+    """It does one job at a time, until a crash, a timeout or a poisoned device ends it."""
+
+    def __init__(self, tag: str, start: Callable[[Streams], Process]) -> None:
+        self.tag = tag  # of all that it starts
+        self.jobs_done = 0
+        self.excess_bytes = 0  # set from outside, to stop the job that holds so much
+        self._hello: Hello | Refused | None = None
+        self._messages: queue.SimpleQueue[Message | _Died] = queue.SimpleQueue()
+        self._ended = threading.Event()
+        (stdin, requests), (answers, stdout), (log, stderr) = os.pipe(), os.pipe(), os.pipe()
+        self._requests = os.fdopen(requests, "wb")
+        self._log = _Log(log)
+        self._listener = threading.Thread(target=self._listen, args=(answers,), daemon=True)
+        self._listener.start()
+        streams = Streams(stdin, stdout, stderr)
+        try:
+            self._process = start(streams)
+        except BaseException:
+            self._requests.close()  # so that a fork which comes after Ctrl-C ends at once
+            raise
+        finally:
+            for stream in streams:
+                os.close(stream)
+        self.pid = self._process.pid
+        threading.Thread(target=self._await_end, daemon=True).start()
+
+    @property
+    def alive(self) -> bool:
+        return not (self._ended.is_set() or self._requests.closed)
+
+    def _listen(self, answers: int) -> None:
+        with open(answers, "rb") as lines:
+            for line in lines:
+                # Python's start-up may print before the stream is ours.
+                with contextlib.suppress(ValueError, TypeError, KeyError):
+                    self._messages.put(decode(line))
+
+    def _await_end(self) -> None:
+        status = self._process.wait()
+        self._ended.set()
+        self._listener.join(_TICK_S)  # for its last words; a descendant may hold the pipe open
+        self._messages.put(_Died(status))
+
+    def _send(self, message: Message) -> None:
+        with contextlib.suppress(OSError, ValueError):  # a death is noticed while waiting
+            self._requests.write(encode(message) + b"\n")
+            self._requests.flush()
+
+    def begin(self, start: Start) -> None:
+        self._send(start)
+
+    def ready(self) -> Hello | Refused:
+        if self._hello is None:
+            reply = self._wait(START_TIMEOUT_S)
+            log = self._log.take()
+            if isinstance(reply, Answer):
+                reply = Refused(f"The worker did not start. {reply.message}\n{log[-2000:]}")
+            if isinstance(reply, Refused):
+                self.close()
+            self._hello = reply
+        return self._hello
+
+    def ask(self, job: Job, timeout_s: float) -> Answer:
+        """The job's answer. A crash or a timeout is an answer too, and costs the process."""
+        self._send(job)
+        self.jobs_done += 1
+        began = time.monotonic()
+        answer = self._wait(timeout_s)
+        assert isinstance(answer, Answer)
+        answer.seconds = answer.seconds or time.monotonic() - began
+        answer.log = self._log.take()
+        if answer.poisoned:
+            self.close()
+        return answer
+
+    def _wait(self, timeout_s: float) -> Answer | Hello | Refused:
+        began, self.excess_bytes = time.monotonic(), 0
+        position = Position()
+        while True:
+            try:
+                message = self._messages.get(timeout=_TICK_S)
+            except queue.Empty:
+                message = position
+            if isinstance(message, Answer | Hello | Refused):
+                return message
+            if isinstance(message, Position):
+                position = message
+            seconds = time.monotonic() - began
+            if isinstance(message, _Died):
+                cause, text = describe_exit(message.status)
+                answer = Answer("crash", cause, text)
+            elif seconds > timeout_s:
+                phase = position.phase or "startup"
+                text = f"No answer within {timeout_s:g} s, in the {phase} phase."
+                answer = Answer(
+                    "timeout", f"{phase}_timeout", text, metrics={"timeout_s": timeout_s}
+                )
+            elif self.excess_bytes:
+                held = self.excess_bytes / 2**30
+                text = f"Stopped at {held:.1f} GiB of memory, to spare the machine."
+                answer = Answer("crash", "host_memory", text)
+            else:
+                continue
+            self.close()
+            answer.phase, answer.stage = position.phase, position.stage
+            answer.launches, answer.seconds = position.launches, seconds
+            return answer
+
+    def close(self) -> None:
+        """End it, with all that it started."""
+        self.close_all([self])
+
+    @staticmethod
+    def close_all(workers: list[Worker]) -> None:
+        """Returns once they are gone, and have let go of their devices."""
+        workers = [worker for worker in workers if not worker._requests.closed]
+        if not workers:
+            return
+        running = [worker.pid for worker in workers if not worker._ended.is_set()]
+        reaper.kill(reaper.ProcessTree().below(running))
+        reaper.kill_tagged(*(worker.tag for worker in workers))
+        for worker in workers:
+            worker._ended.wait(30)  # it may be stuck in a driver call
+            with contextlib.suppress(OSError):
+                worker._requests.close()

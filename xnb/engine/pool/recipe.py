@@ -1,0 +1,67 @@
+"""How a target's processes are started: which Python, and in what environment."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from xnb.model.files import cache_dir
+from xnb.model.stamps import fingerprint
+from xnb.targets.python import boot_command, inherited_environment
+from xnb.targets.target import Target
+from xnb.version import __version__
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that can matter to importing torch and Triton. Equal recipes share their imports."""
+
+    python: str
+    overlay: str | None
+    env: frozenset[tuple[str, str]]
+    toolchain: tuple[str | None, ...]
+    forks: bool
+    may_hold_device: bool  # before it has been given a case
+
+
+def recipe_for(target: Target, switches: Mapping[str, str], selector: Mapping[str, str]) -> Recipe:
+    env = {"OMP_NUM_THREADS": "1"} | environment(target, switches) | dict(selector)
+    env.pop("TRITON_CACHE_DIR", None)  # Triton reads it at each use, so it is sent with the case
+    vendor = target.abilities.vendor if target.abilities.on_device else None
+    can_fork = sys.platform == "linux" and "XNB_NO_FORK" not in os.environ
+    survey = target.survey
+    return Recipe(
+        python=target.python,
+        overlay=target.overlay,
+        env=frozenset(env.items()),
+        toolchain=(survey.stamp, survey.torch_folder, survey.triton_folder),
+        forks=can_fork and (vendor is None or vendor.survives_fork),
+        may_hold_device=vendor is not None and vendor.opens_device_on_import,
+    )
+
+
+def environment(target: Target, switches: Mapping[str, str]) -> dict[str, str]:
+    # Triton's cache does not know of vendors' switches or of injected faults.
+    fault = (target.inject, __version__) if target.inject else None
+    kernels = kernel_cache() / fingerprint(target.survey.stamp, dict(switches), fault)
+    env = inherited_environment() | {"TRITON_CACHE_DIR": str(kernels), "PYTHONIOENCODING": "utf-8"}
+    if target.survey.lacks_bytecode:  # or every start would compile torch's source again
+        env["PYTHONPYCACHEPREFIX"] = str(cache_dir() / "bytecode")
+        env.pop("PYTHONDONTWRITEBYTECODE", None)
+    env |= switches
+    env["TRITON_INTERPRET"] = "0" if target.abilities.compiles else "1"
+    # An empty switch means that the variable is unset.
+    return {name: value for name, value in env.items() if value or name not in switches}
+
+
+def kernel_cache() -> Path:
+    return Path(os.environ.get("TRITON_CACHE_DIR") or cache_dir() / "kernels")
+
+
+def script_command(target: Target) -> list[str]:
+    """Runs the script that is added to it, with the target under its Triton."""
+    return [*boot_command(target.python, "script", target.overlay), json.dumps(vars(target.setup))]

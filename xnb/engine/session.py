@@ -1,0 +1,195 @@
+"""One case on one target with one results file: measure what is missing, and keep the rest."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import sys
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from xnb.engine import controls, search
+from xnb.engine.evaluate import Evaluation, Evaluator
+from xnb.engine.identity import identity, note_swept_here, target_as_swept
+from xnb.engine.options import Options
+from xnb.model import lines
+from xnb.model.axes import ENV_PREFIX, Axes, Config, Key, check_refinable, check_size, grid, key_of
+from xnb.model.errors import XnbError, suggest
+from xnb.model.faults import ProbeFacts
+from xnb.model.files import StrPath, cache_dir
+from xnb.model.header import CaseHeader, Header
+from xnb.model.records import Record, Run
+from xnb.model.source import Source
+from xnb.model.stamps import fingerprint
+from xnb.model.store import Store
+from xnb.targets.target import Target
+from xnb.version import __version__
+
+
+class Session:
+    """A finished sweep starts no worker. `plan` or `resume` opens the run."""
+
+    def __init__(
+        self, source: Source, target: Target, options: Options, out: StrPath | None
+    ) -> None:
+        self.source, self.target, self.options = source, target, options
+        self._evaluator = Evaluator(target, options)
+        self._identity = identity(source, self._evaluator.helpers_stamp(source), target)
+        self._keep = out is not None
+        self._store = Store(out) if out is not None else _store_in_cache(self._identity)
+        self._stored: Run
+        # What this call asked for. The file may hold more.
+        self._plans: list[Axes] = []
+        self._asked: dict[Key, None] = {}
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            self._evaluator.close()
+            if kind is None and not self._keep:
+                self._store.path.unlink(missing_ok=True)
+        finally:
+            self._store.close()
+        if kind is KeyboardInterrupt and self._store.runs:
+            print(
+                f"\nxnb: interrupted. The finished cells are in {self._store.path}, "
+                "and the same call resumes.",
+                file=sys.stderr,
+            )
+
+    @property
+    def path(self) -> Path | None:
+        return self._store.path if self._keep else None
+
+    def result(self) -> Run:
+        """The cells that were asked for, as far as they are measured."""
+        return self._stored.narrowed(self._plans, self._asked)
+
+    def plan(self, given: Axes, probe: ProbeFacts | None, refine: str | None) -> Axes:
+        """Check the axes against the case, and open the run that they belong to."""
+        runs = self._store.runs
+        known = [
+            run.header for run in runs.values() if run.header.get("identity") == self._identity
+        ]
+        header = known[0].copy() if known else self._new_header()
+        axes = _complete_axes(header["case"], given, self.target.name)
+        if refine is not None:
+            check_refinable(axes, refine)
+        extras = {"probe": probe} if probe else {}
+        run_id = fingerprint(self._identity, sorted(axes), extras, self.options.repeats)
+        new: list[lines.Line] = []
+        if run_id not in runs:
+            header.update({"id": run_id, "axes": list(axes), "options": self.options.stored()})
+            header.pop("probe", None)
+            if probe:
+                header["probe"] = probe
+            new.append(header)
+        if list(runs)[-1:] != [run_id] or runs[run_id].plans[-1:] != [axes]:
+            self._store.append(*new, lines.plan_line(run_id, axes))
+        self._stored = runs[run_id]
+        self._plans, self._asked = [axes], dict.fromkeys(map(key_of, grid(axes)))
+        note_swept_here(self._stored.header)
+        return axes
+
+    @classmethod
+    def resume(cls, run: Run, out: StrPath | None) -> Session:
+        """Carry on with a run that was made earlier."""
+        target = target_as_swept(run)
+        session = cls(run.source, target, Options(**run.header["options"]), out)
+        if out is None or run.id not in session._store.runs:
+            session._store.append(*lines.lines_of(run))
+        session._stored = session._store.runs[run.id]
+        session._plans, session._asked = run.plans, dict.fromkeys(run.cells)
+        return session
+
+    def _new_header(self) -> Header:
+        source = self.source
+        hello = self._evaluator.describe(source, expected_cells=sys.maxsize)
+        return {
+            "kind": "header",
+            "format": lines.FORMAT,
+            "xnb": __version__,
+            "identity": self._identity,
+            "created": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+            "case": {"name": source.name, "source": source.text, "path": source.path, **hello.case},
+            "target": self.target.header(hello.device.name),
+            "environment": self.target.facts_that_took_part() | hello.device.environment,
+            "id": "",  # these two follow from the axes
+            "axes": [],
+        }
+
+    def is_done(self, config: Config) -> bool:
+        record = self._stored.cells.get(key_of(config))
+        if record is None or record.cause == "host_memory":  # that depends on the moment
+            return False
+        return record.metrics.get("timeout_s", math.inf) >= self.options.timeout
+
+    def measure(self, configs: Iterable[Config], *, again: bool = False) -> Iterator[Record]:
+        """Measure the cells that lack a record."""
+        by_key = {key_of(config): config for config in configs}
+        self._asked |= dict.fromkeys(by_key)
+        missing = [config for config in by_key.values() if again or not self.is_done(config)]
+        if not missing:
+            return
+        for _, done in self._evaluator.map(self.source, missing, self._evaluate):
+            stored = self._stored.artifacts
+            new = {name: data for name, data in done.artifacts.items() if name not in stored}
+            self._store.append(*lines.cell_lines(self._stored, done.record, new))
+            yield done.record
+
+    def _evaluate(self, config: Config) -> Evaluation:
+        return self._evaluator.evaluate(self.source, config, repeats=self.options.repeats)
+
+    def trace_boundary(self, axes: Axes) -> Iterator[Record]:
+        for batch in search.trace_boundary(axes, self._record):
+            yield from self.measure(batch)
+
+    def refine(self, axis: str) -> Iterator[Record]:
+        for batch in search.refine_edges(self.result(), axis, self._record):
+            yield from self.measure(batch)
+
+    def _record(self, config: Config) -> Record:
+        return self._stored.cells[key_of(config)]
+
+    def diagnose(self, run: Run, configs: Iterable[Config]) -> None:
+        # The file may have had controls added since `run` was read.
+        missing = [config for config in configs if key_of(config) not in self._stored.controls]
+        if not missing:
+            return
+        found = self._evaluator.map(
+            self.source, missing, lambda config: controls.run_controls(self._evaluator, run, config)
+        )
+        for config, each in found:
+            self._store.append(lines.controls_line(run, config, each))
+
+
+def _store_in_cache(name: str) -> Store:
+    """With no file named, one in the cache lets an interrupted call resume all the same."""
+    folder = cache_dir() / "unfinished"
+    try:
+        return Store(folder / f"{name}.jsonl")
+    except XnbError:  # another call has it
+        return Store(folder / f"{uuid.uuid4().hex}.jsonl")
+
+
+def _complete_axes(case: CaseHeader, given: Axes, target: str) -> Axes:
+    for name in given:
+        if name not in case["accepted"] and not name.startswith(ENV_PREFIX):
+            raise XnbError(
+                f"The case {case['name']} takes no axis {name!r} on {target}."
+                f"{suggest(name, case['accepted'])} Its default axes are "
+                f"{', '.join(case['space']) or 'none'}. If launch does use {name}, add it to SPACE."
+            )
+    axes = case["space"] | given
+    for name in ("n", *case["required"]):
+        if name not in axes:
+            where = "SIZES" if name == "n" else "SPACE"
+            raise XnbError(
+                f"The case {case['name']} needs values for {name}. Add them to its {where}, "
+                "or give them as an axis."
+            )
+    check_size(axes)
+    return axes

@@ -1,0 +1,74 @@
+"""What makes two failures the same one. Grouping and trying a reproducer both ask this."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from xnb.findings import known_errors
+from xnb.model.records import Record
+from xnb.model.statuses import Status
+
+# All that can be told of a failure from outside its process.
+Ending = Literal["wrong", "timeout", "died", "raised"]
+
+_ENDINGS: dict[Status, Ending] = {
+    "wrong": "wrong",
+    "flaky": "wrong",
+    "timeout": "timeout",
+    "crash": "died",
+}
+_PASS_NAMES = (
+    r"Pipeline failed while executing \[`(\w+)`",
+    r"Running pass ['\"]([^'\"\n]{1,80})['\"]",
+    r"failed to (?:legalize|lower) operation '([\w.]+)'",
+    r"/(\w+)\.cpp:\d+: [^\n]{0,2000}Assertion",
+)
+_PLACES = (
+    r"\b(\w{1,100}\.(?:cpp|cc|c|h|hpp|inc):\d+): [^\n]{0,2000}Assertion",
+    r"UNREACHABLE executed at (?:\S{0,500}/)?(\w+\.\w+:\d+)",
+)
+
+
+@dataclass(frozen=True)
+class Signature:
+    status: Status
+    cause: str | None
+    stage: str | None = None
+    compiler_pass: str | None = None
+    place: str | None = None  # of the compiler's assertion, as File.cpp:123
+
+
+def signature_of(record: Record) -> Signature:
+    # Where the time or the memory ran out is chance.
+    by_chance = record.status == "timeout" or record.cause == "host_memory"
+    if record.phase != "compile" or by_chance:
+        return Signature(record.status, record.cause)
+    text = f"{record.log}\n{record.message}"
+    compiler_pass, place = _first_match(_PASS_NAMES, text), _first_match(_PLACES, text)
+    return Signature(record.status, record.cause, record.stage, compiler_pass, place)
+
+
+def _first_match(patterns: tuple[str, ...], text: str) -> str | None:
+    matches = (re.search(pattern, text) for pattern in patterns)
+    return next((match[1] for match in matches if match), None)
+
+
+def shows_same_failure(record: Record, ending: Ending, output: str) -> bool:
+    """For a plain script, which has no record: does all of the signature that it can show fit?"""
+    wanted = signature_of(record)
+    if ending != _ENDINGS.get(wanted.status, "raised"):
+        return False
+    if ending in ("wrong", "timeout"):
+        return True
+    if any(name and name not in output for name in (wanted.compiler_pass, wanted.place)):
+        return False
+    seen = known_errors.recognise(output)
+    if seen and seen.cause == wanted.cause:
+        return True
+    # The words must then fit, unless it died without any.
+    said = known_errors.recognise(f"{record.message}\n{record.log}")
+    if ending == "died" and not (said and said.cause == wanted.cause and said.line in record.log):
+        return True
+    return known_errors.gist(record.message) in output

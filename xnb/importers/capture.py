@@ -1,0 +1,133 @@
+"""Turn the Triton launches of existing code into cases, with no edit to that code."""
+
+from __future__ import annotations
+
+import ast
+import json
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from xnb.cases.case import Case
+from xnb.importers.inductor import import_inductor
+from xnb.model.captured import Captured, say
+from xnb.model.errors import XnbError
+from xnb.model.files import StrPath, cache_dir, numbered, write_new
+from xnb.targets import catalog
+from xnb.targets.python import boot_command
+
+Grid = str | Callable[[dict[str, Any]], Any] | None
+_NOTHING = (
+    "launched no Triton kernel that could be captured. Check that it reaches the launch: "
+    "code that tests torch.cuda.is_available() may skip it where there is no GPU."
+)
+
+
+def capture(fn: Callable[[], Any], *, out: StrPath | None = None, grid: Grid = None) -> list[Case]:
+    """Call `fn()`, and return a case for each distinct Triton launch that it makes.
+
+    `grid` is for launches whose grid xnb cannot recompute: an expression in the kernel's
+    parameters, such as "(cdiv(n, BLOCK),)", or a function like those that Triton takes.
+    """
+    if not callable(fn):
+        raise XnbError("capture takes a function to call, as in xnb.capture(lambda: model(x)).")
+    _check(grid)
+    try:
+        from xnb.worker.capture.run import Collector
+    except ImportError as error:
+        raise XnbError(
+            f"capture needs torch and Triton in this Python ({error}). Install your vendor's "
+            "builds, or with no GPU: pip install torch triton"
+        ) from None
+    folder = _folder(cache_dir() / "captured" if out is None else out)
+    found: list[Captured] = []
+    failure = None
+    try:
+        Collector(folder, grid, found.append).watch(fn)
+    except Exception as error:
+        failure = error
+    paths = _case_files(found, folder)
+    if failure and not paths:
+        problem = f"The code raised {failure!r} before any launch. Fix that first."
+        raise XnbError(problem) from failure
+    if failure:
+        say(f"The code then raised {type(failure).__name__}: {failure}")
+    if not paths:
+        raise XnbError(f"The function {_NOTHING}")
+    return [Case.from_file(path) for path in paths]
+
+
+def capture_script(
+    script: StrPath,
+    out: StrPath,
+    *,
+    args: Sequence[str] = (),
+    python: StrPath | None = None,
+    grid: str | None = None,
+) -> list[Path]:
+    """The same for a script, in a child process. A case outlives a launch that kills it."""
+    file = Path(script).expanduser()
+    if not file.is_file():
+        raise XnbError(f"There is no script at {script}. Check the path.")
+    _check(grid)
+    target, folder = catalog.resolve("interpreter", python=python), _folder(out)
+    with tempfile.TemporaryDirectory() as scratch:
+        listing = Path(scratch, "found.jsonl")
+        boot = boot_command(target.python, "capture", target.overlay)
+        code = subprocess.call([*boot, *map(str, [folder, listing, grid or "", file, *args])])
+        if not listing.exists():
+            raise XnbError(
+                f"xnb could not start its capture in {target.python}, so {script} was not run. "
+                "The error is above. Check that torch, Triton and NumPy import there."
+            )
+        lines = listing.read_text(encoding="utf-8").splitlines()
+    paths = _case_files([Captured(*json.loads(line)) for line in lines], folder)
+    ended = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+    if not paths:
+        problem = f"{ended} before any launch. Fix that first." if code else _NOTHING
+        raise XnbError(f"{script} {problem}")
+    if code:
+        say(f"{script} {ended}. The last case is the last launch that was new.")
+    return paths
+
+
+def _case_files(found: list[Captured], folder: Path) -> list[Path]:
+    paths = []
+    for kind, value in found:
+        paths += [Path(value)] if kind == "case" else _import_graph(value, folder)
+    return list(dict.fromkeys(paths))
+
+
+def _import_graph(code: str, folder: Path) -> list[Path]:
+    with tempfile.TemporaryDirectory() as scratch:
+        dump = Path(scratch, "output_code.py")
+        dump.write_text(code, encoding="utf-8")
+        try:
+            cases = import_inductor(dump, Path(scratch, "cases"))
+            return [write_new(numbered(folder, c.stem), c.read_text("utf-8")) for c in cases]
+        except Exception as error:  # the other cases still stand
+            say(f"A graph of torch.compile was not captured: {error}")
+            return []
+
+
+def _check(grid: Grid) -> None:
+    try:
+        if not (grid is None or callable(grid)):
+            ast.parse(grid.strip(), mode="eval")
+    except (SyntaxError, ValueError, AttributeError):
+        raise XnbError(
+            f"Cannot read the grid {grid!r}. Write an expression in the kernel's parameters, "
+            'such as "(cdiv(n, BLOCK),)".'
+        ) from None
+
+
+def _folder(out: StrPath) -> Path:
+    folder = Path(out).expanduser().absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise XnbError(f"Cannot write in {out}: {error.strerror}. Choose another folder.") from None
+    return folder

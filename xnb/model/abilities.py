@@ -1,0 +1,47 @@
+"""What each kind of target can do. A header stores the kind, so this holds for old results too."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from xnb.model.vendors import INTEL, NVIDIA, VENDORS, Vendor
+
+Kind = Literal["live", "intel-gpu", "intel-cpu", "cuda-sm", "interpreter", "joined"]
+
+
+@dataclass(frozen=True)
+class Abilities:
+    summary: str  # what ran where
+    vendor: Vendor | None = None  # whose Triton compiles
+    compiles: bool = True
+    builds_for_gpu: bool = True
+    runs: bool = True
+    on_device: bool = False
+
+
+_KINDS: dict[Kind, Abilities] = {
+    "live": Abilities("compiled for and run on {hardware}", on_device=True),
+    "intel-gpu": Abilities(
+        "compiled for Intel {hardware} by Intel's GPU compiler; nothing was run", INTEL, runs=False
+    ),
+    "intel-cpu": Abilities(
+        "compiled by Intel's Triton, run on the CPU; no GPU was involved",
+        INTEL,
+        builds_for_gpu=False,
+    ),
+    "cuda-sm": Abilities(
+        "compiled for NVIDIA {hardware} by ptxas; nothing was run", NVIDIA, runs=False
+    ),
+    "interpreter": Abilities(
+        "run by Triton's interpreter on the CPU; nothing was compiled",
+        compiles=False,
+        builds_for_gpu=False,
+    ),
+    "joined": Abilities("several targets"),
+}
+
+
+def abilities_of(name: str, kind: Kind) -> Abilities:
+    abilities = _KINDS[kind]
+    return replace(abilities, vendor=VENDORS.get(name)) if abilities.on_device else abilities

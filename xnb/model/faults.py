@@ -1,0 +1,41 @@
+"""A probe's known faults. docs/probes.md describes the keys."""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+from xnb.model.axes import Config
+
+FaultState = Literal["present", "absent", "not testable"]
+
+
+class _NamedFault(TypedDict):
+    id: str
+    title: str
+
+
+class Fault(_NamedFault, total=False):
+    workaround: str
+    where: Config
+    control: Config
+    signs: list[str]
+    targets: list[str]
+    shows_at_build: bool
+
+
+class FaultRow(TypedDict):
+    """A fault's line in a checkup's table."""
+
+    fault: str
+    title: str
+    state: FaultState
+    safe_range: str
+    workaround: str
+    note: str
+
+
+class ProbeFacts(TypedDict, total=False):
+    faults: list[Fault]
+    metric: str  # what the picture shows
+    fallback: str  # the target that `auto` takes with no live device
+    skipped: list[FaultRow]  # only in a checkup: the faults of the probes that were not run

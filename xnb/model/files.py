@@ -1,0 +1,88 @@
+"""Where xnb's own files are, and how users' text files are read and written."""
+
+from __future__ import annotations
+
+import codecs
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from xnb.model.errors import XnbError
+
+StrPath = str | os.PathLike[str]
+PACKAGE = Path(__file__).resolve().parents[1]
+
+
+def bundled(folder: str) -> Path:
+    """`data` or `notebooks`: inside the package in a wheel, beside it in a checkout."""
+    return PACKAGE / folder if (PACKAGE / folder).is_dir() else PACKAGE.parent / folder
+
+
+def cache_dir() -> Path:
+    if chosen := os.environ.get("XNB_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    import platformdirs  # workers import this module, and may not have it
+
+    return Path(platformdirs.user_cache_dir("xnb"))
+
+
+def decode(raw: bytes) -> str:
+    """Text with plain newlines, from UTF-8, PowerShell's UTF-16 or a Windows code page."""
+    head = raw[:200]
+    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        text = raw.decode("utf-32", "replace")
+    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = raw.decode("utf-16", "replace")
+    elif head[1::2].count(0) > len(head) / 4:
+        text = raw.decode("utf-16-le", "replace")
+    elif head[::2].count(0) > len(head) / 4:
+        text = raw.decode("utf-16-be", "replace")
+    else:
+        try:
+            text = raw.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = raw.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_bytes(path: StrPath, *, what: str, limit: int) -> bytes:
+    try:
+        with open(Path(path).expanduser(), "rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > limit
+            raw = b"" if too_large else file.read(limit + 1)
+    except OSError as error:
+        raise XnbError(
+            f"Cannot read the {what} {path}: {error.strerror}. Check the path."
+        ) from None
+    if too_large or len(raw) > limit:
+        raise XnbError(
+            f"{path} is over {limit >> 20} MiB, the limit for a {what}. "
+            "Cut it down to the part that matters."
+        )
+    return raw
+
+
+def read_text(path: StrPath, *, what: str, limit: int) -> str:
+    """A user's text file, however it was saved. `limit` is in bytes."""
+    return decode(read_bytes(path, what=what, limit=limit))
+
+
+def write_new(paths: Iterator[Path], text: str) -> Path:
+    """Write to the first of the paths that is free, or that holds this text already."""
+    while True:
+        path = next(paths)
+        try:
+            with open(path, "xb") as file:
+                file.write(text.encode())
+            return path
+        except FileExistsError:
+            if path.is_file() and path.read_bytes() == text.encode():
+                return path
+
+
+def numbered(folder: Path, stem: str, mark: str = "_") -> Iterator[Path]:
+    """stem.py, stem_2.py, stem_3.py and so on."""
+    yield folder / f"{stem}.py"
+    for number in itertools.count(2):
+        yield folder / f"{stem}{mark}{number}.py"

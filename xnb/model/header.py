@@ -1,0 +1,71 @@
+"""The first line of a run: what was swept, on what, and how.
+
+A key that may be absent is in a class with `total=False`, since Python 3.10 has no NotRequired.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+from xnb.model.abilities import Kind
+from xnb.model.axes import Axes
+from xnb.model.faults import ProbeFacts
+
+
+class CaseFacts(TypedDict, total=False):
+    """What a worker learns by loading the case."""
+
+    space: Axes  # the default axes
+    accepted: list[str]  # the names that may be axes
+    required: list[str]
+    input_axes: list[str]  # the parameters of make_inputs
+    launch_axes: list[str]  # and those of launch
+    tol: dict[str, float]
+    has_reference: bool
+
+
+class _CaseText(CaseFacts):
+    name: str
+    source: str
+
+
+class CaseHeader(_CaseText, total=False):
+    path: str | None
+
+
+class _NamedTarget(TypedDict):
+    name: str
+    kind: Kind
+    summary: str
+    inject: str | None
+
+
+class TargetHeader(_NamedTarget, total=False):
+    python: str
+    limits: dict[str, int]
+    ocloc_device: str | None
+
+
+class StoredOptions(TypedDict):
+    timeout: float
+    jobs: int | None
+    repeats: int
+    memory_gb: float | None
+
+
+class _EveryHeader(TypedDict):
+    kind: Literal["header"]
+    format: int
+    id: str
+    axes: list[str]
+    case: CaseHeader
+    target: TargetHeader
+    environment: dict[str, str]
+
+
+class Header(_EveryHeader, total=False):
+    xnb: str
+    created: str
+    identity: str  # equal for two runs exactly when one's cells hold for the other
+    options: StoredOptions
+    probe: ProbeFacts

@@ -1,0 +1,174 @@
+"""What the parent and a worker say to each other.
+
+They exchange JSON lines on the worker's standard input and output. The parent sends a Start and
+gets a Hello; then it sends jobs, and gets an Answer to each. All that the worker or its compilers
+print goes to standard error, where END_OF_LOG closes each job's share.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+from typing import TypedDict
+
+from xnb.model.abilities import Kind
+from xnb.model.axes import Config
+from xnb.model.controls import TraceFacts, Variant
+from xnb.model.header import CaseFacts
+from xnb.model.lanes import LaneDigest
+from xnb.model.records import KernelEntry, Metrics
+from xnb.model.source import Source
+from xnb.model.statuses import Phase, Status
+
+END_OF_LOG = b"\x00xnb: end of log\x00"
+
+
+class Settings(TypedDict, total=False):
+    """What a back end needs to know of its GPU and its tools."""
+
+    # A row of data/intel_gpus.json or data/cuda_gpus.json.
+    title: str
+    ocloc: str
+    arch: int
+    sub_group_sizes: list[int]
+    register_bytes: int
+    shared_bytes: int
+    scratch_bytes: int
+    fp64: bool
+    matrix: bool
+    block_io: bool
+    bf16: bool
+    # Where the tools are.
+    program: str  # ocloc
+    version: str
+    library: str  # the OpenCL runtime
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Which back end to put under Triton."""
+
+    name: str
+    kind: Kind
+    inject: str | None = None
+    settings: Settings = field(default_factory=Settings)
+    ahead: bool = False  # it only compiles, for another worker that has the device
+    salt: str = ""  # differs for two cases unless they may share kernels and references
+    scratch: str | None = None  # the folder that a pool's workers share
+
+
+@dataclass(frozen=True)
+class Start:
+    """Gives a worker its one case. It may have been started long before, for another call."""
+
+    setup: Setup
+    case: Source
+    cwd: str
+    env: dict[str, str]  # variables that are read on use, and not on import
+    threads: int | None  # for torch; None leaves it to the user's OMP_NUM_THREADS
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str | None = None
+    # For each one that is visible, the variables that make it a worker's only one.
+    selectors: list[dict[str, str]] = field(default_factory=lambda: [{}])
+    arch: int | None = None  # for compiling ahead
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Hello:
+    case: CaseFacts
+    device: Device
+
+
+@dataclass(frozen=True)
+class Refused:
+    """In place of a Hello."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class CellJob:
+    """Run and judge a cell. With no reference, leave its tensors at `handover` for the oracle."""
+
+    config: Config
+    repeats: int
+    handover: str
+    arch: int | None = None
+
+
+@dataclass(frozen=True)
+class Float64Job:
+    """Compare a cell's output with its reference computed in float64."""
+
+    config: Config
+
+
+@dataclass(frozen=True)
+class OracleJob:
+    """For the interpreter: judge the output that another worker left at `handover`."""
+
+    config: Config
+    handover: str
+
+
+@dataclass(frozen=True)
+class ExperimentJob:
+    """For the interpreter: run a cell in a variant. That changes the process for good."""
+
+    config: Config
+    variant: Variant
+
+
+Job = CellJob | Float64Job | OracleJob | ExperimentJob
+
+
+@dataclass(frozen=True)
+class Position:
+    """Sent as a job goes on, so that a crash or a hang can be placed."""
+
+    phase: Phase | None = None
+    stage: str | None = None
+    launches: int = 0
+
+
+@dataclass
+class Answer:
+    status: Status
+    cause: str | None = None
+    message: str = ""
+    phase: Phase | None = None
+    stage: str | None = None
+    launches: int = 0  # before it failed
+    metrics: Metrics = field(default_factory=dict)
+    lanes: list[LaneDigest] = field(default_factory=list)
+    kernels: list[KernelEntry] = field(default_factory=list)
+    artifacts: dict[str, str] = field(default_factory=dict)
+    facts: TraceFacts | None = None
+    checksum: int | None = None
+    awaits_oracle: bool = False
+    poisoned: bool = False  # the process or its device can no longer be trusted
+    # The parent adds these.
+    log: str = ""
+    seconds: float = 0.0
+    device: str | None = None
+
+
+Message = Start | Job | Hello | Refused | Position | Answer
+_TYPES = {kind.__name__: kind for kind in Message.__args__}
+
+
+def encode(message: Message) -> bytes:
+    return json.dumps([type(message).__name__, message], default=vars).encode()
+
+
+def decode(line: bytes) -> Message:
+    name, fields = json.loads(line)
+    if name == Start.__name__:
+        fields |= {"setup": Setup(**fields["setup"]), "case": Source(**fields["case"])}
+    elif name == Hello.__name__:
+        fields |= {"device": Device(**fields["device"])}
+    return _TYPES[name](**fields)

@@ -1,0 +1,76 @@
+"""Several runs as one, along a new axis `target` where they differ in more than their cells."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+from xnb.model.axes import Axes, Config, key_of
+from xnb.model.errors import XnbError
+from xnb.model.header import Header
+from xnb.model.records import Run
+
+
+def join(runs: Sequence[Run], labels: Sequence[str] | None = None) -> Run:
+    first = runs[0]
+    if any(set(run.header["axes"]) != set(first.header["axes"]) for run in runs):
+        listed = "; ".join(dict.fromkeys(", ".join(run.header["axes"]) for run in runs))
+        raise XnbError(f"These sweeps have different axes ({listed}). Open them one at a time.")
+    labels = labels or _labels(runs)
+    several = len(set(labels)) > 1
+    joined = Run(_joined_header(runs) if several else first.header)
+    for run, label in zip(runs, labels):
+        new_axis: Axes = {"target": [label]} if several else {}
+        new_value: Config = {"target": label} if several else {}
+        joined.plans += [new_axis | plan for plan in run.plans]
+        joined.artifacts |= run.artifacts
+        for key, record in run.cells.items():
+            config = new_value | record.config
+            joined.cells[key_of(config)] = dataclasses.replace(record, config=config)
+            if key in run.controls:
+                joined.controls[key_of(config)] = run.controls[key]
+    return joined
+
+
+def _labels(runs: Sequence[Run]) -> list[str]:
+    """Each run's target, numbered where the same target had another toolchain or source."""
+    variants: dict[str, list[object]] = {}
+    labels = []
+    for run in runs:
+        target = run.header["target"]
+        name = target["name"] + (f" + {target['inject']}" if target["inject"] else "")
+        versions = {k: v for k, v in run.header["environment"].items() if k not in ("os", "cpu")}
+        variant = (versions, run.header["case"]["source"])
+        known = variants.setdefault(name, [])
+        if variant not in known:
+            known.append(variant)
+        number = known.index(variant) + 1
+        labels.append(name if number == 1 else f"{name} ({number})")
+    return labels
+
+
+def _distinct(values: Iterable[str | None], separator: str) -> str:
+    return separator.join(dict.fromkeys(value for value in values if value))
+
+
+def _joined_header(runs: Sequence[Run]) -> Header:
+    header = runs[0].header.copy()
+    if "target" in header["axes"]:
+        raise XnbError("These sweeps have an axis named target already. Join the original files.")
+    targets = [run.header["target"] for run in runs]
+    environments = [run.header["environment"] for run in runs]
+    facts = dict.fromkeys(name for environment in environments for name in environment)
+    header["id"] = "+".join(run.id for run in runs)
+    header["axes"] = ["target", *header["axes"]]
+    header["target"] = {
+        "name": _distinct((target["name"] for target in targets), ", "),
+        "kind": "joined",
+        "summary": _distinct((target["summary"] for target in targets), " / "),
+        "inject": _distinct((target["inject"] for target in targets), ", ") or None,
+    }
+    header["environment"] = {
+        name: _distinct((environment.get(name) for environment in environments), " / ")
+        for name in facts
+    }
+    header["probe"] = {"metric": header.get("probe", {}).get("metric", "status")}
+    return header

@@ -1,0 +1,111 @@
+"""The lines of a results file, checked on loading so that damage does not first show in a plot."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal, TypedDict, cast
+
+import msgspec
+
+from xnb.model.axes import Axes, Config
+from xnb.model.controls import Controls
+from xnb.model.header import Header
+from xnb.model.lanes import LaneDigest
+from xnb.model.records import RECORD_FIELDS, Json, Record, Run
+
+FORMAT = 1
+
+
+class PlanLine(TypedDict):
+    kind: Literal["plan"]
+    run: str
+    axes: Axes
+
+
+class CellLine(TypedDict):
+    """It also has every field of a Record."""
+
+    kind: Literal["cell"]
+    run: str
+    config: Config
+
+
+class ControlsLine(TypedDict):
+    kind: Literal["controls"]
+    run: str
+    config: Config
+    controls: Controls
+
+
+class ArtifactLine(TypedDict):
+    kind: Literal["artifact"]
+    run: str
+    id: str
+    data: str
+
+
+Line = Header | PlanLine | CellLine | ControlsLine | ArtifactLine
+_TYPES = {
+    "header": Header,
+    "plan": PlanLine,
+    "cell": Record,
+    "controls": ControlsLine,
+    "artifact": ArtifactLine,
+}
+
+
+class Damage(Exception):
+    """A line that is JSON, and not what xnb wrote."""
+
+
+def checked(line: Json) -> Line:
+    """The line itself, if it has the type of its kind. Keys that xnb does not know are kept."""
+    try:
+        converted: object = msgspec.convert(line, _TYPES[line["kind"]])
+    except msgspec.ValidationError as error:
+        raise Damage(str(error).replace("`$.", "`")) from None
+    if isinstance(converted, Record):
+        for name in RECORD_FIELDS:
+            if name not in line:
+                raise Damage(f"`{name}` is missing")
+        if not all(map(_is_whole, converted.lanes)):
+            raise Damage("its lanes are incomplete")
+    return cast(Line, line)
+
+
+def _is_whole(digest: LaneDigest) -> bool:
+    """What a type cannot say: that nothing is empty, and that the map is a rectangle of marks."""
+    marks = set("".join(digest["map"]))
+    widths = {len(row) for row in digest["map"]}
+    filled = all((digest["runs"], digest["samples"], marks))
+    return filled and len(widths) == 1 and marks <= set(" 0123456789")
+
+
+def plan_line(run_id: str, axes: Axes) -> PlanLine:
+    return {"kind": "plan", "run": run_id, "axes": axes}
+
+
+def controls_line(run: Run, config: Config, controls: Controls) -> ControlsLine:
+    return {"kind": "controls", "run": run.id, "config": config, "controls": controls}
+
+
+def cell_lines(run: Run, record: Record, artifacts: dict[str, str]) -> Iterator[Line]:
+    """A record, after the IR that it refers to: a cut between them loses nothing finished."""
+    for name, data in artifacts.items():
+        yield ArtifactLine(kind="artifact", run=run.id, id=name, data=data)
+    yield cast(CellLine, {"kind": "cell", "run": run.id, **record.to_json()})
+
+
+def lines_of(run: Run) -> Iterator[Line]:
+    """A whole run, as it would have been written."""
+    yield run.header
+    for plan in run.plans:
+        yield plan_line(run.id, plan)
+    written: set[str] = set()
+    for record in run.records:
+        used = {name for kernel in record.kernels for name in kernel["ir"].values()}
+        new = sorted((used & run.artifacts.keys()) - written)
+        yield from cell_lines(run, record, {name: run.artifacts[name] for name in new})
+        written |= used
+    for key, controls in run.controls.items():
+        yield controls_line(run, dict(key), controls)

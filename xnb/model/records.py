@@ -1,0 +1,146 @@
+"""What a sweep knows: one Record for each cell, gathered in a Run."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypedDict, cast
+
+from xnb.model.abilities import Abilities, abilities_of
+from xnb.model.axes import Axes, Config, Key, grid, key_of, ordered
+from xnb.model.controls import Controls
+from xnb.model.errors import XnbError
+from xnb.model.header import Header
+from xnb.model.lanes import LaneDigest
+from xnb.model.source import Source
+from xnb.model.statuses import FAILING, GOOD, Phase, Status
+
+Json = dict[str, Any]  # only for what enters or leaves xnb as JSON
+Metrics = dict[str, float]  # a case may add names of its own
+
+MAX_ARTIFACT_BYTES = 64 << 20
+
+
+class _CompiledKernel(TypedDict):
+    name: str
+    ir: dict[str, str]  # from a stage to the id of an artifact
+
+
+class KernelEntry(_CompiledKernel, total=False):
+    flags: str | None  # for Intel's GPU compiler
+
+
+@dataclass(slots=True)
+class Record:
+    """One cell's outcome. docs/file-format.md describes the fields."""
+
+    config: Config
+    status: Status
+    cause: str | None = None
+    message: str = ""
+    phase: Phase | None = None
+    stage: str | None = None
+    metrics: Metrics = field(default_factory=dict)
+    log: str = ""
+    lanes: list[LaneDigest] = field(default_factory=list)
+    kernels: list[KernelEntry] = field(default_factory=list)
+    inject: str | None = None
+    device: str | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.status in FAILING
+
+    @property
+    def good(self) -> bool:
+        return self.status in GOOD
+
+    def number(self, axis: str) -> float:
+        """Its value on an axis that is known to be numeric."""
+        return cast(float, self.config[axis])
+
+    def to_json(self) -> Json:
+        return {name: getattr(self, name) for name in RECORD_FIELDS}
+
+    @classmethod
+    def from_json(cls, line: Mapping[str, Any]) -> Record:
+        return cls(**{name: line[name] for name in RECORD_FIELDS if name in line})
+
+
+RECORD_FIELDS = tuple(each.name for each in dataclasses.fields(Record))
+
+
+@dataclass
+class Run:
+    """The records of one case on one target with one toolchain."""
+
+    header: Header
+    plans: list[Axes] = field(default_factory=list)
+    cells: dict[Key, Record] = field(default_factory=dict)
+    controls: dict[Key, Controls] = field(default_factory=dict)
+    artifacts: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def id(self) -> str:
+        return self.header["id"]
+
+    @property
+    def abilities(self) -> Abilities:
+        return abilities_of(self.header["target"]["name"], self.header["target"]["kind"])
+
+    @property
+    def name(self) -> str:
+        return self.header["case"]["name"]
+
+    @property
+    def source(self) -> Source:
+        case = self.header["case"]
+        return Source(case["name"], case["source"], case.get("path"))
+
+    @property
+    def records(self) -> list[Record]:
+        """In the order of the grid, whichever worker finished first."""
+        rank = {name: {v: i for i, v in enumerate(values)} for name, values in self.axes.items()}
+        return sorted(self.cells.values(), key=lambda r: [rank[a][r.config[a]] for a in rank])
+
+    @property
+    def axes(self) -> Axes:
+        """Every value that was planned or measured."""
+        return {
+            name: ordered(
+                [value for plan in self.plans for value in plan[name]]
+                + [record.config[name] for record in self.cells.values()]
+            )
+            for name in self.header["axes"]
+        }
+
+    @property
+    def unmeasured(self) -> int:
+        planned = {key_of(config) for plan in self.plans for config in grid(plan)}
+        return len(planned - self.cells.keys())
+
+    def narrowed(self, plans: list[Axes], keys: Iterable[Key]) -> Run:
+        """Only some of its cells: a file may hold more than one call asked for."""
+        cells = {key: self.cells[key] for key in keys if key in self.cells}
+        controls = {key: found for key, found in self.controls.items() if key in cells}
+        return Run(self.header, plans, cells, controls, self.artifacts)
+
+    def artifact(self, name: str) -> bytes:
+        try:
+            packed = base64.b64decode(self.artifacts[name])
+            return zlib.decompressobj().decompress(packed, MAX_ARTIFACT_BYTES)
+        except (KeyError, ValueError, zlib.error):
+            raise XnbError(f"The stored IR {name} is missing or damaged. Rerun its cell.") from None
+
+    def ir(self, record: Record) -> dict[str, bytes]:
+        """The stored compiler output of a cell, by file name."""
+        files = {}
+        for number, kernel in enumerate(record.kernels):
+            repeated = any(k["name"] == kernel["name"] for k in record.kernels[:number])
+            stem = f"{kernel['name']}_{number}" if repeated else kernel["name"]
+            for stage, name in kernel["ir"].items():
+                files[f"{stem}.{stage}"] = self.artifact(name)
+        return files

@@ -1,0 +1,33 @@
+"""A case as text, which is how it is stored and how it reaches a worker."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from dataclasses import dataclass
+
+_TOOLCHAIN = {"torch", "triton", "numpy", "xnb", *sys.stdlib_module_names}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A case at one moment. `path` lets it import the modules beside it."""
+
+    name: str
+    text: str
+    path: str | None = None
+
+
+def helper_modules(text: str) -> set[str]:
+    """The top-level modules that the text imports, other than the toolchain's own."""
+    try:
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError):
+        return set()
+    names = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.append(node.module)
+    return {name.partition(".")[0] for name in names} - _TOOLCHAIN

@@ -1,1 +1,0 @@
-"""The target `interpreter`: its back end, its mended gaps, and its variants for diagnosis."""

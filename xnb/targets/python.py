@@ -1,0 +1,107 @@
+"""Questions to a target's Python, which may be another environment and need not have xnb."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from xnb.model.errors import XnbError
+from xnb.model.files import PACKAGE, StrPath, cache_dir
+from xnb.model.source import Source, helper_modules
+from xnb.model.stamps import fingerprint, unchanged
+from xnb.model.survey import Survey
+from xnb.model.vendors import VENDORS, Vendor
+
+_SURVEY_HOLDS_S = 300  # not every change of a driver shows in a file that the survey watches
+_surveys: dict[str, tuple[float, Survey]] = {}
+
+
+def find_python(python: StrPath | None) -> str:
+    if python is None:
+        return sys.executable
+    given = Path(python).expanduser()
+    for candidate in (given, given / "bin" / "python", given / "Scripts" / "python.exe"):
+        if found := shutil.which(candidate):
+            return os.path.abspath(found)  # resolving the link would leave the environment
+    raise XnbError(f"There is no Python at {python}. Give the path of an environment's python.")
+
+
+def boot_command(python: str, role: str, overlay: str | None = None) -> list[str]:
+    return [python, "-u", str(PACKAGE / "worker" / "boot.py"), role, overlay or ""]
+
+
+def inherited_environment() -> dict[str, str]:
+    """Ours, in a form that means the same after a change of directory."""
+    env = dict(os.environ)
+    if env.get("PYTHONPATH"):
+        folders = env["PYTHONPATH"].split(os.pathsep)
+        env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, folders))
+    return env
+
+
+def ask(python: str, role: str, request: object = None, overlay: str | None = None) -> Any:
+    """What that role of `worker/boot.py` replies."""
+    try:
+        done = subprocess.run(
+            boot_command(python, role, overlay),
+            input=json.dumps(request),
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=300,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise XnbError(f"Cannot run {python}: {error}") from None
+    for line in reversed(done.stdout.splitlines()):
+        if line.startswith('{"xnb":'):
+            return json.loads(line)["xnb"]
+    raise XnbError(
+        f"{python} failed when asked about its environment; it must be Python 3.10 or later, "
+        f"with a torch and a Triton that import.\n{done.stderr[-1000:]}"
+    )
+
+
+def survey_of(python: str, overlay: str | None = None) -> Survey:
+    """An earlier survey is reused while the variables and the files that it read are the same."""
+    env = inherited_environment()
+    env.pop("TRITON_CACHE_DIR", None)
+    key = fingerprint(python, overlay, env)
+    now = time.monotonic()
+    for old, (taken, _) in list(_surveys.items()):
+        if now - taken > _SURVEY_HOLDS_S:
+            _surveys.pop(old, None)
+    _, survey = _surveys.get(key, (now, None))
+    if survey is None or not unchanged(survey.watched):
+        survey = Survey(**ask(python, "survey", overlay=overlay))
+        _surveys[key] = (now, survey)
+    return survey
+
+
+def helpers_stamp(python: str, overlay: str | None, source: Source) -> str:
+    """Of the modules that a case imports. They are read anew at each call."""
+    request = {"text": source.text, "path": source.path}
+    stamps = ask(python, "helpers", request, overlay) if helper_modules(source.text) else []
+    return fingerprint(*stamps)
+
+
+@functools.lru_cache(maxsize=8)
+def live_vendor(python: str, survey: Survey) -> Vendor | None:
+    """Whose device works here, if any. Asking takes seconds."""
+    if not (survey.may_have_gpu and survey.torch_folder and survey.backends):
+        return None
+    # Only a yes is kept on disk, since a missing GPU may come back.
+    remembered = cache_dir() / "vendors" / fingerprint(python, survey.stamp, survey.visible)
+    if remembered.exists() and remembered.read_text() in VENDORS:
+        return VENDORS[remembered.read_text()]
+    name = ask(python, "detect")["vendor"]
+    if name:
+        remembered.parent.mkdir(parents=True, exist_ok=True)
+        remembered.write_text(name)
+    return VENDORS.get(name)

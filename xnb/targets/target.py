@@ -1,0 +1,57 @@
+"""A target that is ready to be used."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from xnb.model.abilities import Abilities, Kind, abilities_of
+from xnb.model.header import TargetHeader
+from xnb.model.jobs import Settings, Setup
+from xnb.model.survey import Survey
+
+_GPU_FACTS = ("gpu", "driver", "level_zero", "kunlunxin_runtime")
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    kind: Kind
+    python: str
+    survey: Survey
+    inject: str | None = None
+    overlay: str | None = None  # a folder that holds Intel's Triton, put first on sys.path
+    settings: Settings = field(default_factory=Settings)
+    tools: dict[str, str] = field(default_factory=dict)  # the versions of those that xnb found
+
+    @property
+    def abilities(self) -> Abilities:
+        return abilities_of(self.name, self.kind)
+
+    @property
+    def environment(self) -> dict[str, str | None]:
+        return self.survey.environment | self.tools
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(self.name, self.kind, self.inject, self.settings)
+
+    def facts_that_took_part(self) -> dict[str, str]:
+        """For the header. A GPU that took no part must not appear to have."""
+        unused = [] if self.abilities.on_device else [*_GPU_FACTS]
+        if not self.abilities.on_device and "ocloc" not in self.settings:
+            unused.append("igc")
+        return {k: v for k, v in self.environment.items() if v and k not in unused}
+
+    def header(self, device: str | None = None) -> TargetHeader:
+        vendor = self.abilities.vendor
+        hardware = device or self.settings.get("title") or (vendor and vendor.hardware)
+        sizes = {k: v for k, v in self.settings.items() if isinstance(v, int)}
+        return {
+            "name": self.name,
+            "kind": self.kind,
+            "inject": self.inject,
+            "summary": self.abilities.summary.format(hardware=hardware),
+            "python": self.python,
+            "limits": {name: size for name, size in sizes.items() if name.endswith("_bytes")},
+            "ocloc_device": self.settings.get("ocloc"),
+        }

@@ -1,0 +1,62 @@
+"""The worker's side of each kind of target. All knowledge of Triton's internals is here.
+
+They are imported late, since a vendor's Triton may lack what another back end needs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import TYPE_CHECKING
+
+from xnb.model.abilities import abilities_of
+from xnb.model.jobs import Setup
+
+if TYPE_CHECKING:
+    from xnb.worker.backends.base import Backend
+    from xnb.worker.backends.watch import Announce
+
+
+def start(setup: Setup, announce: Announce | None = None) -> Backend:
+    """Put a target under Triton. `announce` tells the parent of each new phase."""
+    backend = _class_for(setup)(setup, announce)
+    backend.install()
+    return backend
+
+
+def _class_for(setup: Setup) -> type[Backend]:
+    if setup.kind == "interpreter":
+        from xnb.worker.backends.interpreter.backend import Interpreter
+
+        return Interpreter
+    from xnb.worker.backends import cuda_sm, intel_cpu, intel_gpu, live
+
+    if setup.ahead:
+        vendor = abilities_of(setup.name, setup.kind).vendor
+        return cuda_sm.CudaAhead if vendor and vendor.compiles_without_device else live.LiveAhead
+    classes: dict[str, type[Backend]] = {
+        "live": live.Live,
+        "intel-gpu": intel_gpu.IntelGpu,
+        "intel-cpu": intel_cpu.IntelCpu,
+        "cuda-sm": cuda_sm.CudaSm,
+    }
+    return classes[setup.kind]
+
+
+def import_all() -> None:
+    """Those that this process could be asked for, before it knows its target."""
+    _class_for(Setup("", "interpreter" if _interprets() else "live"))
+
+
+def hash_compiler() -> None:
+    """Triton does this once, before its first kernel, and it takes half a second."""
+    import triton
+
+    if not _interprets():
+        with contextlib.suppress(AttributeError):  # a vendor's may have it elsewhere
+            moved = getattr(triton.runtime.cache, "triton_key", None)  # in Triton 3.4
+            (moved or triton.compiler.compiler.triton_key)()
+
+
+def _interprets() -> bool:
+    return os.environ.get("TRITON_INTERPRET") == "1"

@@ -1,0 +1,209 @@
+"""What all targets share: hooks on each kernel launch, each compiler stage and Triton's cache."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import hashlib
+import time
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import triton
+from triton.runtime.jit import JITFunction, KernelInterface
+
+from xnb.model.abilities import abilities_of
+from xnb.model.injections import Injection
+from xnb.model.jobs import Device, Setup
+from xnb.model.statuses import Phase, Status
+from xnb.worker.backends import intel
+from xnb.worker.backends.intel import Keywords
+from xnb.worker.backends.watch import KEPT_STAGES, Announce, Watch
+from xnb.worker.inject.ir import rewrite
+from xnb.worker.locks import locked
+from xnb.worker.poison import PoisonMode
+
+
+def _sha256(*parts: object) -> str:
+    return hashlib.sha256("".join(map(str, parts)).encode()).hexdigest()
+
+
+class Backend:
+    device = "cpu"
+
+    def __init__(self, setup: Setup, announce: Announce | None = None) -> None:
+        self.setup = setup
+        self.settings = setup.settings
+        self.abilities = abilities_of(setup.name, setup.kind)
+        self.runs = self.abilities.runs and not setup.ahead
+        self.watch = Watch(announce)
+        self._build_locks: contextlib.ExitStack | None = None
+        self.fault = None
+        if setup.inject:
+            from xnb.worker.inject.models import MODELS  # it needs Triton's interpreter
+
+            self.fault = MODELS[Injection(setup.inject)]
+
+    # What a target may change.
+
+    def describe(self) -> Device:
+        return Device()
+
+    def tensor_mode(self) -> Any:
+        """The context in which the case's own code runs."""
+        return PoisonMode()
+
+    def faulty_torch(self) -> Any:
+        """The context of a launch, on top of that one."""
+        if self.fault and self.fault.in_torch:
+            return self.fault.in_torch()
+        return contextlib.nullcontext()
+
+    def adopt(self, case: ModuleType) -> None:
+        """Called once the case is imported."""
+
+    def option_names(self) -> set[str]:
+        target = triton.runtime.driver.active.get_current_target()
+        options = triton.compiler.compiler.make_backend(target).parse_options({})
+        names = {each.name for each in dataclasses.fields(options)}
+        return names | set(intel.WARP_SIZE_NAMES) if self._has_dialects else names
+
+    def check_launch(self, function: Any, arguments: list[Any], options: Keywords) -> Keywords:
+        """The launch's keywords as this Triton spells them. May raise a Refusal."""
+        if self._has_dialects:
+            return intel.dialect().respell(options, function.arg_names)
+        return options
+
+    @property
+    def _has_dialects(self) -> bool:
+        return bool(self.abilities.vendor and self.abilities.vendor.has_grf_modes)
+
+    def load(self, kernel: Any) -> None:
+        """Have the driver build the kernel, and note its metrics."""
+        kernel._init_handles()
+
+    def timed(self, launch: Callable[[], Any]) -> float:
+        start = time.perf_counter()
+        launch()
+        self.synchronize()
+        return 1000 * (time.perf_counter() - start)
+
+    def synchronize(self) -> None:
+        """Wait for the device."""
+
+    def is_healthy(self) -> bool:
+        return True
+
+    def classify(self, error: Exception, phase: Phase | None) -> tuple[Status, str | None]:
+        chain: list[BaseException] = [error]
+        while chain[-1].__cause__ is not None and len(chain) < 20:
+            chain.append(chain[-1].__cause__)
+        kinds = {type(each).__name__ for each in chain}
+        if "CompileTimeAssertionFailure" in kinds:
+            return "invalid", "ruled_out"
+        if "OutOfResources" in kinds:
+            return "out_of_resources", None
+        return ("compile_error" if phase == "compile" else "runtime_error"), None
+
+    # The hooks.
+
+    def install(self) -> None:
+        for backend in triton.backends.backends.values():
+            self._hook_stages(backend.compiler)
+        self._hook_cache()
+        self._hook_launches()
+
+    def _hook_cache(self) -> None:
+        plain_hash, plain_compile = triton.compiler.ASTSource.hash, triton.compiler.compile
+
+        def salted_hash(source: Any) -> str:
+            """Triton's own key can miss a constant that only a helper reads."""
+            return _sha256(plain_hash(source), self.setup.salt)
+
+        def compile_in_turn(source: Any, *args: Any, **how: Any) -> Any:
+            """Of the workers that need one kernel, all but the first wait for the cache."""
+            if self.setup.scratch and self._build_locks is not None:
+                name, start = _sha256(source.hash(), how.get("options")), time.perf_counter()
+                self._build_locks.enter_context(locked(Path(self.setup.scratch, f"{name}.lock")))
+                self.watch.compile_s -= time.perf_counter() - start
+            return plain_compile(source, *args, **how)
+
+        triton.compiler.ASTSource.hash = salted_hash
+        triton.compiler.compile = compile_in_turn
+
+    def _hook_launches(self) -> None:
+        plain_run = JITFunction.run
+
+        def run(function: Any, *args: Any, grid: Any, warmup: bool, **options: Any) -> Any:
+            options = self.check_launch(function, [*args, *options.values()], options)
+            kernel = self._compile(
+                function, lambda: plain_run(function, *args, grid=grid, warmup=True, **options)
+            )
+            if not warmup:
+                self.watch.launches += 1
+                if self.runs:
+                    self.watch.ran_for(
+                        self.timed(
+                            lambda: plain_run(function, *args, grid=grid, warmup=False, **options)
+                        )
+                    )
+            return kernel
+
+        JITFunction.run = run
+
+    def _compile(self, function: Any, compile_only: Callable[[], Any]) -> Any:
+        outer = self.watch.phase or "run"
+        self.watch.enter("compile", "frontend")
+        self.watch.begin_kernel(function.__name__, function.src)
+        start = time.perf_counter()
+        self._build_locks = locks = contextlib.ExitStack()  # until the driver has built it too
+        try:
+            kernel = compile_only()
+            self.watch.kernel_is(id(kernel))
+            seen = self.watch.current
+            seen.ir = {stage: kernel.asm[stage] for stage in KEPT_STAGES if stage in kernel.asm}
+            seen.flags = getattr(kernel.metadata, "build_flags", None)
+            seen.metrics["shared_bytes"] = kernel.metadata.shared
+            self.watch.enter("compile", "driver")
+            self.load(kernel)
+        finally:
+            self._build_locks = None
+            locks.close()
+            self.watch.compile_s += time.perf_counter() - start
+        self.watch.enter(outer)
+        return kernel
+
+    def _hook_stages(self, compiler: Any) -> None:
+        plain_add_stages = compiler.add_stages
+
+        def watched(stage: str, lower: Callable[..., Any]) -> Callable[..., Any]:
+            def run_stage(module: Any, metadata: Any) -> Any:
+                self.watch.enter("compile", stage)
+                module = lower(module, metadata)
+                if stage == "ttir" and self.fault and self.fault.in_ir:
+                    module = rewrite(module, self.fault.in_ir)
+                if stage in KEPT_STAGES:  # in case a later stage fails
+                    self.watch.current.ir[stage] = module if stage == "spv" else str(module)
+                return module
+
+            return run_stage
+
+        def add_stages(backend: Any, stages: Any, *args: Any, **kwargs: Any) -> None:
+            plain_add_stages(backend, stages, *args, **kwargs)
+            stages.update({stage: watched(stage, lower) for stage, lower in stages.items()})
+
+        compiler.add_stages = add_stages
+
+    def accepted_names(self, case: ModuleType) -> set[str]:
+        """Launch options, and the parameters of the kernels that the case can reach."""
+        modules = [case, *(v for v in vars(case).values() if isinstance(v, ModuleType))]
+        return self.option_names() | {
+            name
+            for module in modules
+            if not module.__name__.startswith("triton")
+            for value in list(vars(module).values())
+            if issubclass(type(value), KernelInterface)
+            for name in value.arg_names
+        }

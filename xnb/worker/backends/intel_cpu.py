@@ -1,0 +1,73 @@
+"""intel-cpu: Intel's Triton, whose SPIR-V runs on the CPU with real warps."""
+
+from __future__ import annotations
+
+import hashlib
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from triton.runtime.cache import get_cache_manager
+
+from xnb.model import spirv
+from xnb.model.jobs import Device, Settings, Setup
+from xnb.worker.backends import intel
+from xnb.worker.backends.opencl import OpenCL
+from xnb.worker.backends.standin import StandIn
+from xnb.worker.backends.watch import Announce
+
+_CPU: Settings = {
+    "title": "CPU",
+    "sub_group_sizes": [16, 32],
+    "fp64": True,
+    "matrix": False,
+    "block_io": False,
+    "bf16": False,
+}
+_FLOATS = {"fp16": "e", "fp32": "f", "f32": "f", "fp64": "d"}
+
+
+class IntelCpu(StandIn):
+    shared_limit = 256 << 10
+    thread_limit = 8192
+
+    def __init__(self, setup: Setup, announce: Announce | None = None) -> None:
+        super().__init__(setup, announce)
+        self.target = intel.offline_target(_CPU, self.thread_limit)
+        self.opencl = OpenCL(self.settings["library"])
+
+    def describe(self) -> Device:
+        return Device(environment={"cpu": self.opencl.device_name})
+
+    def build(self, name: str, binary: bytes, metadata: Any) -> Any:
+        intel.check_group_size(metadata, self.thread_limit)
+        self.watch.enter("compile", "opencl")
+        key = hashlib.sha256(self.opencl.device_name.encode() + binary).hexdigest()
+        cache = get_cache_manager(key)
+        if cached := cache.get_file("cpu.bin"):
+            program = self.opencl.load_binary(Path(cached).read_bytes())
+        else:
+            program = self.opencl.build_spirv(spirv.for_cpu(binary))
+            cache.put(self.opencl.binary_of(program), "cpu.bin")
+        threads = metadata.num_warps * intel.warp_size(metadata)
+        return self.opencl.kernel(program, name), threads, metadata.shared
+
+    def start(self, function: Any, grid: tuple[int, ...], types: list[Any], values: Any) -> None:
+        kernel, threads, shared_bytes = function
+        if all(grid):
+            self.opencl.run(kernel, list(_arguments(types, values)), grid, threads, shared_bytes)
+
+
+def _arguments(types: Any, values: Any) -> Iterator[int | bytes]:
+    for kind, value in zip(types, values):
+        if isinstance(kind, tuple):
+            yield from _arguments(kind, value)
+        elif kind.startswith("*"):
+            yield value.data_ptr() if hasattr(value, "data_ptr") else value or 0
+        elif kind == "bf16":
+            yield struct.pack("<f", value)[2:]
+        elif kind in _FLOATS:
+            yield struct.pack("<" + _FLOATS[kind], value)
+        elif kind != "constexpr":
+            yield int(value).to_bytes(max(1, int(kind[1:]) // 8), "little", signed=kind[0] == "i")

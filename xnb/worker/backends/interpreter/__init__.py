@@ -1,0 +1,1 @@
+"""The target `interpreter`: its back end, fixes for its gaps, and variants for diagnosis."""

@@ -1,0 +1,41 @@
+"""Replacing the interpreter's operations, for fault injection and for control runs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from triton.runtime.interpreter import InterpreterBuilder
+
+
+def around(*names: str, of: type = InterpreterBuilder) -> Callable[[Callable[..., Any]], None]:
+    """Decorate `f(plain, *arguments)` to stand in for the named methods, for good."""
+
+    def install(replacement: Callable[..., Any]) -> None:
+        def replace(plain: Callable[..., Any]) -> Callable[..., Any]:
+            return lambda self, *args, **kwargs: replacement(
+                functools.partial(plain, self), *args, **kwargs
+            )
+
+        for name in names:
+            if hasattr(of, name):  # versions differ
+                setattr(of, name, replace(getattr(of, name)))
+
+    return install
+
+
+def note_unmasked() -> Callable[[], bool]:
+    """Plain loads and stores go through the masked ones. The result tells when one does."""
+    depth = 0
+
+    @around("create_load", "create_store")
+    def unmasked(plain: Any, *args: Any) -> Any:
+        nonlocal depth
+        depth += 1
+        try:
+            return plain(*args)
+        finally:
+            depth -= 1
+
+    return lambda: depth > 0

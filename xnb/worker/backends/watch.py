@@ -1,0 +1,115 @@
+"""What a back end sees of one cell: its phase, its kernels, their IR and their metrics."""
+
+from __future__ import annotations
+
+import ast
+import base64
+import contextlib
+import functools
+import hashlib
+import re
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from xnb.model.jobs import Position
+from xnb.model.records import KernelEntry, Metrics
+from xnb.model.statuses import Phase
+
+Announce = Callable[[Position], None]
+KEPT_STAGES = ("ttir", "ttgir", "ttxir", "spv")
+MAX_KERNELS = 16
+MAX_ARTIFACT_BYTES = 16 << 20
+_LOCATION = re.compile(r" loc\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|^#loc\d* = .*\n?", re.M)
+_OTHER = re.compile(r"\bother\s*=\s*(-?)\s*(?:float\(\s*['\"]([-+\w]+)['\"]\s*\)|([\d.e+-]+))")
+
+
+@dataclass
+class Kernel:
+    name: str
+    source: str = ""
+    ir: dict[str, str | bytes] = field(default_factory=dict)
+    metrics: Metrics = field(default_factory=dict)
+    flags: str | None = None  # for Intel's GPU compiler
+
+
+class Watch:
+    def __init__(self, announce: Announce | None) -> None:
+        self._announce = announce
+        self.reset()
+
+    def reset(self) -> None:
+        self.phase: Phase | None = None
+        self.stage: str | None = None
+        self.kernels: dict[Any, Kernel] = {}
+        self.current = Kernel("")
+        self.launches = 0
+        self.compile_s = 0.0
+        self._run_ms: list[float] = []
+
+    def enter(self, phase: Phase, stage: str | None = None) -> None:
+        if (phase, stage) != (self.phase, self.stage):
+            self.phase, self.stage = phase, stage
+            if self._announce:
+                self._announce(Position(phase, stage, self.launches))
+
+    def begin_launch(self) -> None:
+        self.launches = 0
+        self._run_ms.append(0.0)
+        self.enter("run")
+
+    def begin_kernel(self, name: str, source: str) -> None:
+        self.current = self.kernels[None] = Kernel(name, source)
+
+    def kernel_is(self, identity: Any) -> None:
+        """Launches of one compiled kernel share an entry."""
+        self.current = self.kernels.setdefault(identity, self.kernels.pop(None))
+
+    def ran_for(self, milliseconds: float) -> None:
+        if self._run_ms:
+            self._run_ms[-1] += milliseconds
+
+    def summary(self) -> Metrics:
+        """The figures of the kernel that spills most, and the kernels' time in the fastest repeat."""
+        metrics = max(
+            (kernel.metrics for kernel in self.kernels.values()),
+            key=lambda m: (m.get("spill_bytes", 0), m.get("shared_bytes", 0)),
+            default={},
+        ) | {"launches": self.launches}
+        if self.compile_s:
+            metrics["compile_s"] = round(self.compile_s, 4)
+        if any(self._run_ms) and self.phase != "run":
+            metrics["run_ms"] = round(min(filter(None, self._run_ms)), 6)
+        return metrics
+
+    def other_values(self) -> set[float]:
+        values = set()
+        for kernel in self.kernels.values():
+            for sign, word, digits in _OTHER.findall(kernel.source):
+                with contextlib.suppress(ValueError, SyntaxError):
+                    values.add(float(word or ast.literal_eval(digits)) * (-1 if sign else 1))
+        return values
+
+    def kernels_and_artifacts(self, keep_binary: bool) -> tuple[list[KernelEntry], dict[str, str]]:
+        entries: list[KernelEntry] = []
+        artifacts = {}
+        for kernel in list(self.kernels.values())[-MAX_KERNELS:]:
+            ir = {}
+            for stage, content in kernel.ir.items():
+                if (keep_binary or isinstance(content, str)) and len(content) <= MAX_ARTIFACT_BYTES:
+                    name, packed = _pack(content)
+                    ir[stage] = name
+                    artifacts[name] = packed
+            entries.append({"name": kernel.name, "ir": ir, "flags": kernel.flags})
+        return entries, artifacts
+
+
+def without_locations(ir: str) -> str:
+    return _LOCATION.sub("", ir)
+
+
+@functools.lru_cache(maxsize=64)
+def _pack(content: str | bytes) -> tuple[str, str]:
+    data = without_locations(content).encode() if isinstance(content, str) else content
+    return hashlib.sha256(data).hexdigest()[:16], base64.b64encode(zlib.compress(data)).decode()

@@ -1,0 +1,1 @@
+"""Records the Triton launches of running code, and writes each as a case."""

@@ -1,0 +1,244 @@
+"""Reports each Triton launch before it happens, and stands in for a GPU that is not there."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import faulthandler
+import importlib
+import mmap
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import FunctionType, SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import triton
+from triton.language.extra import libdevice
+from triton.runtime.autotuner import Autotuner, Heuristics
+from triton.runtime.interpreter import InterpretedFunction
+from triton.runtime.jit import JITFunction, KernelInterface
+
+from xnb.model.jobs import Setup
+from xnb.worker.backends.intel import Keywords
+from xnb.worker.backends.interpreter.backend import Interpreter
+from xnb.worker.backends.standin import HostMode
+from xnb.worker.fork_server import fork
+
+INTERPRETER_SECONDS = 20
+
+
+@dataclass
+class Launch:
+    """A launch as the bare kernel sees it, once autotune and heuristics have had their say."""
+
+    kernel: Any
+    grid: Any
+    arguments: Keywords = field(default_factory=dict)  # those of run time
+    constants: Keywords = field(default_factory=dict)  # constexprs and launch options
+    heuristics: Keywords = field(default_factory=dict)
+    tuned: dict[str, list[Any]] = field(default_factory=dict)
+
+
+def layers(value: Any) -> list[Any]:
+    """A kernel's wrappers, outermost first, then the kernel. Empty for anything else."""
+    found = []
+    while type(value).__name__ == "ConstexprFunction" or isinstance(value, KernelInterface):
+        found.append(value)
+        value = getattr(value, "fn", None)
+    return found
+
+
+def source_of(kernel: Any) -> str:
+    """With Triton's own decorator and no other."""
+    if not isinstance(kernel, KernelInterface):
+        return f"@triton.constexpr_function\n{kernel.src}"
+    names = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+    values = {name: getattr(kernel, name, None) for name in names}  # versions differ
+    options = ", ".join(f"{name}={value!r}" for name, value in values.items() if value)
+    decorator = f"@triton.jit({options})" if options else "@triton.jit"
+    return f"{decorator}\n{_compilable(kernel).src}"
+
+
+def unpack(value: Any) -> tuple[str, list[Any]] | None:
+    """For Triton's wrappers of a tensor: the class's dotted name, and the arguments to it."""
+    name = type(value).__name__
+    fields = {
+        "TensorWrapper": ("base", "dtype"),
+        "TensorDescriptor": ("base", "shape", "strides", "block_shape", "padding"),
+    }.get(name)
+    parts = [getattr(value, each) for each in fields or () if hasattr(value, each)]
+    return (f"{type(value).__module__}.{name}", parts) if fields else None
+
+
+def tensors_in(value: Any) -> list[Any]:
+    parts = value if isinstance(value, tuple | list) else (unpack(value) or ("", []))[1]
+    return [value] if torch.is_tensor(value) else [t for part in parts for t in tensors_in(part)]
+
+
+def _compilable(kernel: Any) -> Any:
+    return JITFunction(kernel.fn) if isinstance(kernel, InterpretedFunction) else kernel
+
+
+def _as_tensor(value: Any) -> Any:
+    """Triton takes anything with a data_ptr, such as the StridedBuffer of FlagGems."""
+    if torch.is_tensor(value) or not hasattr(value, "untyped_storage"):
+        return value
+    storage = value.untyped_storage()
+    flat = torch.empty(0, dtype=value.dtype, device=storage.device).set_(storage)
+    start = (value.data_ptr() - storage.data_ptr()) // flat.element_size()
+    backwards = min(value.stride(), default=0) < 0  # torch has no such view
+    return flat[start:] if backwards else flat.as_strided(value.shape, value.stride(), start)
+
+
+def _resolve(wrapped: list[Any], args: Any, grid: Any, options: Keywords) -> Launch:
+    launch, parameters = Launch(wrapped[-1], grid), _compilable(wrapped[-1]).params
+    named = dict(zip(launch.kernel.arg_names, args))
+    given = named | options
+    for layer in wrapped:
+        if isinstance(layer, Autotuner):
+            with patch.object(layer, "nargs", named, create=True):
+                configs = layer.prune_configs({k: v for k, v in given.items() if k not in named})
+            last: Any = getattr(layer, "best_config", None)
+            layer.best_config = best = next((c for c in configs if c is last), configs[0])
+            given |= best.all_kwargs()
+            for name, value in best.all_kwargs().items():
+                launch.tuned[name] = [each.all_kwargs().get(name, value) for each in configs]
+            if best.pre_hook:
+                best.pre_hook(given)
+        elif isinstance(layer, Heuristics):
+            launch.heuristics |= layer.values
+            for name, heuristic in layer.values.items():
+                given[name] = heuristic(given)
+    given = {p.name: p.default for p in parameters if p.has_default} | given
+    run_time = {p.name for p in parameters if not p.is_constexpr} - {
+        *launch.tuned,
+        *launch.heuristics,
+    }
+    for name, value in given.items():
+        (launch.arguments if name in run_time else launch.constants)[name] = _as_tensor(value)
+    return launch
+
+
+@contextlib.contextmanager
+def recording(report: Callable[[Launch], None], say: Callable[[str], None]) -> Iterator[bool]:
+    """Yields whether a device is live. Every patch is undone at the end."""
+    on_device = torch.cuda.is_available() or torch.xpu.is_available()
+    busy, given_up = threading.local(), set()
+
+    def interpret(launch: Launch) -> None:
+        problem = "" if launch.kernel in given_up else _interpret(launch)
+        if problem:
+            given_up.add(launch.kernel)
+            say(
+                f"{launch.kernel.__name__} did not run in the interpreter ({problem}). "
+                "Its case stands, but later code sees its outputs unwritten."
+            )
+
+    def hooked(plain: Callable[..., Any]) -> Callable[..., Any]:
+        @torch.compiler.disable
+        def run(kernel: Any, *args: Any, grid: Any, warmup: bool = False, **options: Any) -> Any:
+            wrapped, outer = layers(kernel), getattr(busy, "now", False)
+            ours = isinstance(wrapped[-1], JITFunction | InterpretedFunction)
+            with patch.object(busy, "now", True, create=True):
+                if ours and not (outer or warmup):
+                    launch = _resolve(wrapped, args, grid, options)
+                    with torch._C.DisableTorchFunction():
+                        report(launch)
+                        if not on_device:
+                            interpret(launch)
+                            return None
+                return plain(kernel, *args, grid=grid, warmup=warmup, **options)
+
+        return run
+
+    # Other libraries' wrappers may go round JITFunction.run, but not round kernel[grid].
+    outermost = hooked(lambda kernel, *args, **options: kernel.run(*args, **options))
+
+    def index(kernel: Any, grid: Any) -> Callable[..., Any]:
+        return lambda *args, **options: (outermost if active else type(kernel).run)(
+            kernel, *args, grid=grid, warmup=False, **options
+        )
+
+    active = True
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(patch.object(KernelInterface, "__getitem__", index))
+        for kind in (JITFunction, InterpretedFunction, Autotuner, Heuristics):
+            stack.enter_context(patch.object(kind, "run", hooked(kind.run)))
+        if not on_device:
+            _stand_in(stack)
+        try:
+            yield on_device
+        finally:
+            active = False
+
+
+def _backend() -> Interpreter:
+    return Interpreter(Setup("interpreter", "interpreter"))
+
+
+def _stand_in(stack: contextlib.ExitStack) -> None:
+    sparse = importlib.import_module("torch.sparse._triton_ops")
+    patched = (torch, torch.cuda, torch.xpu, torch.utils._triton, triton.runtime.driver)
+    places = [vars(each) for each in patched]
+    before = [dict(place) for place in places]
+    backend = _backend()
+    backend.stand_in()
+    for place, old in zip(places, before):
+        for name in (name for name in old if place[name] is not old[name]):
+            stack.callback(place.__setitem__, name, old[name])
+    stack.enter_context(patch.dict(vars(sparse)))
+    backend.adopt(importlib.reload(sparse))  # it defines its kernels only if it sees a GPU
+    card = SimpleNamespace(name="none", major=8, minor=0, multi_processor_count=1, warp_size=32)
+    stack.enter_context(patch.object(torch.cuda, "get_device_properties", lambda *_, **__: card))
+    if "GEMS_VENDOR" not in os.environ:  # FlagGems refuses to import until it knows a vendor
+        os.environ["GEMS_VENDOR"] = "nvidia"
+        stack.callback(os.environ.pop, "GEMS_VENDOR", None)
+    stack.enter_context(HostMode())
+
+
+def _interpret(launch: Launch) -> str:
+    """Run it for the sake of later launches, and say what went wrong, if anything.
+
+    It runs in a fork: a broken kernel may crash or hang, and the interpreter patches Triton.
+    """
+    if sys.platform == "win32":
+        return "Windows cannot fork"
+    storages = [t.untyped_storage() for t in tensors_in([*launch.arguments.values()])]
+    sizes = {each.data_ptr(): each.nbytes() for each in storages if each.nbytes()}
+    shared, problem = {at: mmap.mmap(-1, size) for at, size in sizes.items()}, mmap.mmap(-1, 200)
+    pid = fork()
+    if pid == 0:
+        try:
+            faulthandler.disable()
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(INTERPRETER_SECONDS)
+            torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
+            _backend().install()
+            scope = launch.kernel.fn.__globals__
+            for name, value in scope.items():  # imported by name, before install replaced it
+                if isinstance(value, FunctionType) and value.__module__ == libdevice.__name__:
+                    scope[name] = getattr(libdevice, value.__name__)
+            JITFunction.__call__ = lambda f, *a, **k: InterpretedFunction(f.fn)(*a, **k)
+            bare = InterpretedFunction(launch.kernel.fn)
+            named = launch.arguments | launch.constants
+            grid = launch.grid(named) if callable(launch.grid) else launch.grid
+            bare.run(grid=tuple(grid), warmup=False, **named)
+            for at, size in sizes.items():
+                shared[at].write((ctypes.c_char * size).from_address(at))
+            os._exit(0)
+        except Exception as error:
+            problem.write(str(error).encode()[:200])
+        finally:
+            os._exit(1)
+    if code := os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]):
+        died = f"over {INTERPRETER_SECONDS} s" if code == -signal.SIGALRM else "it crashed"
+        return problem[:].rstrip(b"\0").decode(errors="replace") or died
+    for at, size in sizes.items():
+        ctypes.memmove(at, shared[at][:], size)
+    return ""

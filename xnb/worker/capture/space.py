@@ -1,0 +1,148 @@
+"""Which tiles of a captured launch may change, how far, and what must follow them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from xnb.model.axes import is_int, is_pow2, is_tile_name
+from xnb.worker.capture.flow import Flow
+from xnb.worker.capture.formula import Function, formula, inputs_of
+
+if TYPE_CHECKING:
+    from xnb.worker.capture.recorder import Launch
+
+LARGEST_TILE = 2**20  # Triton's limit
+NUM_WARPS = (1, 4, 16)
+
+
+def _dimensions(grid: Any, meta: dict[str, Any]) -> tuple[Any, ...]:
+    found = grid(meta) if callable(grid) else grid
+    found = found if isinstance(found, tuple | list) else (found,)
+    return (*(int(n) if hasattr(n, "__int__") else n for n in found), 1, 1, 1)[:3]
+
+
+class Space:
+    def __init__(self, launch: Launch, flow: Flow, grid: Function | None) -> None:
+        self.launch, self.flow = launch, flow
+        self.captured = {"num_warps": 4} | launch.constants
+        self.axes: dict[str, list[int]] = {}
+        self.limits: dict[str, tuple[int, int]] = {}
+        self.derived: dict[str, str] = {}
+        self.notes: list[str] = []
+        self.follows: dict[str, list[str]] = {}  # by heuristic or grid axis: what moves it
+
+        for name, heuristic in launch.heuristics.items():
+            text = self._follow(name, heuristic) if name != "num_warps" else None
+            if text:
+                self.derived[name] = text
+        self.sizes = _dimensions(launch.grid, launch.arguments | self.captured)
+        self.grid_is_given = grid is not None and self._fits(grid)
+        self.grid = [
+            self._follow(
+                f"grid[{axis}]", self._along(grid if self.grid_is_given else launch.grid, axis)
+            )
+            or str(size)
+            for axis, size in enumerate(self.sizes)
+        ]
+        self._offer()
+
+    @staticmethod
+    def _along(grid: Any, axis: int) -> Function:
+        return lambda meta: _dimensions(grid, meta)[axis]
+
+    def _fits(self, grid: Callable[..., Any]) -> bool:
+        try:
+            sizes: object = _dimensions(grid, self.launch.arguments | self.captured)
+        except Exception as error:  # it may be meant for another kernel
+            sizes = type(error).__name__
+        if sizes != self.sizes:
+            self.notes.append(
+                f"The grid you gave is not used: it gives {sizes}, and the launch had {self.sizes}. "
+                f"It may name {', '.join(self.launch.kernel.arg_names)}."
+            )
+        return sizes == self.sizes
+
+    def _follow(self, what: str, function: Function) -> str | None:
+        names = inputs_of(function, self.launch.arguments, self.captured)
+        if not names:
+            return None
+        names += [root for name in names for root in self.follows.get(name, ())]
+        self.follows[what] = names
+        text = formula(function, self.launch.arguments, self.captured)
+        if not text:
+            self.limits |= {name: (self.captured[name],) * 2 for name in names}
+            subject = what.partition("[")[0]
+            fix = " Give a grid in plain arithmetic." if subject == "grid" else ""
+            self.notes.append(
+                f"{', '.join(names)} stays fixed: {subject} depends on it by a rule that xnb "
+                f"cannot write down.{fix}"
+            )
+        return text
+
+    def _offer(self) -> None:
+        tuned = {n: sorted(set(v)) for n, v in self.launch.tuned.items() if all(map(is_int, v))}
+        sizes = [
+            name
+            for name in self.launch.kernel.arg_names
+            if is_int(self.captured.get(name)) and name not in {*self.derived, *self.limits}
+        ]
+        wide = [name for name in sizes if self.flow.sizes_lanes(name)]
+        used = self.flow.origins(self.flow.nodes[0])
+        tiles = [name for name in sizes if is_tile_name(name) and {name, f"|{name}"} & used]
+        tiles += [n for n in wide if n not in tiles and (n in tuned or self._moves(n))]
+        tiles = tiles or wide
+        for name in tiles:
+            value = self.captured[name]
+            low, high = self.limits[name] = self._range(name, tuned.get(name, [value]))
+            if len(tuned.get(name, ())) > 1:
+                self.axes[name] = [each for each in tuned[name] if low <= each <= high]
+                continue
+            low = max(low, min(value, 16))  # tl.dot takes nothing narrower
+            steps = (1, 2, 4) if len(tiles) == 1 else (1, 2)
+            near = {each for step in steps for each in (value // step, value * step)}
+            self.axes[name] = sorted(each for each in near if low <= each <= high)
+        warps = {self.captured["num_warps"], *tuned.get("num_warps", ())}
+        more = NUM_WARPS if len(warps) == 1 and "num_warps" not in self.limits else ()
+        self.axes["num_warps"] = sorted(warps.union(more))
+
+    def _moves(self, tile: str) -> list[int]:
+        return [axis for axis in range(3) if tile in self.follows.get(f"grid[{axis}]", ())]
+
+    def _range(self, tile: str, vouched: list[int]) -> tuple[int, int]:
+        """The values that give the same answer. The author vouches for those of autotune."""
+        flow, value, axes = self.flow, self.captured[tile], self._moves(tile)
+        low, high = min(vouched), max(vouched)
+        stays = f"{tile} stays at {value}" if low == high else f"{tile} stays in autotune's range"
+        if not is_pow2(value):
+            self.notes.append(f"{stays}: it is no power of two, so it is taken for a shape.")
+            return low, high
+        if any(hasattr(each, "block_shape") for each in self.launch.arguments.values()):
+            self.notes.append(f"{tile} stays at {value}: a tensor descriptor may repeat it.")
+            return value, value
+        if not (axes or self.grid_is_given) and (
+            flow.places_data(tile) or not flow.sizes_lanes(tile)
+        ):
+            axis = flow.axis_of(tile)
+            if axis is None or not self.grid[axis].isdigit():
+                self.notes.append(
+                    f"{stays}: the grid {self.sizes} may have been computed from it, and a stale "
+                    "grid would look like a miscompile. To sweep it, capture again with a grid, "
+                    f"such as --grid '(cdiv(n, {tile}),)', or the same numbers if they hold for any "
+                    "tile. In Python it is grid=."
+                )
+                return low, high
+            self.grid[axis] = f"triton.cdiv({self.sizes[axis] * value}, meta[{tile!r}])"
+            axes = [axis]
+        if any(flow.stores_by_program(tile, axis) for axis in axes):
+            self.notes.append(f"{tile} is at least {low}: a buffer has one slot for each program.")
+        elif axes or flow.steps_a_loop(tile):
+            low = 1
+        else:
+            self.notes.append(f"{tile} is at least {low}: no loop or grid would cover the rest.")
+        switched = any(tile in self.follows[name] for name in self.derived)  # as by EVEN_K
+        if flow.is_masked(tile) or switched or (axes and not flow.sizes_lanes(tile)):
+            high = max(high, LARGEST_TILE)
+        else:
+            self.notes.append(f"{tile} is at most {high}: the kernel does not mask every access.")
+        return low, high

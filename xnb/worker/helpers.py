@@ -1,0 +1,30 @@
+"""The state of the modules that a case imports: editing one of them is editing the case."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+from xnb.model.source import helper_modules
+from xnb.worker.survey import read_if_there, sizes_and_times
+
+
+def stamp_helpers(text: str, path: str | None) -> list[str]:
+    sys.path.insert(0, str(Path(path).parent) if path else os.getcwd())
+    seen = {"__main__"}
+    stamps: list[str] = []
+    pending = [text]
+    while pending:
+        for name in sorted(helper_modules(pending.pop()) - seen):
+            seen.add(name)
+            spec = importlib.util.find_spec(name)
+            if spec and spec.submodule_search_locations:
+                folders = map(Path, spec.submodule_search_locations)
+                stamps += sizes_and_times(file for each in folders for file in each.rglob("*.py"))
+            elif spec and spec.origin and spec.origin.endswith(".py"):
+                source = read_if_there(Path(spec.origin))
+                stamps.append(source)
+                pending.append(source)
+    return stamps

@@ -1,0 +1,108 @@
+"""The faults of ir.py, put into the interpreter's operations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from triton.runtime.interpreter import ReduceOps, TensorHandle
+
+from xnb.worker.backends.interpreter.ops import around, note_unmasked
+from xnb.worker.inject.ir import MASK_GROUP, SUM_LANES
+
+
+def merge_masked_loads() -> None:
+    earlier: list[tuple[Any, Any, Any]] = []
+
+    @around("set_grid_idx", "create_masked_store", "create_atomic_rmw", "create_atomic_cas")
+    def forget(plain: Any, *args: Any) -> Any:
+        earlier.clear()
+        return plain(*args)
+
+    @around("create_masked_load")
+    def load(plain: Any, pointers: Any, mask: Any, other: Any, *rest: Any) -> Any:
+        if other is not None:
+            for seen_pointers, seen_mask, seen_other in earlier:
+                if np.array_equal(seen_pointers, pointers.data) and (seen_mask == mask.data).all():
+                    return plain(pointers, mask, seen_other, *rest)
+            # The last few only: a compiler does not merge across turns of a loop either.
+            earlier[:] = [*earlier[-3:], (pointers.data, mask.data, other)]
+        return plain(pointers, mask, other, *rest)
+
+
+def coarse_tail_mask() -> None:
+    @around("create_masked_load")
+    def load(plain: Any, pointers: Any, mask: Any, *rest: Any) -> Any:
+        loaded = plain(pointers, mask, *rest)
+        values = loaded.data
+        if values.ndim == 1 and values.size > MASK_GROUP:
+            loaded.data = np.where(mask.data, values, np.resize(values[:MASK_GROUP], values.size))
+        return loaded
+
+
+def drop_sum_lanes() -> None:
+    @around("sum", of=ReduceOps)
+    def total(plain: Any, tensor: Any) -> Any:
+        axis, data = plain.args[0].axis, tensor.handle.data.copy()
+        lanes = data.reshape(-1) if axis is None else np.moveaxis(data, axis, 0)
+        lanes[SUM_LANES:] = 0
+        return plain(type(tensor)(TensorHandle(data, tensor.handle.dtype), tensor.type))
+
+
+def misplace_folded_store() -> None:
+    # A value carries its `slip`: how much smaller it would be with each stride one less.
+    unmasked = note_unmasked()
+
+    def slip(handle: Any) -> Any:
+        return getattr(handle, "slip", 0)
+
+    @around("get_int32", "get_int64")
+    def constant(plain: Any, value: int) -> Any:
+        result = plain(value)
+        result.is_constant = True
+        return result
+
+    @around("create_splat", "create_broadcast", "create_expand_dims", "create_int_cast")
+    def reshaped(plain: Any, *args: Any) -> Any:
+        result = plain(*args)
+        source = next(arg for arg in args if isinstance(arg, TensorHandle))
+        result.is_constant = getattr(source, "is_constant", False)
+        if np.any(slip(source)):
+            same_size = source.data.size == result.data.size
+            result.slip = slip(source).reshape(result.data.shape) if same_size else slip(source)
+            result.slip = np.broadcast_to(result.slip, result.data.shape)
+        return result
+
+    @around("create_mul")
+    def product(plain: Any, left: Any, right: Any) -> Any:
+        result = plain(left, right)
+        for index, stride in ((left, right), (right, left)):
+            folded = getattr(stride, "is_constant", False) and (stride.data > 1).all()
+            if folded and result.data.size > 1:
+                result.slip = np.broadcast_to(index.data.astype(np.int64), result.data.shape)
+        return result
+
+    @around("create_add", "create_addptr")
+    def offset(plain: Any, left: Any, right: Any) -> Any:
+        result = plain(left, right)
+        total = slip(left) + slip(right)
+        if np.any(total):
+            result.slip = np.broadcast_to(total, result.data.shape)
+        return result
+
+    @around("create_masked_store")
+    def store(plain: Any, pointers: Any, *rest: Any) -> Any:
+        if np.any(slip(pointers)) and not unmasked():
+            size = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
+            moved = pointers.data - (size * slip(pointers)).astype(np.uint64)
+            pointers = TensorHandle(moved, pointers.dtype)
+        return plain(pointers, *rest)
+
+
+def downcast_fp64() -> None:
+    @around("binary_op", "unary_op", "create_fma")
+    def arithmetic(plain: Any, *args: Any) -> Any:
+        result = plain(*args)
+        if result.data.dtype == np.float64:
+            result.data = result.data.astype(np.float32).astype(np.float64)
+        return result

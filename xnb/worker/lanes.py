@@ -1,0 +1,210 @@
+"""A bounded description of where and how an output is wrong.
+
+An output may have 10**8 wrong values, so nothing here lists all their indices at once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import torch
+
+from xnb.model.lanes import LaneDigest, Number, Patterns
+from xnb.worker.compare import CHUNK, Difference, chunks
+
+MAP_ROWS, MAP_COLUMNS = 24, 64
+MAX_RUNS, MAX_SAMPLES = 32, 6
+_MAX_EXAMINED = 1_000_000  # wrong values, evenly spread, from which a pattern is judged
+_MAX_COLUMNS_FOR_PERIOD = 1 << 20
+_PERIODS = sorted({*range(2, 65), *(2**k for k in range(7, 19))})
+_MOSTLY = 0.9  # a wrong value can equal the right one by chance
+
+
+def digest(difference: Difference, tile: int | None, others: set[float]) -> LaneDigest:
+    """`tile` is the cell's tile size, and `others` the `other=` values of its loads."""
+    shape, count = difference.shape, difference.count
+    # Tiles run along the last dimension.
+    length = shape[-1] if len(shape) > 1 and shape[-1] > 2 else difference.wrong.numel()
+    wrong = difference.wrong.view(-1, length)
+    tile = min(tile or 1024, length)
+    ranks = torch.linspace(0, count - 1, min(count, MAX_SAMPLES), dtype=float).long()
+    picks = _nth_true(difference.wrong, ranks)
+    got, want = (values.tolist() for values in difference.values_at(picks))
+    tiles, picture, first_lane = _map(wrong, tile)
+    return {
+        "output": difference.name,
+        "dtype": str(difference.dtype).removeprefix("torch."),
+        "shape": list(shape),
+        "count": count,
+        "total": wrong.numel(),
+        "rtol": difference.rtol,
+        "atol": difference.atol,
+        "tile": tile,
+        "runs": _first_runs(difference.wrong),
+        "samples": list(zip(picks.tolist(), map(_for_json, got), map(_for_json, want))),
+        "tiles": tiles,
+        "map": picture,
+        "patterns": _how(difference, others) | _where(wrong, count, tile, first_lane),
+    }
+
+
+def _for_json(value: float) -> Number:
+    return value if math.isfinite(value) else str(value)
+
+
+def _nth_true(mask: torch.Tensor, ranks: torch.Tensor) -> torch.Tensor:
+    """`mask.nonzero()[ranks]`, for ascending ranks."""
+    found, before = [], 0
+    for part in chunks(len(mask)):
+        count = int(mask[part].count_nonzero())
+        first, last = torch.searchsorted(ranks, torch.tensor([before, before + count])).tolist()
+        if first < last:
+            found.append(part.start + mask[part].nonzero().flatten()[ranks[first:last] - before])
+        if last == len(ranks):
+            break
+        before += count
+    return torch.cat(found)
+
+
+def _first_runs(wrong: torch.Tensor) -> list[tuple[int, int]]:
+    """The first and last index of each stretch of wrong values."""
+    changes = [0] if wrong[0] else []  # indices whose value differs from the one before
+    for part in chunks(len(wrong) - 1):
+        differs = wrong[part] ^ wrong[part.start + 1 : part.stop + 1]
+        if differs.count_nonzero():
+            changes += (part.start + 1 + differs.nonzero().flatten()[: 2 * MAX_RUNS]).tolist()
+        if len(changes) >= 2 * MAX_RUNS:
+            break
+    changes.append(len(wrong))
+    return [(start, end - 1) for start, end in zip(changes[::2], changes[1::2])][:MAX_RUNS]
+
+
+def _map(wrong: torch.Tensor, tile: int) -> tuple[int, list[str], int]:
+    """The number of tiles, the digest's `map`, and the first lane that is wrong in any tile."""
+    length = wrong.shape[1]
+    per_row = -(-length // tile)
+    missing = per_row * tile - length  # the lanes that each row's last tile lacks
+    tiles = (torch.nn.functional.pad(wrong, (0, missing)) if missing else wrong).view(-1, tile)
+    width = min(tile, MAP_COLUMNS)
+    column_of_lane = torch.arange(tile) * width // tile
+    picture, first_lane = [], tile
+    for first, end in _bands(len(tiles)):
+        pieces = tiles[first:end].split(max(1, CHUNK // tile))
+        bad = torch.zeros(tile, dtype=torch.int64)
+        for piece in pieces:
+            bad += piece.view(torch.uint8).sum(0, dtype=torch.int32)
+        every = torch.full((tile,), end - first)
+        every[tile - missing :] -= end // per_row - first // per_row
+        first_lane = min([first_lane, *bad.nonzero().flatten()[:1].tolist()])
+        by_column = torch.zeros(2, width, dtype=torch.int64)
+        by_column.index_add_(1, column_of_lane, torch.stack([bad, every]))
+        picture.append("".join(map(_mark, *by_column.tolist())))
+    return len(tiles), picture, first_lane
+
+
+def _bands(tiles: int) -> Iterator[tuple[int, int]]:
+    height = min(tiles, MAP_ROWS)
+    starts = [-(-band * tiles // height) for band in range(height + 1)]
+    return zip(starts, starts[1:])
+
+
+def _mark(bad: int, every: int) -> str:
+    if not every:
+        return " "
+    return "9" if bad == every else str(math.ceil(8 * bad / every))
+
+
+def _where(wrong: torch.Tensor, count: int, tile: int, first_lane: int) -> Patterns:
+    rows, length = wrong.shape
+    if count >= 0.95 * wrong.numel():
+        return {"everywhere": {}} if count > 1 else {}
+    last_tile = (length - 1) // tile * tile
+    if last_tile and wrong[:, last_tile:].count_nonzero() == count:
+        return {"tail_tile": {"start": last_tile}}
+    from_lane = length // tile * (tile - first_lane) + max(0, length % tile - first_lane)
+    if first_lane and count > 1 and count >= _MOSTLY * rows * from_lane:
+        return {"lanes_from": {"lane": first_lane}}
+    return _period(wrong[:, :_MAX_COLUMNS_FOR_PERIOD])
+
+
+def _period(wrong: torch.Tensor) -> Patterns:
+    rows, length = wrong.shape
+    count = int(wrong.count_nonzero())
+    by_column = wrong.view(torch.uint8).amax(0)
+    for period in _PERIODS:
+        if period * 4 > length or count < 4:
+            break
+        padded = torch.nn.functional.pad(by_column, (0, -length % period))
+        phases = padded.view(-1, period).amax(0).nonzero().flatten()
+        if len(phases) < period and count >= _MOSTLY * rows * (length // period) * len(phases):
+            first = phases[:8].tolist()
+            return {"periodic": {"period": period, "phases": first, "of": len(phases)}}
+    return {}
+
+
+def _how(difference: Difference, others: set[float]) -> Patterns:
+    found: Patterns = {}
+    written = difference.wrong
+    if difference.unwritten is not None:
+        found["never_written"] = {"count": difference.unwritten_count}
+        written = written ^ difference.unwritten
+    count = difference.count - difference.unwritten_count
+    if not count:
+        return found
+    at = _nth_true(written, torch.arange(0, count, count // _MAX_EXAMINED + 1))
+    return found | _how_written_values_differ(difference, at, others)
+
+
+def _how_written_values_differ(
+    difference: Difference, at: torch.Tensor, others: set[float]
+) -> Patterns:
+    got, want = difference.values_at(at)
+    excess = (got - want).double()  # before the cast, which would round large integers
+    got, want = got.double(), want.double()
+    first = got[0].item()
+    constant = bool((got == first).all())
+    if constant and first in others:
+        return {"other_leak": {"value": _for_json(first)}}
+    if not got.isfinite().all():
+        return {"not_finite": {"nan": bool(got.isnan().any())}}
+    if not want.isfinite().all():
+        return {}
+    if constant and (len(at) > 1 or first == 0) and not (want == want[0]).all():
+        return {"constant": {"value": first}}
+    steady = bool(excess.max() - excess.min() <= 1e-3 * excess.abs().max())
+    scattered = len(at) >= 4 and not steady
+    moved = _misplaced(difference, at) if scattered else {}
+    if difference.dtype.is_floating_point:
+        size = (excess.abs() / want.abs().clamp(min=difference.typical)).max().item()
+        widespread = scattered and difference.unequal >= 0.5 * len(difference.wrong)
+        last_places = size <= 16 * torch.finfo(difference.dtype).eps
+        # Up to what a few tf32 or bf16 operations lose, if it is all over the output.
+        if last_places or (widespread and not moved and size <= 0.02):
+            return {"rounding": {"relative": size}}
+    found: Patterns = {}
+    if steady:
+        found["constant_excess"] = {"excess": excess.mean().item()}
+    ratio = got / want
+    if ratio.isfinite().all() and ratio.max() - ratio.min() <= 0.02 and 0 <= ratio.mean() <= 0.98:
+        found["fraction_lost"] = {"fraction": 1 - ratio.mean().item()}
+    return found | moved
+
+
+def _misplaced(difference: Difference, at: torch.Tensor) -> Patterns:
+    total = len(difference.wrong)
+    step = total // 4_000_000 + 1
+    enough = max(16, total / 4)  # with fewer distinct values, a match says nothing of position
+    if -(-total // step) < enough:
+        return {}
+    _, want = difference.values_at(slice(None))
+    values = want[::step].unique()
+    if len(values) < enough:
+        return {}
+    got, _ = difference.values_at(at)
+    nearest = values[torch.searchsorted(values, got).clamp(max=len(values) - 1)]
+    if (nearest == got).double().mean() < _MOSTLY:
+        return {}
+    source = (want == got[0]).nonzero().flatten()
+    offset = int(source[0] - at[0]) if len(source) else None
+    return {"misplaced": {"index": int(at[0]), "offset": offset}}

@@ -1,0 +1,13 @@
+"""How a back end ends a cell on purpose."""
+
+from __future__ import annotations
+
+from xnb.model.statuses import Status
+
+
+class Refusal(Exception):
+    """An outcome that xnb itself determined, with its cause."""
+
+    def __init__(self, cause: str, message: str, status: Status = "invalid") -> None:
+        super().__init__(message)
+        self.cause, self.status = cause, status

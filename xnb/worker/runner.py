@@ -1,0 +1,240 @@
+"""The jobs that a worker does on its case."""
+
+from __future__ import annotations
+
+import math
+import traceback
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from xnb.model.axes import Config, is_int, is_tile_name
+from xnb.model.errors import XnbError
+from xnb.model.jobs import Answer, CellJob, ExperimentJob, Float64Job, Hello, Job, OracleJob
+from xnb.model.records import Metrics
+from xnb.model.source import Source
+from xnb.model.statuses import FAILING
+from xnb.worker import compare, references, tensors
+from xnb.worker.backends.base import Backend
+from xnb.worker.compare import Outputs
+from xnb.worker.lanes import digest
+from xnb.worker.loaded_case import LoadedCase
+from xnb.worker.refusal import Refusal
+
+MAX_DIGESTS = 4
+
+
+class Runner:
+    def __init__(self, backend: Backend, source: Source) -> None:
+        self.backend = backend
+        self.watch = backend.watch
+        with backend.tensor_mode():
+            self.case = LoadedCase(source)
+        backend.adopt(self.case.module)
+
+    def describe(self) -> Hello:
+        accepted = self.backend.accepted_names(self.case.module)
+        return Hello(self.case.describe(accepted), self.backend.describe())
+
+    def do(self, job: Job) -> Answer:
+        self.watch.reset()
+        try:
+            match job:
+                case CellJob():
+                    answer = self._cell(job)
+                case Float64Job():
+                    answer = self._against_float64(job.config)
+                case OracleJob():
+                    answer = self._oracle(job)
+                case ExperimentJob():
+                    answer = self._experiment(job)
+        except Exception as error:
+            answer = self._failure(error)
+        if isinstance(job, CellJob):
+            answer.metrics = self.watch.summary() | answer.metrics
+            keep_binary = answer.status in FAILING or answer.awaits_oracle
+            answer.kernels, answer.artifacts = self.watch.kernels_and_artifacts(keep_binary)
+        return answer
+
+    def _cell(self, job: CellJob) -> Answer:
+        config = job.config
+        if job.arch is not None:
+            self.backend.settings["arch"] = job.arch
+        inputs = self._make_inputs(config)
+        if not self.backend.runs:
+            return self._build(inputs, config)
+        want = self._reference(inputs, config) if self.case.reference else None
+        untouched = None if self.case.reference else tensors.to_host(inputs, fresh=True)
+        got, metrics = self._launch(inputs, config)
+        del inputs  # they can be as large as the outputs
+        for _ in range(job.repeats - 1):
+            got = tensors.to_host(got, fresh=True)
+            again, _ = self._launch(self._make_inputs(config), config)
+            if got and not compare.agree(again, got, self.case.tol):
+                worse = again if want and compare.agree(got, want, self.case.tol) else got
+                answer = self._judge(worse, want or again, config, metrics)
+                answer.status, answer.cause = "flaky", "varies"
+                answer.message = f"Repeats of the same launch disagree. {answer.message}"
+                return answer
+        if want is not None:
+            return self._judge(got, want, config, metrics)
+        torch.save((untouched, got), job.handover)
+        return Answer("invalid", "no_oracle", metrics=metrics, awaits_oracle=True)
+
+    def _build(self, inputs: Any, config: Config) -> Answer:
+        try:
+            self._launch(inputs, config)
+        except Exception as error:
+            if self.watch.phase != "run" or not self.watch.launches:
+                raise
+            # Nothing ran, so code that reads a kernel's result may well object.
+            message = f"launch raised after {self.watch.launches} kernel(s) built: {error!r}"
+            return Answer("built", "stopped_early", message)
+        if not self.watch.launches:
+            raise Refusal("no_kernel", "launch started no Triton kernel, so nothing was compiled.")
+        return Answer("built")
+
+    def _against_float64(self, config: Config) -> Answer:
+        """Is the output right, and the reference the one that lost precision?"""
+        inputs = self._make_inputs(config)
+        wide = tensors.map_leaves(tensors.to_host(inputs, fresh=True), _widen)
+        want = self._call_reference(wide)
+        got, _ = self._launch(inputs, config)
+        want = {name: tensor.to(got[name].dtype) for name, tensor in want.items()}
+        return Answer("pass" if compare.agree(got, want, self.case.tol) else "wrong")
+
+    def _oracle(self, job: OracleJob) -> Answer:
+        inputs, got = torch.load(job.handover, weights_only=False)
+        want, _ = self._launch(inputs, job.config)
+        return self._judge(got, want, job.config, {})
+
+    def _experiment(self, job: ExperimentJob) -> Answer:
+        # A vendor's interpreter is imported only where it is used.
+        from xnb.worker.backends.interpreter.trace import Trace
+        from xnb.worker.backends.interpreter.variants import VARIANTS
+
+        inputs = self._make_inputs(job.config)
+        want = trace = None
+        if self.case.reference:
+            want = self._reference(inputs, job.config)
+        elif job.variant != "traced":
+            want, _ = self._launch(tensors.to_host(inputs, fresh=True), job.config)
+        if job.variant == "traced":
+            trace = Trace(self.backend)
+        else:
+            VARIANTS[job.variant]()
+        try:
+            got, _ = self._launch(inputs, job.config)
+        except Exception:
+            if trace and trace.facts.get("out_of_bounds"):
+                return Answer("runtime_error", message="out of bounds", facts=trace.facts)
+            raise
+        answer = self._judge(got, want or got, job.config, {})
+        answer.checksum = tensors.checksum([tensor.clone() for tensor in got.values()])
+        answer.facts = trace.finish() if trace else None
+        return answer
+
+    def _make_inputs(self, config: Config) -> Any:
+        self.watch.enter("inputs")
+        with self.backend.tensor_mode():
+            return self.case.make_inputs(config, self.backend.device)
+
+    def _launch(self, inputs: Any, config: Config) -> tuple[Outputs, Metrics]:
+        self.watch.begin_launch()
+        with self.backend.tensor_mode(), self.backend.faulty_torch():
+            returned = self.case.launch(inputs, config)
+        self.backend.synchronize()
+        metrics = {}
+        if isinstance(returned, dict) and isinstance(returned.get("metrics"), dict):
+            returned = dict(returned)
+            metrics = {str(k): _plain(v) for k, v in returned.pop("metrics").items()}
+        return (tensors.named_outputs(returned) if self.backend.runs else {}), metrics
+
+    def _reference(self, inputs: Any, config: Config) -> Outputs:
+        self.watch.enter("reference")
+        inputs = tensors.to_host(inputs)
+        setup = self.backend.setup
+        assert setup.scratch is not None
+        axes = tensors.checksum([config["n"], self.case.inputs_config(config)])
+        return references.shared(
+            Path(setup.scratch, f"reference-{setup.salt}-{axes}-{tensors.checksum(inputs)}"),
+            lambda: self._call_reference(tensors.to_host(inputs, fresh=True)),
+        )
+
+    def _call_reference(self, inputs: Any) -> Outputs:
+        with self.backend.tensor_mode():
+            want = tensors.named_outputs(self.case.module.reference(inputs))
+        if not want:
+            raise XnbError("reference returned no tensor. Return the right answer.")
+        return want
+
+    def _judge(self, got: Outputs, want: Outputs, config: Config, metrics: Metrics) -> Answer:
+        self.watch.enter("compare")
+        if mismatch := compare.mismatch_in_form(got, want):
+            cause, message = mismatch
+            return Answer("wrong", cause, message)
+        sound = self.case.reference is not None
+        found = compare.differences(got, want, self.case.tol, want_is_sound=sound)
+        wrong = [difference for difference in found if difference.count]
+        metrics = metrics | {
+            "max_abs_error": max((difference.max_abs_error for difference in found), default=0.0),
+            "wrong_elements": sum(difference.count for difference in wrong),
+        }
+        if not wrong:
+            return Answer("pass", metrics=metrics)
+        tiles = [v for name, v in config.items() if is_tile_name(name) and is_int(v) and v > 1]
+        others = self.watch.other_values()
+        lanes = [digest(each, tiles[-1] if tiles else None, others) for each in wrong[:MAX_DIGESTS]]
+        first = lanes[0]
+        index, value, right = first["samples"][0]
+        unwritten = all(each.unwritten_count == each.count for each in wrong)
+        cause, how = (
+            ("never_written", "were never written") if unwritten else ("mismatch", "differ")
+        )
+        message = (
+            f"{first['count']:,} of {first['total']:,} values of {first['output']} {how}; "
+            f"at index {index} it is {value}, and should be {right}."
+        )
+        return Answer("wrong", cause, message, metrics=metrics, lanes=lanes)
+
+    def _failure(self, error: Exception) -> Answer:
+        """The outcome by where the error arose. The parent refines it by what it says."""
+        frames = traceback.extract_tb(error.__traceback__)
+        in_case = [frame.filename == self.case.filename for frame in frames]
+        from_the_case_on = error.__traceback__
+        for _ in range(in_case.index(True) if any(in_case) else 0):
+            from_the_case_on = from_the_case_on and from_the_case_on.tb_next
+        traceback.print_exception(type(error), error, from_the_case_on)
+        phase = self.watch.phase
+        status, cause = self.backend.classify(error, phase)
+        raised_by_case = bool(in_case) and in_case[-1]
+        if isinstance(error, Refusal):
+            status, cause = error.status, error.cause
+        elif (phase == "inputs" and isinstance(error, ValueError)) or (
+            raised_by_case and isinstance(error, NotImplementedError)
+        ):
+            status, cause = "invalid", "ruled_out"
+        elif phase in ("inputs", "reference"):
+            cause = "case_error"
+        kind = "" if isinstance(error, Refusal | XnbError) else f"{type(error).__name__}: "
+        # After an error at run time, neither the device nor the process can be trusted.
+        at_run_time = status == "runtime_error" and cause not in ("case_error", "cpu_tensor")
+        return Answer(
+            status,
+            cause,
+            f"{kind}{error}",
+            phase=phase,
+            stage=self.watch.stage,
+            launches=self.watch.launches,
+            poisoned=at_run_time or not self.backend.is_healthy(),
+        )
+
+
+def _widen(leaf: Any) -> Any:
+    return leaf.double() if isinstance(leaf, torch.Tensor) and leaf.is_floating_point() else leaf
+
+
+def _plain(value: Any) -> float:
+    number = float(value)
+    return int(number) if math.isfinite(number) and number.is_integer() else number

@@ -1,0 +1,122 @@
+"""A worker's life: import torch and Triton, take one case, and answer jobs on it.
+
+No process ever takes a second case. That is why nothing of one case can leak into the next.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import gc
+import importlib
+import json
+import os
+import runpy
+import sys
+import tempfile
+import threading
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+from xnb.model.errors import XnbError
+from xnb.model.jobs import Job, Refused, Setup, Start
+from xnb.worker import backends, loaded_files
+from xnb.worker.channel import Channel
+from xnb.worker.fork_server import fork_workers
+
+
+def serve_one(stamps_file: str) -> None:
+    channel = Channel()
+    _be_expendable()
+    try:
+        _import_stack(stamps_file)
+    except Exception as error:
+        _refuse(channel, f"torch or Triton does not import in {sys.executable}", error)
+    threading.Thread(target=backends.hash_compiler, daemon=True).start()  # while the device opens
+    _serve(channel)
+
+
+def serve_forks(stamps_file: str) -> None:
+    _import_stack(stamps_file)
+    backends.hash_compiler()
+    fork_workers()
+    channel = Channel()
+    _be_expendable()
+    _serve(channel)
+
+
+def _import_stack(stamps_file: str) -> None:
+    """All that depends on no case and opens no device."""
+    gc.disable()  # these objects live for good: collecting only slows the import and each fork
+    importlib.import_module("xnb.worker.runner")
+    backends.import_all()
+    loaded_files.write_stamps(stamps_file)
+    gc.freeze()
+    gc.enable()
+
+
+def _serve(channel: Channel) -> None:
+    from xnb.worker.runner import Runner
+
+    start = channel.receive()
+    assert isinstance(start, Start)
+    _join_the_call(start)
+    try:
+        backend = backends.start(start.setup, channel.send)
+    except Exception as error:
+        _refuse(channel, f"The target {start.setup.name} does not start", error)
+    try:
+        runner = Runner(backend, start.case)
+    except BaseException as error:
+        _refuse(channel, f"The case {start.case.name} does not load", error)
+    channel.finish(runner.describe())
+    while True:
+        job = channel.receive()
+        assert isinstance(job, Job)
+        channel.finish(runner.do(job))
+
+
+def _join_the_call(start: Start) -> None:
+    """Become what a process started just now would be."""
+    import torch
+
+    os.environ.update(start.env)
+    os.chdir(start.cwd)
+    tempfile.tempdir = None  # so that it reads TMPDIR again
+    importlib.invalidate_caches()
+    loaded_files.distrust_recent_bytecode()
+    if start.threads:
+        torch.set_num_threads(start.threads)
+    if start.setup.ahead and hasattr(os, "nice"):
+        os.nice(5)  # the one worker that runs on the device is what all cells wait for
+
+
+def _refuse(channel: Channel, what: str, error: BaseException) -> NoReturn:
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
+    where = f" ({Path(frames[0].filename).name}, line {frames[0].lineno})" if frames else ""
+    kind = "" if isinstance(error, XnbError) else f"{type(error).__name__}: "
+    channel.finish(Refused(f"{what}: {kind}{error}{where}"))
+    os._exit(1)
+
+
+def _be_expendable() -> None:
+    faulthandler.enable(all_threads=False)
+    with contextlib.suppress(OSError):  # short of memory, Linux should pick a worker
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    if sys.platform == "win32":
+        import ctypes
+
+        ctypes.windll.kernel32.SetErrorMode(0x0003)  # a crash must not wait on a dialog box
+    else:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def run_script(setup: str, *argv: str) -> None:
+    """Run a plain script, such as repro.py, with a GPU-free target standing in for the GPU."""
+    backend = backends.start(Setup(**json.loads(setup)))
+    sys.argv = list(argv)
+    with backend.tensor_mode():
+        runpy.run_path(argv[0], run_name="__main__")
