@@ -1,9 +1,12 @@
 """xnb beside its baselines, in one run. Each side starts with an empty kernel cache.
 
-python benchmarks/speed.py [ROW...]     the rows are the functions in ROWS
+python benchmarks/speed.py [ROW...]     the rows are the keys of ROWS
+
+Some rows run the released xnb too. It is taken from git, or from the folder in XNB_RELEASED.
 """
 
 import contextlib
+import functools
 import json
 import os
 import runpy
@@ -11,29 +14,27 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from workloads import WORKLOADS, timed
 
 import xnb
 from xnb import probes
 from xnb.engine.pool import machine, recipe
+from xnb.engine.pool.warm import KEEPER
 from xnb.targets import catalog
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
+RELEASE = "dfa75f1"
 CORES = machine.default_jobs()
 
 
 def cold(work):
-    """Seconds, and the result."""
+    """Seconds, and the result, with no compiled kernel and no process from an earlier call."""
+    KEEPER.shut_down()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TRITON_CACHE_DIR"] = folder
         return timed(work)
-
-
-def timed(work):
-    start = time.perf_counter()
-    result = work()
-    return time.perf_counter() - start, result
 
 
 def plain_loop(case, target, configs):
@@ -117,20 +118,11 @@ def compile_bound():
     report_compile_bound(seconds, sweep)
 
 
-def sum_lanes():
-    axes = {"BLOCK": 1024, "num_warps": 4, "n": 25_000_000}
-    probes.sum_lanes("intel-cpu", axes=axes)
-    seconds, sweep = timed(lambda: probes.sum_lanes("intel-cpu", axes=axes))
-    baseline, slow = timed(lambda: probes.sum_lanes("interpreter", axes=axes))
-    report("sum_lanes at n = 2.5e7, the whole call", baseline, seconds, sweep)
-    for metric, unit in (("cell_s", 1), ("run_ms", 1e-3)):
-        report(f"  {metric} alone", slow.df[metric][0] * unit, sweep.df[metric][0] * unit, sweep)
-
-
 def overhead():
     case, axes = HERE / "cases" / "hostile.py", {"n": range(0, 4000, 2)}  # these all pass
     with tempfile.TemporaryDirectory() as folder:
         options = {"target": "interpreter", "out": Path(folder, "out.jsonl"), "jobs": 1}
+        xnb.sweep(case, {"n": [0]}, target="interpreter")  # imports torch
         start_up, _ = timed(lambda: xnb.sweep(case, {"n": [0]}, **options))
         seconds, sweep = timed(lambda: xnb.sweep(case, axes, **options))
         print(f"xnb's own cost: {1000 * (seconds - start_up) / len(sweep):.1f} ms for a cell")
@@ -142,9 +134,26 @@ def overhead():
         print(f"Rerunning from a shell, Python's start included: {shell:.2f} s")
 
 
-ROWS = (cold_cells, crashes, compile_bound, sum_lanes, overhead, edge, gpu)
+def beside_the_release(workload):
+    with tempfile.TemporaryDirectory() as folder:
+        released = os.environ.get("XNB_RELEASED")
+        if not released:
+            released = tempfile.mkdtemp(dir=folder)
+            archive = subprocess.check_output(["git", "archive", RELEASE], cwd=HERE.parent)
+            subprocess.run(["tar", "-x", "-C", released], input=archive, check=True)
+        for name, root in ((RELEASE, Path(released).resolve()), ("this", HERE.parent)):
+            path = os.pathsep.join(filter(None, [str(root), os.environ.get("PYTHONPATH")]))
+            command = [sys.executable, HERE / "workloads.py", workload]
+            said = subprocess.check_output(
+                command, cwd=folder, env=os.environ | {"PYTHONPATH": path}
+            )
+            figures = ", ".join(f"{k} {value:.2f}" for k, value in json.loads(said).items())
+            print(f"{workload}, {name}: {figures}", flush=True)
+
+
+ROWS = {row.__name__: row for row in (cold_cells, crashes, compile_bound, overhead, edge, gpu)}
+ROWS |= {name: functools.partial(beside_the_release, name) for name in WORKLOADS}
 
 if __name__ == "__main__":
-    for row in ROWS:
-        if row.__name__ in sys.argv[1:] or (len(sys.argv) == 1 and row is not gpu):
-            row()
+    for name in sys.argv[1:] or [name for name in ROWS if not name.startswith("gpu")]:
+        ROWS[name]()

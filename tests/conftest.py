@@ -5,6 +5,7 @@ from helpers import OWNER
 from hypothesis import settings
 
 from xnb import cli
+from xnb.engine.pool.warm import KEEPER
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -13,6 +14,8 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def own_workers(monkeypatch):
     monkeypatch.setenv(OWNER, uuid.uuid4().hex)
+    yield
+    KEEPER.shut_down()  # the next test has another environment, and could not use them
 
 
 @pytest.fixture
@@ -30,4 +33,4 @@ def shell(capsys, tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def one_worker(monkeypatch):
     """The tests themselves run in parallel."""
-    monkeypatch.setattr("xnb.engine.pool.machine.default_jobs", lambda: 1)
+    monkeypatch.setattr("xnb.engine.evaluate.default_jobs", lambda: 1)

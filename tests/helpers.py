@@ -23,6 +23,23 @@ def write_case(folder, source, name="case.py"):
     return folder / name
 
 
+def case_that(folder, does, name="case.py"):
+    """A correct case, whose launch does this first. It knows `n`, and the folder as `HERE`."""
+    source = f"""
+import os, pathlib, time, psutil, torch
+HERE = pathlib.Path({str(folder)!r})
+SIZES = [1, 2, 3]
+def make_inputs(n, device):
+    return n
+def launch(n):
+{textwrap.indent(textwrap.dedent(does), "    ")}
+    return torch.tensor(n)
+def reference(n):
+    return torch.tensor(n)
+"""
+    return write_case(folder, source, name)
+
+
 def statuses(sweep, axis):
     found = {}
     for record in sweep.records:

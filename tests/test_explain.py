@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from xnb.findings import known_errors
 from xnb.importers.logs import LIMIT, clean, explain, read_log
 from xnb.model.errors import XnbError
-from xnb.model.records import STATUSES
+from xnb.model.statuses import STATUSES
 
 REPORTS = Path(__file__).parent / "reports"
 KINDS = [line.split(" ", 1) for line in read_log(REPORTS / "kinds.txt").splitlines()]

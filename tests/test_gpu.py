@@ -26,7 +26,7 @@ def processes_on_gpu():
 def test_a_ruined_device_spoils_no_other_cell(name, bad, status, tmp_path):
     before, out = processes_on_gpu(), tmp_path / "out.jsonl"
     options = {"target": "auto", "timeout": 8, "jobs": 1, "out": out}
-    # Cheap cells go first, so only a second size puts good cells after the bad ones.
+    # Quick cells go first, so only a second size puts good cells after the bad ones.
     sweep = xnb.sweep(CASES / f"{name}.py", {"BLOCK": [*bad, 256], "num_warps": [1, 32]}, **options)
     assert sweep.run.header["target"]["name"] == "cuda"
     assert statuses(sweep, "BLOCK") == {256: {"pass"}, **{block: {status} for block in bad}}

@@ -2,33 +2,15 @@
 
 import subprocess
 import sys
-import textwrap
 
 import psutil
 import pytest
-from helpers import CASES, ROOT, assert_no_workers, write_case
+from helpers import CASES, ROOT, assert_no_workers, case_that
 
 import xnb
 from xnb.engine.pool import machine, recipe
 from xnb.engine.pool.schedule import Capacity, in_parallel
 from xnb.targets import catalog
-
-
-def case_that(folder, does):
-    """A correct case, whose launch does this first. It knows `n`, and the folder as `HERE`."""
-    source = f"""
-import os, pathlib, time, psutil, torch
-HERE = pathlib.Path({str(folder)!r})
-SIZES = [1, 2, 3]
-def make_inputs(n, device):
-    return n
-def launch(n):
-{textwrap.indent(textwrap.dedent(does), "    ")}
-    return torch.tensor(n)
-def reference(n):
-    return torch.tensor(n)
-"""
-    return write_case(folder, source)
 
 
 def test_torch_is_imported_once_for_all_workers_crashes_and_refining(tmp_path, monkeypatch):

@@ -46,7 +46,7 @@ def install(vendor):
     gpu.is_available = lambda: True
     gpu.device_count = lambda: 1 if masked or vendor != "xpu" else 2
     gpu.get_device_properties = lambda index: types.SimpleNamespace(**properties)
-    torch.manual_seed = torch.default_generator.manual_seed
+    torch.manual_seed = gpu.manual_seed_all = torch.default_generator.manual_seed
     if vendor == "kunlunxin":  # its arch is a number, and it has launch options of its own
         backend = triton.backends.backends["intel"].compiler
         real, plain_init = driver.target, backend.__init__
@@ -59,5 +59,5 @@ def install(vendor):
         )
 
 
-if {"serve", "detect"} & set(sys.orig_argv) and os.environ.get("TRITON_INTERPRET") != "1":
+if {"serve", "fork", "detect"} & set(sys.orig_argv) and os.environ.get("TRITON_INTERPRET") != "1":
     install(os.environ["FAKE_VENDOR"])

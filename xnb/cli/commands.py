@@ -110,7 +110,8 @@ def _init(args: Arguments) -> None:
     folder = Path(args.dir).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     for notebook in sorted(bundled("notebooks").glob("*.ipynb")):
-        if (copy := folder / notebook.name).exists():
+        copy = folder / notebook.name
+        if copy.exists():
             print(f"kept   {copy}")
         else:
             print(f"wrote  {shutil.copyfile(notebook, copy)}")

@@ -7,12 +7,13 @@ import os
 import re
 
 from xnb.findings import known_errors
+from xnb.findings.signature import SILENT_DEATHS
 from xnb.model.axes import Config
 from xnb.model.jobs import Answer
 from xnb.model.records import Record
 from xnb.targets.target import Target
 
-_VAGUE_CAUSES = (None, "case_error", "build_failure", "abort", "exit", "segfault", "signal")
+_VAGUE_CAUSES = (None, "case_error", "build_failure", *SILENT_DEATHS)
 
 
 def record_of(config: Config, answer: Answer, target: Target) -> Record:

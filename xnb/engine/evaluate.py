@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from xnb.engine.answers import record_of
 from xnb.engine.options import Options
-from xnb.engine.pool import machine
+from xnb.engine.pool.machine import default_jobs
 from xnb.engine.pool.pool import Assignment, Pool
 from xnb.engine.pool.schedule import Capacity, in_parallel
 from xnb.model.axes import Config, switches_of
@@ -41,7 +41,7 @@ class Evaluator:
 
     def __init__(self, target: Target, options: Options) -> None:
         self.target, self.options = target, options
-        self._jobs = options.jobs or machine.default_jobs()
+        self._jobs = options.jobs or default_jobs()
         self._pool = Pool(target, self._jobs, options.timeout, options.memory_gb)
         self._helper_stamps: dict[Source, str] = {}
         self._hellos: dict[Source, Hello] = {}

@@ -29,7 +29,8 @@ def _attempt(config, device):
 {prepare}    random.seed(0), torch.manual_seed(0)
     inputs = make_inputs(config["n"], device{input_arguments})
     config = {{name: config[name] for name in {launch_axes!r}}}
-    torch.save(inputs, saved := io.BytesIO())  # a copy on the CPU, with strides and slack
+    saved = io.BytesIO()
+    torch.save(inputs, saved)  # a copy on the CPU, with strides and slack
     saved.seek(0)
 {expect}
 {attempt}    return 0

@@ -32,7 +32,6 @@ _SOURCE_LINE = re.compile(r"""\s*(?:raise\s[\w.]+\(|assert\s|tl\.\w+\(|f["'])|\s
 
 class _Described(TypedDict):
     cause: str
-    vendor: str
     stage: str
     meaning: str
     patterns: list[str]
@@ -44,6 +43,7 @@ class KnownError(_Described, total=False):
     """An entry of the table. docs/logs.md describes the keys."""
 
     status: Status
+    vendor: str
     follows: list[str]
     level_zero: dict[str, str]
 

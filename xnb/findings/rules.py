@@ -71,7 +71,8 @@ def find_rule(configs: Sequence[Config], failing: Sequence[bool]) -> Rule | None
         length = len(parts) * test_bits + _choose_bits(len(fails), errors) if errors else 0
         if errors and length + _SURPRISE_BITS > _choose_bits(len(fails), int(fails.sum())):
             continue
-        if (rank := (errors > 0, length + cost)) < best_rank:
+        rank = (errors > 0, length + cost)
+        if rank < best_rank:
             axes = frozenset().union(*(part.axes for part in parts))
             best, best_rank = Rule(joint.join(p.text for p in parts), axes, cells, cost), rank
     return best

@@ -13,6 +13,7 @@ from xnb.model.statuses import Status
 # All that can be told of a failure from outside its process.
 Ending = Literal["wrong", "timeout", "died", "raised"]
 
+SILENT_DEATHS = ("segfault", "abort", "exit", "signal")  # causes that only the exit status gives
 _ENDINGS: dict[Status, Ending] = {
     "wrong": "wrong",
     "flaky": "wrong",
@@ -64,11 +65,9 @@ def shows_same_failure(record: Record, ending: Ending, output: str) -> bool:
         return True
     if any(name and name not in output for name in (wanted.compiler_pass, wanted.place)):
         return False
+    if wanted.cause in SILENT_DEATHS:
+        return True
     seen = known_errors.recognise(output)
     if seen and seen.cause == wanted.cause:
-        return True
-    # The words must then fit, unless it died without any.
-    said = known_errors.recognise(f"{record.message}\n{record.log}")
-    if ending == "died" and not (said and said.cause == wanted.cause and said.line in record.log):
         return True
     return known_errors.gist(record.message) in output

@@ -27,7 +27,8 @@ def instructions(module: bytes) -> Iterator[tuple[int, bytes]]:
 def _edit(module: bytes, change: Callable[[int, bytes], bytes | None]) -> bytes:
     parts = [module[:_HEADER_BYTES]]
     for opcode, old in instructions(module):
-        if (operands := change(opcode, old)) is not None:
+        operands = change(opcode, old)
+        if operands is not None:
             parts += [struct.pack("<HH", opcode, 1 + len(operands) // 4), operands]
     return b"".join(parts)
 

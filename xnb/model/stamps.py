@@ -6,10 +6,18 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable
+from typing import TypedDict
 
 from xnb.model.files import StrPath
 
 FileStamps = dict[str, str]
+
+
+class ImportReport(TypedDict):
+    """What a process that may outlive the call says of itself, once it has imported the stack."""
+
+    files: FileStamps
+    holds_device: bool
 
 
 def fingerprint(*parts: object) -> str:

@@ -23,9 +23,7 @@ class Vendor:
     has_events: bool = False  # for timing a kernel on the device
     builds_on_load: bool = False  # the slow part of compiling is the driver's, which caches it
     compiles_without_device: bool = False
-    # A process that has only imported its torch and Triton ...
-    opens_device_on_import: bool = False  # ... may hold the device
-    survives_fork: bool = False  # ... was seen, on hardware, to have forks that can use the device
+    survives_fork: bool = False  # seen on hardware: a fork made after the imports can use it
     fact_names: dict[str, str] = field(default_factory=dict)  # as its bug reports spell them
 
 
@@ -58,7 +56,6 @@ KUNLUNXIN = Vendor(
     visibility=("CUDA_VISIBLE_DEVICES", "XPU_VISIBLE_DEVICES"),
     switches=("XMLIR_",),
     spill_unit=None,  # its driver reports 0 for every kernel
-    opens_device_on_import=True,  # not known, so assumed
 )
 NVIDIA = Vendor(
     name="cuda",

@@ -87,8 +87,9 @@ def _prepare(name: str, python: str, inject: str | None, survey: Survey) -> Targ
             raise XnbError(f"The Triton in {python} has no NVIDIA back end. Use another python=.")
         arch = name.removeprefix("cuda-sm")
         settings = CUDA_GPUS[arch] | {"arch": int(arch), "title": f"sm_{arch}"}
-    elif kind == "live" and (limit := VENDORS[name].scratch_bytes):
-        settings = {"scratch_bytes": limit}
+    elif kind == "live":
+        limit = VENDORS[name].scratch_bytes
+        settings = {"scratch_bytes": limit} if limit else {}
     return Target(name, kind, python, survey, inject, overlay, settings, tools)
 
 

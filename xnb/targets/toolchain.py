@@ -69,14 +69,14 @@ def opencl_runtime() -> Path:
 
 def own_ocloc(device: str) -> Ocloc | None:
     """$XNB_OCLOC, or else the ocloc on the PATH if it knows the GPU."""
-    if chosen := os.environ.get("XNB_OCLOC"):
-        program = shutil.which(chosen)
-        if not (program and _knows(program, device)):
+    chosen = os.environ.get("XNB_OCLOC")
+    program = shutil.which(chosen or "ocloc")
+    if not (program and _knows(program, device)):
+        if chosen:
             raise XnbError(
                 f"XNB_OCLOC={chosen} is not an ocloc that knows the GPU {device}. "
                 "Unset it, and xnb fetches one that does."
             )
-    elif not ((program := shutil.which("ocloc")) and _knows(program, device)):
         return None
     program = os.path.abspath(program)
     versions = {"ocloc": _ask_ocloc(program, "query", "OCL_DRIVER_VERSION") or "unknown"}

@@ -9,18 +9,19 @@ import json
 import os
 import sys
 import types
+from collections.abc import Callable
 
 
-def serve(stamps_file: str) -> None:
+def serve(report_file: str) -> None:
     from xnb.worker import serve
 
-    serve.serve_one(stamps_file)
+    serve.serve_one(report_file)
 
 
-def fork(stamps_file: str) -> None:
+def fork(report_file: str, *flags: str) -> None:
     from xnb.worker import serve
 
-    serve.serve_forks(stamps_file)
+    serve.serve_forks(report_file, for_device="--for-device" in flags)
 
 
 def script(setup: str, *argv: str) -> None:
@@ -63,7 +64,7 @@ def main() -> None:
     sys.path[:] = [path for path in (overlay, *sys.path) if path not in (here, "")]
     package = sys.modules["xnb"] = types.ModuleType("xnb")
     package.__path__ = [os.path.dirname(here)]
-    roles = (serve, fork, script, survey, helpers, detect, capture)
+    roles: list[Callable[..., None]] = [serve, fork, script, survey, helpers, detect, capture]
     by_name = {role.__name__: role for role in roles}
     by_name[name](*arguments)
 

@@ -88,8 +88,11 @@ def _difference(
     shape = tuple(got.shape)
     # As integers, since a copy would make a marked bool True.
     got, want = (as_integers(each).flatten().view(each.dtype) for each in (got, want))
+    identical = got.dtype != torch.bool and _identical(got, want)
+    if identical and got.dtype in RTOL:  # their mark is a NaN, which equals nothing
+        return None
     unwritten = _unwritten(got, want, want_is_sound)
-    if got.dtype != torch.bool and unwritten is None and _identical(got, want):
+    if identical and unwritten is None:
         return None
     found = Difference(name, shape, got, want, torch.zeros(len(got), dtype=torch.bool), unwritten)
     if got.is_floating_point():

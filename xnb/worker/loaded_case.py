@@ -12,8 +12,6 @@ import types
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from xnb.model.axes import Config, clean_axes, for_launch
 from xnb.model.errors import XnbError
 from xnb.model.header import CaseFacts
@@ -85,7 +83,6 @@ class LoadedCase:
 
     def make_inputs(self, config: Config, device: str) -> Any:
         random.seed(0)
-        torch.manual_seed(0)
         if numpy := sys.modules.get("numpy"):
             numpy.random.seed(0)
         return self.module.make_inputs(config["n"], device, **self.inputs_config(config))

@@ -1,11 +1,13 @@
-"""Keeps a process that outlives a call from running code that has since been edited."""
+"""What a process that outlives a call must tell, and must distrust, to stay up to date."""
 
 from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
 import site
+import stat
 import sys
 import time
 from collections.abc import Mapping
@@ -13,25 +15,40 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from xnb.model.stamps import stamp_files
+from xnb.model.stamps import ImportReport, stamp_files
 
 _RECENT_S = 3
+_NOT_HARDWARE = re.compile(r"/dev/(null|zero|u?random|tty.*|ptmx|pts/.*)")
 
 
-def write_stamps(file: str) -> None:
-    """Tell the parent what this process is made of. It is replaced once any of that changes."""
+def write_report(file: str) -> None:
+    report = ImportReport(files=stamp_files(_loaded_files()), holds_device=holds_device())
+    # Of several processes the first writes it, since it has the oldest code.
+    with contextlib.suppress(OSError), open(file, "x", encoding="utf-8") as opened:
+        json.dump(report, opened)
+
+
+def holds_device() -> bool:
+    """A vendor's torch, or a site's start-up code, may open one on import. Linux shows that."""
+    for descriptor in Path("/proc/self/fd").glob("*"):
+        with contextlib.suppress(OSError):
+            is_device = stat.S_ISCHR(descriptor.stat().st_mode)
+            if is_device and not _NOT_HARDWARE.fullmatch(os.readlink(descriptor)):
+                return True
+    return False
+
+
+def _loaded_files() -> set[str]:
     import triton
 
-    # Not by getattr: some modules import more when asked for a name.
+    # Through __dict__, since some modules import more when they are asked for a name.
     modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
     paths = {each["__file__"] for each in modules if isinstance(each.get("__file__"), str)}
     paths |= set(map(str, Path(triton.__file__).parent.rglob("*.py")))  # Triton has hashed them
     paths |= {*site.getsitepackages(), site.getusersitepackages()}  # for a new .pth file
     with contextlib.suppress(OSError):
         paths |= set(re.findall(r" (/.*\.so[.\d]*)$", Path("/proc/self/maps").read_text(), re.M))
-    # Of several processes the first writes it, since it has the oldest code.
-    with contextlib.suppress(OSError), open(file, "x", encoding="utf-8") as stamps:
-        json.dump(stamp_files(paths), stamps)
+    return paths
 
 
 def distrust_recent_bytecode() -> None:

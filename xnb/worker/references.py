@@ -12,9 +12,23 @@ from xnb.worker.compare import Outputs
 from xnb.worker.locks import locked
 
 MAX_BYTES = 4 << 30
+_MAX_BYTES_IN_MEMORY = 16 << 20
 
 
-def shared(file: Path, compute: Callable[[], Outputs]) -> Outputs:
+class References:
+    """It keeps the last one if that is small, since the next cell mostly has the same inputs."""
+
+    def __init__(self) -> None:
+        self._last: dict[Path, Outputs] = {}
+
+    def get(self, file: Path, compute: Callable[[], Outputs]) -> Outputs:
+        outputs = self._last.get(file) or _shared(file, compute)
+        is_small = sum(map(_size, outputs.values())) <= _MAX_BYTES_IN_MEMORY
+        self._last = {file: outputs} if is_small else {}
+        return outputs
+
+
+def _shared(file: Path, compute: Callable[[], Outputs]) -> Outputs:
     if not file.exists():
         with locked(file.with_suffix(".lock")):
             if not file.exists():

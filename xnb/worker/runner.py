@@ -15,11 +15,12 @@ from xnb.model.jobs import Answer, CellJob, ExperimentJob, Float64Job, Hello, Jo
 from xnb.model.records import Metrics
 from xnb.model.source import Source
 from xnb.model.statuses import FAILING
-from xnb.worker import compare, references, tensors
+from xnb.worker import compare, tensors
 from xnb.worker.backends.base import Backend
 from xnb.worker.compare import Outputs
 from xnb.worker.lanes import digest
 from xnb.worker.loaded_case import LoadedCase
+from xnb.worker.references import References
 from xnb.worker.refusal import Refusal
 
 MAX_DIGESTS = 4
@@ -29,6 +30,7 @@ class Runner:
     def __init__(self, backend: Backend, source: Source) -> None:
         self.backend = backend
         self.watch = backend.watch
+        self._references = References()
         with backend.tensor_mode():
             self.case = LoadedCase(source)
         backend.adopt(self.case.module)
@@ -51,8 +53,10 @@ class Runner:
                     answer = self._experiment(job)
         except Exception as error:
             answer = self._failure(error)
-        if isinstance(job, CellJob):
-            answer.metrics = self.watch.summary() | answer.metrics
+        if not isinstance(job, CellJob):
+            return answer
+        answer.metrics = self.watch.summary() | answer.metrics
+        if answer.status != "built" or not self.backend.setup.ahead:  # else the run reports them
             keep_binary = answer.status in FAILING or answer.awaits_oracle
             answer.kernels, answer.artifacts = self.watch.kernels_and_artifacts(keep_binary)
         return answer
@@ -137,6 +141,7 @@ class Runner:
 
     def _make_inputs(self, config: Config) -> Any:
         self.watch.enter("inputs")
+        self.backend.seed_torch()
         with self.backend.tensor_mode():
             return self.case.make_inputs(config, self.backend.device)
 
@@ -157,7 +162,7 @@ class Runner:
         setup = self.backend.setup
         assert setup.scratch is not None
         axes = tensors.checksum([config["n"], self.case.inputs_config(config)])
-        return references.shared(
+        return self._references.get(
             Path(setup.scratch, f"reference-{setup.salt}-{axes}-{tensors.checksum(inputs)}"),
             lambda: self._call_reference(tensors.to_host(inputs, fresh=True)),
         )

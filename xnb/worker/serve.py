@@ -26,19 +26,21 @@ from xnb.worker.channel import Channel
 from xnb.worker.fork_server import fork_workers
 
 
-def serve_one(stamps_file: str) -> None:
+def serve_one(report_file: str) -> None:
     channel = Channel()
     _be_expendable()
     try:
-        _import_stack(stamps_file)
+        _import_stack(report_file)
     except Exception as error:
         _refuse(channel, f"torch or Triton does not import in {sys.executable}", error)
     threading.Thread(target=backends.hash_compiler, daemon=True).start()  # while the device opens
     _serve(channel)
 
 
-def serve_forks(stamps_file: str) -> None:
-    _import_stack(stamps_file)
+def serve_forks(report_file: str, for_device: bool) -> None:
+    _import_stack(report_file)
+    if for_device and loaded_files.holds_device():
+        return  # a driver that is open does not survive a fork, so the parent starts plain workers
     backends.hash_compiler()
     fork_workers()
     channel = Channel()
@@ -46,12 +48,12 @@ def serve_forks(stamps_file: str) -> None:
     _serve(channel)
 
 
-def _import_stack(stamps_file: str) -> None:
+def _import_stack(report_file: str) -> None:
     """All that depends on no case and opens no device."""
     gc.disable()  # these objects live for good: collecting only slows the import and each fork
     importlib.import_module("xnb.worker.runner")
     backends.import_all()
-    loaded_files.write_stamps(stamps_file)
+    loaded_files.write_report(report_file)
     gc.freeze()
     gc.enable()
 

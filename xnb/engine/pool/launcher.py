@@ -19,7 +19,7 @@ from typing import Any
 from xnb.engine.pool import reaper
 from xnb.engine.pool.process import START_TIMEOUT_S, Streams, Worker
 from xnb.engine.pool.recipe import Recipe
-from xnb.model.stamps import unchanged
+from xnb.model.stamps import ImportReport, unchanged
 from xnb.targets.python import boot_command
 
 MAX_SPARES = 4
@@ -53,28 +53,44 @@ class Forked:
 
 
 class Launcher:
-    def __init__(self, recipe: Recipe, tag: str, stamps_file: Path) -> None:
+    def __init__(self, recipe: Recipe, tag: str, report_file: Path) -> None:
         self.recipe = recipe
         self._tag = tag
-        self._stamps_file = stamps_file
+        self._report_file = report_file
         self._numbers = itertools.count()
         self._lock = threading.Lock()
         self._spares: list[Worker] = []
         self._taken = 0  # since the spares were last started
+        self._has_been_idle = False
         self._server = None
         if recipe.forks:
             self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            flags = ["--for-device"] if recipe.for_device else []
             with theirs:
-                self._server = self._spawn("fork", self._new_tag(), stdin=theirs)
+                self._server = self._spawn("fork", self._new_tag(), *flags, stdin=theirs)
+
+    def _report(self) -> ImportReport | None:
+        try:
+            return json.loads(self._report_file.read_bytes())
+        except (OSError, ValueError):  # the import is still under way, or has failed
+            return None
+
+    def holds_device(self) -> bool:
+        report = self._report()
+        return report is not None and report["holds_device"]
+
+    def _forks(self) -> bool:
+        return self._server is not None and not (self.recipe.for_device and self.holds_device())
 
     def is_usable(self) -> bool:
         """False once its server has died, or a file that it imported has changed."""
-        if self._server and self._server.poll() is not None:
+        if self._server and self._server.poll() is not None and self._forks():
             return False
-        try:
-            return unchanged(json.loads(self._stamps_file.read_bytes()))
-        except (OSError, ValueError):  # the import is still under way
-            return self._stamps_file.parent.exists()
+        report = self._report()
+        if report is None:
+            # Only the first import can be trusted without one: the file may have been cleaned away.
+            return not self._has_been_idle
+        return unchanged(report["files"])
 
     def take(self) -> Worker:
         with self._lock:
@@ -86,10 +102,11 @@ class Launcher:
                 spare.close()
         return self._new_worker()
 
-    def start_spares(self) -> None:
-        """As many as the last call used, since the next is likely to be like it."""
+    def go_idle(self, *, spares: bool) -> None:
+        """Starts as many spares as the last call used, since the next is likely to be like it."""
         with self._lock:
-            wanted = 0 if self._server else min(self._taken, MAX_SPARES)
+            self._has_been_idle = True
+            wanted = min(self._taken, MAX_SPARES) if spares and not self._forks() else 0
             self._taken = 0
             while len(self._spares) < wanted:
                 self._spares.append(self._new_worker())
@@ -110,10 +127,10 @@ class Launcher:
     def _new_tag(self) -> str:
         return f"{self._tag}{next(self._numbers)}."
 
-    def _spawn(self, role: str, tag: str, **streams: Any) -> subprocess.Popen[bytes]:
+    def _spawn(self, role: str, tag: str, *flags: str, **streams: Any) -> subprocess.Popen[bytes]:
         command = boot_command(self.recipe.python, role, self.recipe.overlay)
         env = dict(self.recipe.env) | {reaper.TAG: tag}
-        return detached([*command, str(self._stamps_file)], env=env, **streams)
+        return detached([*command, str(self._report_file), *flags], env=env, **streams)
 
     def close(self) -> None:
         """Workers that were handed out are their pool's to end."""
@@ -124,4 +141,4 @@ class Launcher:
             self._server.kill()
             self._server.wait()
             self._requests.close()
-        self._stamps_file.unlink(missing_ok=True)
+        self._report_file.unlink(missing_ok=True)

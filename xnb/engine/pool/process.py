@@ -59,7 +59,10 @@ class _Log:
     def _drain(self, pipe: int) -> None:
         carry = b""
         with open(pipe, "rb", buffering=0) as stream:
-            while chunk := stream.read(1 << 16):
+            while True:
+                chunk = stream.read(1 << 16)
+                if not chunk:
+                    break
                 with self._lock:
                     room = _HEAD_BYTES - len(self._head)
                     self._head += chunk[:room]

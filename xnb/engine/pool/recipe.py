@@ -25,7 +25,7 @@ class Recipe:
     env: frozenset[tuple[str, str]]
     toolchain: tuple[str | None, ...]
     forks: bool
-    may_hold_device: bool  # before it has been given a case
+    for_device: bool
 
 
 def recipe_for(target: Target, switches: Mapping[str, str], selector: Mapping[str, str]) -> Recipe:
@@ -40,7 +40,7 @@ def recipe_for(target: Target, switches: Mapping[str, str], selector: Mapping[st
         env=frozenset(env.items()),
         toolchain=(survey.stamp, survey.torch_folder, survey.triton_folder),
         forks=can_fork and (vendor is None or vendor.survives_fork),
-        may_hold_device=vendor is not None and vendor.opens_device_on_import,
+        for_device=target.abilities.on_device,
     )
 
 

@@ -103,13 +103,13 @@ class Keeper:
                         return launcher
                     use.outdated = True
             guard, name = self._started_guard(), f"launcher-{next(self._numbers)}-"
-            launcher = Launcher(recipe, guard.tag + name, guard.folder / f"{name}stamps.json")
+            launcher = Launcher(recipe, guard.tag + name, guard.folder / f"{name}report.json")
             self._launchers[launcher] = _Use(pools=1)
             self._tidy()
             return launcher
 
     def release(self, launcher: Launcher, idle_s: float, *, spares: bool) -> None:
-        if launcher.recipe.may_hold_device:
+        if launcher.holds_device():
             idle_s = min(idle_s, IDLE_ON_DEVICE_S)
         with self._lock:
             use = self._launchers.get(launcher)
@@ -117,8 +117,8 @@ class Keeper:
                 return
             use.pools -= 1
             use.expires = time.monotonic() + idle_s
-            if spares and idle_s and not (use.pools or use.outdated):
-                launcher.start_spares()
+            if idle_s and not (use.pools or use.outdated):
+                launcher.go_idle(spares=spares)
             self._tidy()
 
     def _tidy(self) -> None:

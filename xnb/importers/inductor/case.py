@@ -28,7 +28,7 @@ _IN_TORCH = {
     **{"erfcx": "special.erfcx", "cyl_bessel_i0": "i0", "cyl_bessel_i1": "special.i1"},
     **{"nearbyint": "round", "llrint": "round", "mul_rn": "mul", "fast_tanhf": "tanh"},
 }
-# The interpreter target mends these two gaps as well, but repro.py runs without xnb.
+# The interpreter target fixes these two gaps as well, but repro.py runs without xnb.
 _LIBDEVICE = '''\
 def on_host(op):
     """Triton's interpreter has no libdevice, so torch computes for it."""

@@ -54,11 +54,12 @@ def _modules(lines: list[str]) -> list[tuple[list[Kernel], list[ast.stmt]]]:
     at = 0
     while at < len(lines):
         line, end = lines[at].strip(), at + 1
-        if opening := _OPENING.match(line):
+        opening, mark, defined = _OPENING.match(line), _DECORATOR.match(line), _DEF.match(line)
+        if opening:
             name, helpers, decorator = opening[1], {}, None
-        elif (mark := _DECORATOR.match(line)) and mark[1]:
+        elif mark and mark[1]:
             heuristic, decorator = mark[1], at
-        elif (defined := _DEF.match(line)) and (decorator is not None or _is_jit(lines, at)):
+        elif defined and (decorator is not None or _is_jit(lines, at)):
             end = _block_end(lines, at)
             parsed = _parse(lines[at:end])
             function = parsed[0] if parsed and isinstance(parsed[0], ast.FunctionDef) else None

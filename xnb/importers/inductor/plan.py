@@ -138,7 +138,8 @@ def _bind(plan: Plan, kernel: Kernel) -> Ranges:
         plan.notes.append("It stores through indices. Where they repeat, `wrong` may be a race.")
 
     for name in pointers:
-        if not isinstance(view := given.get(name), View):
+        view = given.get(name)
+        if not isinstance(view, View):
             reach = ranges.reach.get(name, Span())
             if reach.high - reach.low >= 1 << 31:
                 raise XnbError(f"The paste does not show the size of {name}. {_WHOLE_FILE}")
@@ -192,7 +193,8 @@ def _tile(plan: Plan, ranges: Ranges) -> None:
                 tops[block] = math.gcd(tops[block], numel)
             step = f'config["{block}"]'
         else:
-            step = str(fixed := max(ranges.constant(block) or 1, 1))
+            fixed = max(ranges.constant(block) or 1, 1)
+            step = str(fixed)
             room //= fixed
         if prefix in "xyz":
             axis = re.search(rf"\b{prefix}offset = \(?tl\.program_id\(([012])\)", code)

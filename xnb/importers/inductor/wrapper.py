@@ -69,12 +69,14 @@ def _follow(statements: list[ast.stmt], names: dict[str, Any], guessed: bool) ->
     for statement in statements:
         match statement:
             case ast.Assign([ast.Name(name)], node):
-                if (value := evaluate(node, names)) is not None:
+                value = evaluate(node, names)
+                if value is not None:
                     names[name] = value
             case ast.Expr(ast.Call(ast.Name(), [ast.Name(name), _, _, *_]) as check):
                 # assert_size_stride, the only witness of what an extern kernel returns
-                if name not in names and (value := evaluate(check, names)) is not None:
-                    names[name] = value
+                value = evaluate(check, names)
+                if value is not None:
+                    names.setdefault(name, value)
             case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "run"), args, keywords)):
                 if not any(isinstance(arg, ast.Starred) for arg in args):
                     grids = [k.value for k in keywords if k.arg == "grid"]
@@ -101,7 +103,8 @@ def evaluate(node: ast.expr, names: dict[str, Any]) -> Any:
 
 def _value(node: ast.expr, names: dict[str, Any]) -> Any:
     def number(node: ast.expr) -> float:
-        if not isinstance(value := evaluate(node, names), int | float):
+        value = evaluate(node, names)
+        if not isinstance(value, int | float):
             raise TypeError(value)
         return value
 

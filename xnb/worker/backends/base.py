@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import torch
 import triton
 from triton.runtime.jit import JITFunction, KernelInterface
 
@@ -50,6 +51,10 @@ class Backend:
 
     def describe(self) -> Device:
         return Device()
+
+    def seed_torch(self) -> None:
+        # torch.manual_seed would also take a stack trace for each kind of GPU that is not in use.
+        torch.default_generator.manual_seed(0)
 
     def tensor_mode(self) -> Any:
         """The context in which the case's own code runs."""

@@ -105,6 +105,10 @@ class Live(Backend):
             if self.gpu.get_device_properties(index).name == first
         ]
 
+    def seed_torch(self) -> None:
+        super().seed_torch()
+        self.gpu.manual_seed_all(0)
+
     def check_launch(self, function: Any, arguments: list[Any], options: Keywords) -> Keywords:
         on_host = (a for a in arguments if isinstance(a, torch.Tensor) and a.device.type == "cpu")
         if self.runs and not all(tensor.is_pinned() for tensor in on_host):

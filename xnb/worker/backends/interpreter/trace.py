@@ -69,7 +69,8 @@ class Trace:
             argument = arguments.pop()
             if isinstance(argument, tuple):
                 arguments += argument
-            elif hasattr(tensor := getattr(argument, "base", argument), "untyped_storage"):
+            tensor = getattr(argument, "base", argument)  # of Triton's wrappers
+            if hasattr(tensor, "untyped_storage"):
                 storage = tensor.untyped_storage()
                 spans.add((storage.data_ptr(), storage.data_ptr() + storage.nbytes()))
         self._starts, self._ends = np.array(sorted({(0, 0), *spans}), dtype=np.int64).T
