@@ -25,6 +25,8 @@ from xnb.worker import backends, loaded_files
 from xnb.worker.channel import Channel
 from xnb.worker.fork_server import fork_workers
 
+_NICENESS = 5
+
 
 def serve_one(report_file: str) -> None:
     channel = Channel()
@@ -90,8 +92,16 @@ def _join_the_call(start: Start) -> None:
     loaded_files.distrust_recent_bytecode()
     if start.threads:
         torch.set_num_threads(start.threads)
-    if start.setup.ahead and hasattr(os, "nice"):
-        os.nice(5)  # the one worker that runs on the device is what all cells wait for
+    if start.setup.ahead:
+        _give_way()
+
+
+def _give_way() -> None:
+    """The one worker that runs on the device is what all cells wait for."""
+    if hasattr(os, "nice"):
+        os.nice(_NICENESS)
+    with contextlib.suppress(OSError):  # Linux may share the cores by session, and ours is new
+        Path("/proc/self/autogroup").write_text(str(_NICENESS))
 
 
 def _refuse(channel: Channel, what: str, error: BaseException) -> NoReturn:

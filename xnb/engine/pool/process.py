@@ -109,6 +109,7 @@ class Worker:
         self.excess_bytes = 0  # set from outside, to stop the job that holds so much
         self._hello: Hello | Refused | None = None
         self._messages: queue.SimpleQueue[Message | _Died] = queue.SimpleQueue()
+        self._position = Position()
         self._ended = threading.Event()
         (stdin, requests), (answers, stdout), (log, stderr) = os.pipe(), os.pipe(), os.pipe()
         self._requests = os.fdopen(requests, "wb")
@@ -136,7 +137,13 @@ class Worker:
             for line in lines:
                 # Python's start-up may print before the stream is ours.
                 with contextlib.suppress(ValueError, TypeError, KeyError):
-                    self._messages.put(decode(line))
+                    self._heard(decode(line))
+
+    def _heard(self, message: Message) -> None:
+        if isinstance(message, Position):  # a cell sends many, and nobody need wake for them
+            self._position = message
+        else:
+            self._messages.put(message)
 
     def _await_end(self) -> None:
         status = self._process.wait()
@@ -165,6 +172,7 @@ class Worker:
 
     def ask(self, job: Job, timeout_s: float) -> Answer:
         """The job's answer. A crash or a timeout is an answer too, and costs the process."""
+        self._position = Position()
         self._send(job)
         self.jobs_done += 1
         began = time.monotonic()
@@ -178,17 +186,14 @@ class Worker:
 
     def _wait(self, timeout_s: float) -> Answer | Hello | Refused:
         began, self.excess_bytes = time.monotonic(), 0
-        position = Position()
         while True:
             try:
                 message = self._messages.get(timeout=_TICK_S)
             except queue.Empty:
-                message = position
+                message = None
             if isinstance(message, Answer | Hello | Refused):
                 return message
-            if isinstance(message, Position):
-                position = message
-            seconds = time.monotonic() - began
+            position, seconds = self._position, time.monotonic() - began
             if isinstance(message, _Died):
                 cause, text = describe_exit(message.status)
                 answer = Answer("crash", cause, text)

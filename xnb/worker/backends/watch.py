@@ -21,7 +21,9 @@ Announce = Callable[[Position], None]
 KEPT_STAGES = ("ttir", "ttgir", "ttxir", "spv")
 MAX_KERNELS = 16
 MAX_ARTIFACT_BYTES = 16 << 20
-_LOCATION = re.compile(r" loc\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)|^#loc\d* = .*\n?", re.M)
+# Two patterns that each start with plain text are several times faster than one with both.
+_LOCATION = re.compile(r" loc\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
+_LOCATION_ALIAS = re.compile(r"#loc(?<![^\n]#loc)\d* = .*\n?")
 _OTHER = re.compile(r"\bother\s*=\s*(-?)\s*(?:float\(\s*['\"]([-+\w]+)['\"]\s*\)|([\d.e+-]+))")
 
 
@@ -106,7 +108,7 @@ class Watch:
 
 
 def without_locations(ir: str) -> str:
-    return _LOCATION.sub("", ir)
+    return _LOCATION.sub("", _LOCATION_ALIAS.sub("", ir))
 
 
 @functools.lru_cache(maxsize=64)
