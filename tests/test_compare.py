@@ -2,6 +2,8 @@
 
 import json
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -90,3 +92,39 @@ def test_lane_patterns(corrupt, patterns):
         assert facts.items() <= found["patterns"][name].items()
     assert ("no known pattern" in describe(found)) == (not patterns)
     assert len(json.dumps(found, allow_nan=False)) < 4000
+
+
+@pytest.mark.parametrize("shape", [(5000,), (40, 130), (3, 4, 64)])
+@pytest.mark.parametrize("tile", [None, 16, 100])
+def test_a_digest_does_not_depend_on_where_the_chunks_end(shape, tile, monkeypatch):
+    torch.manual_seed(0)
+    want = 1 + torch.rand(shape)
+    at = torch.arange(want.numel()).view(shape)
+    masks = [at % 7 == 3, at >= want.numel() - 2, (at > 90) & (at < 300), torch.rand(shape) < 0.3]
+
+    def digests():
+        outputs = [torch.where(mask, want * want + 9, want) for mask in masks]
+        found = [compare.differences({"x": got}, {"x": want}, {})[0] for got in outputs]
+        return [(each.max_abs_error, digest(each, tile, set())) for each in found]
+
+    whole = digests()
+    for mask, (_, found) in zip(masks, whole):
+        indices = mask.flatten().nonzero().flatten().tolist()
+        assert (found["count"], found["runs"][0][0]) == (len(indices), indices[0])
+        assert found["samples"][-1][0] == indices[-1]
+    monkeypatch.setattr(compare, "CHUNK", 97)
+    monkeypatch.setattr("xnb.worker.lanes.CHUNK", 97)
+    assert digests() == whole
+
+
+def test_a_large_wrong_output_takes_less_memory_than_itself_to_describe():
+    script = """
+import resource, torch
+from xnb.worker import compare, lanes
+want = torch.rand(100_000_000)
+got = want + 1
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+lanes.digest(compare.differences({"x": got}, {"x": want}, {})[0], 1024, set())
+print(1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before))
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < 400_000_000

@@ -175,6 +175,24 @@ def test_repro_survives_a_crash_and_reports_a_failure_that_does_not_recur(tmp_pa
     assert "did NOT reproduce" in str(sweep.export(tmp_path))
 
 
+@pytest.mark.parametrize(
+    ("version", "backend", "spelt"),
+    [("3.5.0", "if grf_mode == '256':", "256"), ("3.6.0", "if grf_mode == 'large':", "large")],
+)
+def test_repro_spells_grf_mode_by_the_back_end_as_the_worker_does(
+    version, backend, spelt, tmp_path
+):
+    source = "def make_inputs(n, device): return n\ndef launch(n, grf_mode): print(grf_mode)\n"
+    sweep = made_up({"n": [1], "grf_mode": ["large"]}, lambda **_: "crash", source=source)
+    sweep.run.header["case"]["has_reference"] = False
+    sweep.export(tmp_path, run_repro=False)
+    (tmp_path / "triton" / "backends" / "intel").mkdir(parents=True)
+    (tmp_path / "triton" / "__init__.py").write_text(f"__version__ = {version!r}")
+    (tmp_path / "triton" / "backends" / "intel" / "compiler.py").write_text(backend)
+    command = [sys.executable, tmp_path / "repro.py", "--child", "--device", "cpu"]
+    assert subprocess.check_output(command, text=True) == f"{spelt}\n"
+
+
 def test_exporting_someone_elses_results_runs_no_code(tmp_path, shell):
     sweep = made_up(
         {"n": [1]},

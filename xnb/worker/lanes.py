@@ -55,16 +55,18 @@ def _for_json(value: float) -> Number:
 
 def _nth_true(mask: torch.Tensor, ranks: torch.Tensor) -> torch.Tensor:
     """`mask.nonzero()[ranks]`, for ascending ranks."""
-    found, before = [], 0
+    found = torch.empty_like(ranks)  # small tensors kept between large ones would fragment the heap
+    before = 0
     for part in chunks(len(mask)):
         count = int(mask[part].count_nonzero())
         first, last = torch.searchsorted(ranks, torch.tensor([before, before + count])).tolist()
         if first < last:
-            found.append(part.start + mask[part].nonzero().flatten()[ranks[first:last] - before])
+            indices = mask[part].nonzero().flatten()
+            found[first:last] = part.start + indices[ranks[first:last] - before]
         if last == len(ranks):
             break
         before += count
-    return torch.cat(found)
+    return found
 
 
 def _first_runs(wrong: torch.Tensor) -> list[tuple[int, int]]:

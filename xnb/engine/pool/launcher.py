@@ -1,7 +1,7 @@
 """Hands out workers that have imported torch and Triton, and have never seen a case.
 
 Where forking is safe, a server does the import once, and each worker is a fork of it. Elsewhere
-each worker imports for itself, and a few spares do so between calls.
+each worker imports for itself, and spares do so before they are needed.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from typing import Any
 from xnb.engine.pool import reaper
 from xnb.engine.pool.process import START_TIMEOUT_S, Streams, Worker
 from xnb.engine.pool.recipe import Recipe
+from xnb.model.errors import XnbError
 from xnb.model.stamps import ImportReport, unchanged
 from xnb.targets.python import boot_command
 
@@ -60,8 +61,9 @@ class Launcher:
         self._numbers = itertools.count()
         self._lock = threading.Lock()
         self._spares: list[Worker] = []
-        self._taken = 0  # since the spares were last started
+        self._taken = 0  # spares, since it was last idle
         self._has_been_idle = False
+        self._closed = False
         self._server = None
         if recipe.forks:
             self._requests, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -93,23 +95,26 @@ class Launcher:
         return unchanged(report["files"])
 
     def take(self) -> Worker:
+        if self._forks():
+            return self._new_worker()
         with self._lock:
             self._taken += 1
-            while self._spares:
-                spare = self._spares.pop(0)
-                if spare.alive:
-                    return spare
-                spare.close()
-        return self._new_worker()
+            Worker.close_all([spare for spare in self._spares if not spare.alive])
+            self._spares = [spare for spare in self._spares if spare.alive]
+            self._start_spares(2)  # this one, and the next: for after a crash, or another call
+            return self._spares.pop(0)
 
     def go_idle(self, *, spares: bool) -> None:
         """Starts as many spares as the last call used, since the next is likely to be like it."""
         with self._lock:
             self._has_been_idle = True
-            wanted = min(self._taken, MAX_SPARES) if spares and not self._forks() else 0
+            if spares:
+                self._start_spares(min(self._taken, MAX_SPARES))
             self._taken = 0
-            while len(self._spares) < wanted:
-                self._spares.append(self._new_worker())
+
+    def _start_spares(self, count: int) -> None:
+        while len(self._spares) < count:
+            self._spares.append(self._new_worker())
 
     def _new_worker(self) -> Worker:
         tag = self._new_tag()
@@ -122,6 +127,8 @@ class Launcher:
             except (OSError, ValueError):
                 # If torch or Triton did not import there, a plain worker will say why.
                 self._server.kill()
+        if self._closed:  # a thread of an interrupted call may still ask
+            raise XnbError("The sweep was stopped.")
         return self._spawn("serve", tag, **streams._asdict())
 
     def _new_tag(self) -> str:
@@ -135,6 +142,7 @@ class Launcher:
     def close(self) -> None:
         """Workers that were handed out are their pool's to end."""
         with self._lock:
+            self._closed = True
             spares, self._spares = self._spares, []
         Worker.close_all(spares)
         if self._server:
