@@ -69,7 +69,7 @@ def test_two_devices_share_the_cells(fake, tmp_path):
 
 def test_kunlunxin_is_told_apart_and_its_switches_are_axes(fake, tmp_path):
     fake("kunlunxin")
-    assert python.ask(sys.executable, "detect") == {"vendor": "kunlunxin"}
+    assert python.ask(sys.executable, "detect")["vendor"] == "kunlunxin"
     source = (CASES / "unmasked_tail.py").read_text() + (
         "\nimport os\nplain = launch\ndef launch(inputs, **config):\n"
         "    return plain(inputs, **config) + int(os.environ['TRITONXPU_OTHER_SIM'])\n"

@@ -59,6 +59,7 @@ REFUSED = {"status": "compile_error", "phase": "compile", "message": PASS_FAILED
         (REFUSED | {"log": failing_pass("Coalesce")}, "raised", f"{failing_pass('A')}\n{PASS_FAILED}", False),
         ({"status": "runtime_error", "message": "KeyError: 3"}, "raised", "...\nKeyError: 3", True),
         ({"status": "runtime_error", "message": "KeyError: 3"}, "raised", "ImportError: x", False),
+        (REFUSED | {"cause": "invalid_spirv", "message": "It died.\nInvalid SPIR-V module"}, "died", "Invalid SPIR-V module", True),
         ({"status": "flaky"}, "wrong", "", True),
         ({"status": "wrong"}, "timeout", "", False),
     ],

@@ -1,11 +1,13 @@
 """What is kept between the calls of one process, and what must not be."""
 
+import dataclasses
 import os
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import psutil
 import pytest
@@ -16,7 +18,7 @@ from xnb.engine.evaluate import Evaluator
 from xnb.engine.options import Options
 from xnb.engine.pool import warm
 from xnb.model.source import Source
-from xnb.targets import catalog
+from xnb.targets import catalog, python
 
 ONE = {"axes": {"n": 1}, "target": "interpreter"}
 
@@ -189,7 +191,47 @@ def test_few_idle_servers_are_kept(tmp_path, monkeypatch):
     monkeypatch.setattr(warm, "MAX_IDLE_LAUNCHERS", 1)
     xnb.sweep(case_that(tmp_path, "pass"), {"n": 1, "env.X": [1, 2]}, target="interpreter")
     assert_no_workers()
-    assert len(our_workers()) == 1
+    (server,) = our_workers()
+    assert "X" not in server.environ()  # the one that the next call starts with
+
+
+def test_ctrl_c_does_not_wait_for_an_import(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import os, time\nif 'HANG' in os.environ: open({str(tmp_path / 'hangs')!r}, 'w'); time.sleep(600)"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    command = [sys.executable, "-m", "xnb", "sweep", case_that(tmp_path, "pass")]
+    command += ["--target", "interpreter", "--axis", "env.HANG=1"]
+    default_signal = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
+    with subprocess.Popen(command, cwd=tmp_path, preexec_fn=default_signal) as parent:
+        wait_for((tmp_path / "hangs").exists)
+        parent.send_signal(signal.SIGINT)
+        assert parent.wait(60) == 130
+    assert not our_workers()
+
+
+def test_a_module_edited_during_the_import_is_imported_anew(tmp_path, monkeypatch):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site" / "sitecustomize.py").write_text(
+        "import sys\nMARK = 'old'\n"
+        "def edit(event, args):\n"
+        "    if event == 'import' and args[0] == 'triton':\n"
+        "        with open(__file__, 'w') as file: file.write('MARK = 7')\n"
+        "sys.addaudithook(edit)"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    case = case_that(tmp_path, "import sitecustomize; print(sitecustomize.MARK)")
+    assert [xnb.sweep(case, **ONE).cell().log for _ in range(2)] == ["old", "7"]
+
+
+@pytest.mark.parametrize(("cpu_only", "questions"), [(True, 1), (False, 2)])
+def test_no_gpu_is_remembered_only_of_a_torch_that_can_have_none(cpu_only, questions, monkeypatch):
+    survey = dataclasses.replace(python.survey_of(sys.executable), may_have_gpu=True, stamp="new")
+    ask = mock.Mock(return_value={"vendor": None, "cpu_only": cpu_only})
+    monkeypatch.setattr(python, "ask", ask)
+    monkeypatch.setattr(python, "_cpu_only", set())
+    assert [python.live_vendor(sys.executable, survey) for _ in range(2)] == [None, None]
+    assert ask.call_count == questions
 
 
 PROGRAM = """

@@ -1,7 +1,7 @@
 """From a source, a configuration and compiler switches to a record.
 
 Sweeping, diagnosing and all other tools measure through this. It stores nothing, and is bound to
-no source: a new one costs a fork and a compile.
+no source: a new one costs a new worker, mostly a fork, and a compile.
 """
 
 from __future__ import annotations

@@ -14,12 +14,6 @@ from xnb.model.statuses import Status
 Ending = Literal["wrong", "timeout", "died", "raised"]
 
 SILENT_DEATHS = ("segfault", "abort", "exit", "signal")  # causes that only the exit status gives
-_ENDINGS: dict[Status, Ending] = {
-    "wrong": "wrong",
-    "flaky": "wrong",
-    "timeout": "timeout",
-    "crash": "died",
-}
 _PASS_NAMES = (
     r"Pipeline failed while executing \[`(\w+)`",
     r"Running pass ['\"]([^'\"\n]{1,80})['\"]",
@@ -59,14 +53,17 @@ def _first_match(patterns: tuple[str, ...], text: str) -> str | None:
 def shows_same_failure(record: Record, ending: Ending, output: str) -> bool:
     """For a plain script, which has no record: does all of the signature that it can show fit?"""
     wanted = signature_of(record)
-    if ending != _ENDINGS.get(wanted.status, "raised"):
-        return False
+    if wanted.status in ("wrong", "flaky"):
+        return ending == "wrong"
+    if wanted.status == "timeout":
+        return ending == "timeout"
     if ending in ("wrong", "timeout"):
-        return True
+        return False
     if any(name and name not in output for name in (wanted.compiler_pass, wanted.place)):
         return False
-    if wanted.cause in SILENT_DEATHS:
-        return True
+    if wanted.cause in (*SILENT_DEATHS, "host_memory"):
+        return ending == "died"
+    # The words decide, and not the ending: an abort that says why is stored as that error.
     seen = known_errors.recognise(output)
     if seen and seen.cause == wanted.cause:
         return True

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import os
 import shutil
@@ -21,6 +20,7 @@ from xnb.model.vendors import VENDORS, Vendor
 
 _SURVEY_HOLDS_S = 300  # not every change of a driver shows in a file that the survey watches
 _surveys: dict[str, tuple[float, Survey]] = {}
+_cpu_only: set[str] = set()
 
 
 def find_python(python: StrPath | None) -> str:
@@ -91,17 +91,20 @@ def helpers_stamp(python: str, overlay: str | None, source: Source) -> str:
     return fingerprint(*stamps)
 
 
-@functools.lru_cache(maxsize=8)
 def live_vendor(python: str, survey: Survey) -> Vendor | None:
     """Whose device works here, if any. Asking takes seconds."""
     if not (survey.may_have_gpu and survey.torch_folder and survey.backends):
         return None
-    # Only a yes is kept on disk, since a missing GPU may come back.
-    remembered = cache_dir() / "vendors" / fingerprint(python, survey.stamp, survey.visible)
+    key = fingerprint(python, survey.stamp, survey.visible)
+    remembered = cache_dir() / "vendors" / key
     if remembered.exists() and remembered.read_text() in VENDORS:
         return VENDORS[remembered.read_text()]
-    name = ask(python, "detect")["vendor"]
-    if name:
+    if key in _cpu_only:
+        return None
+    found = ask(python, "detect")
+    if found["vendor"]:
         remembered.parent.mkdir(parents=True, exist_ok=True)
-        remembered.write_text(name)
-    return VENDORS.get(name)
+        remembered.write_text(found["vendor"])
+    elif found["cpu_only"]:  # any other no is not kept, since a missing GPU may come back
+        _cpu_only.add(key)
+    return VENDORS.get(found["vendor"])

@@ -45,7 +45,7 @@ def helpers() -> None:
 def detect() -> None:
     from xnb.worker.backends import live
 
-    reply({"vendor": live.detect()})
+    reply({"vendor": live.detect(), "cpu_only": live.torch_is_cpu_only()})
 
 
 def capture(*arguments: str) -> None:

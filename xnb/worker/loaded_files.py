@@ -21,8 +21,13 @@ _RECENT_S = 3
 _NOT_HARDWARE = re.compile(r"/dev/(null|zero|u?random|tty.*|ptmx|pts/.*)")
 
 
-def write_report(file: str) -> None:
-    report = ImportReport(files=stamp_files(_loaded_files()), holds_device=holds_device())
+def write_report(file: str, import_began: float) -> None:
+    stamps = stamp_files(_loaded_files())
+    for path in stamps:
+        with contextlib.suppress(OSError):
+            if os.stat(path).st_ctime > import_began:
+                stamps[path] = "changed while it was read"
+    report = ImportReport(files=stamps, holds_device=holds_device())
     # Of several processes the first writes it, since it has the oldest code.
     with contextlib.suppress(OSError), open(file, "x", encoding="utf-8") as opened:
         json.dump(report, opened)

@@ -1,4 +1,4 @@
-"""A reference is computed once for each set of inputs, and the workers share it on disk."""
+"""A reference is computed once for each set of inputs and switches, and the workers share it on disk."""
 
 from __future__ import annotations
 
@@ -16,15 +16,16 @@ _MAX_BYTES_IN_MEMORY = 16 << 20
 
 
 class References:
-    """It keeps the last one if that is small, since the next cell mostly has the same inputs."""
+    """It can keep the last one if that is small: the next cell mostly has the same inputs."""
 
-    def __init__(self) -> None:
+    def __init__(self, keep_last: bool) -> None:
+        self._keep_last = keep_last
         self._last: dict[Path, Outputs] = {}
 
     def get(self, file: Path, compute: Callable[[], Outputs]) -> Outputs:
         outputs = self._last.get(file) or _shared(file, compute)
         is_small = sum(map(_size, outputs.values())) <= _MAX_BYTES_IN_MEMORY
-        self._last = {file: outputs} if is_small else {}
+        self._last = {file: outputs} if is_small and self._keep_last else {}
         return outputs
 
 

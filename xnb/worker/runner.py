@@ -30,7 +30,8 @@ class Runner:
     def __init__(self, backend: Backend, source: Source) -> None:
         self.backend = backend
         self.watch = backend.watch
-        self._references = References()
+        # On the CPU, a kernel's stray store could change a reference that stays in memory.
+        self._references = References(keep_last=backend.abilities.on_device)
         with backend.tensor_mode():
             self.case = LoadedCase(source)
         backend.adopt(self.case.module)

@@ -15,6 +15,7 @@ import runpy
 import sys
 import tempfile
 import threading
+import time
 import traceback
 from pathlib import Path
 from typing import NoReturn
@@ -52,10 +53,11 @@ def serve_forks(report_file: str, for_device: bool) -> None:
 
 def _import_stack(report_file: str) -> None:
     """All that depends on no case and opens no device."""
+    began = time.time()
     gc.disable()  # these objects live for good: collecting only slows the import and each fork
     importlib.import_module("xnb.worker.runner")
     backends.import_all()
-    loaded_files.write_report(report_file)
+    loaded_files.write_report(report_file, began)
     gc.freeze()
     gc.enable()
 

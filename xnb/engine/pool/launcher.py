@@ -6,6 +6,7 @@ each worker imports for itself, and spares do so before they are needed.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import signal
@@ -62,7 +63,6 @@ class Launcher:
         self._lock = threading.Lock()
         self._spares: list[Worker] = []
         self._taken = 0  # spares, since it was last idle
-        self._has_been_idle = False
         self._closed = False
         self._server = None
         if recipe.forks:
@@ -77,6 +77,9 @@ class Launcher:
         except (OSError, ValueError):  # the import is still under way, or has failed
             return None
 
+    def has_imported(self) -> bool:
+        return self._report() is not None
+
     def holds_device(self) -> bool:
         report = self._report()
         return report is not None and report["holds_device"]
@@ -89,10 +92,7 @@ class Launcher:
         if self._server and self._server.poll() is not None and self._forks():
             return False
         report = self._report()
-        if report is None:
-            # Only the first import can be trusted without one: the file may have been cleaned away.
-            return not self._has_been_idle
-        return unchanged(report["files"])
+        return report is not None and unchanged(report["files"])
 
     def take(self) -> Worker:
         if self._forks():
@@ -107,9 +107,8 @@ class Launcher:
     def go_idle(self, *, spares: bool) -> None:
         """Starts as many spares as the last call used, since the next is likely to be like it."""
         with self._lock:
-            self._has_been_idle = True
-            if spares:
-                self._start_spares(min(self._taken, MAX_SPARES))
+            with contextlib.suppress(OSError):  # the call itself is done
+                self._start_spares(min(self._taken, MAX_SPARES) if spares else 0)
             self._taken = 0
 
     def _start_spares(self, count: int) -> None:

@@ -115,8 +115,9 @@ class Pool:
                 raise XnbError(hello.reason)
             if self.device is None:
                 # The first worker saw every device, and computes on the first of them.
-                slot.selector, *more = hello.device.selectors
-                self._add([_Slot("run", selector) for selector in more])
+                selectors = hello.device.selectors
+                slot.selector = selectors[0]
+                self._add([_Slot("run", selector) for selector in selectors[1:]])
                 self.device = hello.device
             return hello
 
@@ -255,4 +256,8 @@ def _start_message(
     if "TRITON_CACHE_DIR" in whole:
         env["TRITON_CACHE_DIR"] = whole["TRITON_CACHE_DIR"]
     threads = None if "OMP_NUM_THREADS" in whole else max(1, machine.cores() // jobs)
-    return Start(setup, case.source, str(Path.cwd()), env, threads)
+    try:
+        cwd = Path.cwd()
+    except FileNotFoundError:  # it was deleted under a running notebook
+        cwd = scratch
+    return Start(setup, case.source, str(cwd), env, threads)

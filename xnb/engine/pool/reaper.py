@@ -27,7 +27,7 @@ def tagged(*prefixes: str) -> list[psutil.Process]:
         with contextlib.suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
             tag = process.environ().get(TAG)
-            if tag and tag.startswith(prefixes or ""):
+            if tag and (not prefixes or tag.startswith(prefixes)):
                 found.append(process)
     return found
 

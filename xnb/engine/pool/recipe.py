@@ -26,9 +26,11 @@ class Recipe:
     toolchain: tuple[str | None, ...]
     forks: bool
     for_device: bool
+    is_default: bool  # with no switches and no choice of device, as every call starts
 
 
 def recipe_for(target: Target, switches: Mapping[str, str], selector: Mapping[str, str]) -> Recipe:
+    # Threads do not survive a fork. A worker gives torch its share of the cores later.
     env = {"OMP_NUM_THREADS": "1"} | environment(target, switches) | dict(selector)
     env.pop("TRITON_CACHE_DIR", None)  # Triton reads it at each use, so it is sent with the case
     vendor = target.abilities.vendor if target.abilities.on_device else None
@@ -41,6 +43,7 @@ def recipe_for(target: Target, switches: Mapping[str, str], selector: Mapping[st
         toolchain=(survey.stamp, survey.torch_folder, survey.triton_folder),
         forks=can_fork and (vendor is None or vendor.survives_fork),
         for_device=target.abilities.on_device,
+        is_default=not (switches or selector),
     )
 
 

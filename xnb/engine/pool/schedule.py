@@ -68,6 +68,6 @@ def _slowest_not_last(quick_first: list[Config], jobs: int) -> list[Config]:
 def _cost(config: Config) -> tuple[str, float, int]:
     """Cells with one environment share workers. Compile time grows with lanes per warp."""
     sizes = {name: value for name, value in config.items() if is_int(value)}
-    n, warps = sizes.pop("n"), sizes.pop("num_warps", 1)
+    n, warps = sizes.pop("n", 0), sizes.pop("num_warps", 1)
     lanes = sum(math.log2(max(size, 1)) for size in sizes.values())
     return repr(switches_of(config)), lanes - math.log2(warps or 1), n

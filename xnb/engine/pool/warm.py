@@ -98,14 +98,14 @@ class Keeper:
         with self._lock:
             for launcher, use in self._launchers.items():
                 if launcher.recipe == recipe and not use.outdated:
-                    if launcher.is_usable():
+                    if launcher.is_usable() or (use.pools and not launcher.has_imported()):
                         use.pools += 1
                         return launcher
                     use.outdated = True
+            self._tidy()
             guard, name = self._started_guard(), f"launcher-{next(self._numbers)}-"
             launcher = Launcher(recipe, guard.tag + name, guard.folder / f"{name}report.json")
             self._launchers[launcher] = _Use(pools=1)
-            self._tidy()
             return launcher
 
     def release(self, launcher: Launcher, idle_s: float, *, spares: bool) -> None:
@@ -116,6 +116,8 @@ class Keeper:
             if use is None:  # all was shut down meanwhile
                 return
             use.pools -= 1
+            # After Ctrl-C a thread may still wait for the import, and would hold up the exit.
+            use.outdated |= not (use.pools or launcher.has_imported())
             use.expires = time.monotonic() + idle_s
             if idle_s and not (use.pools or use.outdated):
                 launcher.go_idle(spares=spares)
@@ -127,14 +129,16 @@ class Keeper:
             now = time.monotonic()
             idle = {launcher: use for launcher, use in self._launchers.items() if not use.pools}
             kept = [each for each, use in idle.items() if use.expires > now and not use.outdated]
-            kept = sorted(kept, key=lambda each: idle[each].expires)[-MAX_IDLE_LAUNCHERS:]
+            kept.sort(key=lambda each: (each.recipe.is_default, idle[each].expires))
+            kept = kept[-MAX_IDLE_LAUNCHERS:]
             for launcher in idle.keys() - kept:
                 del self._launchers[launcher]
                 launcher.close()
             if self._timer:
                 self._timer.cancel()
             if kept:
-                self._timer = threading.Timer(idle[kept[0]].expires - now, self._tidy)
+                next_expiry = min(idle[launcher].expires for launcher in kept)
+                self._timer = threading.Timer(next_expiry - now, self._tidy)
                 self._timer.daemon = True
                 self._timer.start()
             if self._guard and not (self._launchers or self._scratches):

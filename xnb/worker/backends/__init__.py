@@ -1,6 +1,6 @@
 """The worker's side of each kind of target. All knowledge of Triton's internals is here.
 
-They are imported late, since a vendor's Triton may lack what another back end needs.
+They are imported late, so that a torch or Triton that does not import can be reported.
 """
 
 from __future__ import annotations

@@ -62,6 +62,10 @@ def detect() -> str | None:
         return None
 
 
+def torch_is_cpu_only() -> bool:
+    return torch.__version__.endswith("+cpu")
+
+
 class Live(Backend):
     def __init__(self, setup: Setup, announce: Announce | None = None) -> None:
         super().__init__(setup, announce)
