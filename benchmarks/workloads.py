@@ -59,17 +59,28 @@ def sum_lanes():
     return {"call_s": seconds, "interpreter_s": interpreter_s, "ratio": interpreter_s / seconds}
 
 
-def gpu_again():
-    case, cores = HERE / "cases" / "matmul.py", len(os.sched_getaffinity(0))
+def later_sweeps_on_a_gpu(make_cold):
+    case, cores = Path("matmul.py"), len(os.sched_getaffinity(0))
+    case.write_text((HERE / "cases" / "matmul.py").read_text())
     xnb.sweep(case, {"M": 16, "N": 16, "K": 16, "num_warps": 4, "num_stages": 2}, target="cuda")
     runs = []
     for _ in range(RUNS):
-        empty_the_kernel_cache()
+        make_cold(case)
         seconds, sweep = timed(xnb.sweep, case, target="cuda")
         assert len(sweep) == 256 and not sweep.failed
         ideal = sweep.df.compile_s.sum() / cores
         runs.append({"sweep_s": seconds, "compile_s_over_cores": ideal, "ratio": seconds / ideal})
     return sorted(runs, key=lambda run: run["ratio"])[RUNS // 2]
+
+
+def gpu_emptied():
+    """Triton then builds its own C helpers again too."""
+    return later_sweeps_on_a_gpu(lambda case: empty_the_kernel_cache())
+
+
+def gpu_edited():
+    """Any edit makes every kernel compile anew."""
+    return later_sweeps_on_a_gpu(lambda case: case.write_text(case.read_text() + "# edited\n"))
 
 
 @contextlib.contextmanager
@@ -113,7 +124,9 @@ def demo():
     return {"seconds": seconds}
 
 
-WORKLOADS = {each.__name__: each for each in (edit, sum_lanes, large_output, demo, gpu_again)}
+WORKLOADS = {
+    each.__name__: each for each in (edit, sum_lanes, large_output, demo, gpu_emptied, gpu_edited)
+}
 
 if __name__ == "__main__":
     assert Path(xnb.__file__).parents[1] == Path(os.environ["PYTHONPATH"].split(os.pathsep)[0])

@@ -157,9 +157,10 @@ def test_a_server_that_died_while_idle_is_replaced(events, tmp_path):
 def test_all_ends_after_the_idle_time(seconds, tmp_path, monkeypatch):
     monkeypatch.setenv("XNB_IDLE_SECONDS", str(seconds))
     case = case_that(tmp_path, "import tempfile; print(tempfile.gettempdir())")
+    of_other_tests = set(psutil.Process().children())
     scratch = xnb.sweep(case, **ONE).cell().log
     assert bool(our_workers()) == bool(seconds)
-    wait_for(lambda: not psutil.Process().children(recursive=True), 20)
+    wait_for(lambda: set(psutil.Process().children()) <= of_other_tests, 20)
     wait_for(lambda: not os.path.exists(os.path.dirname(scratch)), 20)
     assert xnb.sweep(case, **ONE).cell().status == "pass"
 
@@ -206,7 +207,7 @@ def test_ctrl_c_does_not_wait_for_an_import(tmp_path, monkeypatch):
     with subprocess.Popen(command, cwd=tmp_path, preexec_fn=default_signal) as parent:
         wait_for((tmp_path / "hangs").exists)
         parent.send_signal(signal.SIGINT)
-        assert parent.wait(60) == 130
+        assert parent.wait(20) == 130
     assert not our_workers()
 
 
