@@ -9,6 +9,8 @@ import sys
 import pytest
 from helpers import CASES, ROOT, made_up, write_case, write_results
 
+import xnb
+
 TAIL = CASES / "unmasked_tail.py"
 ON = ("--target", "interpreter")
 
@@ -33,6 +35,11 @@ ON = ("--target", "interpreter")
         (("sweep", TAIL, *ON, "--refine", "m"), "no axis 'm'"),
         (("sweep", TAIL, *(f"--axis={name}=1..2**60" for name in "abc")), "226,981 cells"),
         (("probe", "sum-lane"), "Did you mean 'sum-lanes'?"),
+        (("sweep", TAIL, *ON, "--out", "/"), "/ is not a file"),
+        (("sweep", TAIL, *ON, "--out", "~nouser/x"), "unknown user"),
+        (("sweep", "~nouser/x.py"), "unknown user"),
+        (("show", "~nouser/x"), "unknown user"),
+        (("init", "~nouser/x"), "unknown user"),
         (("show", "syntax.py"), "not an xnb results file"),
     ],
 )
@@ -77,6 +84,24 @@ def test_csv_holds_no_formula(shell, tmp_path):
     rows = list(csv.DictReader(out.splitlines(True)))
     assert [row["x"] for row in rows] == ["-3", "'=1+1", "'@SUM(A1)"]
     assert rows[0]["message"] == "'+cmd,\n\"x"
+
+
+def test_an_exported_zip_opens_and_is_never_written_to(shell, tmp_path):
+    file = write_results(made_up({"n": [1, 2]}, lambda n: "pass"), tmp_path / "out.jsonl")
+    shell("export", file, "--out", "issue")
+    assert shell("show", "issue/results.zip") == shell("show", file)
+    assert xnb.load("issue/results.zip").path is None
+    (tmp_path / "cut.zip").write_bytes((tmp_path / "issue" / "results.zip").read_bytes()[:99])
+    code, _, error = shell("show", "cut.zip")
+    assert code == 2 and "no readable results.jsonl" in error
+
+
+def test_a_file_with_only_a_header_is_not_exported(shell, tmp_path):
+    file = write_results(made_up({"n": [1]}, lambda n: "pass"), tmp_path / "out.jsonl")
+    file.write_text(file.read_text().splitlines()[0])
+    code, _, error = shell("export", file, "--out", "issue")
+    assert (code, error.count("\n")) == (2, 1) and "no measured cell" in error
+    assert "No cell could be judged" in shell("show", file)[1]
 
 
 def test_init_keeps_edited_notebooks(shell, tmp_path):

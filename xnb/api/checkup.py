@@ -29,7 +29,7 @@ class Checkup:
         self._first = sweeps[0].run
 
     @classmethod
-    def among(cls, runs: list[Run]) -> Checkup | None:
+    def among(cls, runs: list[Run], *, trust: bool = False) -> Checkup | None:
         """The checkup that a file's latest run belongs to, if it belongs to one."""
 
         def in_a_checkup(run: Run) -> bool:
@@ -42,7 +42,11 @@ class Checkup:
         if not in_a_checkup(latest):
             return None
         return cls(
-            [Sweep(run) for run in runs if in_a_checkup(run) and ran_on(run) == ran_on(latest)]
+            [
+                Sweep(run, trust=trust)
+                for run in runs
+                if in_a_checkup(run) and ran_on(run) == ran_on(latest)
+            ]
         )
 
     def faults(self) -> list[FaultCheck]:
@@ -109,7 +113,7 @@ class Checkup:
             "comment.md": comment.assemble(
                 [public._repr_markdown_()], public._first, form
             ).encode(),
-            "results.zip": zip_of({"results.jsonl": store.dump(*lines).encode()}),
+            "results.zip": zip_of({store.NAME_IN_ZIP: store.dump(*lines).encode()}),
         }
         done = write_folder(folder, files, form, {}, [])
         for name, sweep in self.sweeps.items():

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import os
 import sys
+import zipfile
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from xnb.api.checkup import Checkup
 from xnb.api.results import Sweep
 from xnb.model.errors import XnbError, require
-from xnb.model.files import StrPath, bundled
+from xnb.model.files import StrPath, bundled, user_path
 from xnb.model.join import join
 from xnb.model.store import read_runs
 
 
-def load(*paths: StrPath | Iterable[StrPath], run: int | None = None) -> Any:
+def load(*paths: StrPath | Iterable[StrPath], run: int | None = None, trust: bool = False) -> Any:
     """The Sweep in a results file, or the Checkup if it holds one. No code is run.
 
     A file keeps every sweep that was written to it: the default is the latest, and `run=0`
     the oldest. Several files are joined, along a new axis `target` if they differ in target,
     toolchain or source.
+
+    `trust` lets diagnose, refine and rerun run the code of results that are not your own.
     """
     files = [f for p in paths for f in ([p] if isinstance(p, str | os.PathLike) else p)]
     if not files:
@@ -31,7 +33,7 @@ def load(*paths: StrPath | Iterable[StrPath], run: int | None = None) -> Any:
         runs = read_runs(file)
         if not runs:
             raise XnbError(f"{file} holds no results yet. Run a sweep with it as `out`.")
-        checkup = Checkup.among(runs) if run is None and len(files) == 1 else None
+        checkup = Checkup.among(runs, trust=trust) if run is None and len(files) == 1 else None
         if checkup:
             return checkup
         if run is not None and not -len(runs) <= run < len(runs):
@@ -41,8 +43,9 @@ def load(*paths: StrPath | Iterable[StrPath], run: int | None = None) -> Any:
             print(note, file=sys.stderr)
         chosen.append(runs[-1 if run is None else run])
     if len(files) == 1:
-        return Sweep(chosen[0], Path(files[0]).expanduser().resolve())
-    return Sweep(join(chosen))
+        path = user_path(files[0]).resolve()
+        return Sweep(chosen[0], None if zipfile.is_zipfile(path) else path, trust=trust)
+    return Sweep(join(chosen), trust=trust)
 
 
 def recorded(*names: str) -> Any:
@@ -53,5 +56,7 @@ def recorded(*names: str) -> Any:
         return known
     for name in names:
         require("recorded sweep", name, known)
-    result = load(folder / f"{name}.jsonl" for name in names)
-    return Sweep(result.run) if isinstance(result, Sweep) else result  # never written to
+    result = load((folder / f"{name}.jsonl" for name in names), trust=True)  # they are xnb's own
+    if isinstance(result, Sweep):
+        result.path = None  # never written to
+    return result

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xnb.engine.controls import undiagnosed
+from xnb.engine.identity import require_same_reads
 from xnb.engine.session import Session
+from xnb.engine.trust import require_own
 from xnb.findings import changes, edges, faults, groups
 from xnb.findings.recommend import Recommendation, recommend
 from xnb.model.axes import Axes, Value, check_refinable, describe
@@ -33,9 +35,10 @@ class Sweep:
     smallest failing cell that fits.
     """
 
-    def __init__(self, run: Run, path: Path | None = None) -> None:
+    def __init__(self, run: Run, path: Path | None = None, *, trust: bool = False) -> None:
         self.run = run
         self.path = path
+        self._trust = trust
         self._findings: groups.Findings | None = None
 
     @property
@@ -137,7 +140,7 @@ class Sweep:
 
         save_scrubbed(self.run, path)
 
-    # These three run the case again, so they need its target and toolchain.
+    # These three run the case again, so they need its target and toolchain, and trust in its code.
 
     def diagnose(self) -> Sweep:
         """Run controls on the boundary cells, so that each finding has its blame."""
@@ -153,6 +156,7 @@ class Sweep:
             self._resumed() as session,
             Progress(self.run.name, None, session.result, progress) as bar,
         ):
+            require_same_reads(self.run)
             bar.follow(session.refine(axis))
         return self
 
@@ -166,6 +170,8 @@ class Sweep:
 
     @contextlib.contextmanager
     def _resumed(self) -> Iterator[Session]:
+        if not self._trust:
+            require_own(self.run)
         with Session.resume(self.run, self.path) as session:
             try:
                 yield session

@@ -33,6 +33,7 @@ def sweep(
     repeats: int = 1,
     memory_gb: float | None = None,
     progress: bool = True,
+    again: bool = False,
 ) -> Sweep:
     """Measure a case at every combination of its axes. The same call resumes.
 
@@ -46,6 +47,7 @@ def sweep(
     refine: then bisect the edges along this axis, as Sweep.refine does.
     repeats: launches of each cell; they give the best time, and `flaky` if they disagree.
     memory_gb: what one cell may take; by default 80% of the free memory.
+    again: measure anew the cells that `out` already holds.
     """
     case = as_case(case)
     source = case.read()
@@ -58,6 +60,8 @@ def sweep(
     ready = catalog.resolve(target, python=python, inject=inject, fallback=fallback)
     with Session(source, ready, options, out) as session:
         planned = session.plan(given, case.probe, refine)
+        if again:
+            session.measure_anew()
         if search == "full":
             missing = [config for config in grid(planned) if not session.is_done(config)]
             records, total = session.measure(missing), len(missing)
@@ -68,4 +72,4 @@ def sweep(
         if refine:
             with Progress(source.name, None, session.result, progress) as bar:
                 bar.follow(session.refine(refine))
-        return Sweep(session.result(), session.path)
+        return Sweep(session.result(), session.path, trust=True)

@@ -8,13 +8,12 @@ import os
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from xnb.cases.cells import gather_source
 from xnb.model.errors import XnbError
 from xnb.model.faults import ProbeFacts
-from xnb.model.files import StrPath, read_text
+from xnb.model.files import StrPath, read_text, user_path
 from xnb.model.source import Source
 
 MAX_BYTES = 4 << 20
@@ -50,7 +49,7 @@ class Case:
     @classmethod
     def from_file(cls, path: StrPath) -> Case:
         case = cls.__new__(cls)
-        file = Path(path).expanduser().absolute()
+        file = user_path(path).absolute()
         case._read = lambda: Source(
             file.stem, _unwrap(read_text(file, what="case file", limit=MAX_BYTES)), str(file)
         )

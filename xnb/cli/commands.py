@@ -19,7 +19,7 @@ from xnb.cli import doctor
 from xnb.importers import logs
 from xnb.importers.capture import capture_script
 from xnb.model.errors import XnbError
-from xnb.model.files import bundled
+from xnb.model.files import bundled, user_path
 from xnb.model.injections import INJECTIONS
 from xnb.views.text import for_terminal
 
@@ -68,6 +68,7 @@ def _parser() -> argparse.ArgumentParser:
         add("--search", choices=SEARCHES, help="boundary measures only along the edge")
         add("--inject", metavar="FAULT", help=f"simulate one of: {', '.join(INJECTIONS)}")
         add("--refine", metavar="AXIS", help="bisect the edges along this axis")
+        add("--again", action="store_true", help="measure anew what the results file holds")
         add("--diagnose", action="store_true", help="run controls, to say who is to blame")
 
     show = command("show", _show, "print the verdict and the grid", "json", "check")
@@ -107,7 +108,7 @@ def _setup(args: Arguments) -> None:
 
 
 def _init(args: Arguments) -> None:
-    folder = Path(args.dir).expanduser()
+    folder = user_path(args.dir)
     folder.mkdir(parents=True, exist_ok=True)
     for notebook in sorted(bundled("notebooks").glob("*.ipynb")):
         copy = folder / notebook.name

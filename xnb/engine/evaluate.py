@@ -22,6 +22,7 @@ from xnb.model.axes import Config, switches_of
 from xnb.model.jobs import Answer, CellJob, Device, ExperimentJob, Float64Job, Hello, OracleJob
 from xnb.model.records import Record
 from xnb.model.source import Source
+from xnb.model.stamps import FileStamps
 from xnb.targets.python import helpers_stamp
 from xnb.targets.target import Target
 
@@ -44,6 +45,7 @@ class Evaluator:
         self._jobs = options.jobs or default_jobs()
         self._pool = Pool(target, self._jobs, options.timeout, options.memory_gb)
         self._helper_stamps: dict[Source, str] = {}
+        self._reads: dict[Source, FileStamps] = {}
         self._hellos: dict[Source, Hello] = {}
         self._describing = threading.Lock()
 
@@ -61,6 +63,10 @@ class Evaluator:
             target = self.target
             self._helper_stamps[source] = helpers_stamp(target.python, target.overlay, source)
         return self._helper_stamps[source]
+
+    def reads(self, source: Source) -> FileStamps:
+        """The user's files that the case has read so far."""
+        return dict(self._reads.get(source, {}))
 
     def describe(self, source: Source, expected_cells: int = 1) -> Hello:
         """What a worker says of the case and the device. Raises if the case does not load."""
@@ -129,7 +135,8 @@ class Evaluator:
         return in_parallel(capacity, configs, work)
 
     def _assignment(self, source: Source, switches: dict[str, str]) -> Assignment:
-        return Assignment(source, self.helpers_stamp(source), switches)
+        reads = self._reads.setdefault(source, {})
+        return Assignment(source, self.helpers_stamp(source), switches, reads)
 
 
 def _judged(answer: Answer, oracle: Answer) -> Answer:

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-from pathlib import Path
-
 from xnb.model.errors import XnbError
-from xnb.model.files import cache_dir
-from xnb.model.header import Header
 from xnb.model.records import Run
 from xnb.model.source import Source
-from xnb.model.stamps import fingerprint
+from xnb.model.stamps import WRITTEN, content_stamp, fingerprint
 from xnb.targets.catalog import resolve
 from xnb.targets.python import helpers_stamp
 from xnb.targets.target import Target
@@ -20,6 +15,20 @@ def identity(source: Source, helpers: str, target: Target) -> str:
     """Equal for two sweeps exactly when one's cells hold for the other."""
     tools = (target.survey.stamp, target.environment, target.survey.visible, target.settings)
     return fingerprint(source.name, source.text, helpers, target.name, target.inject, tools)
+
+
+def changed_reads(run: Run, source: Source) -> list[str]:
+    """The files that the case read for that run, and that are no longer what they were."""
+    inputs = {name: stamp for name, stamp in run.reads.items() if stamp != WRITTEN}
+    return [name for name, was in inputs.items() if content_stamp(source.folder() / name) != was]
+
+
+def require_same_reads(run: Run) -> None:
+    if changed := changed_reads(run, run.source):
+        raise XnbError(
+            f"{changed[0]} has changed since {run.name} read it, so new cells would not be "
+            "comparable. Run the sweep again."
+        )
 
 
 def target_as_swept(run: Run) -> Target:
@@ -35,20 +44,3 @@ def target_as_swept(run: Run) -> Target:
             "imports, so new cells would not be comparable. Run the sweep again here."
         )
     return target
-
-
-def note_swept_here(header: Header) -> None:
-    with contextlib.suppress(OSError):
-        _mark(header).parent.mkdir(parents=True, exist_ok=True)
-        _mark(header).touch()
-
-
-def was_swept_here(header: Header) -> bool:
-    """Whether this user ran this very code, and so trusts it."""
-    return _mark(header).exists()
-
-
-def _mark(header: Header) -> Path:
-    case, target = header["case"], header["target"]
-    ran = (case["source"], case.get("path"), target["name"], target.get("python"), header["axes"])
-    return cache_dir() / "swept" / fingerprint(ran)

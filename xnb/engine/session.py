@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 import math
 import sys
@@ -11,8 +12,9 @@ from pathlib import Path
 
 from xnb.engine import controls, search
 from xnb.engine.evaluate import Evaluation, Evaluator
-from xnb.engine.identity import identity, note_swept_here, target_as_swept
+from xnb.engine.identity import changed_reads, identity, require_same_reads, target_as_swept
 from xnb.engine.options import Options
+from xnb.engine.trust import note_swept_here
 from xnb.model import lines
 from xnb.model.axes import ENV_PREFIX, Axes, Config, Key, check_refinable, check_size, grid, key_of
 from xnb.model.errors import XnbError, suggest
@@ -21,7 +23,7 @@ from xnb.model.files import StrPath, cache_dir
 from xnb.model.header import CaseHeader, Header
 from xnb.model.records import Record, Run
 from xnb.model.source import Source
-from xnb.model.stamps import fingerprint
+from xnb.model.stamps import WRITTEN, fingerprint, merged_stamp
 from xnb.model.store import Store
 from xnb.targets.target import Target
 from xnb.version import __version__
@@ -39,6 +41,8 @@ class Session:
         self._keep = out is not None
         self._store = Store(out) if out is not None else _store_in_cache(self._identity)
         self._stored: Run
+        self._header: Header  # names what this call runs, whatever the file's own says
+        self._outdated: set[Key] = set()
         # What this call asked for. The file may hold more.
         self._plans: list[Axes] = []
         self._asked: dict[Key, None] = {}
@@ -66,20 +70,23 @@ class Session:
 
     def result(self) -> Run:
         """The cells that were asked for, as far as they are measured."""
-        return self._stored.narrowed(self._plans, self._asked)
+        asked = [key for key in self._asked if key not in self._outdated]
+        return dataclasses.replace(self._stored.narrowed(self._plans, asked), header=self._header)
 
     def plan(self, given: Axes, probe: ProbeFacts | None, refine: str | None) -> Axes:
         """Check the axes against the case, and open the run that they belong to."""
         runs = self._store.runs
-        known = [
-            run.header for run in runs.values() if run.header.get("identity") == self._identity
-        ]
-        header = known[0].copy() if known else self._new_header()
+        same_case = [run for run in runs.values() if run.header.get("identity") == self._identity]
+        current = {run.id: run for run in same_case if not changed_reads(run, self.source)}
+        known = [run.header for run in current.values()]
+        header = self._as_run_here(known[0]) if known else self._new_header()
         axes = _complete_axes(header["case"], given, self.target.name)
         if refine is not None:
             check_refinable(axes, refine)
         extras = {"probe": probe} if probe else {}
         run_id = fingerprint(self._identity, sorted(axes), extras, self.options.repeats)
+        while run_id in runs and run_id not in current:  # its files have changed since
+            run_id = fingerprint(run_id)
         new: list[lines.Line] = []
         if run_id not in runs:
             header.update({"id": run_id, "axes": list(axes), "options": self.options.stored()})
@@ -88,11 +95,33 @@ class Session:
                 header["probe"] = probe
             new.append(header)
         if list(runs)[-1:] != [run_id] or runs[run_id].plans[-1:] != [axes]:
-            self._store.append(*new, lines.plan_line(run_id, axes))
+            # A header that is taken over holds only while the files behind it do.
+            reads = current[known[0]["id"]].reads if known else {}
+            self._store.append(*new, lines.plan_line(run_id, axes, dict(reads)))
         self._stored = runs[run_id]
+        self._store_reads()
         self._plans, self._asked = [axes], dict.fromkeys(map(key_of, grid(axes)))
-        note_swept_here(self._stored.header)
+        self._header = self._as_run_here(self._stored.header)
+        note_swept_here(self._header)
         return axes
+
+    def _as_run_here(self, stored: Header) -> Header:
+        """The file may be someone else's, so its code and its Python are not taken over."""
+        source, header = self.source, stored.copy()
+        header["case"] = stored["case"] | {
+            "name": source.name,
+            "source": source.text,
+            "path": source.path,
+        }
+        header["target"] = stored["target"] | {
+            "name": self.target.name,
+            "python": self.target.python,
+        }
+        return header
+
+    def measure_anew(self) -> None:
+        """From here on, the records that the file has so far count as missing."""
+        self._outdated = set(self._stored.cells)
 
     @classmethod
     def resume(cls, run: Run, out: StrPath | None) -> Session:
@@ -102,6 +131,7 @@ class Session:
         if out is None or run.id not in session._store.runs:
             session._store.append(*lines.lines_of(run))
         session._stored = session._store.runs[run.id]
+        session._header = run.header
         session._plans, session._asked = run.plans, dict.fromkeys(run.cells)
         return session
 
@@ -123,7 +153,9 @@ class Session:
 
     def is_done(self, config: Config) -> bool:
         record = self._stored.cells.get(key_of(config))
-        if record is None or record.cause == "host_memory":  # that depends on the moment
+        if record is None or key_of(config) in self._outdated:
+            return False
+        if record.cause == "host_memory":  # that depends on the moment
             return False
         return record.metrics.get("timeout_s", math.inf) >= self.options.timeout
 
@@ -135,10 +167,21 @@ class Session:
         if not missing:
             return
         for _, done in self._evaluator.map(self.source, missing, self._evaluate):
+            self._store_reads()
             stored = self._stored.artifacts
             new = {name: data for name, data in done.artifacts.items() if name not in stored}
             self._store.append(*lines.cell_lines(self._stored, done.record, new))
+            self._outdated.discard(key_of(done.record.config))
             yield done.record
+
+    def _store_reads(self) -> None:
+        run, new = self._stored, {}
+        for name, stamp in self._evaluator.reads(self.source).items():
+            merged = merged_stamp(run.reads.get(name), stamp)
+            if merged != run.reads.get(name, WRITTEN):  # what it only writes need not be stored
+                new[name] = merged
+        if new:
+            self._store.append(lines.plan_line(run.id, run.plans[-1], new))
 
     def _evaluate(self, config: Config) -> Evaluation:
         return self._evaluator.evaluate(self.source, config, repeats=self.options.repeats)
@@ -159,6 +202,7 @@ class Session:
         missing = [config for config in configs if key_of(config) not in self._stored.controls]
         if not missing:
             return
+        require_same_reads(run)
         found = self._evaluator.map(
             self.source, missing, lambda config: controls.run_controls(self._evaluator, run, config)
         )

@@ -20,7 +20,7 @@ from xnb.findings import groups
 from xnb.model import ocloc, store
 from xnb.model.axes import key_of
 from xnb.model.errors import XnbError
-from xnb.model.files import StrPath
+from xnb.model.files import StrPath, user_path
 from xnb.model.lines import lines_of
 from xnb.model.records import Record, Run
 from xnb.views import heatmap, lanes
@@ -47,13 +47,15 @@ class Export:
 
 def export(private: Run, folder: StrPath, form: str | None, run_repro: bool) -> Export:
     form = check_form(form)
+    if not (private.cells or private.plans):
+        raise XnbError(f"The sweep of {private.name} has no measured cell yet. Run it again first.")
     run = scrubbed(private)
     findings = groups.find(run)
     verdict = groups.verdict(run, findings)
     layout = lay_out(run)
     files = {"heatmap.png": heatmap.draw(run, layout, verdict).png()}
     alt = {"heatmap.png": _alt(f"Heat map of {layout.metric} over {layout.x}. {verdict}")}
-    zipped = {"results.jsonl": store.dump(*lines_of(run)).encode()}
+    zipped = {store.NAME_IN_ZIP: store.dump(*lines_of(run)).encode()}
     attachments, notes = Attachments(alt), []
     if findings:
         failing, passing = run.cells[key_of(findings[0].smallest)], findings[0].neighbour
@@ -112,7 +114,7 @@ def write_folder(
     path: StrPath, files: dict[str, bytes], form: str, pictures: dict[str, str], notes: list[str]
 ) -> Export:
     """An earlier export is replaced. A file that someone wrote or edited is kept, as .bak."""
-    folder = Path(path).expanduser()
+    folder = user_path(path)
     ours: dict[str, str] = {}
     with contextlib.suppress(OSError, ValueError, TypeError):
         ours = dict(json.loads((folder / _MANIFEST).read_text()))

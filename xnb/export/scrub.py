@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import copy
+import dataclasses
 import functools
 import getpass
 import io
@@ -15,6 +16,7 @@ import zlib
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from xnb.engine.trust import note_swept_here, was_swept_here
 from xnb.model import spirv, store
 from xnb.model.errors import XnbError
 from xnb.model.files import PACKAGE, StrPath
@@ -108,7 +110,7 @@ def scrubbed(run: Run) -> Run:
     scrubber = Scrubber("\n".join(dict.fromkeys(seen)), case["source"])
     case["path"], target["python"] = paths[0] and PureWindowsPath(paths[0]).name, "python"
     runs: dict[str, Run] = {}
-    for line in lines_of(run):
+    for line in lines_of(dataclasses.replace(run, reads={})):  # the names of files are private
         if line["kind"] == "artifact":
             line["data"] = scrubber.artifact(run.artifact(line["id"]))
         else:
@@ -121,4 +123,7 @@ def save_scrubbed(run: Run, path: StrPath) -> None:
     with contextlib.closing(store.Store(path)) as file:
         if run.id in file.runs:
             raise XnbError(f"{path} holds this sweep already. Name another file.")
-        file.append(*lines_of(scrubbed(run)))
+        public = scrubbed(run)
+        file.append(*lines_of(public))
+    if was_swept_here(run.header):
+        note_swept_here(public.header)

@@ -8,8 +8,9 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from xnb.engine.identity import target_as_swept, was_swept_here
+from xnb.engine.identity import changed_reads, target_as_swept
 from xnb.engine.pool import reaper, recipe
+from xnb.engine.trust import was_swept_here
 from xnb.export.repro import WRONG_ANSWER, time_limit
 from xnb.findings import known_errors
 from xnb.findings.markdown import code as code_span
@@ -29,6 +30,8 @@ def try_it(run: Run, failing: Record, text: str) -> str:
         return "It was not run: these results were made elsewhere."
     if failing.metrics.get("timeout_s", 0) > 30:
         return "It was not run: it would wait for the whole time limit."
+    if changed_reads(run, run.source):
+        return "It was not run: a file that the case reads has changed since the sweep."
     try:
         target = target_as_swept(run)
     except XnbError:

@@ -86,6 +86,8 @@ def find(run: Run) -> Findings:
 def _rule(judged: list[Record], group: list[Record]) -> tuple[Rule | None, list[Record], bool]:
     """The rule, its exceptions, and whether other failures had to be left out for it."""
     members = set(map(id, group))
+    # A cell that ran out of time may yet have passed, or have failed in this way.
+    judged = [r for r in judged if r.status != "timeout" or id(r) in members]
     # Another failure can hide this one, so those cells are left out if that makes it exact.
     unhidden = [record for record in judged if record.good or id(record) in members]
     attempts = []

@@ -14,7 +14,7 @@ from xnb.cases.case import Case
 from xnb.importers.inductor import import_inductor
 from xnb.model.captured import Captured, say
 from xnb.model.errors import XnbError
-from xnb.model.files import StrPath, cache_dir, numbered, write_new
+from xnb.model.files import StrPath, cache_dir, numbered, user_path, write_new
 from xnb.targets import catalog
 from xnb.targets.python import boot_command
 
@@ -68,7 +68,7 @@ def capture_script(
     grid: str | None = None,
 ) -> list[Path]:
     """The same for a script, in a child process. A case outlives a launch that kills it."""
-    file = Path(script).expanduser()
+    file = user_path(script)
     if not file.is_file():
         raise XnbError(f"There is no script at {script}. Check the path.")
     _check(grid)
@@ -124,7 +124,7 @@ def _check(grid: Grid) -> None:
 
 
 def _folder(out: StrPath) -> Path:
-    folder = Path(out).expanduser().absolute()
+    folder = user_path(out).absolute()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -19,9 +19,16 @@ def bundled(folder: str) -> Path:
     return PACKAGE / folder if (PACKAGE / folder).is_dir() else PACKAGE.parent / folder
 
 
+def user_path(path: StrPath) -> Path:
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise XnbError(f"{path} starts with the home of an unknown user. Check the path.") from None
+
+
 def cache_dir() -> Path:
     if chosen := os.environ.get("XNB_CACHE"):
-        return Path(chosen).expanduser().absolute()
+        return user_path(chosen).absolute()
     import platformdirs  # workers import this module, and may not have it
 
     return Path(platformdirs.user_cache_dir("xnb"))
@@ -48,7 +55,7 @@ def decode(raw: bytes) -> str:
 
 def read_bytes(path: StrPath, *, what: str, limit: int) -> bytes:
     try:
-        with open(Path(path).expanduser(), "rb") as file:
+        with open(user_path(path), "rb") as file:
             too_large = os.fstat(file.fileno()).st_size > limit
             raw = b"" if too_large else file.read(limit + 1)
     except OSError as error:

@@ -135,6 +135,14 @@ class Position:
     launches: int = 0
 
 
+@dataclass(frozen=True)
+class FileRead:
+    """Sent at once, since the cell may then die of what it read."""
+
+    name: str  # relative to the case's folder, if it is in there
+    stamp: str
+
+
 @dataclass
 class Answer:
     status: Status
@@ -157,7 +165,7 @@ class Answer:
     device: str | None = None
 
 
-Message = Start | Job | Hello | Refused | Position | Answer
+Message = Start | Job | Hello | Refused | Position | FileRead | Answer
 _TYPES = {kind.__name__: kind for kind in Message.__args__}
 
 

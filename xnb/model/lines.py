@@ -12,14 +12,19 @@ from xnb.model.controls import Controls
 from xnb.model.header import Header
 from xnb.model.lanes import LaneDigest
 from xnb.model.records import RECORD_FIELDS, Json, Record, Run
+from xnb.model.stamps import FileStamps
 
 FORMAT = 1
 
 
-class PlanLine(TypedDict):
+class _Planned(TypedDict):
     kind: Literal["plan"]
     run: str
     axes: Axes
+
+
+class PlanLine(_Planned, total=False):
+    reads: FileStamps  # here and in no kind of its own, which an older xnb would refuse
 
 
 class CellLine(TypedDict):
@@ -81,8 +86,11 @@ def _is_whole(digest: LaneDigest) -> bool:
     return filled and len(widths) == 1 and marks <= set(" 0123456789")
 
 
-def plan_line(run_id: str, axes: Axes) -> PlanLine:
-    return {"kind": "plan", "run": run_id, "axes": axes}
+def plan_line(run_id: str, axes: Axes, reads: FileStamps) -> PlanLine:
+    line = PlanLine(kind="plan", run=run_id, axes=axes)
+    if reads:
+        line["reads"] = reads
+    return line
 
 
 def controls_line(run: Run, config: Config, controls: Controls) -> ControlsLine:
@@ -100,7 +108,7 @@ def lines_of(run: Run) -> Iterator[Line]:
     """A whole run, as it would have been written."""
     yield run.header
     for plan in run.plans:
-        yield plan_line(run.id, plan)
+        yield plan_line(run.id, plan, run.reads)
     written: set[str] = set()
     for record in run.records:
         used = {name for kernel in record.kernels for name in kernel["ir"].values()}

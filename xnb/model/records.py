@@ -16,6 +16,7 @@ from xnb.model.errors import XnbError
 from xnb.model.header import Header
 from xnb.model.lanes import LaneDigest
 from xnb.model.source import Source
+from xnb.model.stamps import FileStamps
 from xnb.model.statuses import FAILING, GOOD, Phase, Status
 
 Json = dict[str, Any]  # only for what enters or leaves xnb as JSON
@@ -82,6 +83,7 @@ class Run:
     cells: dict[Key, Record] = field(default_factory=dict)
     controls: dict[Key, Controls] = field(default_factory=dict)
     artifacts: dict[str, str] = field(default_factory=dict)
+    reads: FileStamps = field(default_factory=dict)  # the user's files that the case read
 
     @property
     def id(self) -> str:
@@ -126,7 +128,7 @@ class Run:
         """Only some of its cells: a file may hold more than one call asked for."""
         cells = {key: self.cells[key] for key in keys if key in self.cells}
         controls = {key: found for key, found in self.controls.items() if key in cells}
-        return Run(self.header, plans, cells, controls, self.artifacts)
+        return Run(self.header, plans, cells, controls, self.artifacts, self.reads)
 
     def artifact(self, name: str) -> bytes:
         try:

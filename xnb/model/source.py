@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 _TOOLCHAIN = {"torch", "triton", "numpy", "xnb", *sys.stdlib_module_names}
 
@@ -16,6 +17,10 @@ class Source:
     name: str
     text: str
     path: str | None = None
+
+    def folder(self) -> Path:
+        """Where it finds its helpers: beside its file, or for a notebook's where that runs."""
+        return Path(self.path).parent if self.path else Path.cwd()
 
 
 def helper_modules(text: str) -> set[str]:

@@ -11,6 +11,10 @@ from typing import TypedDict
 from xnb.model.files import StrPath
 
 FileStamps = dict[str, str]
+# In place of a stamp, among the files that a case read:
+WRITTEN = "written"  # the case writes it too, so it is no input
+MIXED = "mixed"  # cells were measured with different contents
+_MAX_HASHED_BYTES = 64 << 20
 
 
 class ImportReport(TypedDict):
@@ -32,6 +36,25 @@ def stamp_files(paths: Iterable[StrPath]) -> FileStamps:
 
 def unchanged(stamps: FileStamps) -> bool:
     return all(_stamp(path) == stamp for path, stamp in stamps.items())
+
+
+def content_stamp(path: StrPath) -> str:
+    """By content, so that saving a file again or undoing an edit changes nothing."""
+    try:
+        if not os.path.isfile(path):
+            return "missing"
+        if os.path.getsize(path) > _MAX_HASHED_BYTES:
+            return _stamp(path)
+        with open(path, "rb") as file:
+            return hashlib.sha256(file.read()).hexdigest()[:16]
+    except OSError:
+        return "unreadable"
+
+
+def merged_stamp(earlier: str | None, later: str) -> str:
+    if WRITTEN in (earlier, later):
+        return WRITTEN
+    return later if earlier in (None, later) else MIXED
 
 
 def _stamp(path: StrPath) -> str:

@@ -3,30 +3,46 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import math
 import os
-from pathlib import Path
+import zipfile
+import zlib
 
 import filelock
 
 from xnb.model.axes import MAX_CELLS, key_of
 from xnb.model.errors import XnbError
-from xnb.model.files import StrPath, decode, read_bytes
+from xnb.model.files import StrPath, decode, read_bytes, user_path
 from xnb.model.lines import FORMAT, Damage, Line, checked
 from xnb.model.records import Json, Record, Run
 
 MAX_BYTES = 1 << 30
+NAME_IN_ZIP = "results.jsonl"
 _LINE_START = '{"kind":'
 
 
 def read_runs(path: StrPath) -> list[Run]:
     """The runs in a file, the most recently used last."""
-    text = decode(read_bytes(path, what="results file", limit=MAX_BYTES))
+    raw = read_bytes(path, what="results file", limit=MAX_BYTES)
+    text = decode(_unzipped(raw, path) if raw.startswith(b"PK\x03\x04") else raw)
     if text.lstrip().startswith("["):  # as `jq -s` leaves it
         with contextlib.suppress(ValueError, RecursionError):
             text = "".join(json.dumps(line) + "\n" for line in json.loads(text))
     return list(_parse(text, path)[0].values())
+
+
+def _unzipped(raw: bytes, path: StrPath) -> bytes:
+    try:
+        with zipfile.ZipFile(io.BytesIO(raw)) as archive, archive.open(NAME_IN_ZIP) as member:
+            if archive.getinfo(NAME_IN_ZIP).file_size <= MAX_BYTES:
+                return member.read(MAX_BYTES)
+    except (KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        raise XnbError(
+            f"{path} is a zip with no readable {NAME_IN_ZIP}. Name the results.zip of an export."
+        ) from None
+    raise XnbError(f"{path} holds results of over {MAX_BYTES >> 20} MiB, the limit. Export fewer.")
 
 
 def _parse(text: str, path: StrPath) -> tuple[dict[str, Run], bool]:
@@ -105,6 +121,7 @@ def apply(runs: dict[str, Run], line: Line) -> None:
         if not 0 < math.prod(map(len, line["axes"].values())) <= MAX_CELLS:
             raise Damage("its grid is empty or too large")
         run.plans = [plan for plan in run.plans if plan != line["axes"]] + [line["axes"]]
+        run.reads |= line.get("reads", {})
         runs[run.id] = runs.pop(run.id)  # it is now the latest
     elif line["kind"] == "controls":
         run.controls[key_of(line["config"])] = line["controls"]
@@ -126,7 +143,9 @@ class Store:
     """A results file held for appending. Only one Store holds a file at a time."""
 
     def __init__(self, path: StrPath) -> None:
-        self.path = Path(path).expanduser().resolve()
+        self.path = user_path(path).resolve()
+        if self.path.exists() and not self.path.is_file():
+            raise XnbError(f"{self.path} is not a file. Name one, such as results.jsonl.")
         self.runs: dict[str, Run] = {}
         self._lock = filelock.FileLock(self.path.with_name(f".{self.path.name}.lock"))
         try:
@@ -149,8 +168,6 @@ class Store:
     def _read(self) -> None:
         raw = b""
         if self.path.exists():
-            if not self.path.is_file():
-                raise XnbError(f"{self.path} is not a file. Name one, such as results.jsonl.")
             raw = read_bytes(self.path, what="results file", limit=MAX_BYTES)
         self.runs, torn = _parse(decode(raw), self.path)
         if b"\x00" in raw[:4]:

@@ -71,6 +71,10 @@ NVIDIA = Vendor(
     survives_fork=True,
 )
 VENDORS = {vendor.name: vendor for vendor in (INTEL, KUNLUNXIN, NVIDIA)}
+# How the variables start that change what compilers and drivers do.
+SWITCH_PREFIXES = ("TRITON", "MLIR_", "LLVM_", "DISABLE_") + tuple(
+    prefix for vendor in VENDORS.values() for prefix in vendor.switches
+)
 
 
 def vendor_of(triton_backend: str, arch: object) -> Vendor | None:

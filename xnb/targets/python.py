@@ -8,11 +8,10 @@ import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
 from xnb.model.errors import XnbError
-from xnb.model.files import PACKAGE, StrPath, cache_dir
+from xnb.model.files import PACKAGE, StrPath, cache_dir, user_path
 from xnb.model.source import Source, helper_modules
 from xnb.model.stamps import fingerprint, unchanged
 from xnb.model.survey import Survey
@@ -26,7 +25,7 @@ _cpu_only: set[str] = set()
 def find_python(python: StrPath | None) -> str:
     if python is None:
         return sys.executable
-    given = Path(python).expanduser()
+    given = user_path(python)
     for candidate in (given, given / "bin" / "python", given / "Scripts" / "python.exe"):
         if found := shutil.which(candidate):
             return os.path.abspath(found)  # resolving the link would leave the environment

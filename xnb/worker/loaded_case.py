@@ -5,11 +5,9 @@ from __future__ import annotations
 import ast
 import inspect
 import linecache
-import os
 import random
 import sys
 import types
-from pathlib import Path
 from typing import Any
 
 from xnb.model.axes import Config, clean_axes, for_launch
@@ -28,7 +26,7 @@ class LoadedCase:
         self.text = text
         self.module = sys.modules["xnb_case"] = types.ModuleType("xnb_case")
         self.module.__file__ = path or self.filename
-        sys.path.insert(0, str(Path(path).parent) if path else os.getcwd())
+        sys.path.insert(0, str(source.folder()))
         sys.argv = [self.filename]
         exec(compile(text, self.filename, "exec", dont_inherit=True), vars(self.module))
 

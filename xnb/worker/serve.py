@@ -22,6 +22,7 @@ from typing import NoReturn
 
 from xnb.model.errors import XnbError
 from xnb.model.jobs import Job, Refused, Setup, Start
+from xnb.model.stamps import fingerprint
 from xnb.worker import backends, loaded_files
 from xnb.worker.channel import Channel
 from xnb.worker.fork_server import fork_workers
@@ -63,6 +64,7 @@ def _import_stack(report_file: str) -> None:
 
 
 def _serve(channel: Channel) -> None:
+    from xnb.worker.reads import watch_reads
     from xnb.worker.runner import Runner
 
     start = channel.receive()
@@ -72,10 +74,12 @@ def _serve(channel: Channel) -> None:
         backend = backends.start(start.setup, channel.send)
     except Exception as error:
         _refuse(channel, f"The target {start.setup.name} does not start", error)
+    reads = watch_reads(start.case, channel.send)
     try:
         runner = Runner(backend, start.case)
     except BaseException as error:
         _refuse(channel, f"The case {start.case.name} does not load", error)
+    backend.loaded_reads = fingerprint(reads)
     channel.finish(runner.describe())
     while True:
         job = channel.receive()

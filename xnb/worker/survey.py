@@ -17,12 +17,8 @@ from pathlib import Path
 
 from xnb.model.stamps import fingerprint, stamp_files
 from xnb.model.survey import Survey
-from xnb.model.vendors import VENDORS
+from xnb.model.vendors import SWITCH_PREFIXES, VENDORS
 
-# Switches that change what compilers and drivers do.
-_SWITCHES = ("TRITON", "MLIR_", "LLVM_", "DISABLE_") + tuple(
-    prefix for vendor in VENDORS.values() for prefix in vendor.switches
-)
 _NOT_SWITCHES = re.compile(r"TRITON_(CACHE_DIR|HOME|INTERPRET)|.*(TOKEN|KEY|SECRET|PASSWORD)")
 _VISIBILITY = {name for vendor in VENDORS.values() for name in vendor.visibility}
 _TRITONS = (
@@ -60,7 +56,7 @@ def take_survey() -> Survey:
     switches = {
         name: value
         for name, value in sorted(os.environ.items())
-        if name.startswith(_SWITCHES) and not _NOT_SWITCHES.match(name)
+        if name.startswith(SWITCH_PREFIXES) and not _NOT_SWITCHES.match(name)
     }
     environment: dict[str, str | None] = {
         "os": _os_name(),

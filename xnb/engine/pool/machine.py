@@ -55,3 +55,22 @@ class MemoryBudget:
                 held += process.memory_info().rss
         too_much = held > self._whole or (held > self._share and free_memory() < self._reserve)
         return held if too_much else 0
+
+
+class CoreWait:
+    """How long some processes were ready to run and had no core. Only Linux tells."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._by_thread: dict[Path, float] = {}
+
+    def update(self, pids: Iterable[int]) -> None:
+        now = {}
+        for pid in pids:
+            with contextlib.suppress(OSError, ValueError, IndexError):
+                for file in Path(f"/proc/{pid}/task").glob("*/schedstat"):
+                    now[file] = int(file.read_text().split()[1]) / 1e9
+        # Threads wait side by side, so their times do not add up.
+        waits = [seconds - self._by_thread.get(file, 0) for file, seconds in now.items()]
+        self.seconds += max([0, *waits])
+        self._by_thread |= now

@@ -16,9 +16,9 @@ from xnb.engine.pool.launcher import Launcher
 from xnb.engine.pool.process import Worker
 from xnb.engine.pool.recipe import Recipe, environment, kernel_cache, recipe_for
 from xnb.model.errors import XnbError
-from xnb.model.jobs import Answer, Device, Hello, Job, Refused, Start
+from xnb.model.jobs import Answer, Device, FileRead, Hello, Job, Refused, Start
 from xnb.model.source import Source
-from xnb.model.stamps import fingerprint
+from xnb.model.stamps import FileStamps, fingerprint, merged_stamp
 from xnb.model.statuses import FAILING, GOOD
 from xnb.targets import catalog
 from xnb.targets.target import Target
@@ -30,7 +30,7 @@ Role = Literal["run", "ahead", "interpreter"]
 
 _MAX_STARTED_EARLY = 16  # before the size of the grid is known
 _NO_ROOM = re.compile(r"\[Errno (28|122)\]")  # a full disk, and a full quota
-_MEMORY_CHECK_S = 0.5
+_WATCH_EVERY_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,10 @@ class Assignment:
     source: Source
     helpers: str  # the stamp of the modules that the source imports
     switches: dict[str, str]
+    reads: FileStamps = field(compare=False)  # workers add the files that they see it read
+
+    def note(self, read: FileRead) -> None:
+        self.reads[read.name] = merged_stamp(self.reads.get(read.name), read.stamp)
 
 
 @dataclass(eq=False)
@@ -89,19 +93,21 @@ class Pool:
             if self._scratch is None:
                 self._scratch = warm.KEEPER.open_scratch()
                 budget = machine.MemoryBudget(self._memory_gb, self._jobs)
-                threading.Thread(target=self._guard_memory, args=(budget,), daemon=True).start()
+                threading.Thread(target=self._watch_workers, args=(budget,), daemon=True).start()
             return self._scratch
 
     def _check_open(self) -> None:
         if self._closed.is_set():
             raise XnbError("The sweep was stopped.")
 
-    def _guard_memory(self, budget: machine.MemoryBudget) -> None:
-        while not self._closed.wait(_MEMORY_CHECK_S):
+    def _watch_workers(self, budget: machine.MemoryBudget) -> None:
+        while not self._closed.wait(_WATCH_EVERY_S):
             tree = reaper.ProcessTree()
             for worker in [slot.worker for slot in self._slots]:
                 if worker and worker.alive:
-                    worker.excess_bytes = budget.excess(tree.below([worker.pid]))
+                    processes = tree.below([worker.pid])
+                    worker.excess_bytes = budget.excess(processes)
+                    worker.waiting.update(process.pid for process in processes)
 
     def greet(self, case: Assignment, expected_cells: int) -> Hello:
         """What a worker says of the case and the device. Raises if either does not work."""
@@ -164,12 +170,20 @@ class Pool:
         return answer
 
     def _check_disks(self, message: str) -> None:
-        """A cell that failed for lack of room says nothing of its kernel, so it gets no record."""
+        """A cell that failed on a disk says nothing of its kernel, so it gets no record."""
         kernels, temporary = kernel_cache(), self.scratch().parents[1]
         if _NO_ROOM.search(message) or machine.is_full(kernels) or machine.is_full(temporary):
             raise XnbError(
                 f"A disk is full. Make room for {kernels} and {temporary}, "
                 "and the same call resumes."
+            )
+        unusable = re.search(
+            rf"\[Errno \d+\] ([^:]+): b?.{re.escape(repr(str(kernels))[1:-1])}", message
+        )
+        if unusable:
+            raise XnbError(
+                f"Cannot use the kernel cache {kernels}: {unusable[1]}. Put that right, or set "
+                "TRITON_CACHE_DIR to a folder that you may write to, and the same call resumes."
             )
 
     @contextlib.contextmanager
@@ -209,7 +223,8 @@ class Pool:
                 worker.close()
             self._check_open()
             slot.worker, slot.case = worker, case
-        worker.begin(_start_message(target, case, slot.role, scratch, self._jobs, worker.tag))
+        start = _start_message(target, case, slot.role, scratch, self._jobs, worker.tag)
+        worker.begin(start, case.note)
         return worker
 
     def _target_for(self, role: Role) -> Target:

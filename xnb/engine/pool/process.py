@@ -12,9 +12,11 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from xnb.engine.pool import reaper
+from xnb.engine.pool.machine import CoreWait
 from xnb.model.jobs import (
     END_OF_LOG,
     Answer,
+    FileRead,
     Hello,
     Job,
     Message,
@@ -26,6 +28,7 @@ from xnb.model.jobs import (
 )
 
 START_TIMEOUT_S = 300
+_MAX_STRETCH = 5  # of a time limit: a kernel that hangs in many threads keeps its own waiting
 _TICK_S = 0.25
 _HEAD_BYTES, _TAIL_BYTES = 16 << 10, 48 << 10
 _WINDOWS_CRASHES = {
@@ -107,6 +110,7 @@ class Worker:
         self.tag = tag  # of all that it starts
         self.jobs_done = 0
         self.excess_bytes = 0  # set from outside, to stop the job that holds so much
+        self.waiting = CoreWait()  # updated from outside too
         self._hello: Hello | Refused | None = None
         self._messages: queue.SimpleQueue[Message | _Died] = queue.SimpleQueue()
         self._position = Position()
@@ -142,6 +146,8 @@ class Worker:
     def _heard(self, message: Message) -> None:
         if isinstance(message, Position):  # a cell sends many, and nobody need wake for them
             self._position = message
+        elif isinstance(message, FileRead):
+            self._on_read(message)
         else:
             self._messages.put(message)
 
@@ -156,7 +162,8 @@ class Worker:
             self._requests.write(encode(message) + b"\n")
             self._requests.flush()
 
-    def begin(self, start: Start) -> None:
+    def begin(self, start: Start, on_read: Callable[[FileRead], object]) -> None:
+        self._on_read = on_read
         self._send(start)
 
     def ready(self) -> Hello | Refused:
@@ -186,6 +193,7 @@ class Worker:
 
     def _wait(self, timeout_s: float) -> Answer | Hello | Refused:
         began, self.excess_bytes = time.monotonic(), 0
+        waited_before = self.waiting.seconds
         while True:
             try:
                 message = self._messages.get(timeout=_TICK_S)
@@ -194,10 +202,11 @@ class Worker:
             if isinstance(message, Answer | Hello | Refused):
                 return message
             position, seconds = self._position, time.monotonic() - began
+            waited = self.waiting.seconds - waited_before
             if isinstance(message, _Died):
                 cause, text = describe_exit(message.status)
                 answer = Answer("crash", cause, text)
-            elif seconds > timeout_s:
+            elif seconds > min(timeout_s + waited, _MAX_STRETCH * timeout_s):
                 phase = position.phase or "startup"
                 text = f"No answer within {timeout_s:g} s, in the {phase} phase."
                 answer = Answer(

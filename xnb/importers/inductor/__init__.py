@@ -12,7 +12,7 @@ from xnb.importers.inductor.dump import find_kernels
 from xnb.importers.inductor.plan import plan_launch
 from xnb.importers.logs import clean
 from xnb.model.errors import XnbError
-from xnb.model.files import StrPath, numbered, read_text, write_new
+from xnb.model.files import StrPath, numbered, read_text, user_path, write_new
 
 LIMIT = 16 << 20
 _MAX_STEM = 100  # fused names outgrow what file systems allow
@@ -37,7 +37,7 @@ def import_inductor(path: StrPath, out: StrPath) -> list[Path]:
         )
     for note in notes:
         print(note, file=sys.stderr)
-    folder = Path(out).expanduser()
+    folder = user_path(out)
     paths = {name: _versions(folder, name) for name in cases.values()}
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -20,6 +20,7 @@ from xnb.model.injections import Injection
 from xnb.model.jobs import Device, Setup
 from xnb.model.statuses import Phase, Status
 from xnb.worker.backends import intel
+from xnb.worker.backends.cache import verify_entries
 from xnb.worker.backends.intel import Keywords
 from xnb.worker.backends.watch import KEPT_STAGES, Announce, Watch
 from xnb.worker.inject.ir import rewrite
@@ -41,6 +42,7 @@ class Backend:
         self.runs = self.abilities.runs and not setup.ahead
         self.watch = Watch(announce)
         self._build_locks: contextlib.ExitStack | None = None
+        self.loaded_reads = ""  # a stamp of the files that the case read on loading
         self.fault = None
         if setup.inject:
             from xnb.worker.inject.models import MODELS  # it needs Triton's interpreter
@@ -115,6 +117,7 @@ class Backend:
     # The hooks.
 
     def install(self) -> None:
+        verify_entries()
         for backend in triton.backends.backends.values():
             self._hook_stages(backend.compiler)
         self._hook_cache()
@@ -125,7 +128,7 @@ class Backend:
 
         def salted_hash(source: Any) -> str:
             """Triton's own key can miss a constant that only a helper reads."""
-            return _sha256(plain_hash(source), self.setup.salt)
+            return _sha256(plain_hash(source), self.setup.salt, self.loaded_reads)
 
         def compile_in_turn(source: Any, *args: Any, **how: Any) -> Any:
             """Of the workers that need one kernel, all but the first wait for the cache."""
