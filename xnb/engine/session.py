@@ -83,10 +83,7 @@ class Session:
         axes = _complete_axes(header["case"], given, self.target.name)
         if refine is not None:
             check_refinable(axes, refine)
-        extras = {"probe": probe} if probe else {}
-        run_id = fingerprint(self._identity, sorted(axes), extras, self.options.repeats)
-        while run_id in runs and run_id not in current:  # its files have changed since
-            run_id = fingerprint(run_id)
+        run_id = self._run_id(axes, probe, outdated=runs.keys() - current.keys())
         new: list[lines.Line] = []
         if run_id not in runs:
             header.update({"id": run_id, "axes": list(axes), "options": self.options.stored()})
@@ -104,6 +101,13 @@ class Session:
         self._header = self._as_run_here(self._stored.header)
         note_swept_here(self._header)
         return axes
+
+    def _run_id(self, axes: Axes, probe: ProbeFacts | None, outdated: set[str]) -> str:
+        extras = {"probe": probe} if probe else {}
+        run_id = fingerprint(self._identity, sorted(axes), extras, self.options.repeats)
+        while run_id in outdated:  # a file that it read has changed since
+            run_id = fingerprint(run_id)
+        return run_id
 
     def _as_run_here(self, stored: Header) -> Header:
         """The file may be someone else's, so its code and its Python are not taken over."""
