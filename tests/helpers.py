@@ -1,6 +1,7 @@
 import contextlib
 import os
 import runpy
+import signal
 import textwrap
 import time
 from pathlib import Path
@@ -67,6 +68,11 @@ def misbehaving_hangs():
     """Whether that case's "hang" has got as far as starting its stand-in for a compiler."""
     with contextlib.suppress(reaper.psutil.Error):
         return any("sleep(600)" in " ".join(process.cmdline()) for process in our_workers())
+
+
+def take_ctrl_c():
+    """For preexec_fn: a test run in the background would hand its children an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def wait_for(condition, seconds=120):

@@ -12,6 +12,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from helpers import take_ctrl_c
 
 import xnb
 from xnb.importers.capture import capture, capture_script
@@ -272,3 +273,15 @@ def test_liger(tmp_path):
     inputs = entropy.inputs()
     want = torch.nn.functional.cross_entropy(inputs["X_ptr"], inputs["Y_ptr"])
     assert torch.allclose(entropy.run(BLOCK_SIZE=64)["loss_ptr"].sum(), want)
+
+
+def test_a_graph_is_kept_when_its_script_is_interrupted(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import os, signal, time, torch\n"
+        "torch.compile(lambda x: x.sin() + 1)(torch.ones(64, device='cuda'))\n"
+        "os.kill(os.getppid(), signal.SIGINT)\n"
+        "time.sleep(600)"
+    )
+    command = [sys.executable, "-m", "xnb", "capture", "train.py", "--out", "cases"]
+    assert subprocess.call(command, cwd=tmp_path, preexec_fn=take_ctrl_c) == 130
+    assert len(list(tmp_path.glob("cases/triton_poi_*.py"))) == 1

@@ -13,6 +13,7 @@ from helpers import (
     assert_no_workers,
     misbehaving_hangs,
     our_workers,
+    take_ctrl_c,
     wait_for,
     write_case,
 )
@@ -138,8 +139,7 @@ def test_stopping_the_parent_keeps_what_is_done_and_leaves_no_process(how, tmp_p
     out = tmp_path / "out.jsonl"
     command = [sys.executable, "-m", "xnb", "sweep", CASES / "misbehaving.py", "--out", out]
     command += ["--target", "interpreter", "--jobs", "1", "--axis", "how=fine,hang,last"]
-    default_signal = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
-    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=default_signal) as parent:
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=take_ctrl_c) as parent:
         wait_for(misbehaving_hangs)
         parent.send_signal(how)
         said = parent.communicate()[1].decode()

@@ -11,7 +11,15 @@ from unittest import mock
 
 import psutil
 import pytest
-from helpers import CASES, assert_no_workers, case_that, our_workers, wait_for, write_case
+from helpers import (
+    CASES,
+    assert_no_workers,
+    case_that,
+    our_workers,
+    take_ctrl_c,
+    wait_for,
+    write_case,
+)
 
 import xnb
 from xnb.engine.evaluate import Evaluator
@@ -203,8 +211,7 @@ def test_ctrl_c_does_not_wait_for_an_import(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     command = [sys.executable, "-m", "xnb", "sweep", case_that(tmp_path, "pass")]
     command += ["--target", "interpreter", "--axis", "env.HANG=1"]
-    default_signal = lambda: signal.signal(signal.SIGINT, signal.default_int_handler)  # noqa: E731
-    with subprocess.Popen(command, cwd=tmp_path, preexec_fn=default_signal) as parent:
+    with subprocess.Popen(command, cwd=tmp_path, preexec_fn=take_ctrl_c) as parent:
         wait_for((tmp_path / "hangs").exists)
         parent.send_signal(signal.SIGINT)
         assert parent.wait(20) == 130

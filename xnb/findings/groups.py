@@ -86,8 +86,6 @@ def find(run: Run) -> Findings:
 def _rule(judged: list[Record], group: list[Record]) -> tuple[Rule | None, list[Record], bool]:
     """The rule, its exceptions, and whether other failures had to be left out for it."""
     members = set(map(id, group))
-    # A cell that ran out of time may yet have passed, or have failed in this way.
-    judged = [r for r in judged if r.status != "timeout" or id(r) in members]
     # Another failure can hide this one, so those cells are left out if that makes it exact.
     unhidden = [record for record in judged if record.good or id(record) in members]
     attempts = []
@@ -106,17 +104,20 @@ def _finding(
     run: Run, axes: Axes, judged: list[Record], group: list[Record], exact: list[edges.Edge]
 ) -> Finding:
     first = group[0]
-    rule, odd, hidden = _rule(judged, group)
+    members = set(map(id, group))
+    # A cell that ran out of time may yet have passed, or have failed in this way.
+    decided = [record for record in judged if record.status != "timeout" or id(record) in members]
+    rule, odd, hidden = _rule(decided, group)
     what = code(first.status) + (f" ({code(first.cause)})" if first.cause else "")
     where = "with no simple rule"
     if rule:
         where = f"where {code(rule.text)}" if rule.axes else "in every configuration"
     share = f"{len(group):,} of {len(judged):,} cells"
-    aside = ", other failures aside" if hidden else ""
+    aside = ", other failures aside" if hidden or (rule and len(decided) < len(judged)) else ""
     headline = f"{what} {where}: {share}{aside}."
 
     evidence = []
-    varied = [name for name in axes if len({record.config[name] for record in judged}) > 1]
+    varied = [name for name in axes if len({record.config[name] for record in decided}) > 1]
     irrelevant = [name for name in varied if name not in rule.axes] if rule and not odd else []
     if irrelevant:
         verb = "makes" if len(irrelevant) == 1 else "make"
@@ -125,7 +126,6 @@ def _finding(
         listed = "; ".join(f"{code(describe(r.config))} is {r.status}" for r in odd[:4])
         more = "; ..." if len(odd) > 4 else ""
         evidence.append(f"Exceptions ({len(odd):,}): {listed}{more}.")
-    members = set(map(id, group))
     sharp = [edge for edge in exact if id(edge.failing) in members]
     if len({edge.values for edge in sharp}) == 1 and rule and "%" not in rule.text:
         passing, failing = sharp[0].values

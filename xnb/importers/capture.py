@@ -42,13 +42,12 @@ def capture(fn: Callable[[], Any], *, out: StrPath | None = None, grid: Grid = N
             "builds, or with no GPU: pip install torch triton"
         ) from None
     folder = _folder(cache_dir() / "captured" if out is None else out)
-    found: list[Captured] = []
+    paths: list[Path] = []
     failure = None
     try:
-        Collector(folder, grid, found.append).watch(fn)
+        Collector(folder, grid, lambda found: _collect(found, folder, paths)).watch(fn)
     except Exception as error:
         failure = error
-    paths = _case_files(found, folder)
     if failure and not paths:
         problem = f"The code raised {failure!r} before any launch. Fix that first."
         raise XnbError(problem) from failure
@@ -73,17 +72,20 @@ def capture_script(
         raise XnbError(f"There is no script at {script}. Check the path.")
     _check(grid)
     target, folder = catalog.resolve("interpreter", python=python), _folder(out)
+    paths: list[Path] = []
     with tempfile.TemporaryDirectory() as scratch:
         listing = Path(scratch, "found.jsonl")
         boot = boot_command(target.python, "capture", target.overlay)
-        code = subprocess.call([*boot, *map(str, [folder, listing, grid or "", file, *args])])
+        try:
+            code = subprocess.call([*boot, *map(str, [folder, listing, grid or "", file, *args])])
+        finally:  # people end a long script with Ctrl-C once it has launched
+            for line in listing.read_text("utf-8").splitlines() if listing.exists() else ():
+                _collect(Captured(*json.loads(line)), folder, paths)
         if not listing.exists():
             raise XnbError(
                 f"xnb could not start its capture in {target.python}, so {script} was not run. "
                 "The error is above. Check that torch, Triton and NumPy import there."
             )
-        lines = listing.read_text(encoding="utf-8").splitlines()
-    paths = _case_files([Captured(*json.loads(line)) for line in lines], folder)
     ended = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
     if not paths:
         problem = f"{ended} before any launch. Fix that first." if code else _NOTHING
@@ -93,11 +95,9 @@ def capture_script(
     return paths
 
 
-def _case_files(found: list[Captured], folder: Path) -> list[Path]:
-    paths = []
-    for kind, value in found:
-        paths += [Path(value)] if kind == "case" else _import_graph(value, folder)
-    return list(dict.fromkeys(paths))
+def _collect(found: Captured, folder: Path, paths: list[Path]) -> None:
+    cases = [Path(found.value)] if found.kind == "case" else _import_graph(found.value, folder)
+    paths += [case for case in cases if case not in paths]
 
 
 def _import_graph(code: str, folder: Path) -> list[Path]:
