@@ -85,8 +85,7 @@ def survey_of(python: str, overlay: str | None = None) -> Survey:
 
 def helpers_stamp(python: str, overlay: str | None, source: Source) -> str:
     """Of the modules that a case imports. They are read anew at each call."""
-    request = {"text": source.text, "path": source.path}
-    stamps = ask(python, "helpers", request, overlay) if helper_modules(source.text) else []
+    stamps = ask(python, "helpers", vars(source), overlay) if helper_modules(source.text) else []
     return fingerprint(*stamps)
 
 

@@ -37,9 +37,10 @@ def survey() -> None:
 
 
 def helpers() -> None:
+    from xnb.model.source import Source
     from xnb.worker import helpers
 
-    reply(helpers.stamp_helpers(**json.load(sys.stdin)))
+    reply(helpers.stamp_helpers(Source(**json.load(sys.stdin))))
 
 
 def detect() -> None:

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import importlib.util
-import os
 import sys
 from pathlib import Path
 
-from xnb.model.source import helper_modules
+from xnb.model.source import Source, helper_modules
 from xnb.worker.survey import read_if_there, sizes_and_times
 
 
-def stamp_helpers(text: str, path: str | None) -> list[str]:
-    sys.path.insert(0, str(Path(path).parent) if path else os.getcwd())
+def stamp_helpers(case: Source) -> list[str]:
+    sys.path.insert(0, str(case.folder()))
     seen = {"__main__"}
     stamps: list[str] = []
-    pending = [text]
+    pending = [case.text]
     while pending:
         for name in sorted(helper_modules(pending.pop()) - seen):
             seen.add(name)

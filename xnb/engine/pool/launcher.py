@@ -59,6 +59,7 @@ class Launcher:
         self.recipe = recipe
         self._tag = tag
         self._report_file = report_file
+        self._known_report: ImportReport | None = None
         self._numbers = itertools.count()
         self._lock = threading.Lock()
         self._spares: list[Worker] = []
@@ -72,10 +73,11 @@ class Launcher:
                 self._server = self._spawn("fork", self._new_tag(), *flags, stdin=theirs)
 
     def _report(self) -> ImportReport | None:
-        try:
-            return json.loads(self._report_file.read_bytes())
-        except (OSError, ValueError):  # the import is still under way, or has failed
-            return None
+        """None while the import is under way, or if it failed. It is written only once."""
+        if self._known_report is None:
+            with contextlib.suppress(OSError, ValueError):
+                self._known_report = json.loads(self._report_file.read_bytes())
+        return self._known_report
 
     def has_imported(self) -> bool:
         return self._report() is not None

@@ -6,6 +6,7 @@ They are imported late, so that a torch or Triton that does not import can be re
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 from typing import TYPE_CHECKING
 
@@ -45,7 +46,9 @@ def _class_for(setup: Setup) -> type[Backend]:
 
 def import_all() -> None:
     """Those that this process could be asked for, before it knows its target."""
-    _class_for(Setup("", "interpreter" if _interprets() else "live"))
+    compiling = ["cuda_sm", "intel_cpu", "intel_gpu", "live"]
+    for name in ["interpreter.backend"] if _interprets() else compiling:
+        importlib.import_module(f"{__name__}.{name}")
 
 
 def hash_compiler() -> None:
