@@ -6,14 +6,27 @@ The compiler is accused only once every other explanation has been tried and has
 from __future__ import annotations
 
 from xnb.findings.markdown import code
+from xnb.model.axes import key_of
 from xnb.model.controls import Blame, ControlName, Controls, TraceFacts
-from xnb.model.records import Record
+from xnb.model.records import Record, Run
 from xnb.model.statuses import Status
 
 Verdict = tuple[Blame, str]  # the blame, and the reason in words
 _ROUNDING_MARGIN = 16  # one run with bad rounding is a sample of what rounding can do, not a bound
 _EPSILON = {"float64": 2**-52, "float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}
 _MISUSE = ("cpu_tensor", "no_output", "undefined_name")
+
+
+def of_group(run: Run, group: list[Record]) -> Verdict:
+    controlled = [record for record in group if key_of(record.config) in run.controls]
+    verdicts = [judge(r, run.controls.get(key_of(r.config))) for r in controlled or group[:1]]
+    culprits = sorted({culprit for culprit, _ in verdicts} - {"unknown"})
+    if len(culprits) > 1:
+        return "unknown", f"The cells that were examined disagree: {' and '.join(culprits)}."
+    doubtful = [verdict for verdict in verdicts if verdict[0] == "unknown"]
+    if doubtful and culprits in ([], ["compiler"]):  # one doubt is enough to hold back that one
+        return doubtful[0]
+    return next(verdict for verdict in verdicts if verdict[0] != "unknown")
 
 
 def judge(record: Record, controls: Controls | None) -> Verdict:

@@ -11,7 +11,7 @@ from xnb.findings import blame, edges, known_errors, lanes
 from xnb.findings.markdown import code, plain
 from xnb.findings.rules import Rule, find_rule
 from xnb.findings.signature import Signature, signature_of
-from xnb.model.axes import Axes, Config, describe, key_of, tile_axis
+from xnb.model.axes import Axes, Config, describe, tile_axis
 from xnb.model.controls import Blame
 from xnb.model.records import Json, Record, Run
 from xnb.model.statuses import Status
@@ -133,7 +133,7 @@ def _finding(
     if rule and "%" not in rule.text:
         evidence += _recovery(judged, members, tile_axis(axes))
     evidence += _symptoms(first)
-    culprit, reason = _blame(run, group)
+    culprit, reason = blame.of_group(run, group)
     evidence.append(f"Blame: {culprit}. {reason}")
     neighbour = edges.nearest_passing(run, first, axes)
     return Finding(
@@ -182,18 +182,6 @@ def _symptoms(record: Record) -> list[str]:
         inside = f", in {code(name)}" if name else ""
         symptoms.append(f"It stops in the stage {code(record.stage)}{inside}.")
     return symptoms
-
-
-def _blame(run: Run, group: list[Record]) -> blame.Verdict:
-    controlled = [record for record in group if key_of(record.config) in run.controls]
-    verdicts = [blame.judge(r, run.controls.get(key_of(r.config))) for r in controlled or group[:1]]
-    culprits = sorted({culprit for culprit, _ in verdicts} - {"unknown"})
-    if len(culprits) > 1:
-        return "unknown", f"The cells that were examined disagree: {' and '.join(culprits)}."
-    doubtful = [verdict for verdict in verdicts if verdict[0] == "unknown"]
-    if doubtful and culprits in ([], ["compiler"]):  # one doubt is enough to hold back that one
-        return doubtful[0]
-    return next(verdict for verdict in verdicts if verdict[0] != "unknown")
 
 
 def verdict(run: Run, findings: Findings) -> str:
