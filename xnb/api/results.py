@@ -75,7 +75,7 @@ class Sweep:
         return faults.check_faults(self.run)
 
     def recommend(self) -> Recommendation:
-        return recommend(self.run)
+        return recommend(self.run, self.findings())
 
     def cell(self, **config: Value) -> Record:
         self._check_axes(config)

@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from xnb.model.axes import Axes, Key, is_number, key_of
+from xnb.model.axes import ENV_PREFIX, Axes, Key, Value, is_number, is_tile_name, key_of, tile_axis
 from xnb.model.records import Record, Run
+from xnb.model.statuses import GOOD
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,47 @@ def edges_along(run: Run, axis: str) -> list[Edge]:
     ]
 
 
-def safe_range(records: list[Record], tile: str) -> tuple[float | None, float | None]:
-    """The largest good tile with no failure at or below it, and the smallest failing one."""
+def cap_axis(run: Run) -> str | None:
+    """The tile axis, if there is one that a user can lower. A problem's size is not theirs to choose."""
+    knobs = {
+        name: values
+        for name, values in run.axes.items()
+        if name != "num_warps" and not name.startswith(ENV_PREFIX) and not is_problem(run, name)
+    }
+    return tile_axis(knobs)
+
+
+def is_problem(run: Run, axis: str) -> bool:
+    """Whether the axis changes the inputs, and not only how they are worked on."""
+    shapes_inputs = axis in run.header["case"].get("input_axes", ())
+    return axis == "n" or (shapes_inputs and not is_tile_name(axis) and axis != "num_warps")
+
+
+def fails_at_build(record: Record) -> bool:
+    return record.phase == "compile" or record.status in ("compile_error", "out_of_resources")
+
+
+class Proof:
+    """What a tile must have done to be called safe: got as far as the failures, at their sizes."""
+
+    def __init__(self, run: Run, records: Iterable[Record]) -> None:
+        failing = [record for record in records if record.failed]
+        self.statuses = GOOD if all(map(fails_at_build, failing)) else ("pass",)
+        sizes = {record.number("n") for record in failing if is_number(record.config.get("n"))}
+        # Refining adds sizes for failing tiles only, so those between planned ones are not asked.
+        planned = {size for plan in run.plans for size in plan.get("n", ())}
+        self.sizes = {size for size in sizes if size in planned or size == max(sizes)}
+
+
+def safe_range(records: list[Record], tile: str, proof: Proof) -> tuple[float | None, float | None]:
+    """The largest proven tile with no failure at or below it, and the smallest failing one."""
     first_failing = min((r.number(tile) for r in records if r.failed), default=None)
-    good = [record.number(tile) for record in records if record.good]
-    below = [size for size in good if first_failing is None or size < first_failing]
+    good_at: dict[float, set[Value | None]] = {}
+    for record in records:
+        if record.status in proof.statuses:
+            good_at.setdefault(record.number(tile), set()).add(record.config.get("n"))
+    proven = [size for size, ran in good_at.items() if proof.sizes <= ran]
+    below = [size for size in proven if first_failing is None or size < first_failing]
     return max(below, default=None), first_failing
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import cast
 
-from xnb.findings import edges, lanes
+from xnb.findings import blame, edges, lanes
 from xnb.findings.known_errors import gist
 from xnb.findings.markdown import code, plain
-from xnb.model.axes import key_of, tile_axis
+from xnb.model.axes import key_of
 from xnb.model.faults import Fault, FaultRow, FaultState
 from xnb.model.header import TargetHeader
 from xnb.model.injections import INJECTIONS
@@ -104,10 +104,11 @@ def _has_sign(record: Record, signs: Iterable[str] | None) -> bool:
 def _safe_range(run: Run, cells: list[Record]) -> str:
     if not any(record.failed for record in cells):
         return "all that was tried"
-    tile = tile_axis(run.axes)
-    if tile is None:
+    tile = edges.cap_axis(run)
+    culprit, _ = blame.of_group(run, [record for record in cells if record.failed])
+    if tile is None or culprit in ("kernel", "race"):
         return "none"
-    largest, _ = edges.safe_range(cells, tile)
+    largest, _ = edges.safe_range(cells, tile, edges.Proof(run, cells))
     return "none" if largest is None else code(f"{tile} <= {largest}")
 
 

@@ -11,7 +11,7 @@ from xnb.findings import blame, edges, known_errors, lanes
 from xnb.findings.markdown import code, plain
 from xnb.findings.rules import Rule, find_rule
 from xnb.findings.signature import Signature, signature_of
-from xnb.model.axes import Axes, Config, describe, tile_axis
+from xnb.model.axes import Axes, Config, describe, key_of, tile_axis
 from xnb.model.controls import Blame
 from xnb.model.records import Json, Record, Run
 from xnb.model.statuses import Status
@@ -43,6 +43,8 @@ class Finding:
     blame: Blame
     headline: str
     evidence: list[str]
+    rivals: list[str] = dataclasses.field(default_factory=list)
+    varies: bool = False
 
     @property
     def text(self) -> str:
@@ -81,6 +83,13 @@ def find(run: Run) -> Findings:
     along_n = edges.edges_along(run, "n") if "n" in axes else []
     exact = [e for e in along_n if abs(e.values[0] - e.values[1]) == 1]
     return Findings(_finding(run, axes, judged, group, exact) for group in groups)
+
+
+def varies(run: Run, group: list[Record]) -> bool:
+    """Whether the same cell gives different results, so that which cells fail is chance."""
+    examined = (run.controls.get(key_of(record.config)) for record in group)
+    repeats = {each["repeats"]["status"] for each in examined if each and "repeats" in each}
+    return group[0].status == "flaky" or not repeats.isdisjoint(("pass", "flaky"))
 
 
 def _rule(judged: list[Record], group: list[Record]) -> tuple[Rule | None, list[Record], bool]:
@@ -152,6 +161,7 @@ def _finding(
         blame=culprit,
         headline=headline,
         evidence=evidence,
+        varies=varies(run, group),
     )
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypedDict
 
-from xnb.findings import markdown
-from xnb.findings.edges import safe_range
-from xnb.model.axes import Config, Key, Value, describe, is_int, is_number, key_of, tile_axis
+from xnb.findings import edges, markdown
+from xnb.findings.groups import Finding, Findings, find
+from xnb.model.axes import Config, Key, Value, describe, is_int, is_number, key_of
 from xnb.model.records import Record, Run
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 # The axes' values, then largest_safe, first_failing, margin, scratch_headroom_bytes and evidence.
 SafeRow = dict[str, Value | None]
+SOME_NOT_JUDGED = "some smaller tiles not judged"
 
 
 class Fastest(TypedDict):
@@ -31,6 +33,7 @@ class Recommendation:
     safe: list[SafeRow]
     fastest: list[Fastest]
     ran_on_gpu: bool
+    objection: str | None = None  # why no cap on the tile can be trusted
 
     @property
     def df(self) -> pd.DataFrame:
@@ -48,7 +51,8 @@ class Recommendation:
         if not (self.safe or self.fastest):
             return ["No tile axis was swept, and no cell has a time."]
         clock = "" if self.ran_on_gpu else " on the CPU, which says little about a GPU"
-        return [
+        objections = [f"No cap on the tile is safe: {self.objection}."] if self.objection else []
+        return objections + [
             f"Fastest passing: {markdown.code(describe(best['config']))}, "
             f"{best['run_ms']:.3g} ms{clock}."
             for best in self.fastest[:12]
@@ -67,19 +71,23 @@ def _show(value: object) -> str:
     return "–" if value is None else f"{value:,}" if is_int(value) else markdown.plain(value)
 
 
-def recommend(run: Run) -> Recommendation:
+def recommend(run: Run, findings: Findings | None = None) -> Recommendation:
     axes, records = run.axes, [r for r in run.records if r.status != "invalid"]
-    tile = tile_axis({name: values for name, values in axes.items() if name != "num_warps"})
+    tile = edges.cap_axis(run)
     fixed = [name for name, values in axes.items() if len(values) == 1 and name != "num_warps"]
-    safe = []
+    safe, objection = [], None
     if tile:
         lines: dict[Key, list[Record]] = {}
         for record in records:
             lines.setdefault(key_of(record.config, tile, "n", *fixed), []).append(record)
-        safe = [_safe(tile, key, line, axes[tile]) for key, line in lines.items()]
+        proof = edges.Proof(run, records)
+        objections = (_objection(f, tile) for f in (find(run) if findings is None else findings))
+        objection = next(filter(None, objections), None)
+        safe = [_safe(tile, key, line, axes[tile], proof, objection) for key, line in lines.items()]
 
     # Sizes, dtypes and kernels are different problems. Only tuning knobs compete.
-    knobs = [name for name in axes if name != "n" and all(map(is_int, axes[name]))] + ["grf_mode"]
+    knobs = [name for name in axes if all(map(is_int, axes[name]))] + ["grf_mode"]
+    knobs = [name for name in knobs if not edges.is_problem(run, name)]
     best: dict[Key, Record] = {}
     for record in records if run.abilities.compiles else ():
         if record.status == "pass" and "run_ms" in record.metrics:
@@ -87,18 +95,43 @@ def recommend(run: Run) -> Recommendation:
             rival = best.get(problem, record)
             best[problem] = min(rival, record, key=lambda r: r.metrics["run_ms"])
     fastest = [Fastest(config=r.config, run_ms=r.metrics["run_ms"]) for r in best.values()]
-    return Recommendation(tile, safe, fastest, run.abilities.on_device)
+    return Recommendation(tile, safe, fastest, run.abilities.on_device, objection)
 
 
-def _safe(tile: str, key: Key, line: list[Record], planned: list[Value]) -> SafeRow:
-    """A tile is safe if it is good at every n, and no smaller one fails."""
-    largest, first_failing = safe_range(line, tile)
+def _objection(finding: Finding, tile: str) -> str | None:
+    """Why the smaller tiles that passed may have been only lucky."""
+    if finding.blame in ("kernel", "race"):
+        return "the fault is in the kernel, and other inputs may show it with any tile"
+    if finding.varies:
+        return "the results vary from run to run, so a pass may be chance"
+    # A remainder, or a tile that is too large for n: then another n moves the edge.
+    moving_edge = re.compile(rf" % |\bn [/<=!]=? {re.escape(tile)}\b")
+    for rule in (finding.rule or "", *finding.rivals):
+        if moving_edge.search(rule):
+            return f"the failures fit {markdown.code(rule)}, so other sizes may fail with any tile"
+    return None
+
+
+def _safe(
+    tile: str,
+    key: Key,
+    line: list[Record],
+    planned: list[Value],
+    proof: edges.Proof,
+    objection: str | None,
+) -> SafeRow:
+    """A tile is safe if it is good at every n that fails anywhere, and no smaller one fails."""
+    largest, first_failing = edges.safe_range(line, tile, proof)
+    if objection:
+        largest = None
     chosen = [record for record in line if record.config[tile] == largest]
     headroom = [r.metrics.get("scratch_headroom_bytes") for r in chosen]
     evidence: str | None = chosen[0].status if chosen else None
-    skipped = set(planned) - {record.config[tile] for record in line}
-    if largest is not None and any(is_number(size) and size < largest for size in skipped):
-        evidence = f"{evidence}; some smaller tiles not judged"
+    judged = {(record.config[tile], record.config.get("n")) for record in line}
+    smaller = [size for size in planned if is_number(size) and size < (largest or 0)]
+    sizes = {n for _, n in judged if not proof.sizes} | proof.sizes
+    if any((size, n) not in judged for size in smaller for n in sizes):
+        evidence = f"{evidence}; {SOME_NOT_JUDGED}"
     return {
         **dict(key),
         "largest_safe": largest,

@@ -1,0 +1,67 @@
+"""Advice is given only where the records show that it is true."""
+
+import pytest
+from helpers import made_up
+
+import xnb
+from xnb.findings.workaround import workaround_blocks
+from xnb.model.axes import key_of
+
+AXES = {"BLOCK": [64, 128, 256, 512], "n": [1024, 4096]}
+
+
+def advice(sweep):
+    return "\n".join(workaround_blocks(sweep.run, sweep.findings()))
+
+
+def safe_tiles(sweep):
+    return [row["largest_safe"] for row in sweep.recommend().safe]
+
+
+def large_tiles_fail(BLOCK, n):
+    return "wrong" if BLOCK >= 256 else "pass"
+
+
+def test_a_true_cap_is_given_with_its_evidence():
+    text = advice(made_up(AXES, large_tiles_fail))
+    assert "largest BLOCK that passed" in text and "| 128 | 256 |" in text
+    text = advice(xnb.recorded("intel-bmg-register-spill"))
+    assert "largest TILE that compiled" in text and "| 4 | 16,384 | 32,768 |" in text
+
+
+def test_no_cap_for_a_missing_mask():
+    axes = {"BLOCK": [64, 128, 256, 512], "n": [1024, 1152, 1280]}
+    sweep = made_up(axes, lambda BLOCK, n: "wrong" if n % BLOCK else "pass")
+    assert (advice(sweep), safe_tiles(sweep)) == ("", [None])
+    assert "other sizes may fail with any tile" in str(sweep.recommend())
+
+
+@pytest.mark.parametrize(
+    "controls",
+    [
+        {"interpreter": {"status": "wrong", "facts": {"out_of_bounds": True}}},
+        {"interpreter": {"status": "pass"}, "repeats": {"status": "pass"}},
+    ],
+)
+def test_no_cap_for_the_kernels_fault_or_for_chance(controls):
+    sweep = made_up(AXES, large_tiles_fail)
+    sweep.run.controls[key_of({"BLOCK": 256, "n": 1024})] = controls
+    assert (advice(sweep), safe_tiles(sweep)) == ("", [None])
+
+
+@pytest.mark.parametrize("size", ["n", "rows"])
+def test_no_cap_on_the_size_of_the_problem(size):
+    sweep = made_up({size: [10, 20, 30]}, lambda **c: "wrong" if c[size] > 10 else "pass")
+    sweep.run.header["case"]["input_axes"] = [size]
+    assert (advice(sweep), sweep.recommend().tile) == ("", None)
+
+
+@pytest.mark.parametrize("instead", [None, "invalid", "built"])
+def test_a_tile_is_safe_only_if_it_ran_at_the_failing_size(instead):
+    def outcome(BLOCK, n):
+        if n == 1024 or BLOCK == 64:
+            return "pass"
+        return instead if BLOCK == 128 else "wrong"
+
+    sweep = made_up(AXES, outcome)
+    assert safe_tiles(sweep) == [64] and "| 64 | 256 |" in advice(sweep)
