@@ -48,7 +48,7 @@ class _Use:
     outdated: bool = False
 
 
-class _Guard:
+class Guard:
     """A tag for processes and a folder for files. All of both go when this process does."""
 
     def __init__(self) -> None:
@@ -73,11 +73,11 @@ class Keeper:
         self._launchers: dict[Launcher, _Use] = {}
         self._scratches: set[Path] = set()
         self._numbers = itertools.count()
-        self._guard: _Guard | None = None
+        self._guard: Guard | None = None
         self._timer: threading.Timer | None = None
 
-    def _started_guard(self) -> _Guard:
-        self._guard = self._guard or _Guard()
+    def _started_guard(self) -> Guard:
+        self._guard = self._guard or Guard()
         self._guard.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # if it was cleaned away
         return self._guard
 
