@@ -32,7 +32,10 @@ class HostMode(PoisonMode):
         if func in (torch.Tensor.cuda, torch.Tensor.xpu):
             return args[0]
         if getattr(func, "__self__", None) in (torch.Tensor.is_cuda, torch.Tensor.is_xpu):
-            caller = sys._getframe(1).f_globals.get("__name__", "")
+            frame = sys._getframe(1)
+            while frame.f_code.co_name == "__torch_function__" and frame.f_back:  # repro.py's mode
+                frame = frame.f_back
+            caller = frame.f_globals.get("__name__", "")
             return not caller.startswith("torch.")  # torch itself must know the truth
         if func is torch.Tensor.to:
             args = tuple(map(_on_host, args))
