@@ -10,6 +10,7 @@ from typing import Literal, TypedDict
 from xnb.model.abilities import Kind
 from xnb.model.axes import Axes
 from xnb.model.faults import ProbeFacts
+from xnb.model.stamps import FileStamps
 
 
 class CaseFacts(TypedDict, total=False):
@@ -53,6 +54,19 @@ class StoredOptions(TypedDict):
     memory_gb: float | None
 
 
+class _DescribedPart(TypedDict):
+    case: CaseHeader
+    target: TargetHeader
+    environment: dict[str, str]
+
+
+class Part(_DescribedPart, total=False):
+    """One of the sweeps that a joined one was made of."""
+
+    identity: str
+    reads: FileStamps
+
+
 class _EveryHeader(TypedDict):
     kind: Literal["header"]
     format: int
@@ -69,3 +83,4 @@ class Header(_EveryHeader, total=False):
     identity: str  # equal for two runs exactly when one's cells hold for the other
     options: StoredOptions
     probe: ProbeFacts
+    parts: dict[str, Part]  # of a joined sweep, by their values on the axis `target`

@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Sequence
 
-from xnb.model.axes import Axes, Config, key_of
+from xnb.model.axes import Axes, Config, Value, key_of
 from xnb.model.errors import XnbError
-from xnb.model.header import Header
-from xnb.model.records import Run
+from xnb.model.header import Header, Part
+from xnb.model.records import Record, Run
 
 
 def join(runs: Sequence[Run], labels: Sequence[str] | None = None) -> Run:
@@ -18,7 +18,7 @@ def join(runs: Sequence[Run], labels: Sequence[str] | None = None) -> Run:
         raise XnbError(f"These sweeps have different axes ({listed}). Open them one at a time.")
     labels = labels or _labels(runs)
     several = len(set(labels)) > 1
-    joined = Run(_joined_header(runs) if several else first.header)
+    joined = Run(_joined_header(runs, labels) if several else first.header)
     for run, label in zip(runs, labels):
         new_axis: Axes = {"target": [label]} if several else {}
         new_value: Config = {"target": label} if several else {}
@@ -53,7 +53,7 @@ def _distinct(values: Iterable[str | None], separator: str) -> str:
     return separator.join(dict.fromkeys(value for value in values if value))
 
 
-def _joined_header(runs: Sequence[Run]) -> Header:
+def _joined_header(runs: Sequence[Run], labels: Sequence[str]) -> Header:
     header = runs[0].header.copy()
     if "target" in header["axes"]:
         raise XnbError("These sweeps have an axis named target already. Join the original files.")
@@ -73,4 +73,49 @@ def _joined_header(runs: Sequence[Run]) -> Header:
         for name in facts
     }
     header["probe"] = {"metric": header.get("probe", {}).get("metric", "status")}
+    header["parts"] = {label: _as_part(run) for label, run in zip(labels, runs)}
     return header
+
+
+def _as_part(run: Run) -> Part:
+    header = run.header
+    return {
+        "case": header["case"],
+        "target": header["target"],
+        "environment": header["environment"],
+        "identity": header.get("identity", ""),
+        "reads": run.reads,
+    }
+
+
+def split(run: Run) -> dict[str, Run]:
+    """The runs that a joined one was made of, by their labels. Any other run has none."""
+    if run.header["target"]["kind"] != "joined":
+        return {}
+    return {str(label): _part(run, label) for label in run.axes.get("target", [])}
+
+
+def part_with(run: Run, config: Config) -> tuple[Run, Record]:
+    """A cell as it was measured: in a run with its own source and target, and no added axis."""
+    if run.header["target"]["kind"] != "joined" or "target" not in config:
+        return run, run.cells[key_of(config)]
+    part = _part(run, config["target"])
+    return part, part.cells[key_of(config, "target")]
+
+
+def _part(run: Run, label: Value) -> Run:
+    header = run.header.copy()
+    # A file from an older xnb has only the joined header, with the first run's case.
+    own = header.pop("parts", {}).get(str(label)) or _as_part(run)
+    header["case"], header["target"] = own["case"], own["target"]
+    header["environment"], header["identity"] = own["environment"], own.get("identity", "")
+    header["axes"] = [name for name in header["axes"] if name != "target"]
+    part = Run(header, artifacts=run.artifacts, reads=own.get("reads", {}))
+    for plan in run.plans:
+        if label in plan["target"]:
+            part.plans.append({name: plan[name] for name in header["axes"]})
+    for record in run.cells.values():
+        if record.config["target"] == label:
+            config = {name: record.config[name] for name in header["axes"]}
+            part.cells[key_of(config)] = dataclasses.replace(record, config=config)
+    return part
