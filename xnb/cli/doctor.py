@@ -8,6 +8,7 @@ from xnb.findings.markdown import aligned
 from xnb.model.abilities import Kind
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath, cache_dir
+from xnb.model.switches import publishable
 from xnb.model.vendors import VENDORS
 from xnb.targets import catalog, toolchain
 from xnb.targets.python import find_python, live_vendor, survey_of
@@ -71,7 +72,8 @@ def examine(python: StrPath | None = None) -> Examination:
     states = {name: state(name, kind) for name, kind in catalog.KINDS.items()}
     return {
         "xnb": __version__,
-        "environment": {name: value or None for name, value in survey.environment.items()},
+        "environment": dict.fromkeys(survey.environment)
+        | publishable({name: value for name, value in survey.environment.items() if value}),
         "cache": str(cache_dir()),
         "targets": {name: {"works": works, "note": note} for name, (works, note) in states.items()},
         "warnings": warnings,

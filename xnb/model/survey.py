@@ -9,7 +9,7 @@ from xnb.model.stamps import FileStamps
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    environment: dict[str, str | None]  # versions and hardware, as the header shows them
+    environment: dict[str, str | None]  # versions, hardware, and switches that may be private
     python_version: str  # such as "3.11"
     torch_folder: str | None
     triton_folder: str | None

@@ -34,7 +34,7 @@ INTEL = Vendor(
     arch_is_dict=True,
     torch_device="xpu",
     visibility=("ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"),
-    switches=("IGC_", "NEO", "SYCL_", "CL_CONFIG"),
+    switches=("IGC_", "NEO_", "NEORead", "SYCL_", "CL_CONFIG"),
     spill_unit="by_triton_version",
     scratch_bytes=262_144,
     has_grf_modes=True,
@@ -64,16 +64,18 @@ NVIDIA = Vendor(
     arch_is_dict=False,
     torch_device="cuda",
     visibility=("CUDA_VISIBLE_DEVICES",),
-    switches=("PTXAS",),
+    switches=("PTXAS", "ALLOW_LHS_TMEM"),
     spill_unit="dwords",
     has_events=True,
     compiles_without_device=True,
     survives_fork=True,
 )
 VENDORS = {vendor.name: vendor for vendor in (INTEL, KUNLUNXIN, NVIDIA)}
-# How the variables start that change what compilers and drivers do.
-SWITCH_PREFIXES = ("TRITON", "MLIR_", "LLVM_", "DISABLE_") + tuple(
-    prefix for vendor in VENDORS.values() for prefix in vendor.switches
+# How the variables start that may change what compilers and drivers do.
+SWITCH_PREFIXES = (
+    *("TRITON", "MLIR_", "LLVM_", "DISABLE_"),
+    *(f"FLAGTREE_{word}" for word in ("CONCAT", "LOW_PRECISION", "PIPELINE", "RLC", "SAME_WARP")),
+    *(prefix for vendor in VENDORS.values() for prefix in vendor.switches),
 )
 
 

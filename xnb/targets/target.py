@@ -8,6 +8,7 @@ from xnb.model.abilities import Abilities, Kind, abilities_of
 from xnb.model.header import TargetHeader
 from xnb.model.jobs import Settings, Setup
 from xnb.model.survey import Survey
+from xnb.model.switches import publishable
 
 _GPU_FACTS = ("gpu", "driver", "level_zero", "kunlunxin_runtime")
 
@@ -40,7 +41,7 @@ class Target:
         unused = [] if self.abilities.on_device else [*_GPU_FACTS]
         if not self.abilities.on_device and "ocloc" not in self.settings:
             unused.append("igc")
-        return {k: v for k, v in self.environment.items() if v and k not in unused}
+        return publishable({k: v for k, v in self.environment.items() if v and k not in unused})
 
     def header(self, device: str | None = None) -> TargetHeader:
         vendor = self.abilities.vendor

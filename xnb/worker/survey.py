@@ -17,9 +17,9 @@ from pathlib import Path
 
 from xnb.model.stamps import fingerprint, stamp_files
 from xnb.model.survey import Survey
-from xnb.model.vendors import SWITCH_PREFIXES, VENDORS
+from xnb.model.switches import may_be_switch
+from xnb.model.vendors import VENDORS
 
-_NOT_SWITCHES = re.compile(r"TRITON_(CACHE_DIR|HOME|INTERPRET)|.*(TOKEN|KEY|SECRET|PASSWORD)")
 _VISIBILITY = {name for vendor in VENDORS.values() for name in vendor.visibility}
 _TRITONS = (
     "triton", "triton-xpu", "pytorch-triton", "pytorch-triton-xpu", "pytorch-triton-rocm",
@@ -53,11 +53,7 @@ def take_survey() -> Survey:
     backends = (
         sorted(p.parent.name for p in triton.glob("backends/*/compiler.py")) if triton else []
     )
-    switches = {
-        name: value
-        for name, value in sorted(os.environ.items())
-        if name.startswith(SWITCH_PREFIXES) and not _NOT_SWITCHES.match(name)
-    }
+    switches = {name: value for name, value in sorted(os.environ.items()) if may_be_switch(name)}
     environment: dict[str, str | None] = {
         "os": _os_name(),
         "python": platform.python_version(),
