@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterator
 MAGIC = 0x07230203
 _HEADER_BYTES = 20
 _OP_STRING, _OP_EXTENSION, _OP_EXECUTION_MODE, _OP_CAPABILITY = 7, 10, 16, 17
+_OP_CONSTANT, _OP_CONTROL_BARRIER = 43, 224
+_OPS_ACROSS_LANES = range(333, 367)  # OpGroupNonUniform*: shuffles, votes and reductions
+_BOUND_AT = 12  # in the header: the first id that is free
 _KERNEL_ATTRIBUTES, _MAX_WORKGROUP_SIZE = 5892, 5893
 
 
@@ -29,8 +32,12 @@ def _edit(module: bytes, change: Callable[[int, bytes], bytes | None]) -> bytes:
     for opcode, old in instructions(module):
         operands = change(opcode, old)
         if operands is not None:
-            parts += [struct.pack("<HH", opcode, 1 + len(operands) // 4), operands]
+            parts.append(_instruction(opcode, operands))
     return b"".join(parts)
+
+
+def _instruction(opcode: int, operands: bytes) -> bytes:
+    return struct.pack("<HH", opcode, 1 + len(operands) // 4) + operands
 
 
 def for_cpu(module: bytes) -> bytes:
@@ -47,6 +54,29 @@ def for_cpu(module: bytes) -> bytes:
         return operands
 
     return _edit(module, keep)
+
+
+def with_barriers(module: bytes) -> bytes:
+    """With a sub-group barrier after each exchange between lanes.
+
+    The CPU runtime would otherwise move a shuffle into a branch that only some lanes take.
+    """
+    body = list(instructions(module))
+    scope = next((words[8:12] for opcode, words in body if opcode in _OPS_ACROSS_LANES), None)
+    if scope is None:
+        return module
+    (free_id,) = struct.unpack_from("<I", module, _BOUND_AT)
+    no_fence = struct.pack("<I", free_id)
+    header = bytearray(module[:_HEADER_BYTES])
+    struct.pack_into("<I", header, _BOUND_AT, free_id + 1)
+    parts = [bytes(header)]
+    for opcode, operands in body:
+        parts.append(_instruction(opcode, operands))
+        if opcode == _OP_CONSTANT and operands[4:8] == scope:  # a zero of the same type
+            parts.append(_instruction(_OP_CONSTANT, operands[:4] + no_fence + bytes(4)))
+        elif opcode in _OPS_ACROSS_LANES:
+            parts.append(_instruction(_OP_CONTROL_BARRIER, scope + scope + no_fence))
+    return b"".join(parts)
 
 
 def map_strings(module: bytes, change: Callable[[str], str]) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import hashlib
 import struct
 from collections.abc import Iterator
@@ -43,12 +44,14 @@ class IntelCpu(StandIn):
     def build(self, name: str, binary: bytes, metadata: Any) -> Any:
         intel.check_group_size(metadata, self.thread_limit)
         self.watch.enter("compile", "opencl")
-        key = hashlib.sha256(self.opencl.device_name.encode() + binary).hexdigest()
+        binary = spirv.with_barriers(spirv.for_cpu(binary))
+        switches = sorted(item for item in os.environ.items() if item[0].startswith("CL_CONFIG_"))
+        key = hashlib.sha256(f"{self.opencl.device_name}{switches}".encode() + binary).hexdigest()
         cache = get_cache_manager(key)
         if cached := cache.get_file("cpu.bin"):
             program = self.opencl.load_binary(Path(cached).read_bytes())
         else:
-            program = self.opencl.build_spirv(spirv.for_cpu(binary))
+            program = self.opencl.build_spirv(binary)
             cache.put(self.opencl.binary_of(program), "cpu.bin")
         threads = metadata.num_warps * intel.warp_size(metadata)
         return self.opencl.kernel(program, name), threads, metadata.shared
