@@ -1,11 +1,13 @@
 """The picture and the exported folder."""
 
+import base64
 import os
 import re
 import socket
 import subprocess
 import sys
 import zipfile
+import zlib
 from pathlib import Path
 
 import cmarkgfm
@@ -16,7 +18,7 @@ from matplotlib.text import Text
 
 import xnb
 from xnb import probes
-from xnb.export.scrub import Scrubber
+from xnb.export.scrubber import Scrubber
 from xnb.targets import toolchain
 
 NASTY = "a|b\\|`c` @octocat #12 </details><script>$\\x$ [l](u)\n```\n# Cases:"
@@ -101,6 +103,51 @@ def test_forms(form, headings, tmp_path):
     done = made_up({"n": [1]}, lambda n: "pass").export(tmp_path, form=form)
     assert re.findall("<h3>(.*)</h3>", render(tmp_path)) == headings
     assert f"gh issue {'create' if form else 'comment'}" in done.command
+
+
+def test_every_finding_has_its_reproducer_log_and_ir(tmp_path):
+    def outcome(BLOCK, n):
+        kernels = [{"name": "k", "ir": {"ttir": str(BLOCK), "spv": str(BLOCK)}}]
+        failure = {"status": "crash", "cause": f"c{BLOCK}", "log": f"said {BLOCK}"}
+        return (failure if BLOCK > 1 else {"status": "pass"}) | {"kernels": kernels}
+
+    sweep = made_up({"BLOCK": [1, 2, 3], "n": [1]}, outcome, name="intel-bmg", kind="intel-gpu")
+    for name in "123":
+        sweep.run.artifacts[name] = base64.b64encode(zlib.compress(name.encode())).decode()
+    sweep.export(tmp_path)
+    text = (tmp_path / "comment.md").read_text()
+    with zipfile.ZipFile(tmp_path / "results.zip") as archive:
+        for block, script, folder in (("2", "repro.py", ""), ("3", "repro_2.py", "finding_2/")):
+            assert f"FAILING = {{'BLOCK': {block}" in (tmp_path / script).read_text()
+            assert archive.read(script).decode().strip() in text and f"said {block}" in text
+            found = (
+                archive.read(folder + n) for n in ("failing/k.ttir", "passing/k.ttir", "log.txt")
+            )
+            assert [each.decode() for each in found] == [block, "1", f"said {block}"]
+            assert f" {folder}failing/k.spv" in archive.read(f"{folder}ocloc.sh").decode()
+    sweep.run.cells.popitem()
+    xnb.Sweep(sweep.run).export(tmp_path)
+    assert [file.name for file in tmp_path.glob("repro*")] == ["repro.py"]
+
+
+def test_a_diffs_comment_says_what_changed_and_names_both_toolchains(tmp_path):
+    axes = {"BLOCK": [1, 2, 3], "n": [1]}
+    a = made_up(axes, lambda BLOCK, n: "crash" if BLOCK == 1 else "pass", source="OLD = 1")
+    b = made_up(axes, lambda BLOCK, n: "pass" if BLOCK == 1 else "wrong", source="NEW = 1")
+    b.run.header["environment"]["triton"] = "3.7"
+    xnb.diff(a, b).both.export(tmp_path)
+    text = (tmp_path / "comment.md").read_text()
+    assert text.startswith("**From a to b: 1 fixed, 2 broken")
+    assert "Fixed in b: 1 went from `crash` to `pass`" in text
+    assert "Broken in b: 2 went from `pass` to `wrong`" in text
+    assert re.findall(r"^(\w): .* triton ([\d.]+),", text, re.M) == [("a", "3.6"), ("b", "3.7")]
+    # The zip keeps both sides. Two files of one target are a before and an after too.
+    files = [write_results(side, tmp_path / f"{name}.jsonl") for name, side in zip("ab", (a, b))]
+    for both in (xnb.load(tmp_path / "results.zip"), xnb.load(files)):
+        both.export(tmp_path / "again")
+        assert (tmp_path / "again" / "comment.md").read_text().startswith("**From a to b: 1 fixed")
+        assert (tmp_path / "again" / "repro.py").read_text().endswith("NEW = 1\n")
+        assert (tmp_path / "again" / "repro_2.py").read_text().endswith("OLD = 1\n")
 
 
 def test_an_edited_file_is_kept(tmp_path):

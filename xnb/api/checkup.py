@@ -104,10 +104,11 @@ class Checkup:
         """The table as comment.md, and a folder of its own for each probe that fails."""
         from xnb.export import comment
         from xnb.export.folder import write_folder, zip_of
-        from xnb.export.scrub import scrubbed
+        from xnb.export.scrub import scrubbed_together
 
         form = comment.check_form(form)
-        public = Checkup([Sweep(scrubbed(sweep.run)) for sweep in self.sweeps.values()])
+        runs = scrubbed_together([sweep.run for sweep in self.sweeps.values()])
+        public = Checkup([Sweep(run) for run in runs])
         lines = (line for sweep in public.sweeps.values() for line in lines_of(sweep.run))
         files = {
             "comment.md": comment.assemble(

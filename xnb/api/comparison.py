@@ -6,19 +6,18 @@ from typing import TYPE_CHECKING
 
 from xnb.api.loading import load
 from xnb.api.results import Sweep
-from xnb.findings import changes, groups, markdown
-from xnb.model.axes import describe
+from xnb.findings import changes
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath
 from xnb.model.join import join
 from xnb.model.records import Json
+from xnb.views.changes import change_blocks
 from xnb.views.layout import lay_out
 from xnb.views.text import grid_blocks
 
 if TYPE_CHECKING:
+    from xnb.export.folder import Export
     from xnb.views.heatmap import Picture
-
-_LISTED = 12
 
 
 class Diff:
@@ -26,7 +25,7 @@ class Diff:
 
     def __init__(self, a: Sweep, b: Sweep) -> None:
         self.a, self.b = a, b
-        self.both = Sweep(join([a.run, b.run], ["a", "b"]))
+        self.both = Sweep(join([a.run, b.run], changes.SIDES))
         self.shared = len(a.run.cells.keys() & b.run.cells.keys())
         found = changes.cell_changes(a.run, b.run)
         self.fixed, self.broken, self.changed = found["fixed"], found["broken"], found["changed"]
@@ -34,10 +33,7 @@ class Diff:
 
     @property
     def verdict(self) -> str:
-        counts = f"{len(self.fixed)} fixed, {len(self.broken)} broken, {len(self.changed)} changed"
-        alone = len(self.a) + len(self.b) - 2 * self.shared
-        text = f"From a to b: {counts}, of {self.shared} cells."
-        return f"{text} {alone} are in one only." if alone else text
+        return changes.verdict(self.a.run, self.b.run)
 
     def to_json(self) -> Json:
         return {
@@ -55,26 +51,12 @@ class Diff:
 
         return draw(self.both.run, lay_out(self.both.run, metric), self.verdict)
 
+    def export(self, folder: StrPath, *, form: str | None = None, run_repro: bool = True) -> Export:
+        """As a sweep's export. The comment starts with what was fixed or broken."""
+        return self.both.export(folder, form=form, run_repro=run_repro)
+
     def _blocks(self, *, terminal: bool) -> list[str]:
-        table = markdown.aligned if terminal else markdown.table
-        blocks = [self.verdict]
-        for side, run in (("a", self.a.run), ("b", self.b.run)):
-            blocks.append(" ".join([f"{side}: {groups.provenance(run)}", *groups.caveats(run)]))
-        facts = [
-            [markdown.plain(name), *(markdown.code(value) if value else "" for value in pair)]
-            for name, pair in self.environment.items()
-        ]
-        blocks.append(table([["", "a", "b"], *facts]) if facts else "The environments are alike.")
-        for kind, cells in self._cells().items():
-            rows = [
-                [markdown.code(describe(c["config"])), _side(c["a"]), _side(c["b"])]
-                for c in cells[:_LISTED]
-            ]
-            if len(cells) > _LISTED:
-                rows.append([f"and {len(cells) - _LISTED} more", "", ""])
-            if rows:
-                blocks.append(table([[kind, "a", "b"], *rows]))
-        return blocks
+        return [self.verdict, *change_blocks(self.a.run, self.b.run, terminal=terminal)]
 
     def __repr__(self) -> str:
         grids = grid_blocks(lay_out(self.both.run, "status"), terminal=True)
@@ -82,12 +64,6 @@ class Diff:
 
     def _repr_markdown_(self) -> str:
         return "\n\n".join(self._blocks(terminal=False))
-
-
-def _side(outcome: changes.Outcome) -> str:
-    figures = dict(outcome)
-    words = [figures.pop("status"), figures.pop("cause"), describe(figures)]
-    return markdown.plain(" ".join(str(word) for word in words if word))
 
 
 def diff(a: Sweep | StrPath, b: Sweep | StrPath) -> Diff:

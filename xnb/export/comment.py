@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from xnb.export.evidence import Evidence
+from xnb.findings import changes
 from xnb.findings.groups import Findings
 from xnb.findings.markdown import code, details, fence, plain, table
-from xnb.findings.recommend import recommend
+from xnb.findings.workaround import workaround_blocks
 from xnb.model.axes import Config, describe, key_of
 from xnb.model.errors import require
-from xnb.model.records import Record, Run
+from xnb.model.join import split
+from xnb.model.records import Run
 from xnb.version import __version__
+from xnb.views.changes import change_blocks
 from xnb.views.layout import figure, lay_out
 from xnb.views.text import grid_blocks, summary_blocks
 
@@ -28,14 +32,15 @@ REPOSITORIES = {
     "flaggems": "flagos-ai/FlagGems",
 }
 _SIDE_BY_SIDE = ("spill_bytes", "scratch_headroom_bytes", "shared_bytes", "max_abs_error")
+# What to show, from most to least: panels, values along a side, scripts, and characters of a log.
+_SIZES = ((8, 24, 4, 10_000), (8, 24, 1, 3000), (3, 16, 1, 1000), (1, 8, 1, 500), (1, 8, 0, 200))
 
 
 @dataclass(frozen=True)
 class Attachments:
     pictures: dict[str, str]  # file name to alt text
-    repro: str | None = None
-    repro_outcome: str = ""
-    ocloc_line: str | None = None
+    evidence: list[Evidence]  # for each finding
+    outcomes: list[str]  # of trying each one's script
 
 
 def check_form(form: str | None) -> str:
@@ -46,14 +51,21 @@ def check_form(form: str | None) -> str:
 
 
 def comment(run: Run, findings: Findings, attachments: Attachments, form: str) -> str:
-    """Each attempt shows less of the grid, and then leaves whole blocks out. None is cut."""
-    for panels, side in ((8, 24), (3, 16), (1, 8)):
+    """Each attempt shows less, and then whole blocks are left out. None is cut."""
+    changed = _what_changed(run)
+    workaround = workaround_blocks(run, findings) if findings else []
+    for panels, side, scripts, log in _SIZES:
         layout = lay_out(run, max_panels=panels, max_side=side)
-        report = summary_blocks(run, findings, panels + 2) + grid_blocks(layout, terminal=False)
+        report = changed + summary_blocks(run, findings, panels + 2)
+        report += grid_blocks(layout, terminal=False)
         report += [f"![{alt}]({name})" for name, alt in attachments.pictures.items()]
-        if findings:
-            report += _pair(run, findings[0].smallest, findings[0].neighbour) + _safe_setting(run)
-            report += _reproducing(run.cells[key_of(findings[0].smallest)], attachments)
+        for index, evidence in enumerate(attachments.evidence):
+            finding = evidence.finding
+            if len(findings) > 1:
+                report.append(f"**Finding {index + 1}:** {finding.headline}")
+            report += _pair(run, finding.smallest, finding.neighbour)
+            report += workaround if index == 0 else []
+            report += _reproducing(evidence, attachments.outcomes[index], index < scripts, log)
         text = assemble(report, run, form)
         if len(text) <= MAX_CHARACTERS:
             break
@@ -76,12 +88,33 @@ def assemble(report: list[str], run: Run, form: str) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
+def _what_changed(run: Run) -> list[str]:
+    sides = changes.before_and_after(run)
+    if not sides:
+        return []
+    a, b = sides.values()
+    head = f"**{changes.verdict(a, b)}**"
+    if tuple(sides) != changes.SIDES:
+        head += " Below, a is {} and b is {}.".format(*map(code, sides))
+    return [head, *change_blocks(a, b, terminal=False), "Both sweeps together:"]
+
+
 def environment_table(run: Run) -> str:
+    """A joined sweep has a column for each of its first parts."""
+    parts = dict(list(split(run).items())[:6]) if "parts" in run.header else {}
+    columns = {
+        heading: {"target": each.header["target"]["name"], **each.header["environment"]}
+        for heading, each in (parts or {"version": run}).items()
+    }
     vendor = run.abilities.vendor
     names = vendor.fact_names if vendor and run.abilities.on_device else {}
-    facts = {"target": run.header["target"]["name"], **run.header["environment"]}
-    rows = [[plain(names.get(name, name)), code(value)] for name, value in facts.items()]
-    return table([["", "version"], *rows[:40]])
+    limit = 600 // len(columns) if parts else 300
+    rows = [
+        [plain(names.get(name, name))]
+        + [code(facts[name], limit) if name in facts else "" for facts in columns.values()]
+        for name in dict.fromkeys(name for facts in columns.values() for name in facts)
+    ]
+    return table([["", *map(plain, columns)], *rows[:40]])
 
 
 def _pair(run: Run, failing: Config, passing: Config | None) -> list[str]:
@@ -97,27 +130,14 @@ def _pair(run: Run, failing: Config, passing: Config | None) -> list[str]:
     return [table(list(zip(*rows)))]
 
 
-def _safe_setting(run: Run) -> list[str]:
-    advice = recommend(run)
-    limited = [row for row in advice.safe if row["first_failing"] is not None]
-    if not any(row["largest_safe"] for row in limited):
-        return []
-    heading, *rows = advice.rows()
-    title = f"**Workaround:** keep {code(advice.tile)} at or under its largest safe value."
-    body = table([heading, *rows[:40]])
-    return [title, body if len(rows) <= 8 else details("Largest safe values", body)]
-
-
-def _reproducing(record: Record, attachments: Attachments) -> list[str]:
-    blocks = []
-    if attachments.repro:
-        fits = len(attachments.repro) <= MAX_CHARACTERS // 2
-        script = fence(attachments.repro, "python") if fits else "It is long, so see the zip."
-        intro = f"It needs torch and Triton, and not xnb. {attachments.repro_outcome}"
-        blocks.append(details("Reproducer: <code>repro.py</code>", f"{intro}\n\n{script}"))
-    if attachments.ocloc_line:
-        body = f"Unpack the zip, and run:\n\n{fence(attachments.ocloc_line, 'sh')}"
+def _reproducing(evidence: Evidence, outcome: str, with_script: bool, log_size: int) -> list[str]:
+    fits = with_script and len(evidence.script) <= MAX_CHARACTERS // 2
+    script = fence(evidence.script, "python") if fits else "It is long, so see the zip."
+    body = f"{evidence.about_script} {outcome}\n\n{script}"
+    blocks = [details(f"Reproducer: <code>{evidence.script_name}</code>", body)]
+    if evidence.ocloc_line:
+        body = f"Unpack the zip, and run:\n\n{fence(evidence.ocloc_line, 'sh')}"
         blocks.append(details("Reproducer without Python or a GPU", body))
-    log = record.log if record.message in record.log else f"{record.log}\n{record.message}"
     # torch-xpu-ops reads a line that starts so as a list of tests to skip.
-    return [*blocks, details("Log", fence(log.strip()[-10_000:].replace("Cases:", "Cases :")))]
+    log = evidence.log[-log_size:].replace("Cases:", "Cases :")
+    return [*blocks, details("Log", fence(log))]

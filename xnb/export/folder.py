@@ -9,24 +9,26 @@ import itertools
 import json
 import re
 import shlex
+import time
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from xnb.export import repro, trial
 from xnb.export.comment import REPOSITORIES, Attachments, check_form, comment
-from xnb.export.scrub import Scrubber, scrubbed
-from xnb.findings import groups
-from xnb.model import ocloc, store
+from xnb.export.evidence import Evidence, gather, try_script
+from xnb.export.scrub import scrubbed, scrubber_for
+from xnb.findings import changes, groups
+from xnb.model import store
 from xnb.model.axes import key_of
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath, user_path
 from xnb.model.lines import lines_of
-from xnb.model.records import Record, Run
+from xnb.model.records import Run
 from xnb.views import heatmap, lanes
 from xnb.views.layout import lay_out
 
 _MANIFEST = ".xnb-export.json"
+_TRIALS_S = 120  # after this, no further reproducer is started
 
 
 @dataclass(frozen=True)
@@ -51,55 +53,48 @@ def export(private: Run, folder: StrPath, form: str | None, run_repro: bool) -> 
         raise XnbError(f"The sweep of {private.name} has no measured cell yet. Run it again first.")
     run = scrubbed(private)
     findings = groups.find(run)
-    verdict = groups.verdict(run, findings)
+    sides = changes.before_and_after(run)
+    verdict = changes.verdict(*sides.values()) if sides else groups.verdict(run, findings)
     layout = lay_out(run)
     files = {"heatmap.png": heatmap.draw(run, layout, verdict).png()}
     alt = {"heatmap.png": _alt(f"Heat map of {layout.metric} over {layout.x}. {verdict}")}
+    failing = run.cells[key_of(findings[0].smallest)] if findings else None
+    if failing and any(digest["total"] > 1 for digest in failing.lanes):
+        files["lanes.png"] = lanes.draw_lanes(run, failing).png()
+        alt["lanes.png"] = "The wrong lanes of the smallest failing cell, by tile and lane"
+    gathered = [gather(run, finding, number) for number, finding in enumerate(findings, 1)]
+    outcomes = (
+        _try_all(private, run, gathered) if run_repro else ["It was not run."] * len(gathered)
+    )
     zipped = {store.NAME_IN_ZIP: store.dump(*lines_of(run)).encode()}
-    attachments, notes = Attachments(alt), []
-    if findings:
-        failing, passing = run.cells[key_of(findings[0].smallest)], findings[0].neighbour
-        if any(digest["total"] > 1 for digest in failing.lanes):
-            files["lanes.png"] = lanes.draw_lanes(run, failing).png()
-            alt["lanes.png"] = "The wrong lanes of the smallest failing cell, by tile and lane"
-        script = repro.script(run, failing, passing)
-        outcome = "It was not run."
-        if run_repro:
-            outcome = trial.try_it(
-                private, private.cells.get(key_of(failing.config), failing), script
-            )
-        files["repro.py"] = zipped["repro.py"] = script.encode()
-        notes.append(f"repro.py: {outcome}")
-        sides = {"failing": failing} | ({"passing": run.cells[key_of(passing)]} if passing else {})
-        for side, record in sides.items():
-            zipped |= {f"{side}/{_safe(name)}": ir for name, ir in run.ir(record).items()}
-        if line := _ocloc_line(run, failing):
-            zipped["ocloc.sh"] = f"#!/bin/sh\n{line}\n".encode()
-        attachments = Attachments(alt, script, Scrubber(outcome, script).text(outcome), line)
-    files = {"comment.md": comment(run, findings, attachments, form).encode(), **files}
-    return write_folder(folder, files | {"results.zip": zip_of(zipped)}, form, alt, notes)
+    notes = []
+    for evidence, outcome in zip(gathered, outcomes):
+        files[evidence.script_name] = evidence.script.encode()
+        zipped |= evidence.files
+        notes.append(f"{evidence.script_name}: {outcome}")
+    text = comment(run, findings, Attachments(alt, gathered, outcomes), form)
+    files = {"comment.md": text.encode(), **files, "results.zip": zip_of(zipped)}
+    return write_folder(folder, files, form, alt, notes)
+
+
+def _try_all(private: Run, public: Run, gathered: list[Evidence]) -> list[str]:
+    # Scrubbing keeps the cells and their order.
+    configs = {key_of(a.config): b.config for a, b in zip(public.records, private.records)}
+    deadline = time.monotonic() + _TRIALS_S
+    outcomes = []
+    for evidence in gathered:
+        if time.monotonic() > deadline:
+            outcomes.append("It was not run: the earlier reproducers took too long.")
+        else:
+            config = configs[key_of(evidence.finding.smallest)]
+            outcomes.append(try_script(private, config, evidence.script))
+    return list(map(scrubber_for([private], *outcomes).text, outcomes))
 
 
 def _alt(text: str) -> str:
     return re.sub(r"[^\w ,.=/%*!-]+", " ", text.replace(">", " above ").replace("<", " below "))[
         :300
     ]
-
-
-def _safe(name: str) -> str:
-    return re.sub(r"[^\w.]|^\.", "_", name, flags=re.ASCII)[-200:]
-
-
-def _ocloc_line(run: Run, record: Record) -> str | None:
-    """The last kernel is the one that was being built or run."""
-    if not (record.kernels and "spv" in record.kernels[-1]["ir"]):
-        return None
-    if not run.abilities.builds_for_gpu:
-        return None
-    name = [name for name in run.ir(record) if name.endswith(".spv")][-1]
-    device = str(run.header["target"].get("ocloc_device") or "YOUR_GPU")
-    flags = str(record.kernels[-1].get("flags") or "").strip()
-    return shlex.join(["ocloc", *ocloc.arguments(f"failing/{_safe(name)}", device, flags)])
 
 
 def zip_of(files: dict[str, bytes]) -> bytes:
@@ -120,7 +115,8 @@ def write_folder(
         ours = dict(json.loads((folder / _MANIFEST).read_text()))
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name in dict.fromkeys([*files, "lanes.png", "repro.py", "heatmap.png"]):
+        scripts = [file.name for file in folder.glob("repro*.py")]
+        for name in dict.fromkeys([*files, *scripts, "lanes.png", "heatmap.png"]):
             file = folder / name
             if file.exists() and _hash(file.read_bytes()) == ours.get(name):
                 file.unlink()

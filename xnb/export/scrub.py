@@ -1,4 +1,4 @@
-"""Remove user names, home directories, host names and tokens from a run."""
+"""A run without its private details, and with the same verdict."""
 
 from __future__ import annotations
 
@@ -6,117 +6,126 @@ import base64
 import contextlib
 import copy
 import dataclasses
-import functools
-import getpass
-import io
-import re
-import socket
-import tokenize
 import zlib
-from pathlib import Path, PureWindowsPath
+from collections.abc import Iterator, Sequence
+from pathlib import PureWindowsPath
 from typing import Any
 
 from xnb.engine.trust import note_swept_here, was_swept_here
+from xnb.export.python_text import map_text
+from xnb.export.scrubber import Scrubber
 from xnb.model import spirv, store
+from xnb.model.axes import ENV_PREFIX, switches_of
 from xnb.model.errors import XnbError
-from xnb.model.files import PACKAGE, StrPath
+from xnb.model.files import StrPath
+from xnb.model.header import Header, Part
 from xnb.model.lines import lines_of
 from xnb.model.records import Run
+from xnb.model.switches import publishable
 
-_HOME = re.compile(
-    r"(?:(?<![\w.])/(?:[\w.-]{1,40}/){0,3}(?:home\d?|[Uu]sers)/(?P<unix>[^/\s'\"\\:;,)]+)"
-    r"|\b[A-Za-z]:[\\/]+Users[\\/]+(?P<windows>[^\\/\n'\":]{1,64}(?=[\\/])|[^\\/\s'\":]+)"
-    r"|(?<![\w.])/root\b)"
-)
-_SITE = re.compile(r"(?<![^\s'\"(=])[^\s'\"(=]{1,300}?[\\/](?=(?:site|dist)-packages[\\/])")
-_SECRETS = re.compile(
-    r"\b(?:gh[pousr]_\w{16,}|github_pat_\w{16,}|hf_[A-Za-z0-9]{16,}|sk-[\w-]{16,}|glpat-[\w-]{16,}"
-    r"|xox[a-z]-[\w-]{10,}|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,}|pypi-[\w-]{30,}"
-    r"|eyJ[\w-]{8,2000}\.[\w-]{8,4000}\.[\w-]{8,})"
-    r"|(?<=Bearer )[\w.~+/=-]{12,}|(?<=://)[^/\s:@]{1,100}:[^/\s@]{1,200}(?=@)"
-)
-# A quoted value, or one in the style of a shell or a URL: `token = tl.load(...)` is code.
-_NAMED_SECRETS = re.compile(
-    r"((?i:token|secret|passw(?:or)?d|(?:api|access|secret)_?key)['\"]?)"
-    r"(?:(\s{0,3}[=:]\s{0,3}['\"])[^'\"\s]{6,}|(=|: )(?=[\w+/-]{0,64}\d)[\w+/-]{8,}(?![\w(.\[]))"
-)
-_ADDRESS = re.compile(
-    r"(?<![\w.+-])[\w.+-]{2,64}@[A-Za-z][\w-]{1,63}(?:(?:\.[\w-]{2,63})+\b(?![(.])|(?=:))"
-)
-_NOT_PRIVATE = {"root", "user", "admin", "test", "localhost", "ubuntu", "debian", "linux", "intel"}
-_NOT_PRIVATE |= {"torch", "triton", "xpu", "cuda", "gpu", "cpu", "python", "runner", "kernel"}
-_STRUCTURE = ("kind", "id", "run", "identity", "status", "cause", "phase", "stage", "ir", "map")
-
-
-class Scrubber:
-    def __init__(self, text: str, source: str) -> None:
-        """`text` is all that will be scrubbed: a name seen in one path is removed everywhere."""
-        users = {match["unix"] or match["windows"] for match in _HOME.finditer(text)}
-        users |= set(re.findall(r"torchinductor_([\w.-]+)", text))
-        with contextlib.suppress(OSError, KeyError):
-            users.add(getpass.getuser())
-        host = socket.gethostname()
-        self._marks = dict.fromkeys(filter(None, users), "USER")
-        self._marks |= dict.fromkeys((host, host.partition(".")[0]), "HOST")
-        # A user called `acc` must not break the reproducer's code.
-        spared = _NOT_PRIVATE | _identifiers(source)
-        names = [name for name in self._marks if len(name) > 2 and name not in spared]
-        either = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
-        self._names = re.compile(rf"(?<![A-Za-z0-9])(?:{either})(?![A-Za-z0-9])")
-        self._folders = {str(PACKAGE): "xnb", str(Path.home()): "~"}
-        self.text = functools.cache(self._scrub)  # most strings recur in every record
-
-    def _scrub(self, text: str) -> str:
-        text = _SITE.sub(".../", text)
-        for folder, short in self._folders.items():
-            text = re.sub(rf"{re.escape(folder)}\b", short, text) if len(folder) > 3 else text
-        text = _SECRETS.sub("REDACTED", _HOME.sub("~", text))
-        text = _NAMED_SECRETS.sub(lambda m: f"{m[1]}{m[2] or m[3]}REDACTED", text)
-        text = _ADDRESS.sub("USER@HOST", text)
-        return self._names.sub(lambda name: self._marks[name[0]], text)
-
-    def json(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {k: v if k in _STRUCTURE else self.json(v) for k, v in value.items()}
-        if isinstance(value, list):
-            return [self.json(item) for item in value]
-        return self.text(value) if isinstance(value, str) else value
-
-    def artifact(self, content: bytes) -> str:
-        try:
-            content = spirv.map_strings(content, self.text)
-        except ValueError:
-            content = self.text(content.decode(errors="replace")).encode()
-        return base64.b64encode(zlib.compress(content)).decode()
-
-
-def _identifiers(source: str) -> set[str]:
-    names = set()
-    with contextlib.suppress(tokenize.TokenError, SyntaxError):
-        for token in tokenize.generate_tokens(io.StringIO(source).readline):
-            if token.type == tokenize.NAME:
-                names.add(token.string)
-    return names
+# Fields that hold xnb's own words. A user called `wrong` must not change a status.
+_OWN_WORDS = {"kind", "id", "run", "identity", "status", "cause", "phase", "stage", "ir", "map"}
+_OWN_WORDS |= {"inject", "signs", "targets", "dtype", "state", "metric"}
+# The metrics that findings read.
+_OWN_METRICS = (
+    "spill_bytes", "rebuilt", "rebuilt_spill_bytes", "scratch_headroom_bytes", "shared_bytes",
+    "registers", "max_abs_error", "wrong_elements", "timeout_s", "cell_s", "run_ms",
+)  # fmt: skip
+# Fields that hold the user's axes, which may be called `kind` or `source` too.
+_BY_AXIS = {"config", "axes", "space", "where", "control"}
 
 
 def scrubbed(run: Run) -> Run:
     """A copy that is safe to publish. All of an export is made from it."""
+    return scrubbed_together([run])[0]
+
+
+def scrubbed_together(runs: Sequence[Run]) -> list[Run]:
+    """For runs that go into one file, where their names must stay apart."""
+    scrubber = scrubber_for(runs)
+    return [_scrubbed(run, scrubber) for run in runs]
+
+
+def scrubber_for(runs: Sequence[Run], *more: str) -> Scrubber:
+    """`more` is other text that it will be given."""
+    parts = [part for run in runs for part in _parts(run.header)]
+    records = [record for run in runs for record in run.cells.values()]
+    axes = [name for run in runs for name in run.header["axes"]]
+    distinct = [*axes, *(part["case"]["name"] for part in parts)]
+    distinct += [
+        v for run in runs for axis in run.axes.values() for v in axis if isinstance(v, str)
+    ]
+    distinct += [fact for part in parts for fact in publishable(part["environment"]).values()]
+    distinct += [name for record in records for name in record.metrics]
+    seen = [*more, *distinct, *(fact for part in parts for fact in part["environment"].values())]
+    seen += [
+        p for part in parts for p in (part["case"].get("path"), part["target"].get("python")) if p
+    ]
+    seen += [text for record in records for text in (record.message, record.log)]
+    # The variable's name may be all that shows a value to be secret.
+    seen += [f'{k}="{v}"' for record in records for k, v in switches_of(record.config).items()]
+    return Scrubber(
+        "\n".join(dict.fromkeys(seen)),
+        *dict.fromkeys(part["case"]["source"] for part in parts),
+        names=[*(name.removeprefix(ENV_PREFIX) for name in axes), *_OWN_METRICS],
+        distinct=distinct,
+    )
+
+
+def _parts(header: Header) -> Iterator[Header | Part]:
+    yield header
+    yield from header.get("parts", {}).values()
+
+
+def _scrubbed(run: Run, scrubber: Scrubber) -> Run:
     header = copy.deepcopy(run.header)
-    case, target = header["case"], header["target"]
-    paths = [case.get("path") or "", target.get("python") or ""]
-    said = [text for r in run.cells.values() for text in (r.message, r.log) if text]
-    values = [str(value) for axis in run.axes.values() for value in axis]
-    seen = [*paths, case["source"], *map(str, header["environment"].values()), *values, *said]
-    scrubber = Scrubber("\n".join(dict.fromkeys(seen)), case["source"])
-    case["path"], target["python"] = paths[0] and PureWindowsPath(paths[0]).name, "python"
+    for part in header.get("parts", {}).values():
+        part.pop("reads", None)  # the names of files are private
+    for each in _parts(header):
+        path = each["case"].get("path") or ""
+        each["case"]["path"], each["target"]["python"] = PureWindowsPath(path).name, "python"
+        each["environment"] = publishable(each["environment"])
     runs: dict[str, Run] = {}
-    for line in lines_of(dataclasses.replace(run, reads={})):  # the names of files are private
+    for line in lines_of(dataclasses.replace(run, header=header, reads={})):
         if line["kind"] == "artifact":
-            line["data"] = scrubber.artifact(run.artifact(line["id"]))
+            line["data"] = _artifact(run.artifact(line["id"]), scrubber)
         else:
-            line = scrubber.json(header if line["kind"] == "header" else line)
+            line = _json(line, scrubber)
         store.apply(runs, line)
-    return runs[header["id"]]
+    (public,) = runs.values()
+    return public
+
+
+def _json(value: Any, scrubber: Scrubber, field: str = "") -> Any:
+    """`field` is the key that the value is under."""
+    if isinstance(value, list | tuple):
+        return [_json(item, scrubber, field) for item in value]
+    if isinstance(value, dict) and field in (*_BY_AXIS, "parts"):
+        return {scrubber.text(key): _json(item, scrubber) for key, item in value.items()}
+    if isinstance(value, dict):
+        return {
+            _key(key, scrubber, field): _json(item, scrubber, field if field == "ir" else key)
+            for key, item in value.items()
+        }
+    if not isinstance(value, str):
+        return value
+    if field == "source":
+        return map_text(value, scrubber.text)
+    return scrubber.shapes(value) if field in _OWN_WORDS else scrubber.text(value)
+
+
+def _key(key: str, scrubber: Scrubber, field: str) -> str:
+    """A case may name metrics of its own."""
+    is_own = field != "metrics" and key.isidentifier()
+    return scrubber.shapes(key) if is_own else scrubber.text(key)
+
+
+def _artifact(content: bytes, scrubber: Scrubber) -> str:
+    try:
+        content = spirv.map_strings(content, scrubber.text)
+    except ValueError:
+        content = scrubber.text(content.decode(errors="replace")).encode()
+    return base64.b64encode(zlib.compress(content)).decode()
 
 
 def save_scrubbed(run: Run, path: StrPath) -> None:

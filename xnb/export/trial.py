@@ -2,26 +2,46 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
+import re
 import subprocess
-import tempfile
-import uuid
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
 
 from xnb.engine.identity import changed_reads, target_as_swept
 from xnb.engine.pool import reaper, recipe
+from xnb.engine.pool.warm import Guard
 from xnb.engine.trust import was_swept_here
-from xnb.export.repro import WRONG_ANSWER, time_limit
+from xnb.export.repro import uses_interpreter
 from xnb.findings import known_errors
-from xnb.findings.markdown import code as code_span
+from xnb.findings.markdown import code
 from xnb.findings.signature import Ending, shows_same_failure
-from xnb.model.axes import switches_of
+from xnb.model.axes import Config, switches_of
 from xnb.model.errors import XnbError
 from xnb.model.records import Record, Run
 from xnb.targets.target import Target
 
+_MAX_OUTPUT_BYTES = 1 << 20
+_WRONG_VALUES = re.compile(
+    r"([\d,]+) of [\d,]+ values of .* at index (\d+) it is \S+, against (\S+)\."
+)
 
-def try_it(run: Run, failing: Record, text: str) -> str:
+
+@dataclass(frozen=True)
+class _Attempt:
+    state: str  # the harness's last: "right", "wrong", "running", or why it cannot test
+    output: str
+
+    @property
+    def ending(self) -> Ending:
+        if self.state == "wrong":
+            return "wrong"
+        if re.search(r"^Timeout \(\d+:", self.output, re.MULTILINE):  # from faulthandler
+            return "timeout"
+        return "raised" if "Traceback (most recent" in self.output else "died"
+
+
+def try_it(run: Run, failing: Record, passing: Config | None, script: str) -> str:
     """Run the script where that is possible and safe, and say what happened.
 
     `run` is the unscrubbed one, which knows its Python and its case's folder.
@@ -36,47 +56,61 @@ def try_it(run: Run, failing: Record, text: str) -> str:
         target = target_as_swept(run)
     except XnbError:
         return "It was not run: the sweep's toolchain has changed, or does not work here."
-    code, output = _run(target, failing, text)
-    where = f"on the target {code_span(target.name)}"
+    ran = f"xnb ran it on the target {code(target.name)}"
     if target.inject:
-        where += ", with the fault injected"
-    if code != 0 and shows_same_failure(failing, _ending(code, output), output):
-        return f"xnb ran it {where}, and it reproduced the failure."
-    if code == 0 or (code == WRONG_ANSWER and not target.abilities.runs):
-        return f"xnb ran it {where}, and it did NOT reproduce the failure."
-    last_line = known_errors.gist(output)
-    return f"xnb ran it {where}, and it failed in ANOTHER way: {code_span(last_line)}"
+        ran += ", with the fault injected"
+    attempt = _attempt(target, failing.config, script)
+    gist = code(known_errors.gist(attempt.output))
+    if attempt.state == "right" or (attempt.state == "wrong" and not target.abilities.runs):
+        return f"{ran}, and it did NOT reproduce the failure."
+    if attempt.state not in ("wrong", "running"):
+        return f"{ran}, and it could NOT test: {attempt.state}. {gist}"
+    if not shows_same_failure(failing, attempt.ending, attempt.output):
+        return f"{ran}, and it failed in ANOTHER way: {gist}"
+    as_oracle = uses_interpreter(run, failing)
+    if failing.status == "wrong" and (as_oracle or not target.abilities.compiles):
+        # The sweep's interpreter has xnb's fixes. The script's has none, and may be all that is off.
+        doubt = "Triton's own interpreter lacks xnb's fixes, and may be what is wrong"
+        if not _has_same_values(failing, attempt.output):
+            return f"{ran}, and it failed in ANOTHER way: {gist} {doubt}."
+        if (
+            as_oracle
+            and passing
+            and _attempt(target, passing, script, "--passing").state == "wrong"
+        ):
+            return f"{ran}, and it could NOT test: it fails where the sweep passed too. {doubt}."
+    return f"{ran}, and it reproduced the failure."
 
 
-def _ending(code: int | None, output: str) -> Ending:
-    if code is None:
-        return "timeout"
-    if code == WRONG_ANSWER:
-        return "wrong"
-    return "raised" if code > 0 and "Traceback (most recent" in output else "died"
+def _has_same_values(record: Record, output: str) -> bool:
+    """As many are wrong, from the same index, and the same value is expected there."""
+    seen = _WRONG_VALUES.search(output)
+    if not (seen and record.lanes):
+        return not (seen or record.lanes)  # both are about shapes or dtypes
+    digest = record.lanes[0]
+    index, _, expected = digest["samples"][0]
+    alike = seen[3] == str(expected) or math.isclose(
+        float(seen[3]), float(expected), rel_tol=digest["rtol"], abs_tol=digest["atol"]
+    )
+    return alike and (seen[1], seen[2]) == (f"{digest['count']:,}", str(index))
 
 
-def _run(target: Target, failing: Record, text: str) -> tuple[int | None, str]:
-    """The exit status, or None on a timeout, and the end of the output."""
-    tag = uuid.uuid4().hex
-    env = recipe.environment(target, switches_of(failing.config)) | {
-        reaper.TAG: tag,
-        "TRITON_ALWAYS_COMPILE": "1",
-    }
-    live = target.abilities.on_device
-    runner = [target.python] if live and not target.inject else recipe.script_command(target)
-    command = [*runner, "repro.py", "--child"]
-    if not live:
-        command += ["--device", "cpu"]
-    with tempfile.TemporaryDirectory() as folder, open(Path(folder, "log"), "w+b") as log:
-        Path(folder, "repro.py").write_text(text, encoding="utf-8")
-        try:
-            limit = time_limit(failing)
-            streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            code = subprocess.run(command, cwd=folder, env=env, timeout=limit, **streams).returncode
-        except subprocess.TimeoutExpired:
-            code = None
-        finally:
-            reaper.kill_tagged(tag)
-        log.seek(max(0, log.seek(0, 2) - (1 << 20)))
-        return code, log.read().decode(errors="replace")
+def _attempt(target: Target, config: Config, script: str, *flags: str) -> _Attempt:
+    """The script keeps its own time limits. The guard ends it if this process is killed."""
+    abilities = target.abilities
+    # As its reader will run it, wherever no stand-in or injected fault is needed.
+    plain = not target.inject and (abilities.on_device or not abilities.compiles)
+    command = [target.python] if plain else recipe.script_command(target)
+    with contextlib.closing(Guard()) as guard, open(guard.folder / "log", "w+b") as log:
+        (guard.folder / "repro.py").write_text(script, encoding="utf-8")
+        command += ["repro.py", *flags, "--child", str(guard.folder)]
+        command += [] if abilities.on_device else ["--device", "cpu"]
+        env = recipe.environment(target, switches_of(config))
+        env |= {reaper.TAG: guard.tag, "TRITON_ALWAYS_COMPILE": "1"}
+        subprocess.run(
+            command, cwd=guard.folder, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
+        log.seek(max(0, log.seek(0, 2) - _MAX_OUTPUT_BYTES))
+        state = guard.folder / "state"
+        reached = state.read_text() if state.exists() else "it did not start"
+        return _Attempt(reached, log.read().decode(errors="replace"))

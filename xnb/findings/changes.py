@@ -9,8 +9,11 @@ from typing import Literal, TypedDict
 
 from xnb.model.axes import Config, describe
 from xnb.model.errors import XnbError
+from xnb.model.join import split
 from xnb.model.records import Record, Run
+from xnb.model.switches import publishable
 
+SIDES = ("a", "b")  # a diff's values on the axis `target`
 _STABLE_METRICS = ("spill_bytes", "shared_bytes", "registers", "grf_count")
 _AT_BUILD = ("compile_error", "out_of_resources")
 MAX_IR_LINES = 5000  # difflib is quadratic
@@ -62,10 +65,29 @@ def cell_changes(a: Run, b: Run) -> dict[Change, list[CellChange]]:
     return changes
 
 
+def verdict(a: Run, b: Run) -> str:
+    counts = ", ".join(f"{len(cells)} {kind}" for kind, cells in cell_changes(a, b).items())
+    shared = len(a.cells.keys() & b.cells.keys())
+    alone = len(a.cells) + len(b.cells) - 2 * shared
+    text = f"From a to b: {counts}, of {shared} cells."
+    return f"{text} {alone} are in one only." if alone else text
+
+
+def before_and_after(run: Run) -> dict[str, Run]:
+    """The two sides, if it is a diff, or joins two sweeps on one target. Otherwise none."""
+    parts = split(run)
+    if len(parts) != 2:
+        return {}
+    targets = {(p.header["target"]["name"], p.header["target"]["inject"]) for p in parts.values()}
+    on_one_target = len(targets) == 1 and "parts" in run.header
+    return parts if tuple(parts) == SIDES or on_one_target else {}
+
+
 def environment_changes(a: Run, b: Run) -> dict[str, list[str | None]]:
     def facts(run: Run) -> dict[str, str | None]:
         target = run.header["target"]
-        return {"target": target["name"], "inject": target["inject"], **run.header["environment"]}
+        environment = publishable(run.header["environment"])
+        return {"target": target["name"], "inject": target["inject"], **environment}
 
     first, second = facts(a), facts(b)
     changes = {k: [first.get(k), second.get(k)] for k in first | second}

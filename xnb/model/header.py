@@ -63,6 +63,7 @@ class _DescribedPart(TypedDict):
 class Part(_DescribedPart, total=False):
     """One of the sweeps that a joined one was made of."""
 
+    axes: list[str]
     identity: str
     reads: FileStamps
 

@@ -83,6 +83,7 @@ def _as_part(run: Run) -> Part:
         "case": header["case"],
         "target": header["target"],
         "environment": header["environment"],
+        "axes": header["axes"],
         "identity": header.get("identity", ""),
         "reads": run.reads,
     }
@@ -109,7 +110,8 @@ def _part(run: Run, label: Value) -> Run:
     own = header.pop("parts", {}).get(str(label)) or _as_part(run)
     header["case"], header["target"] = own["case"], own["target"]
     header["environment"], header["identity"] = own["environment"], own.get("identity", "")
-    header["axes"] = [name for name in header["axes"] if name != "target"]
+    axes = [name for name in header["axes"] if name != "target"]
+    header["axes"] = own["axes"] if sorted(own.get("axes", ["target"])) == sorted(axes) else axes
     part = Run(header, artifacts=run.artifacts, reads=own.get("reads", {}))
     for plan in run.plans:
         if label in plan["target"]:

@@ -1,0 +1,106 @@
+"""The text in Python source, which is its strings and comments. The rest is code."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import copy
+import functools
+import io
+import itertools
+import re
+import tokenize
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+
+Change = Callable[[str], str]
+
+
+@functools.lru_cache(8)
+def parsed(source: str) -> ast.Module | None:
+    """The tree is shared, so it must not be changed."""
+    with warnings.catch_warnings(), contextlib.suppress(SyntaxError, ValueError, RecursionError):
+        warnings.simplefilter("ignore")  # of escapes such as "\d"
+        return ast.parse(source)
+    return None
+
+
+def _tokens(source: str, kind: int) -> list[tokenize.TokenInfo]:
+    """Up to the first error, if there is one."""
+    found = []
+    with contextlib.suppress(tokenize.TokenError, SyntaxError):
+        for token in tokenize.generate_tokens(io.StringIO(source).readline):
+            if token.type == kind:
+                found.append(token)
+    return found
+
+
+@functools.lru_cache(8)
+def strings_in(source: str) -> Sequence[str]:
+    tree = parsed(source)
+    values = [n.value for n in ast.walk(tree) if isinstance(n, ast.Constant)] if tree else []
+    return [value for value in values if isinstance(value, str)]
+
+
+@functools.lru_cache(8)
+def identifiers_in(source: str) -> frozenset[str]:
+    """Also those inside f-strings, and those of a program that the source keeps in a string."""
+    tree = parsed(source)
+    names = {token.string for token in _tokens(source, tokenize.NAME)}
+    for node in ast.walk(tree) if tree else ():
+        if isinstance(node, ast.Name | ast.Attribute):
+            names.add(node.id if isinstance(node, ast.Name) else node.attr)
+    for text in strings_in(source):
+        if re.search(r"^def ", text, re.MULTILINE) and parsed(text):
+            names |= identifiers_in(text)
+    return frozenset(names)
+
+
+def map_text(source: str, change: Change) -> str:
+    """The same program on the same lines, with each string's value and each comment changed."""
+    if parsed(source) is None:  # a newer Python's, perhaps
+        return change(source)
+    lines = source.split("\n")
+    for comment in _tokens(source, tokenize.COMMENT):
+        row, column = comment.start
+        lines[row - 1] = f"{lines[row - 1][:column]}#{change(comment.string[1:])}"
+    source = "\n".join(lines)
+    code = source.encode()  # the tree counts columns in bytes
+    starts = [0, *itertools.accumulate(map(len, code.splitlines(keepends=True)))]
+    literals = _literals(parsed(source) or ast.Module([], []))
+    for node in sorted(literals, key=lambda node: (node.lineno, node.col_offset), reverse=True):
+        assert node.end_lineno is not None and node.end_col_offset is not None
+        start = starts[node.lineno - 1] + node.col_offset
+        end = starts[node.end_lineno - 1] + node.end_col_offset
+        code = (
+            code[:start] + _rewritten(node, code[start:end].decode(), change).encode() + code[end:]
+        )
+    return code.decode()
+
+
+def _literals(node: ast.AST) -> Iterator[ast.expr]:
+    if isinstance(node, ast.JoinedStr | ast.Constant):
+        if isinstance(node, ast.JoinedStr) or isinstance(node.value, str | bytes):
+            yield node
+    else:
+        for child in ast.iter_child_nodes(node):
+            yield from _literals(child)
+
+
+def _rewritten(literal: ast.expr, written: str, change: Change) -> str:
+    wanted = copy.deepcopy(literal)
+    for node in ast.walk(wanted):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            node.value = change(node.value)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, bytes):
+            node.value = change(node.value.decode("latin-1")).encode("latin-1")
+    if ast.dump(wanted) == ast.dump(literal):
+        return written
+    # The author's quotes and line breaks stay, where that gives the right value.
+    in_place = change(written)
+    tree = parsed(f"({in_place})")
+    if tree and ast.dump(tree) == ast.dump(ast.Module([ast.Expr(wanted)], [])):
+        return in_place
+    anew = ast.unparse(wanted)
+    missing = written.count("\n") - anew.count("\n")  # findings name source lines by number
+    return "(" + anew + "\n" * missing + ")" if missing > 0 else anew

@@ -1,0 +1,62 @@
+"""What changed from one run to another, as Markdown and for a terminal."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from xnb.findings import changes, groups, markdown
+from xnb.findings.markdown import code, plain
+from xnb.model.axes import describe
+from xnb.model.records import Run
+from xnb.views.layout import versions
+
+_LISTED = 12
+
+
+def change_blocks(a: Run, b: Run, *, terminal: bool) -> list[str]:
+    """All but the verdict: the two toolchains, how they differ, and the cells that changed."""
+    table = markdown.aligned if terminal else markdown.table
+    blocks = [
+        " ".join(
+            [
+                f"{side}: {groups.provenance(run)} It has {plain(versions(run))}.",
+                *groups.caveats(run),
+            ]
+        )
+        for side, run in (("a", a), ("b", b))
+    ]
+    facts = [
+        [plain(name), *(code(value) if value else "" for value in pair)]
+        for name, pair in changes.environment_changes(a, b).items()
+    ]
+    blocks.append(table([["", "a", "b"], *facts[:40]]) if facts else "The environments are alike.")
+    for kind, cells in changes.cell_changes(a, b).items():
+        rows = [
+            [code(describe(cell["config"])), _side(cell["a"]), _side(cell["b"])]
+            for cell in cells[:_LISTED]
+        ]
+        if len(cells) > _LISTED:
+            rows.append([f"and {len(cells) - _LISTED} more", "", ""])
+        if cells and kind != "changed":
+            blocks.append(f"{kind.capitalize()} in b: {_transitions(cells)}.")
+        if cells:
+            blocks.append(table([[kind, "a", "b"], *rows]))
+    return blocks
+
+
+def _transitions(cells: list[changes.CellChange]) -> str:
+    counts = Counter((_status(cell["a"]), _status(cell["b"])) for cell in cells)
+    return "; ".join(
+        f"{count:,} went from {before} to {after}"
+        for (before, after), count in counts.most_common(_LISTED)
+    )
+
+
+def _status(outcome: changes.Outcome) -> str:
+    return code(outcome["status"]) + (f" ({code(outcome['cause'])})" if outcome["cause"] else "")
+
+
+def _side(outcome: changes.Outcome) -> str:
+    figures = dict(outcome)
+    words = [figures.pop("status"), figures.pop("cause"), describe(figures)]
+    return plain(" ".join(str(word) for word in words if word))
