@@ -6,7 +6,7 @@ import math
 import os
 import re
 
-from xnb.findings import known_errors
+from xnb.findings import known_errors, triton_versions
 from xnb.findings.signature import SILENT_DEATHS
 from xnb.model.axes import Config
 from xnb.model.jobs import Answer
@@ -33,6 +33,8 @@ def record_of(config: Config, answer: Answer, target: Target) -> Record:
     )
     if record.failed and record.cause in _VAGUE_CAUSES:
         _recognise(record)
+    if record.failed:
+        _rule_out(record)
     metrics = record.metrics
     limit = metrics.pop("scratch_limit_bytes", None) or target.settings.get("scratch_bytes")
     if limit and "spill_bytes" in metrics:
@@ -53,6 +55,20 @@ def _recognise(record: Record) -> None:
     record.metrics |= {name: v for name, v in match.figures.items() if isinstance(v, int)}
     if match.line.strip() not in record.message:
         record.message += f"\n{match.line.strip()}"
+
+
+def _rule_out(record: Record) -> None:
+    """Failures that say nothing of the kernel or of the target's compiler."""
+    if record.stage == "opencl":
+        record.status, record.cause = "invalid", "cpu_runtime"
+        record.message += (
+            "\nThe CPU runtime that stands in for the GPU did not build this kernel. That is no "
+            "part of a GPU's stack: try intel-bmg or a GPU."
+        )
+    elif record.status in ("compile_error", "runtime_error"):
+        _, _, raised = record.log.partition("Traceback (most recent call last)")
+        if mismatch := triton_versions.explain(f"{record.message}\n{raised}"):
+            record.status, record.cause, record.message = "invalid", "triton_version", mismatch
 
 
 def _shorten(text: str, head: int, tail: int) -> str:

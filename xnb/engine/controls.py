@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import Any
+
 from xnb.engine.answers import record_of
 from xnb.engine.evaluate import Evaluator
-from xnb.findings import edges
+from xnb.findings import blame, edges
+from xnb.findings.evidence import RAN, Evidence
 from xnb.findings.groups import group_failures
 from xnb.findings.known_errors import gist
 from xnb.model.axes import Config, key_of
-from xnb.model.controls import Control, Controls, Variant
+from xnb.model.controls import Control, Controls, Undefined, Variant
 from xnb.model.jobs import ExperimentJob, Float64Job
 from xnb.model.records import Record, Run
 
 CELLS_PER_FINDING = 3
 REPEATS = 5
+_TRACE_SECONDS = 10  # for a cell that may hang
 
 
 def undiagnosed(run: Run) -> list[Config]:
@@ -37,52 +42,134 @@ def _boundary_cells(run: Run) -> list[Record]:
 
 
 def run_controls(evaluator: Evaluator, run: Run, config: Config) -> Controls:
-    record = run.cells[key_of(config)]
+    with evaluator.temporary_folder() as folder:
+        return _Examination(evaluator, run, run.cells[key_of(config)], folder).controls()
 
-    def control(job: Float64Job | ExperimentJob) -> Control:
-        answer = evaluator.run_control(run.source, job)
-        found = _control_of(record_of(job.config, answer, evaluator.target))
+
+@dataclass
+class _Examination:
+    evaluator: Evaluator
+    run: Run
+    record: Record
+    folder: str  # where the target leaves its inputs and its wrong lanes
+
+    def controls(self) -> Controls:
+        status = self.record.status
+        if status == "timeout":
+            controls = self._of_timeout()
+        elif status in ("wrong", "flaky"):
+            controls = self._of_wrong_answer()
+        else:
+            repeats = self._on_target(keep=self.folder)
+            controls = {"repeats": repeats, "interpreter": self._interpreted("traced")}
+            if self.record.cause in blame.DEVICE_FAULTS and self.record.phase == "run":
+                controls |= self._of_undefined(controls["interpreter"])
+        if self.record.phase != "compile" and self._points_to_compiler(controls):
+            self._add_second_opinions(controls)
+        return controls
+
+    def _of_timeout(self) -> Controls:
+        seconds = min(_TRACE_SECONDS, self.evaluator.options.timeout / 3)
+        traced = self._interpreted("traced", seconds=seconds)
+        controls: Controls = {"interpreter": traced}
+        if self.record.phase != "run":
+            return controls
+        if traced["status"] in RAN:
+            controls |= self._of_undefined(traced)
+            controls["repeats"] = self._on_target()
+        else:
+            self._add_neighbour(controls, seconds)
+        return controls
+
+    def _add_neighbour(self, controls: Controls, seconds: float) -> None:
+        if neighbour := edges.nearest_passing(self.run, self.record):
+            job = ExperimentJob(neighbour.config, "traced", seconds=seconds)
+            controls["neighbour"] = self._control(job) | {"config": neighbour.config}
+
+    def _of_wrong_answer(self) -> Controls:
+        record, config = self.record, self.record.config
+        repeats = self._on_target(repeats=REPEATS, keep=self.folder)
+        traced = self._interpreted("traced", seconds=0.8 * self.evaluator.options.timeout)
+        controls: Controls = {"interpreter": traced, "repeats": repeats}
+        if self.run.header["case"]["has_reference"]:
+            controls["float64"] = self._control(Float64Job(config))
+        if traced["status"] == "timeout":
+            self._add_neighbour(controls, _TRACE_SECONDS)
+        if traced["status"] not in RAN:
+            return controls
+        controls |= self._of_undefined(traced)
+        if traced["status"] == "wrong":
+            controls["wide"] = self._interpreted("wide")
+        else:
+            controls["rough"] = self._interpreted("rough")
+        facts = traced.get("facts", {})
+        if facts.get("hazard") or facts.get("atomics"):
+            controls["reversed"] = self._interpreted("reversed")
+            controls["order_matters"] = bool(controls["reversed"].get("reach"))
+        if facts.get("between_lanes") and "num_warps" in config and record.number("num_warps") > 1:
+            controls["one_warp"] = self._on_target({"num_warps": 1}, repeats=REPEATS)
+        return controls
+
+    def _of_undefined(self, traced: Control) -> Controls:
+        """Give the undefined operations other results: all at once, and then halves of them."""
+        suspects = traced.get("facts", {}).get("undefined", [])
+        if traced["status"] != "wrong":  # an overflow wraps round on every target
+            suspects = [each for each in suspects if each["rule"] != "overflow"]
+        if not suspects or traced["status"] not in RAN:
+            return {"interpreter": traced}
+        for each in suspects:
+            if each["rule"] == "assume":  # it holds for the whole kernel, so it reaches all of it
+                return {"interpreter": traced, "garbage": _assumed(each)}
+        found = self._interpreted("garbage", undefined=suspects)
+        while found["status"] == "wrong" and len(suspects) > 1:
+            half = len(suspects) // 2
+            reaches = self._interpreted("garbage", undefined=suspects[:half])["status"] == "wrong"
+            suspects = suspects[:half] if reaches else suspects[half:]
+        if found["status"] == "wrong":
+            found["culprit"] = suspects[0]
+        return {"interpreter": traced, "garbage": found}
+
+    def _points_to_compiler(self, controls: Controls) -> bool:
+        confirmed = controls | {"witness": {**controls["interpreter"], "status": "pass"}}
+        return blame.judge(self.run, self.record, confirmed)[0] == "compiler"
+
+    def _add_second_opinions(self, controls: Controls) -> None:
+        """On the stand-in for the GPU, and on the oracle."""
+        for switches in self.run.abilities.other_builds:
+            repeats = REPEATS if controls["repeats"]["status"] == "flaky" else 1
+            controls["runtime"] = self._on_target(switches=switches, repeats=repeats)
+            if controls["runtime"]["status"] == "pass":
+                return
+        seen, case = Evidence(self.run, self.record, controls), self.run.header["case"]
+        judged_by_oracle = self.record.status == "wrong" and not seen.has_reference
+        if judged_by_oracle and seen.witness() is None and "num_warps" in case["accepted"]:
+            for warps in {1, 16} - {self.record.config.get("num_warps")}:
+                change: Config = {"num_warps": warps}
+                controls["witness"] = self._on_target(change) | {
+                    "config": self.record.config | change
+                }
+                if controls["witness"]["status"] == "pass":
+                    return
+
+    def _on_target(self, change: Config | None = None, **how: Any) -> Control:
+        config = self.record.config | (change or {})
+        return _control_of(self.evaluator.evaluate(self.run.source, config, **how).record)
+
+    def _interpreted(self, variant: Variant, **how: Any) -> Control:
+        return self._control(ExperimentJob(self.record.config, variant, self.folder, **how))
+
+    def _control(self, job: Float64Job | ExperimentJob) -> Control:
+        answer = self.evaluator.run_control(self.run.source, job)
+        found = _control_of(record_of(job.config, answer, self.evaluator.target))
         if answer.facts is not None:
             found["facts"] = answer.facts
-        if answer.checksum is not None:
-            found["checksum"] = answer.checksum
+        if answer.reach is not None:
+            found["reach"] = answer.reach
         return found
 
-    def interpreted(variant: Variant) -> Control:
-        return control(ExperimentJob(config, variant))
 
-    def on_target(at: Config, repeats: int) -> Control:
-        return _control_of(evaluator.evaluate(run.source, at, repeats=repeats).record)
-
-    traced = interpreted("traced")
-    controls: Controls = {"interpreter": traced}
-    if record.status == "timeout":
-        if neighbour := edges.nearest_passing(run, record):
-            controls["neighbour"] = control(ExperimentJob(neighbour.config, "traced"))
-        return controls
-    wrong = record.status in ("wrong", "flaky")
-    controls["repeats"] = on_target(config, REPEATS if wrong else 1)
-    if wrong and run.header["case"]["has_reference"]:
-        controls["float64"] = control(Float64Job(config))
-    if not wrong or traced["status"] not in ("pass", "wrong"):
-        return controls
-
-    facts = traced.get("facts", {})
-    if traced["status"] == "wrong":
-        controls["wide"] = interpreted("wide")
-    else:
-        controls["rough"] = interpreted("rough")
-        if facts.get("undefined_lanes"):
-            controls["garbage"] = interpreted("garbage")
-    if facts.get("between_programs") or facts.get("atomics"):
-        controls["reversed"] = backwards = interpreted("reversed")
-        if "checksum" in backwards:
-            differs = backwards["checksum"] != traced["checksum"]
-            one_is_wrong = "wrong" in (traced["status"], backwards["status"])
-            controls["order_matters"] = differs and one_is_wrong
-    if facts.get("between_lanes") and "num_warps" in config and record.number("num_warps") > 1:
-        controls["one_warp"] = on_target(config | {"num_warps": 1}, REPEATS)
-    return controls
+def _assumed(culprit: Undefined) -> Control:
+    return {"status": "wrong", "message": "", "max_abs_error": 0, "seconds": 0, "culprit": culprit}
 
 
 def _control_of(record: Record) -> Control:

@@ -7,6 +7,7 @@ no source: a new one costs a new worker, mostly a fork, and a compile.
 from __future__ import annotations
 
 import dataclasses
+import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -83,20 +84,22 @@ class Evaluator:
         switches: Mapping[str, str] | None = None,
         *,
         repeats: int = 1,
+        keep: str | None = None,
     ) -> Evaluation:
         """One cell, from compiling to the verdict.
 
-        `switches` are environment variables, on top of those that `config` sets.
+        `switches` are environment variables, on top of those that `config` sets. `keep` is a folder
+        for what experiments need of this run.
         """
         case = self._assignment(source, switches_of(config) | dict(switches or {}))
         handover = self._pool.scratch() / f"cell-{uuid.uuid4().hex}"
-        job = CellJob(config, repeats, str(handover))
+        job = CellJob(config, repeats, str(handover), keep=keep)
         if self.target.abilities.on_device:
             answer = self._compile_then_run(case, job)
         else:
             answer = self._pool.ask("run", case, job)
         if answer.awaits_oracle:
-            oracle = self._pool.ask("interpreter", case, OracleJob(config, str(handover)))
+            oracle = self._pool.ask("interpreter", case, OracleJob(config, str(handover), keep))
             handover.unlink()
             answer = _judged(answer, oracle)
         return Evaluation(record_of(config, answer, self.target), answer.artifacts)
@@ -114,6 +117,9 @@ class Evaluator:
 
     def _device(self, source: Source) -> Device:
         return self._pool.device or self.describe(source).device
+
+    def temporary_folder(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(dir=self._pool.scratch(), ignore_cleanup_errors=True)
 
     def run_control(self, source: Source, job: Float64Job | ExperimentJob) -> Answer:
         case = self._assignment(source, switches_of(job.config))

@@ -4,15 +4,31 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
+from xnb.model.axes import Config
 from xnb.model.statuses import Status
 
 Blame = Literal["kernel", "compiler", "race", "precision", "resources", "unknown"]
-# The interpreter: watched; in float64; with the worst rounding that is allowed; with garbage in
-# undefined lanes; and running its programs last to first.
+# The interpreter: watched; in float64; with the worst rounding that is allowed; with other results
+# for undefined operations; and running its programs last to first.
 Variant = Literal["traced", "wide", "rough", "garbage", "reversed"]
 ControlName = Literal[
-    "interpreter", "neighbour", "repeats", "float64", "one_warp", "wide", "rough", "garbage", "reversed"
+    "interpreter", "neighbour", "repeats", "float64", "one_warp", "wide", "rough", "garbage",
+    "reversed", "runtime", "witness",
 ]  # fmt: skip
+UndefinedKind = Literal["lanes", "shift", "division", "overflow", "cast", "hint", "assume", "order"]
+
+
+class Place(TypedDict):
+    file: str
+    line: int
+    source: str
+
+
+class Undefined(Place):
+    """An operation whose result Triton leaves open, or a promise that is false."""
+
+    rule: UndefinedKind
+    what: str  # goes on from "Line 12"
 
 
 class TraceFacts(TypedDict, total=False):
@@ -20,14 +36,21 @@ class TraceFacts(TypedDict, total=False):
 
     launches: int
     out_of_bounds: bool
-    undefined_lanes: bool
+    stray: Place  # where
+    misaligned: Place
+    undefined: list[Undefined]  # absent if the trace did not look for these
+    undefined_lanes: bool  # in place of that, in older files
     atomics: bool
     bf16: bool
     tf32: bool
+    random: bool  # launch draws random numbers, which differ between devices
     between_lanes: bool  # a conflict of accesses
     between_programs: bool
     hazard: str  # that conflict in words
-    incomplete: bool  # there were too many accesses to keep
+    incomplete: bool  # there were too many accesses to keep, or some could not be checked
+    turns: int  # the most that a loop with no fixed end made
+    loop: Place  # that loop
+    stuck: bool  # a turn of it changed nothing
 
 
 class _Outcome(TypedDict):
@@ -40,7 +63,10 @@ class _Outcome(TypedDict):
 class Control(_Outcome, total=False):
     cause: str | None
     facts: TraceFacts
-    checksum: int  # of the outputs
+    checksum: int  # of the outputs, in older files
+    reach: float  # the share of the target's wrong values that this variant changes
+    culprit: Undefined  # the operation whose other results change them
+    config: Config  # if it is not the cell's own
 
 
 class _AlwaysRun(TypedDict):
@@ -56,4 +82,6 @@ class Controls(_AlwaysRun, total=False):
     rough: Control
     garbage: Control
     reversed: Control
+    runtime: Control  # the same binary, built in another way by the stand-in for a GPU
+    witness: Control  # a near configuration, in which the target may confirm the oracle
     order_matters: bool

@@ -13,7 +13,7 @@ from typing import TypedDict
 
 from xnb.model.abilities import Kind
 from xnb.model.axes import Config
-from xnb.model.controls import TraceFacts, Variant
+from xnb.model.controls import TraceFacts, Undefined, Variant
 from xnb.model.header import CaseFacts
 from xnb.model.lanes import LaneDigest
 from xnb.model.records import KernelEntry, Metrics
@@ -98,6 +98,7 @@ class CellJob:
     repeats: int
     handover: str
     arch: int | None = None
+    keep: str | None = None  # a folder for its inputs and wrong lanes, which experiments read
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,7 @@ class OracleJob:
 
     config: Config
     handover: str
+    keep: str | None = None
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,9 @@ class ExperimentJob:
 
     config: Config
     variant: Variant
+    kept: str | None = None
+    seconds: float | None = None  # after which a traced run stops
+    undefined: list[Undefined] = field(default_factory=list)  # those that get other results
 
 
 Job = CellJob | Float64Job | OracleJob | ExperimentJob
@@ -156,7 +161,7 @@ class Answer:
     kernels: list[KernelEntry] = field(default_factory=list)
     artifacts: dict[str, str] = field(default_factory=dict)
     facts: TraceFacts | None = None
-    checksum: int | None = None
+    reach: float | None = None
     awaits_oracle: bool = False
     poisoned: bool = False  # the process or its device can no longer be trusted
     # The parent adds these.

@@ -111,5 +111,5 @@ def _overlay(name: str, python: str, survey: Survey) -> str | None:
 
 
 def interpreter_for(target: Target) -> Target:
-    """The clean interpreter, from the user's own Triton where there is one."""
-    return resolve("interpreter", python=target.python)
+    """The clean interpreter of the target's own Triton, since versions differ in meaning."""
+    return Target("interpreter", "interpreter", target.python, target.survey, None, target.overlay)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import traceback
 from pathlib import Path
@@ -69,6 +70,10 @@ class Runner:
         inputs = self._make_inputs(config)
         if not self.backend.runs:
             return self._build(inputs, config)
+        if job.keep:
+            with contextlib.suppress(Exception):  # experiments can also make their own
+                torch.save(tensors.to_host(inputs), Path(job.keep, "partial"))
+                Path(job.keep, "partial").replace(Path(job.keep, "inputs"))
         want = self._reference(inputs, config) if self.case.reference else None
         untouched = None if self.case.reference else tensors.to_host(inputs, fresh=True)
         got, metrics = self._launch(inputs, config)
@@ -78,12 +83,12 @@ class Runner:
             again, _ = self._launch(self._make_inputs(config), config)
             if got and not compare.agree(again, got, self.case.tol):
                 worse = again if want and compare.agree(got, want, self.case.tol) else got
-                answer = self._judge(worse, want or again, config, metrics)
+                answer = self._judge(worse, want or again, config, metrics, job.keep)
                 answer.status, answer.cause = "flaky", "varies"
                 answer.message = f"Repeats of the same launch disagree. {answer.message}"
                 return answer
         if want is not None:
-            return self._judge(got, want, config, metrics)
+            return self._judge(got, want, config, metrics, job.keep)
         torch.save((untouched, got), job.handover)
         return Answer("invalid", "no_oracle", metrics=metrics, awaits_oracle=True)
 
@@ -112,33 +117,30 @@ class Runner:
     def _oracle(self, job: OracleJob) -> Answer:
         inputs, got = torch.load(job.handover, weights_only=False)
         want, _ = self._launch(inputs, job.config)
-        return self._judge(got, want, job.config, {})
+        return self._judge(got, want, job.config, {}, job.keep)
 
     def _experiment(self, job: ExperimentJob) -> Answer:
         # A vendor's interpreter is imported only where it is used.
-        from xnb.worker.backends.interpreter.trace import Trace
-        from xnb.worker.backends.interpreter.variants import VARIANTS
+        from xnb.worker.backends.interpreter.experiments import Experiment
 
-        inputs = self._make_inputs(job.config)
-        want = trace = None
-        if self.case.reference:
-            want = self._reference(inputs, job.config)
-        elif job.variant != "traced":
-            want, _ = self._launch(tensors.to_host(inputs, fresh=True), job.config)
-        if job.variant == "traced":
-            trace = Trace(self.backend)
-        else:
-            VARIANTS[job.variant]()
-        try:
-            got, _ = self._launch(inputs, job.config)
-        except Exception:
-            if trace and trace.facts.get("out_of_bounds"):
-                return Answer("runtime_error", message="out of bounds", facts=trace.facts)
-            raise
-        answer = self._judge(got, want or got, job.config, {})
-        answer.checksum = tensors.checksum([tensor.clone() for tensor in got.values()])
-        answer.facts = trace.finish() if trace else None
-        return answer
+        def kept(name: str) -> Any:
+            exists = job.kept and Path(job.kept, name).exists()
+            return torch.load(Path(str(job.kept), name), weights_only=False) if exists else None
+
+        def inputs() -> Any:
+            """The target's own if possible, since each device draws other random numbers."""
+            self.backend.seed_torch()
+            return self._make_inputs(job.config) if given is None else kept("inputs")
+
+        given = kept("inputs")
+        return Experiment(
+            self.backend,
+            launch=lambda: self._launch(inputs(), job.config)[0],
+            judge=lambda got, want: self._judge(got, want, job.config, {}),
+            reference=self._reference(inputs(), job.config) if self.case.reference else None,
+            tol=self.case.tol,
+            wrong_on_target=kept("wrong"),
+        ).run(job)
 
     def _make_inputs(self, config: Config) -> Any:
         self.watch.enter("inputs")
@@ -175,7 +177,9 @@ class Runner:
             raise XnbError("reference returned no tensor. Return the right answer.")
         return want
 
-    def _judge(self, got: Outputs, want: Outputs, config: Config, metrics: Metrics) -> Answer:
+    def _judge(
+        self, got: Outputs, want: Outputs, config: Config, metrics: Metrics, keep: str | None = None
+    ) -> Answer:
         self.watch.enter("compare")
         if mismatch := compare.mismatch_in_form(got, want):
             cause, message = mismatch
@@ -189,6 +193,8 @@ class Runner:
         }
         if not wrong:
             return Answer("pass", metrics=metrics)
+        if keep:
+            torch.save({each.name: each.wrong for each in wrong}, Path(keep, "wrong"))
         tiles = [v for name, v in config.items() if is_tile_name(name) and is_int(v) and v > 1]
         others = self.watch.other_values()
         lanes = [digest(each, tiles[-1] if tiles else None, others) for each in wrong[:MAX_DIGESTS]]
@@ -198,9 +204,10 @@ class Runner:
         cause, how = (
             ("never_written", "were never written") if unwritten else ("mismatch", "differ")
         )
+        expected = f"should be {right}" if sound else f"was expected to be {right}"
         message = (
             f"{first['count']:,} of {first['total']:,} values of {first['output']} {how}; "
-            f"at index {index} it is {value}, and should be {right}."
+            f"at index {index} it is {value}, and {expected}."
         )
         return Answer("wrong", cause, message, metrics=metrics, lanes=lanes)
 

@@ -15,6 +15,7 @@ from xnb.engine.pool import machine, reaper, warm
 from xnb.engine.pool.launcher import Launcher
 from xnb.engine.pool.process import Worker
 from xnb.engine.pool.recipe import Recipe, environment, kernel_cache, recipe_for
+from xnb.findings import triton_versions
 from xnb.model.errors import XnbError
 from xnb.model.jobs import Answer, Device, FileRead, Hello, Job, Refused, Start
 from xnb.model.source import Source
@@ -118,7 +119,7 @@ class Pool:
             self._start_early(case, min(others, _MAX_STARTED_EARLY))
             hello = worker.ready()
             if isinstance(hello, Refused):
-                raise XnbError(hello.reason)
+                raise _refusal(hello)
             if self.device is None:
                 # The first worker saw every device, and computes on the first of them.
                 selectors = hello.device.selectors
@@ -160,7 +161,7 @@ class Pool:
         hello = worker.ready()
         if isinstance(hello, Refused):
             if slot.role == "run" and not case.switches:
-                raise XnbError(hello.reason)  # no later cell could be judged either
+                raise _refusal(hello)  # no later cell could be judged either
             return Answer("runtime_error", message=hello.reason, phase="startup")
         answer = worker.ask(job, self._timeout)
         if answer.status in FAILING:
@@ -257,6 +258,10 @@ class Pool:
                 warm.KEEPER.release(launcher, self._idle_s, spares=True)
             if self._scratch:
                 warm.KEEPER.close_scratch(self._scratch)
+
+
+def _refusal(refused: Refused) -> XnbError:
+    return XnbError(f"{refused.reason} {triton_versions.explain(refused.reason) or ''}".strip())
 
 
 def _start_message(

@@ -20,20 +20,20 @@ def merge_masked_loads() -> None:
         return plain(*args)
 
     @around("create_masked_load")
-    def load(plain: Any, pointers: Any, mask: Any, other: Any, *rest: Any) -> Any:
+    def load(plain: Any, pointers: Any, mask: Any, other: Any, *rest: Any, **more: Any) -> Any:
         if other is not None:
             for seen_pointers, seen_mask, seen_other in earlier:
                 if np.array_equal(seen_pointers, pointers.data) and (seen_mask == mask.data).all():
-                    return plain(pointers, mask, seen_other, *rest)
+                    return plain(pointers, mask, seen_other, *rest, **more)
             # The last few only: a compiler does not merge across turns of a loop either.
             earlier[:] = [*earlier[-3:], (pointers.data, mask.data, other)]
-        return plain(pointers, mask, other, *rest)
+        return plain(pointers, mask, other, *rest, **more)
 
 
 def coarse_tail_mask() -> None:
     @around("create_masked_load")
-    def load(plain: Any, pointers: Any, mask: Any, *rest: Any) -> Any:
-        loaded = plain(pointers, mask, *rest)
+    def load(plain: Any, pointers: Any, mask: Any, *rest: Any, **more: Any) -> Any:
+        loaded = plain(pointers, mask, *rest, **more)
         values = loaded.data
         if values.ndim == 1 and values.size > MASK_GROUP:
             loaded.data = np.where(mask.data, values, np.resize(values[:MASK_GROUP], values.size))

@@ -16,6 +16,7 @@ from xnb.model.errors import XnbError
 from xnb.model.statuses import Phase, Status
 from xnb.worker.backends import intel
 from xnb.worker.backends.interpreter.fixes import apply_fixes
+from xnb.worker.backends.interpreter.launch import launch, use_rewritten_functions
 from xnb.worker.backends.standin import StandIn
 
 # It ignores launch options, so it takes those of the usual back ends.
@@ -39,17 +40,19 @@ class Interpreter(StandIn):
             )
         self.stand_in()
         apply_fixes()
+        use_rewritten_functions()
         if self.fault and self.fault.in_interpreter:
             self.fault.in_interpreter()
-        plain_call = interpreter.GridExecutor.__call__
 
         def call(executor: Any, *args: Any, **options: Any) -> None:
+            if options.get("warmup"):
+                return
             self.watch.begin_kernel(executor.fn.__name__, _source(executor.fn))
             self.watch.kernel_is(executor.fn)
             self.watch.launches += 1
             if self.on_launch:
                 self.on_launch([*args, *options.values()])
-            self.watch.ran_for(self.timed(lambda: plain_call(executor, *args, **options)))
+            self.watch.ran_for(self.timed(lambda: launch(executor, args, options)))
 
         interpreter.GridExecutor.__call__ = call
 

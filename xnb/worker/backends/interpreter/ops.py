@@ -6,7 +6,19 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from triton.runtime.interpreter import InterpreterBuilder
+import numpy as np
+import triton.language as tl
+from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+
+def tensor_of(data: np.ndarray, dtype: Any, *, is_block: bool = True) -> Any:
+    kind = tl.block_type(dtype, list(data.shape)) if is_block else dtype
+    return tl.tensor(TensorHandle(data, dtype), kind)
+
+
+def as_handle(mask: Any) -> Any:
+    """Block pointers and descriptors give a bare array in some versions."""
+    return TensorHandle(mask, tl.int1) if isinstance(mask, np.ndarray) else mask
 
 
 def around(*names: str, of: type = InterpreterBuilder) -> Callable[[Callable[..., Any]], None]:

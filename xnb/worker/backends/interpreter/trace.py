@@ -6,26 +6,33 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
+from triton.runtime.interpreter import TensorHandle
 
 from xnb.model.controls import TraceFacts
-from xnb.worker.backends.interpreter.ops import around
+from xnb.worker.backends.interpreter import places, races
+from xnb.worker.backends.interpreter.language import Flow
+from xnb.worker.backends.interpreter.ops import around, as_handle
+from xnb.worker.backends.interpreter.undefined import UndefinedResults
 from xnb.worker.backends.interpreter.variants import is_tf32
 
 MAX_ACCESSES = 4_000_000  # for each tensor
-_ADDRESS, _PROGRAM, _EPOCH, _LANE, _WRITES, _BITS = range(6)
 
 
 class Trace:
     def __init__(self, backend: Any) -> None:
         self.facts: TraceFacts = {"launches": 0}
-        self._program = self._epoch = 0
-        self._forged_pointers = False
+        self.undefined = UndefinedResults()
+        self.forgiving = False  # it then drops stray accesses, and looks for no races
+        self._epoch = 0
         self._begin([])
         backend.on_launch = self._next_launch
+        self._watch_accesses()
+        self._watch_atomics()
 
         @around("set_grid_idx")
         def next_program(plain: Any, *args: Any) -> Any:
-            self._program += 1
+            self._releases.append(0)
+            self._waited_on, self._acquired, self._locks = None, False, set()
             return plain(*args)
 
         @around("create_barrier")
@@ -33,26 +40,9 @@ class Trace:
             self._epoch += 1
             return plain(*args)
 
-        @around("create_masked_load")
-        def load(plain: Any, pointers: Any, mask: Any, other: Any, *rest: Any) -> Any:
-            if other is None and not mask.data.all():
-                self.facts["undefined_lanes"] = True
-            self._note(pointers.data, mask.data, None)
-            return plain(pointers, mask, other, *rest)
-
-        @around("create_masked_store")
-        def store(plain: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
-            self._note(pointers.data, mask.data, value.data)
-            return plain(pointers, value, mask, *rest)
-
-        @around("create_atomic_rmw", "create_atomic_cas")
-        def atomic(plain: Any, *args: Any) -> Any:
-            self.facts["atomics"] = True
-            return plain(*args)
-
         @around("create_int_to_ptr")
         def forge(plain: Any, *args: Any) -> Any:
-            self._forged_pointers = True  # they may point into tensors that are no arguments
+            self._forges = True  # such a pointer may be into a tensor that is no argument
             return plain(*args)
 
         @around("binary_op", "unary_op", "create_dot")
@@ -62,6 +52,58 @@ class Trace:
             if len(rest) > 2 and is_tf32(left, rest[2]):
                 self.facts["tf32"] = True
             return plain(left, *rest)
+
+    def _watch_accesses(self) -> None:
+        @around("create_masked_load")
+        def load(plain: Any, pointers: Any, mask: Any, other: Any, *rest: Any, **more: Any) -> Any:
+            mask = as_handle(mask)
+            is_volatile = more.get("is_volatile", rest and rest[-1])
+            if is_volatile:
+                self._waited_on = pointers.data
+            allowed = self._note(pointers, mask, races.ATOMIC if is_volatile else races.READ)
+            result = plain(pointers, allowed, other, *rest, **more)
+            if allowed is not mask:
+                stray = mask.data & ~allowed.data
+                result.data = np.where(stray, self.undefined.garbage(result), result.data)
+            if other is None and not mask.data.all():
+                what = "uses lanes of a masked load with no `other`, which are undefined"
+                return self.undefined.open_lanes(result, ~mask.data, "lanes", what)
+            return result
+
+        @around("create_masked_store")
+        def store(plain: Any, pointers: Any, value: Any, mask: Any, *rest: Any, **more: Any) -> Any:
+            mask = as_handle(mask)
+            unlocks = pointers.data.size == 1 and pointers.data.item() in self._locks
+            self._releases[-1] += unlocks
+            allowed = self._note(pointers, mask, races.ATOMIC if unlocks else races.WRITE, value)
+            return plain(pointers, value, allowed, *rest, **more)
+
+    def _watch_atomics(self) -> None:
+        def atomic(pointers: Any, mask: Any, order: Any) -> Any:
+            self.facts["atomics"] = True
+            allowed = self._note(pointers, mask, races.ATOMIC)
+            self._releases[-1] += "RELEASE" in str(order)
+            self._waited_on = pointers.data if "ACQUIRE" in str(order) else None
+            return allowed
+
+        @around("create_atomic_rmw")
+        def update(plain: Any, how: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
+            return plain(how, pointers, value, atomic(pointers, mask, rest[0]), *rest)
+
+        @around("create_atomic_cas")
+        def swap(plain: Any, pointers: Any, old: Any, new: Any, *rest: Any) -> Any:
+            everywhere = TensorHandle(np.ones(pointers.data.shape, bool), old.dtype)
+            if atomic(pointers, everywhere, rest[0]) is not everywhere:
+                raise MemoryError("an address outside every tensor")
+            return plain(pointers, old, new, *rest)
+
+        @around("branch", of=Flow)
+        def branch(plain: Any) -> None:
+            """An atomic orders what follows only if the program acts on its result."""
+            if self._waited_on is not None:
+                self._acquired = True
+                self._locks.add(int(self._waited_on.flat[0]))
+            plain()
 
     def _begin(self, arguments: list[Any]) -> None:
         spans = set()
@@ -76,58 +118,84 @@ class Trace:
         self._starts, self._ends = np.array(sorted({(0, 0), *spans}), dtype=np.int64).T
         self._accesses: dict[int, list[np.ndarray]] = defaultdict(list)
         self._counts: dict[int, int] = defaultdict(int)
-        self._written: set[int] = set()
+        self._actions: dict[int, set[int]] = defaultdict(set)
+        self._releases = [0]  # how many each program has made
+        self._waited_on: np.ndarray | None = None
+        self._locks: set[int] = set()
+        self._acquired = self._forges = False
 
     def _next_launch(self, arguments: list[Any]) -> None:
         self.finish()
         self.facts["launches"] += 1
         self._begin(arguments)
 
-    def _note(self, pointers: np.ndarray, mask: np.ndarray, values: np.ndarray | None) -> None:
-        lanes = np.flatnonzero(np.broadcast_to(mask, pointers.shape))
+    def _note(self, pointers: Any, mask: Any, action: int, value: Any = None) -> Any:
+        """The mask, less any stray lanes."""
+        shape = pointers.data.shape
+        lanes = np.flatnonzero(np.broadcast_to(mask.data, shape))
         if not len(lanes):
-            return
-        addresses = pointers.reshape(-1)[lanes].astype(np.int64)
+            return mask
+        addresses = pointers.data.reshape(-1)[lanes].astype(np.int64)
+        size = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
         owners = np.searchsorted(self._starts, addresses, side="right") - 1
-        if ((owners < 0) | (addresses >= self._ends[owners])).any() and not self._forged_pointers:
+        outside = (owners < 0) | (addresses + size > self._ends[owners])
+        if (addresses % size).any() and not self.forgiving:
+            self.facts.setdefault("misaligned", places.here())
+        if outside.any() and self._forges:
+            self.facts["incomplete"] = True
+        elif outside.any():
             self.facts["out_of_bounds"] = True
-            raise MemoryError("an address outside every tensor")
-        owner = int(owners[0])
+            self.facts.setdefault("stray", places.here())
+            if not self.forgiving:
+                raise MemoryError("an address outside every tensor")
+            inside = np.zeros(shape, bool)
+            inside.flat[lanes[~outside]] = True
+            return TensorHandle(inside, mask.dtype)
+        if not self.forgiving:
+            self._keep(int(owners[0]), shape, lanes, addresses, action, value)
+        return mask
+
+    def _keep(
+        self,
+        owner: int,
+        shape: tuple[int, ...],
+        lanes: np.ndarray,
+        addresses: np.ndarray,
+        action: int,
+        value: Any,
+    ) -> None:
+        if action != races.ATOMIC:
+            self._waited_on = None
         self._counts[owner] += len(lanes)
-        if values is not None:
-            self._written.add(owner)
+        self._actions[owner].add(action)
         if self._counts[owner] > MAX_ACCESSES:
             return
-        rows = np.zeros((6, len(lanes)), np.int64)
-        rows[_ADDRESS], rows[_PROGRAM], rows[_EPOCH] = addresses, self._program, self._epoch
+        table = np.zeros((len(races.ROWS), len(lanes)), np.int64)
+        table[races.ADDRESS], table[races.ACTION] = addresses, action
+        table[races.PROGRAM], table[races.EPOCH] = len(self._releases) - 1, self._epoch
+        table[races.RELEASES], table[races.ACQUIRED] = self._releases[-1], self._acquired
         # Every thread reads a scalar and one writes it, so those two are never the same lane.
-        shape = (pointers.shape, pointers.size == 1 and values is None)
-        rows[_LANE] = lanes + (hash(shape) % 2**30 << 32)
-        if values is not None:
-            stored = np.broadcast_to(values, pointers.shape).reshape(-1)[lanes]
-            rows[_WRITES], rows[_BITS] = 1, stored.view(f"i{stored.itemsize}")
-        self._accesses[owner].append(rows)
+        threads = (shape, np.prod(shape) == 1 and action == races.READ)
+        table[races.LANE] = lanes + (hash(threads) % 2**30 << 32)
+        if value is not None:
+            stored = np.broadcast_to(value.data, shape).reshape(-1)[lanes]
+            table[races.BITS] = stored.view(f"i{stored.itemsize}")
+        self._accesses[owner].append(table)
 
     def finish(self) -> TraceFacts:
-        for owner in self._written:
+        self.facts["undefined"] = list(self.undefined.found.values())
+        for owner, actions in self._actions.items():
+            if actions in ({races.READ}, {races.ATOMIC}):
+                continue
             if self._counts[owner] > MAX_ACCESSES:
                 self.facts["incomplete"] = True
             if not self._accesses[owner]:
                 continue
-            rows = np.concatenate(self._accesses[owner], axis=1)
-            if _conflict(rows, [_ADDRESS, _PROGRAM, _EPOCH], _LANE):
+            table = np.concatenate(self._accesses[owner], axis=1)
+            if races.between_lanes(table):
                 self.facts["between_lanes"] = True
                 self.facts["hazard"] = "One lane writes what another uses, with no barrier between"
-            if _conflict(rows, [_ADDRESS], _PROGRAM):
+            if races.between_programs(table, np.array(self._releases)):
                 self.facts["between_programs"] = True
-                self.facts["hazard"] = "One program writes what another uses, with no atomic"
+                self.facts["hazard"] = "One program writes what another uses, with no lock"
         return self.facts
-
-
-def _conflict(rows: np.ndarray, together: list[int], actor: int) -> bool:
-    """Among accesses that agree in `together`: two actors, a write, and an order that matters."""
-    rows = rows[:, np.lexsort(rows[together])]
-    starts = np.flatnonzero(np.r_[True, np.diff(rows[together], axis=1).any(axis=0)])
-    least, most = np.minimum.reduceat(rows, starts, 1), np.maximum.reduceat(rows, starts, 1)
-    harmless = (least[_WRITES] == 1) & (least[_BITS] == most[_BITS])  # all write the same
-    return bool(((least[actor] != most[actor]) & (most[_WRITES] == 1) & ~harmless).any())

@@ -10,49 +10,71 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import ReduceOps, TensorHandle
 
 from xnb.model.controls import Variant
-from xnb.worker.backends.interpreter.ops import around
+from xnb.worker.backends.interpreter.floats import handle_of, values_of
+from xnb.worker.backends.interpreter.ops import around, as_handle
+
+_APPROXIMATE = (np.divide, np.sqrt, np.exp, np.log)  # even where the result could be exact
 
 
 def is_tf32(left: Any, precision: Any) -> bool:
     return left.data.dtype == np.float32 and str(precision).endswith(".TF32")
 
 
-def _worst_rounding() -> None:
-    """Round as badly as the kernel's types allow."""
-    random = np.random.default_rng(0)
+class Rounding:
+    """Round as badly as the kernel's types allow: at random, or by `bias` steps."""
 
-    @around("binary_op", "unary_op")
-    def arithmetic(plain: Any, *args: Any) -> Any:
-        result, (*operands, operation) = plain(*args), args
-        data = result.data
-        if data.dtype.kind == "f":
-            exact = operation(*(operand.data.astype(np.longdouble) for operand in operands))
-            # GPUs approximate exp, log and division, so allow two units in the last place.
-            nudged = data + np.spacing(data) * random.integers(-2, 3, data.shape).astype(data.dtype)
-            result.data = np.where((exact != data) & np.isfinite(data), nudged, data)
-        return result
+    def __init__(self) -> None:
+        self.bias = 0
+        self._random = np.random.default_rng(0)
 
-    @around("sum", of=ReduceOps)
-    def one_by_one(plain: Any, tensor: Any) -> Any:
-        result, data = plain(tensor), tensor.handle.data
-        if data.dtype.kind == "f":
-            axis = plain.args[0].axis
-            last = np.cumsum(data, axis=axis, dtype=data.dtype).take(-1, axis=axis or 0)
-            result.handle.data = np.reshape(last, result.handle.data.shape)
-        return result
+        @around("binary_op", "unary_op")
+        def arithmetic(plain: Any, *args: Any) -> Any:
+            result, (*operands, operation) = plain(*args), args
+            if result.dtype.scalar.is_floating():
+                values = values_of(result)
+                exact = operation(*(values_of(each).astype(np.longdouble) for each in operands))
+                inexact = (exact != values) | (operation in _APPROXIMATE)
+                nudged = values + self._error(values, result.dtype.scalar)
+                kept = np.where(inexact & np.isfinite(values), nudged, values)
+                return handle_of(kept, result.dtype.scalar)
+            return result
 
-    @around("create_dot")
-    def dot(plain: Any, left: Any, right: Any, total: Any, precision: Any, *rest: Any) -> Any:
-        if is_tf32(left, precision):
-            left, right = (
-                TensorHandle((h.data.view(np.int32) & ~0x1FFF).view(np.float32), h.dtype)
-                for h in (left, right)
-            )
-        result = plain(left, right, total, precision, *rest)
-        if result.data.dtype.kind == "f" and left.data.dtype.kind == "f":
-            flipped = left.data[..., ::-1].copy(), right.data[..., ::-1, :].copy()
-            result.data = total.data + np.matmul(*flipped, dtype=result.data.dtype)
-        return result
+        @around("create_atomic_rmw")
+        def add(plain: Any, how: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
+            if str(how).endswith("FADD"):
+                dtype, zero = value.dtype.scalar, np.zeros_like(value.data)
+                held = interpreter._interpreter.load(pointers.data, mask.data, zero, zero.dtype)
+                so_far, amount = values_of(TensorHandle(held, dtype)), values_of(value)
+                inexact = so_far + amount != so_far.astype(np.longdouble) + amount
+                value = handle_of(amount + inexact * self._error(so_far + amount, dtype), dtype)
+            return plain(how, pointers, value, mask, *rest)
+
+        @around("sum", of=ReduceOps)
+        def one_by_one(plain: Any, tensor: Any) -> Any:
+            result, data = plain(tensor), tensor.handle.data
+            if data.dtype.kind == "f":
+                axis = plain.args[0].axis
+                last = np.cumsum(data, axis=axis, dtype=data.dtype).take(-1, axis=axis or 0)
+                result.handle.data = np.reshape(last, result.handle.data.shape)
+            return result
+
+        @around("create_dot")
+        def dot(plain: Any, left: Any, right: Any, total: Any, precision: Any, *rest: Any) -> Any:
+            if is_tf32(left, precision):
+                left, right = (
+                    TensorHandle((h.data.view(np.int32) & ~0x1FFF).view(np.float32), h.dtype)
+                    for h in (left, right)
+                )
+            result = plain(left, right, total, precision, *rest)
+            if result.data.dtype.kind == "f" and left.data.dtype.kind == "f":
+                flipped = left.data[..., ::-1].copy(), right.data[..., ::-1, :].copy()
+                result.data = total.data + np.matmul(*flipped, dtype=result.data.dtype)
+            return result
+
+    def _error(self, values: np.ndarray, dtype: Any) -> np.ndarray:
+        """GPUs approximate exp, log and division, so allow two units in the last place."""
+        unit = np.abs(np.spacing(values)) * (2**16 if dtype.is_bf16() else 1) * (values != 0)
+        return unit * (self.bias or self._random.integers(-2, 3, values.shape))
 
 
 def _in_float64() -> None:
@@ -62,18 +84,19 @@ def _in_float64() -> None:
 
     def dtype_of(triton_type: Any) -> Any:
         dtype = plain_dtype(triton_type)
-        return np.dtype(np.float64) if dtype.kind == "f" and not narrowed else dtype
+        is_float = dtype.kind == "f" or triton_type.scalar.is_bf16()
+        return np.dtype(np.float64) if is_float and not narrowed else dtype
 
     def convert(value: Any) -> Any:
-        if isinstance(value, TensorHandle) and value.data.dtype.kind == "f":
-            return TensorHandle(value.data.astype(dtype_of(value.dtype)), value.dtype)
+        if isinstance(value, TensorHandle) and value.dtype.scalar.is_standard_floating():
+            return handle_of(values_of(value), value.dtype.scalar)
         return value
 
-    def in_true_width(plain: Any, *args: Any) -> Any:
+    def in_true_width(plain: Any, *args: Any, **more: Any) -> Any:
         nonlocal narrowed
         narrowed += 1
         try:
-            result = plain(*map(convert, args))
+            result = plain(*map(convert, args), **more)
         finally:
             narrowed -= 1
         return convert(result)
@@ -86,19 +109,14 @@ def _in_float64() -> None:
     around(*memory, "create_bitcast", "create_fabs", "create_fp_to_fp", "create_fma")(in_true_width)
 
 
-def _garbage_in_undefined_lanes() -> None:
-    """Masked-off lanes with no `other` are undefined. The plain interpreter makes them zero."""
-
-    @around("create_masked_load")
-    def load(plain: Any, pointers: Any, mask: Any, other: Any, *rest: Any) -> Any:
-        result = plain(pointers, mask, other, *rest)
-        if other is None:
-            result.data = np.where(mask.data, result.data, result.data.dtype.type(101))
-        return result
-
-
 def _last_program_first() -> None:
-    """Run the programs last to first."""
+    """Run the programs last to first, and let the first lane win a store to one address."""
+
+    @around("create_masked_store")
+    def store(plain: Any, *args: Any, **more: Any) -> Any:
+        handles = map(as_handle, args[:3])
+        flipped = [TensorHandle(np.flip(each.data).copy(), each.dtype) for each in handles]
+        return plain(*flipped, *args[3:], **more)
 
     @around("set_grid_idx")
     def mirror(plain: Any, *index: int) -> Any:
@@ -106,8 +124,6 @@ def _last_program_first() -> None:
 
 
 VARIANTS: dict[Variant, Callable[[], None]] = {
-    "rough": _worst_rounding,
     "wide": _in_float64,
-    "garbage": _garbage_in_undefined_lanes,
     "reversed": _last_program_first,
 }

@@ -1,0 +1,129 @@
+"""Who is at fault for a wrong answer. The first explanation that holds decides."""
+
+from __future__ import annotations
+
+from xnb.findings.evidence import RAN, Evidence, Verdict, named
+from xnb.model.records import Record
+
+_ROUNDING_MARGIN = 16  # one run with bad rounding is a sample of what rounding can do, not a bound
+_NEARLY_ALL = 0.9
+_EPSILON = {"float64": 2**-52, "float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}
+
+
+def judge_values(seen: Evidence) -> Verdict:
+    if not seen.facts.get("launches", 1):
+        return "unknown", "No Triton kernel ran, so it is the launch code or torch."
+    if seen.status("float64") == "pass" and not _varies(seen):
+        return "precision", "The output agrees with a float64 reference: the reference lost it."
+    if seen.status("interpreter") not in RAN:
+        return "unknown", "Either the kernel or the compiler: the interpreter could not run it."
+    return (
+        _race(seen)
+        or seen.undefined_behaviour()
+        or _wrong_in_interpreter(seen)
+        or _rounding(seen)
+        or _doubt(seen)
+        or _compiler(seen)
+    )
+
+
+def _varies(seen: Evidence) -> bool:
+    return seen.record.status == "flaky" or seen.status("repeats") in ("flaky", "pass")
+
+
+def _race(seen: Evidence) -> Verdict | None:
+    proofs = {
+        "with one warp it passes": seen.status("one_warp") == "pass",
+        "repeats differ": _varies(seen),
+        "the result depends on who goes first": seen.controls.get("order_matters"),
+    }
+    proof = next((words for words, holds in proofs.items() if holds), None)
+    if seen.facts.get("hazard") and proof:
+        return "race", f"{seen.facts['hazard']}, and {proof}."
+    return None
+
+
+def _wrong_in_interpreter(seen: Evidence) -> Verdict | None:
+    if seen.status("interpreter") != "wrong":
+        return None
+    if seen.facts.get("bf16") and not seen.looked_for_undefined:
+        return "unknown", "Either the kernel or the compiler: bfloat16 was only imitated."
+    if seen.status("wide") == "pass":
+        return "precision", "The interpreter is wrong too, and right if it computes in float64."
+    if _in_last_places(seen.record):
+        return "precision", "The interpreter is off too, by the size of rounding."
+    return "kernel", "The interpreter, which compiles nothing, also disagrees with the reference."
+
+
+def _rounding(seen: Evidence) -> Verdict | None:
+    record, facts = seen.record, seen.facts
+    looks_like_it = any("rounding" in digest["patterns"] for digest in record.lanes)
+    error, possible, reach = record.metrics.get("max_abs_error", 0), 0.0, 0.0
+    if seen.status("rough") == "wrong":
+        possible = seen.controls["rough"]["max_abs_error"]
+        reach = seen.controls["rough"].get("reach", 0)
+    source = "tf32 in `tl.dot`" if facts.get("tf32") else "rounding in the kernel's own types"
+    explains = 0 < error <= _ROUNDING_MARGIN * possible
+    if explains and facts.get("atomics") and (_varies(seen) or seen.controls.get("order_matters")):
+        return "precision", (
+            "There is no race, but the order in which programs take their turn changes the "
+            "rounding, and rounding can cause as large an error."
+        )
+    if looks_like_it and (explains or facts.get("bf16")):
+        return "precision", f"Given {source}, the interpreter errs by as much."
+    if explains and reach >= _NEARLY_ALL and error <= 2 * possible:
+        return "precision", f"Given {source}, the interpreter errs by as much, in the same values."
+    if _in_last_places(record):
+        return "precision", "The error is a few units in the last place; the tolerance is tighter."
+    if explains:
+        return "unknown", f"Either precision or the compiler: {source} can cause as large an error."
+    return None
+
+
+def _doubt(seen: Evidence) -> Verdict | None:
+    if seen.controls.get("order_matters") and seen.looked_for_undefined:
+        return "race", "The wrong values depend on the order in which programs reach an atomic."
+    recurs = seen.status("repeats") in (None, "wrong", "flaky")
+    # Two orders of atomics were tried, and a device has many more.
+    may_vary = seen.facts.get("atomics") or not seen.looked_for_undefined
+    doubts = {
+        str(seen.doubt_about_the_source()): seen.doubt_about_the_source(),
+        "it did not fail in this way again": not recurs,
+        "repeats differ": _varies(seen) and may_vary,
+        "it depends on the order of atomics": seen.controls.get("order_matters"),
+        "`launch` draws random numbers": seen.facts.get("random")
+        and (_varies(seen) or seen.run.abilities.on_device),
+    }
+    doubt = next((words for words, present in doubts.items() if present), None)
+    if doubt:
+        return "unknown", f"Either the kernel or the compiler: no fault was found, but {doubt}."
+    return None
+
+
+def _compiler(seen: Evidence) -> Verdict:
+    if seen.has_reference:
+        first = "the interpreter agrees with the reference"
+    elif (witness := seen.witness()) is not None:
+        first = f"with no reference, the interpreter agrees with the target at {named(witness)}"
+    elif seen.status("repeats") == "flaky":
+        first = "the interpreter runs it"
+    else:
+        return seen.stand_in_at_fault() or (
+            "unknown",
+            "Either the compiler or the interpreter, which is the only oracle: the two agree in no "
+            "configuration for these inputs. Add `reference(inputs)` to decide.",
+        )
+    repeats = "repeats differ, though the source is deterministic"
+    return seen.accuse_compiler(
+        first, "rounding cannot cause such an error", repeats if _varies(seen) else "repeats agree"
+    )
+
+
+def _in_last_places(record: Record) -> bool:
+    """Within rounding of the output's own type: float32's rounding is not float64's."""
+    return bool(record.lanes) and all(
+        "rounding" in digest["patterns"]
+        and digest["patterns"]["rounding"]["relative"]
+        <= _ROUNDING_MARGIN * _EPSILON.get(digest["dtype"], 0)
+        for digest in record.lanes
+    )

@@ -1,0 +1,103 @@
+"""The controls that run in the interpreter. Each changes its process for good."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from triton.runtime.errors import InterpreterError
+
+from xnb.model.jobs import Answer, ExperimentJob
+from xnb.worker import compare
+from xnb.worker.backends.interpreter import undefined, variants
+from xnb.worker.backends.interpreter.loops import Loops
+from xnb.worker.backends.interpreter.trace import Trace
+from xnb.worker.compare import Outputs
+
+Lanes = dict[str, torch.Tensor]  # for each output, a flat mask
+_SLOWDOWN = 10  # past which a changed value has made a loop endless
+
+
+@dataclass
+class Experiment:
+    backend: Any
+    launch: Callable[[], Outputs]  # on a new copy of the inputs
+    judge: Callable[[Outputs, Outputs], Answer]
+    reference: Outputs | None
+    tol: dict[str, float]
+    wrong_on_target: Lanes | None
+
+    def run(self, job: ExperimentJob) -> Answer:
+        if job.variant == "traced":
+            return self._traced(job.seconds)
+        if job.variant == "garbage":
+            return self._with_other_results(job)
+        plain = self.launch()
+        rounding = variants.Rounding() if job.variant == "rough" else None
+        if rounding is None:
+            variants.VARIANTS[job.variant]()
+        changed = [self.launch()]
+        answer = self.judge(changed[0], self.reference or plain)
+        if rounding and answer.status == "wrong":  # one sample moves only some of what can move
+            for rounding.bias in (-2, 2):
+                changed.append(self.launch())
+        answer.reach = self._reach(plain, changed)
+        return answer
+
+    def _traced(self, seconds: float | None) -> Answer:
+        trace = Trace(self.backend)
+        loops = Loops(trace.facts)
+        if seconds:
+            loops.deadline = time.process_time() + seconds
+        random_state = torch.get_rng_state()
+        try:
+            got = self.launch()
+        except InterpreterError:
+            if loops.stopped:
+                return Answer("timeout", message="It was stopped.", facts=trace.finish())
+            if trace.facts.get("out_of_bounds"):
+                return Answer("runtime_error", message="out of bounds", facts=trace.finish())
+            raise
+        if not torch.equal(random_state, torch.get_rng_state()):
+            trace.facts["random"] = True
+        answer = self.judge(got, self.reference or got)
+        answer.facts = trace.finish()
+        return answer
+
+    def _with_other_results(self, job: ExperimentJob) -> Answer:
+        trace = Trace(self.backend)
+        trace.forgiving = True
+        loops = Loops(trace.facts)
+        start = time.process_time()
+        plain = self.launch()
+        allowed = 1 + _SLOWDOWN * (time.process_time() - start)
+        chosen = {(each["rule"], each["file"], each["line"]) for each in job.undefined}
+        trace.undefined.changes = lambda each: (each["rule"], each["file"], each["line"]) in chosen
+        for trace.undefined.attempt in range(undefined.ATTEMPTS):
+            loops.deadline = time.process_time() + allowed
+            try:
+                reach = self._reach(plain, [self.launch()])
+            except Exception:  # so the value decides where the kernel goes
+                reach = 1
+            if self.wrong_on_target is None and trace.facts.get("out_of_bounds"):
+                reach = 1
+            if reach:
+                return Answer("wrong", reach=reach)
+        return Answer("pass", reach=0)
+
+    def _reach(self, plain: Outputs, runs: Iterable[Outputs]) -> float:
+        """The share of the target's wrong values that change. With none known, whether any does."""
+        changed: Lanes = {}
+        for outputs in runs:
+            if compare.mismatch_in_form(outputs, plain):
+                return 1
+            for found in compare.differences(outputs, plain, self.tol):
+                changed[found.name] = changed.get(found.name, False) | found.wrong
+        if not self.wrong_on_target:
+            return float(any(lanes.any() for lanes in changed.values()))
+        wrong = self.wrong_on_target
+        both = sum(int((changed[name] & wrong[name]).sum()) for name in changed.keys() & wrong)
+        return both / sum(int(lanes.sum()) for lanes in wrong.values())

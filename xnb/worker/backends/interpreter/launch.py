@@ -1,0 +1,72 @@
+"""A launch in the interpreter, with arguments of the types that the compiler would give them."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import re
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.runtime import interpreter
+from triton.runtime.errors import InterpreterError
+
+from xnb.worker.backends.interpreter import floats, language
+from xnb.worker.backends.interpreter.ops import tensor_of
+from xnb.worker.backends.interpreter.rewrite import rewritten
+
+_SHORT_TYPE = re.compile(r"(i|u|fp|bf)(1|8|16|32|64)")
+_LONG_NAMES = {"i": "int", "u": "uint", "fp": "float", "bf": "bfloat"}
+
+
+def use_rewritten_functions() -> None:
+    function = interpreter.InterpretedFunction
+    function.rewrite = lambda self: self.fn
+    function.__call__ = lambda self, *args, **kwargs: rewritten(self.fn)(*args, **kwargs)
+
+
+def launch(executor: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+    """In place of GridExecutor's call. The tensors are on the host already."""
+    signature = inspect.signature(executor.fn)
+    keywords = {name: value for name, value in keywords.items() if name in signature.parameters}
+    for hook in getattr(executor, "pre_run_hooks", ()):
+        hook(*args, **keywords)
+    bound = signature.bind(*args, **keywords)
+    bound.apply_defaults()
+    grid = executor.grid(dict(bound.arguments)) if callable(executor.grid) else executor.grid
+    x, y, z = (int(size) for size in (*grid, 1, 1)[:3])
+    arguments = {
+        name: language.unwrap(value)
+        if name in executor.constexprs
+        else _argument(value, signature.parameters[name].annotation)
+        for name, value in bound.arguments.items()
+    }
+    builder, kernel = interpreter.interpreter_builder, rewritten(executor.fn)
+    builder.set_grid_dim(x, y, z)
+    try:
+        for program in itertools.product(range(x), range(y), range(z)):
+            builder.set_grid_idx(*program)
+            kernel(**arguments)
+    except Exception as error:
+        raise InterpreterError(repr(error)) from error
+
+
+def _argument(value: Any, annotation: Any = None) -> Any:
+    if isinstance(value, tuple):
+        items = [_argument(item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    if not isinstance(value, int | float):
+        return interpreter._implicit_cvt(value)
+    dtype = _named_type(annotation) or tl.float32
+    if not _named_type(annotation) and isinstance(value, int):
+        dtype = tl.int1 if isinstance(value, bool) else language.integer_type(value)
+    return tensor_of(floats.handle_of(np.array([value]), dtype).data, dtype, is_block=False)
+
+
+def _named_type(annotation: Any) -> Any:
+    if isinstance(annotation, str):  # "i64" or "tl.int64"
+        short = _SHORT_TYPE.fullmatch(annotation)
+        name = _LONG_NAMES[short[1]] + short[2] if short else annotation.rpartition(".")[2]
+        annotation = getattr(tl, name, None)
+    return annotation if isinstance(annotation, tl.dtype) and not annotation.is_ptr() else None

@@ -1,0 +1,80 @@
+"""Each vendor's libdevice, computed by torch. The interpreter has none."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import triton.language as tl
+from triton.runtime import interpreter
+
+from xnb.worker.backends.interpreter.ops import tensor_of
+
+# Only names whose meaning was checked: torch has others, such as `round`, that mean another thing.
+_AS_IN_TORCH = (
+    "abs acos acosh add asin asinh atan atan2 atanh ceil copysign cos cosh div erf erfc erfinv exp "
+    "exp2 expm1 floor fmod hypot isinf isnan lgamma log log10 log1p log2 mul nextafter pow rsqrt "
+    "signbit sin sinh sqrt sub tan tanh trunc"
+)
+_FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
+    **{name: getattr(torch, name) for name in _AS_IN_TORCH.split()},
+    **dict.fromkeys(("rint", "nearbyint", "llrint"), torch.round),
+    **dict.fromkeys(
+        ("round", "llround"), lambda x: x.trunc() + (2 * x.frac()).trunc().nan_to_num()
+    ),
+    **dict.fromkeys(("isfinited", "finitef"), torch.isfinite),
+    "cbrt": lambda x: x.abs().pow(1 / 3).copysign(x),
+    "cospi": lambda x: torch.cos(x * math.pi),
+    "cyl_bessel_i0": torch.special.i0,
+    "cyl_bessel_i1": torch.special.i1,
+    "divide": torch.div,
+    "erfcx": torch.special.erfcx,
+    "exp10": lambda x: 10**x,
+    "fma": lambda a, b, c: a * b + c,
+    "ldexp": lambda x, exponent: x * 2.0 ** exponent.double(),
+    "normcdf": torch.special.ndtr,
+    "normcdfinv": torch.special.ndtri,
+    "rcp": torch.reciprocal,
+    "saturatef": lambda x: x.nan_to_num().clamp(0, 1),
+    "sinpi": lambda x: torch.sin(x * math.pi),
+}
+_SPELLING = re.compile(r"fast_(\w+)f|(\w+)_r([nzdu])")  # the last letter says how it rounds
+
+
+@functools.cache
+def on_host(name: str) -> Callable[..., Any]:
+    spelt = _SPELLING.fullmatch(name)
+    function = _FUNCTIONS.get(spelt[1] or spelt[2] if spelt else name)
+
+    def call(*args: Any, **_: Any) -> Any:
+        tensors = [arg for arg in args if isinstance(arg, tl.tensor)]
+        dtype = next((t.dtype for t in tensors if t.dtype.is_floating()), None)
+        dtype = dtype or (tensors[0].dtype if name == "abs" else tl.float32)
+        if function is None or dtype.is_bf16() or dtype.is_fp8():
+            raise NotImplementedError(f"libdevice.{name} is not supported in the interpreter")
+        exact = function(*map(_widened, args)).numpy()
+        if exact.dtype == bool or name.startswith("ll"):
+            dtype = tl.int1 if exact.dtype == bool else tl.int64
+        data = exact.astype(interpreter._get_np_dtype(dtype))
+        if spelt and spelt[3] not in (None, "n"):
+            data = _rounded_towards(spelt[3], data, exact)
+        return tensor_of(data, dtype, is_block=any(each.type.is_block() for each in tensors))
+
+    return call
+
+
+def _widened(value: Any) -> torch.Tensor:
+    data = value.handle.data if isinstance(value, tl.tensor) else [getattr(value, "value", value)]
+    tensor = torch.from_numpy(np.array(data))
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+def _rounded_towards(direction: str, nearest: np.ndarray, exact: np.ndarray) -> np.ndarray:
+    goal = nearest.dtype.type({"z": 0, "d": -np.inf, "u": np.inf}[direction])
+    too_high, too_low = (nearest > exact) & (goal < exact), (nearest < exact) & (goal > exact)
+    return np.where(too_high | too_low, np.nextafter(nearest, goal), nearest)

@@ -1,0 +1,153 @@
+"""Find the operations whose result Triton leaves open, and give them other results.
+
+That shows whether one can reach a wrong output. Most cannot: they are in lanes that a mask drops.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from triton.runtime.interpreter import TensorHandle
+
+from xnb.model.controls import Undefined, UndefinedKind
+from xnb.worker.backends.interpreter import combiners, hints, places
+from xnb.worker.backends.interpreter.floats import handle_of, values_of
+from xnb.worker.backends.interpreter.ops import around
+
+ATTEMPTS = 3
+_OTHER_ORDERS = {
+    combiners.neighbours_first: [combiners.right_to_left, combiners.by_threads],
+    combiners.scan_of_pairs: [combiners.scan_by_doubling],
+}
+_ARITHMETIC = {"create_add": np.add, "create_sub": np.subtract, "create_mul": np.multiply}
+
+
+class UndefinedResults:
+    """`changes` says which of them get another result, and `attempt` which result."""
+
+    def __init__(self) -> None:
+        self.found: dict[tuple[str, str, int], Undefined] = {}
+        self.changes: Callable[[Undefined], bool] = lambda _: False
+        self.attempt = 0
+        self._watch_integers()
+        self._watch_promises()
+        self._watch_orders()
+
+    def _note(self, rule: UndefinedKind, what: str) -> bool:
+        place = places.here()
+        key = (rule, place["file"], place["line"])
+        return self.changes(self.found.setdefault(key, {"rule": rule, "what": what, **place}))
+
+    def open_lanes(self, result: Any, lanes: np.ndarray, rule: UndefinedKind, what: str) -> Any:
+        if not self._note(rule, what):
+            return result
+        return TensorHandle(np.where(lanes, self.garbage(result), result.data), result.dtype)
+
+    def garbage(self, like: Any) -> np.ndarray:
+        if self.attempt == 0 and not like.dtype.scalar.is_floating():
+            return ~like.data
+        return handle_of(np.array([(-101, 101, 0)[self.attempt]]), like.dtype.scalar).data
+
+    def _watch_integers(self) -> None:
+        @around("create_shl", "create_lshr", "create_ashr")
+        def shift(plain: Any, value: Any, amount: Any) -> Any:
+            bits, result = value.dtype.scalar.primitive_bitwidth, plain(value, amount)
+            lanes = (amount.data < 0) | (amount.data >= bits)
+            if not lanes.any():
+                return result
+            what = f"shifts a value of {bits} bits by {amount.data[lanes].flat[0]}"
+            return self.open_lanes(result, lanes, "shift", what)
+
+        @around("create_sdiv", "create_udiv", "create_srem", "create_urem")
+        def divide(plain: Any, top: Any, bottom: Any) -> Any:
+            result, lanes, what = plain(top, bottom), bottom.data == 0, "divides an integer by 0"
+            if not lanes.any() and top.data.dtype.kind == "i":
+                lanes = (top.data == np.iinfo(top.data.dtype).min) & (bottom.data == -1)
+                what = "divides the smallest integer by -1, which overflows"
+            return self.open_lanes(result, lanes, "division", what) if lanes.any() else result
+
+        @around("create_fp_to_si", "create_fp_to_ui")
+        def cast(plain: Any, source: Any, to: Any) -> Any:
+            result, whole = plain(source, to), np.trunc(values_of(source).astype(np.float64))
+            if result.data.dtype == bool:
+                return result
+            limits = np.iinfo(result.data.dtype)
+            lanes = ~((whole >= float(limits.min)) & (whole < float(limits.max + 1)))
+            if not lanes.any():
+                return result
+            what = (
+                f"casts {values_of(source)[lanes].flat[0]:g} to {to.scalar}, which cannot hold it"
+            )
+            return self.open_lanes(result, lanes, "cast", what)
+
+        for name, operation in _ARITHMETIC.items():
+            self._watch_overflow(name, operation)
+
+    def _watch_overflow(self, name: str, operation: np.ufunc) -> None:
+        @around(name)
+        def arithmetic(plain: Any, left: Any, right: Any) -> Any:
+            result = plain(left, right)
+            if result.data.dtype.kind != "i":
+                return result
+            exact = operation(left.data, right.data, dtype=np.float64)
+            lanes = np.abs(exact - result.data) > np.iinfo(result.data.dtype).max
+            if not lanes.any():
+                return result
+            what = f"computes {exact[lanes].flat[0]:,.0f}, which overflows {result.data.dtype}"
+            return self.open_lanes(result, lanes, "overflow", what)
+
+    def _watch_promises(self) -> None:
+        @around("create_assume")
+        def assume(_: Any, condition: Any) -> None:
+            if not condition.data.all():
+                self._note("assume", "has a tl.assume that is false")
+
+        @around("hint")
+        def hint(_: Any, name: str, tensor: Any, sizes: list[int]) -> None:
+            if broken := hints.check(name, tensor, sizes):
+                what, as_promised = broken
+                if self._note("hint", what):  # in place, since the result is often not assigned
+                    tensor.handle.data = as_promised[self.attempt % len(as_promised)]
+
+    def _watch_orders(self) -> None:
+        @around("apply", of=combiners.Combiner)
+        def combine(plain: Any, order: combiners.Order, arrays: combiners.Arrays) -> Any:
+            dtypes, results = plain.args[0].dtypes, plain(order, arrays)
+            others = [plain(other, arrays) for other in _OTHER_ORDERS[order]]
+            differ = [
+                any(_differ(dtype, given, results[at], other[at]) for other in others)
+                for at, (dtype, given) in enumerate(zip(dtypes, arrays))
+            ]
+            if not any(differ):
+                return results
+            what = "has a combiner whose result depends on the order or grouping of the values"
+            if len(differ) == 2 and not differ[0] and dtypes[1].is_int():
+                what = "picks one of several equal values, and the tie may go either way"
+            return others[self.attempt % len(others)] if self._note("order", what) else results
+
+        @around("create_reshape")
+        def reshape(plain: Any, value: Any, shape: Any, can_reorder: Any) -> Any:
+            return reordered(plain(value, shape, can_reorder), can_reorder)
+
+        @around("create_cat")
+        def concatenate(plain: Any, left: Any, right: Any) -> Any:
+            return reordered(plain(left, right), True)
+
+        def reordered(result: Any, allowed: Any) -> Any:
+            if allowed and self._note(
+                "order", "lets the compiler reorder the elements of a tensor"
+            ):
+                result.data = np.roll(result.data, 1 + self.attempt)
+            return result
+
+
+def _differ(dtype: Any, given: np.ndarray, one: np.ndarray, other: np.ndarray) -> bool:
+    """By more than the order changes the rounding."""
+    if not dtype.is_floating():
+        return not np.array_equal(one, other)
+    given, one, other = (values_of(TensorHandle(each, dtype)) for each in (given, one, other))
+    slack = 2 ** (-dtype.fp_mantissa_width / 2)
+    largest = float(np.abs(given[np.isfinite(given)]).max(initial=0))
+    return not np.allclose(one, other, slack, slack * largest, equal_nan=True)
