@@ -7,12 +7,13 @@ import math
 import re
 import subprocess
 from dataclasses import dataclass
+from typing import Any
 
 from xnb.engine.identity import changed_reads, target_as_swept
 from xnb.engine.pool import reaper, recipe
 from xnb.engine.pool.warm import Guard
 from xnb.engine.trust import was_swept_here
-from xnb.export.repro import uses_interpreter
+from xnb.export.repro import PATIENCE_S, uses_interpreter
 from xnb.findings import known_errors
 from xnb.findings.markdown import code
 from xnb.findings.signature import Ending, shows_same_failure
@@ -50,6 +51,8 @@ def try_it(run: Run, failing: Record, passing: Config | None, script: str) -> st
         return "It was not run: these results were made elsewhere."
     if failing.metrics.get("timeout_s", 0) > 30:
         return "It was not run: it would wait for the whole time limit."
+    if failing.cause == "host_memory":
+        return "It was not run: nothing would stop it from filling the memory."
     if changed_reads(run, run.source):
         return "It was not run: a file that the case reads has changed since the sweep."
     try:
@@ -96,7 +99,7 @@ def _has_same_values(record: Record, output: str) -> bool:
 
 
 def _attempt(target: Target, config: Config, script: str, *flags: str) -> _Attempt:
-    """The script keeps its own time limits. The guard ends it if this process is killed."""
+    """The guard ends the script and all that it started, even if this process is killed."""
     abilities = target.abilities
     # As its reader will run it, wherever no stand-in or injected fault is needed.
     plain = not target.inject and (abilities.on_device or not abilities.compiles)
@@ -107,9 +110,9 @@ def _attempt(target: Target, config: Config, script: str, *flags: str) -> _Attem
         command += [] if abilities.on_device else ["--device", "cpu"]
         env = recipe.environment(target, switches_of(config))
         env |= {reaper.TAG: guard.tag, "TRITON_ALWAYS_COMPILE": "1"}
-        subprocess.run(
-            command, cwd=guard.folder, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-        )
+        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+        with contextlib.suppress(subprocess.TimeoutExpired):  # the script's own limits come first
+            subprocess.run(command, cwd=guard.folder, env=env, timeout=3 * PATIENCE_S, **streams)
         log.seek(max(0, log.seek(0, 2) - _MAX_OUTPUT_BYTES))
         state = guard.folder / "state"
         reached = state.read_text() if state.exists() else "it did not start"
