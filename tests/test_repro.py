@@ -115,12 +115,19 @@ def test_a_silent_exit_fails_and_a_refusal_does_not(does, code, folder):
     assert run(folder, script_of(sweep))[0] == code
 
 
-def test_it_cannot_test_where_its_oracle_fails(folder):
-    source = "import os\n" + WANT_NOTHING.format("os.abort()")
-    sweep = made_up({"n": [1]}, lambda n: "wrong", source=source)
+@pytest.mark.parametrize(
+    ("oracle", "said"), [("os.abort()", "interpreter cannot run it"), ("B", "agrees with PASSING")]
+)
+def test_it_cannot_test_where_its_oracle_fails_or_is_off(oracle, said, folder):
+    source = (
+        "import os, torch\ndef make_inputs(n, device):\n    global n_made; n_made = n\n"
+        f"def launch(_, B): return torch.tensor(1 if 'n_made' in globals() else {oracle})\n"
+    )
+    axes = {"n": [1], "B": [1, 2]}
+    sweep = made_up(axes, lambda n, B: "wrong" if B == 2 else "pass", source=source)
     sweep.run.header["case"]["has_reference"] = False
     code, output = run(folder, script_of(sweep))
-    assert code == 125 and "interpreter cannot run it" in output
+    assert code == 125 and said in output
     assert "right answer" not in script_of(sweep)
 
 

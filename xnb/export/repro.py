@@ -44,6 +44,9 @@ def script(run: Run, failing: Record, passing: Config | None, file: str = "repro
         if name in launch_axes and name not in identifiers_in(source)
     ]
     is_intel = bool(run.abilities.vendor and run.abilities.vendor.has_grf_modes)
+    respell = grf or (is_intel and bool(warp_size))
+    changed = {name for name, value in (passing or {}).items() if value != failing.config[name]}
+    same_inputs = bool(changed) and changed <= set(launch_axes) - {"n", *for_inputs}
     parts = {
         "future": bool(future),
         "switches": bool(switches_of(failing.config) or _ambient_switches(run)),
@@ -54,7 +57,8 @@ def script(run: Run, failing: Record, passing: Config | None, file: str = "repro
         "not compare": not (reference or oracle or flaky),
         "grf": grf,
         "warp_size": is_intel and bool(warp_size),
-        "respell": grf or (is_intel and bool(warp_size)),
+        "respell": respell,
+        "second opinion": oracle and same_inputs and not respell,
     }
     judgement = f"_difference(got, want, tol{', want_is_sound=False' * oracle})"
     fails_early = failing.phase in ("inputs", "reference")
