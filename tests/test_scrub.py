@@ -105,6 +105,11 @@ def test_code_stays_in_a_log_and_in_a_string_that_is_a_program():
     )
 
 
+def test_a_very_long_expression_is_scrubbed():
+    source = "x = 'old'" + " + y" * 1500
+    assert map_text(source, lambda text: text.replace("old", "new")) == source.replace("old", "new")
+
+
 def test_keys_and_xnbs_own_fields_are_scrubbed_too():
     metrics = {"/home/zelda/a": 1, "/home/ganon/a": 2, "zelda_ms": 3}
     failure = {"status": "crash", "cause": "/home/zelda/c", "stage": TOKENS[0], "metrics": metrics}

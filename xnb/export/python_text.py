@@ -78,13 +78,16 @@ def map_text(source: str, change: Change) -> str:
     return code.decode()
 
 
-def _literals(node: ast.AST) -> Iterator[ast.expr]:
-    if isinstance(node, ast.JoinedStr | ast.Constant):
-        if isinstance(node, ast.JoinedStr) or isinstance(node.value, str | bytes):
+def _literals(tree: ast.AST) -> Iterator[ast.expr]:
+    """An f-string is one, whatever it holds."""
+    pending = [tree]
+    for node in pending:
+        if isinstance(node, ast.Constant) and not isinstance(node.value, str | bytes):
+            continue
+        if isinstance(node, ast.JoinedStr | ast.Constant):
             yield node
-    else:
-        for child in ast.iter_child_nodes(node):
-            yield from _literals(child)
+        else:
+            pending += ast.iter_child_nodes(node)
 
 
 def _rewritten(literal: ast.expr, written: str, change: Change) -> str:
