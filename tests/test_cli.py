@@ -115,3 +115,18 @@ def test_init_keeps_edited_notebooks(shell, tmp_path):
 def test_explain(shell):
     out = shell("explain", ROOT / "tests" / "reports" / "scratch_overflow.txt", "--json")[1]
     assert [match["cause"] for match in json.loads(out)["matches"]] == ["scratch_overflow"]
+
+
+def test_check_does_not_pass_when_no_cell_was_judged(shell, tmp_path):
+    typo = {"status": "invalid", "message": "NameError: name 'troch' is not defined"}
+    sweep = made_up({"n": [1, 2]}, lambda n: typo)
+    file = write_results(sweep, tmp_path / "out.jsonl")
+    code, _, error = shell("show", file, "--check")
+    assert code == 2 and "no cell was judged" in error and "troch" in error
+    assert shell("show", file)[0] == 0
+    sweep.run.header["probe"] = {"skipped": []}
+    for result in (sweep, xnb.Checkup([sweep]), made_up({"n": [1]}, lambda n: "wrong")):
+        with pytest.raises(xnb.XnbError, match="The check failed"):
+            result.check()
+    partly = made_up({"n": [1, 2]}, lambda n: typo if n == 1 else "built")
+    assert shell("show", write_results(partly, file), "--check")[0] == 0

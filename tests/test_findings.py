@@ -38,6 +38,11 @@ def sweep_failing(rule, axes=AXES):
         ("mode == 'b'", ["BLOCK", "num_warps", "n"]),
         ("mode == 'b' and BLOCK / num_warps > 256", ["n"]),
         ("BLOCK >= 8192 or num_warps <= 1", ["n", "mode"]),
+        ("n > BLOCK", ["num_warps", "mode"]),
+        ("num_warps in (1, 4)", ["BLOCK", "n", "mode"]),
+        ("BLOCK >= 256 and BLOCK <= 4096", ["num_warps", "n", "mode"]),
+        ("mode == 'b' and n % BLOCK != 0 and BLOCK / num_warps > 256", []),
+        ("(BLOCK >= 1024 and num_warps <= 2) or mode == 'a'", ["n"]),
     ],
 )
 def test_the_simplest_rule_is_found(rule, irrelevant):
@@ -59,21 +64,19 @@ def test_a_traced_edge_does_not_clear_the_large_tiles_that_it_skipped():
 @st.composite
 def grids_and_rules(draw):
     axes = {
-        name: draw(st.lists(st.sampled_from(values), min_size=2, unique=True))
+        name: draw(st.lists(st.sampled_from(values), min_size=3, unique=True))
         for name, values in AXES.items()
     }
 
     def test():
         cell = {name: draw(st.sampled_from(values)) for name, values in axes.items()}
-        quantity = draw(
-            st.sampled_from(
-                ["BLOCK", "n", "BLOCK / num_warps", "BLOCK * num_warps", "BLOCK * num_warps * n"]
-            )
-        )
+        quantity = draw(st.sampled_from(["BLOCK", "n", "BLOCK / num_warps"]))
         limit = f"{quantity} {draw(st.sampled_from(['>', '<=']))} {eval(quantity, dict(cell))}"
-        return draw(st.sampled_from([limit, limit, "n % BLOCK != 0", f"mode == {cell['mode']!r}"]))
+        others = ["n % BLOCK != 0", "n > BLOCK", f"mode == {cell['mode']!r}"]
+        return draw(st.sampled_from([limit, limit, *others]))
 
-    return axes, draw(st.sampled_from(["{0}", "{0} and {1}", "{0} or {1}"])).format(test(), test())
+    form = draw(st.sampled_from(["{0}", "{0} and {1}", "{0} or {1}", "{0} and {1} and {2}"]))
+    return axes, form.format(test(), test(), test())
 
 
 @given(grids_and_rules())
@@ -81,7 +84,7 @@ def test_a_found_rule_classifies_every_cell(grid_and_rule):
     axes, truth = grid_and_rule
     configs = list(grid(axes))
     failing = [eval(truth, dict(config)) for config in configs]
-    assume(any(failing) and not all(failing))
+    assume(3 <= sum(failing) <= len(failing) - 3)  # fewer are listed more briefly than described
     rule = find_rule(configs, failing)
     assert [eval(rule.text, dict(config)) for config in configs] == failing
 
@@ -218,6 +221,8 @@ def test_sweeps_recorded_on_a_gpu(name, rule, blame):
 
 
 def test_recorded_fault_a():
-    assert "not monotone" in xnb.recorded("intel-bmg-register-spill").findings()[0].text
+    (finding,) = xnb.recorded("intel-bmg-register-spill").findings()
+    assert finding.rule == "TILE / num_warps > 4096" and "not monotone" in finding.text
+    assert [config["TILE"] for config in finding.exceptions] == [131_072] * 2
     (edge,) = xnb.recorded("intel-bmg-row-length").findings()[0].edges
     assert (edge["passing"]["n"], edge["failing"]["n"]) == (131_072, 131_073)

@@ -66,6 +66,10 @@ class Checkup:
     def failed(self) -> bool:
         return any(sweep.failed for sweep in self.sweeps.values())
 
+    def check(self) -> None:
+        """Raise XnbError if a cell fails, or if none was judged."""
+        groups.check((sweep.run for sweep in self.sweeps.values()), self.verdict)
+
     @property
     def df(self) -> pd.DataFrame:
         import pandas as pd

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import math
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +13,7 @@ from xnb.engine.controls import undiagnosed
 from xnb.engine.identity import require_same_reads
 from xnb.engine.session import Session
 from xnb.engine.trust import require_own
-from xnb.findings import changes, edges, faults, groups
+from xnb.findings import changes, edges, faults, groups, trials
 from xnb.findings.recommend import Recommendation, recommend
 from xnb.model.axes import Axes, Value, check_refinable, describe
 from xnb.model.errors import XnbError, require
@@ -52,6 +54,10 @@ class Sweep:
     @property
     def failed(self) -> bool:
         return any(record.failed for record in self.run.cells.values())
+
+    def check(self) -> None:
+        """Raise XnbError if a cell fails, or if none was judged."""
+        groups.check([self.run], self.verdict)
 
     @property
     def df(self) -> pd.DataFrame:
@@ -143,10 +149,16 @@ class Sweep:
     # These three run the case again, so they need its target and toolchain, and trust in its code.
 
     def diagnose(self) -> Sweep:
-        """Run controls on the boundary cells, so that each finding has its blame."""
+        """Run controls on the boundary cells for the blame, and test the rules on new cells."""
         if configs := undiagnosed(self.run):
             with self._resumed() as session:
                 session.diagnose(self.run, configs)
+        if trials.next_trials(self.run):
+            try:
+                with self._resumed(trials.TIMEOUT_S) as session:
+                    session.test_rules()
+            except XnbError as error:  # the diagnosis stands, also where the case cannot run
+                print(f"xnb: the rules were not tested on new cells. {error}", file=sys.stderr)
         return self
 
     def refine(self, axis: str = "n", *, progress: bool = True) -> Sweep:
@@ -161,18 +173,17 @@ class Sweep:
         return self
 
     def rerun(self, **config: Value) -> Record:
-        """Measure one cell again. The new record replaces the old, which stays in the file."""
+        """Measure one cell again. The new record replaces the old, and a diagnosis is kept."""
         self._check_axes(config)
         config = config if config.keys() == self.axes.keys() else self.cell(**config).config
         with self._resumed() as session:
-            (record,) = session.measure([config], again=True)
-        return record
+            return session.rerun(config)
 
     @contextlib.contextmanager
-    def _resumed(self) -> Iterator[Session]:
+    def _resumed(self, max_timeout: float = math.inf) -> Iterator[Session]:
         if not self._trust:
             require_own(self.run)
-        with Session.resume(self.run, self.path) as session:
+        with Session.resume(self.run, self.path, max_timeout) as session:
             try:
                 yield session
             finally:  # an interrupt keeps what was measured

@@ -39,7 +39,9 @@ def _parser() -> argparse.ArgumentParser:
         if "python" in flags:
             sub.add_argument("--python", help="use the torch and Triton of this other Python")
         if "check" in flags:
-            sub.add_argument("--check", action="store_true", help="exit 1 if a cell fails")
+            sub.add_argument(
+                "--check", action="store_true", help="exit 1 if a cell fails, 2 if none is judged"
+            )
         if "folder" in flags:
             sub.add_argument("--out", required=True, metavar="DIR", help="the folder to write")
         return sub
@@ -154,7 +156,13 @@ def _finish(args: Arguments, result: Any) -> bool:
         result.diagnose()
     _print(result, args.json)
     print(f"xnb: the results are in {_sweep_options(args)['out']}", file=sys.stderr)
-    return args.check and result.failed
+    return args.check and _fails_check(result)
+
+
+def _fails_check(result: Any) -> bool:
+    if not result.failed:
+        result.check()  # with no cell judged this raises: the case or the call is at fault
+    return bool(result.failed)
 
 
 def _show(args: Arguments) -> bool:
@@ -167,7 +175,7 @@ def _show(args: Arguments) -> bool:
         print(for_terminal(result.run, result.findings(), args.metric))
     else:
         _print(result, args.json)
-    return args.check and result.failed
+    return args.check and _fails_check(result)
 
 
 def _export(args: Arguments) -> None:

@@ -15,6 +15,9 @@ from xnb.engine.evaluate import Evaluation, Evaluator
 from xnb.engine.identity import changed_reads, identity, require_same_reads, target_as_swept
 from xnb.engine.options import Options
 from xnb.engine.trust import note_swept_here
+from xnb.findings.scope import trial_of
+from xnb.findings.signature import signature_of
+from xnb.findings.trials import next_trials
 from xnb.model import lines
 from xnb.model.axes import ENV_PREFIX, Axes, Config, Key, check_refinable, check_size, grid, key_of
 from xnb.model.errors import XnbError, suggest
@@ -126,12 +129,15 @@ class Session:
     def measure_anew(self) -> None:
         """From here on, the records that the file has so far count as missing."""
         self._outdated = set(self._stored.cells)
+        if self._stored.trials:
+            self._store.append(lines.trials_line(self._stored, []))
 
     @classmethod
-    def resume(cls, run: Run, out: StrPath | None) -> Session:
+    def resume(cls, run: Run, out: StrPath | None, max_timeout: float = math.inf) -> Session:
         """Carry on with a run that was made earlier."""
-        target = target_as_swept(run)
-        session = cls(run.source, target, Options(**run.header["options"]), out)
+        target, options = target_as_swept(run), Options(**run.header["options"])
+        options = dataclasses.replace(options, timeout=min(options.timeout, max_timeout))
+        session = cls(run.source, target, options, out)
         if out is None or run.id not in session._store.runs:
             session._store.append(*lines.lines_of(run))
         session._stored = session._store.runs[run.id]
@@ -212,6 +218,38 @@ class Session:
         )
         for config, each in found:
             self._store.append(lines.controls_line(run, config, each))
+
+    def test_rules(self) -> None:
+        """Measure a few cells outside the grid. They are stored aside, so the grid stays whole."""
+        require_same_reads(self.result())
+        while True:
+            configs = next_trials(self.result())
+            if not configs:
+                return
+            found = self._evaluator.map(self.source, configs, self._evaluate)
+            records = {key_of(config): done.record for config, done in found}
+            trials = [trial_of(records[key_of(config)]) for config in configs]
+            self._store.append(lines.trials_line(self._stored, self._stored.trials + trials))
+
+    def rerun(self, config: Config) -> Record:
+        """Measure a cell again. If it was diagnosed, the sweep is still diagnosed afterwards."""
+        key = key_of(config)
+        before, found = self._stored.cells.get(key), self._stored.controls.get(key)
+        (record,) = self.measure([config], again=True)
+        if before is None or found is None or changed_reads(self._stored, self.source):
+            return record
+        if _fails_alike(before, record):
+            self._store.append(lines.controls_line(self._stored, config, found))
+        else:
+            self.diagnose(self.result(), controls.undiagnosed(self.result()))
+        return record
+
+
+def _fails_alike(before: Record, after: Record) -> bool:
+    """Controls explain one failure. Other wrong values are another, and may show a race."""
+    sizes = ("max_abs_error", "wrong_elements")
+    same_size = all(before.metrics.get(name) == after.metrics.get(name) for name in sizes)
+    return signature_of(before) == signature_of(after) and same_size
 
 
 def _store_in_cache(name: str) -> Store:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypedDict
 
 from xnb.findings import blame, edges, known_errors, lanes
-from xnb.findings.markdown import code, plain
-from xnb.findings.rules import Rule, find_rule
+from xnb.findings.markdown import code, plain, printable
+from xnb.findings.scope import other_axes, scope_of, sentences
 from xnb.findings.signature import Signature, signature_of
-from xnb.model.axes import Axes, Config, describe, key_of, tile_axis
+from xnb.model.axes import Axes, Config, describe, tile_axis
 from xnb.model.controls import Blame
+from xnb.model.errors import XnbError
 from xnb.model.records import Json, Record, Run
 from xnb.model.statuses import Status
 
@@ -81,65 +83,33 @@ def find(run: Run) -> Findings:
     axes = run.axes
     judged = [record for record in run.records if record.status != "invalid"]
     along_n = edges.edges_along(run, "n") if "n" in axes else []
-    exact = [e for e in along_n if abs(e.values[0] - e.values[1]) == 1]
-    return Findings(_finding(run, axes, judged, group, exact) for group in groups)
-
-
-def varies(run: Run, group: list[Record]) -> bool:
-    """Whether the same cell gives different results, so that which cells fail is chance."""
-    examined = (run.controls.get(key_of(record.config)) for record in group)
-    repeats = {each["repeats"]["status"] for each in examined if each and "repeats" in each}
-    return group[0].status == "flaky" or not repeats.isdisjoint(("pass", "flaky"))
-
-
-def _rule(judged: list[Record], group: list[Record]) -> tuple[Rule | None, list[Record], bool]:
-    """The rule, its exceptions, and whether other failures had to be left out for it."""
-    members = set(map(id, group))
-    # Another failure can hide this one, so those cells are left out if that makes it exact.
-    unhidden = [record for record in judged if record.good or id(record) in members]
-    attempts = []
-    for cells in [judged, unhidden] if len(group) < len(unhidden) < len(judged) else [judged]:
-        failing = [id(record) in members for record in cells]
-        if rule := find_rule([record.config for record in cells], failing):
-            covered = rule.covers(len(cells))
-            odd = [r for r, fails, claimed in zip(cells, failing, covered) if fails != claimed]
-            attempts.append((rule, odd, cells is not judged))
-            if not odd:
-                break
-    return min(attempts, key=lambda attempt: len(attempt[1]), default=(None, [], False))
+    return Findings(_finding(run, axes, judged, group, along_n) for group in groups)
 
 
 def _finding(
-    run: Run, axes: Axes, judged: list[Record], group: list[Record], exact: list[edges.Edge]
+    run: Run, axes: Axes, judged: list[Record], group: list[Record], along_n: list[edges.Edge]
 ) -> Finding:
     first = group[0]
     members = set(map(id, group))
-    # A cell that ran out of time may yet have passed, or have failed in this way.
-    decided = [record for record in judged if record.status != "timeout" or id(record) in members]
-    rule, odd, hidden = _rule(decided, group)
+    scope = scope_of(run, judged, group)
+    rule, odd = scope.rule, scope.exceptions
     what = code(first.status) + (f" ({code(first.cause)})" if first.cause else "")
     where = "with no simple rule"
     if rule:
         where = f"where {code(rule.text)}" if rule.axes else "in every configuration"
     share = f"{len(group):,} of {len(judged):,} cells"
-    aside = ", other failures aside" if hidden or (rule and len(decided) < len(judged)) else ""
-    headline = f"{what} {where}: {share}{aside}."
+    share += ", other failures aside" if rule and len(scope.cells) < len(judged) else ""
+    share += f", with {len(odd):,} exception{'s' if len(odd) > 1 else ''}" if odd else ""
+    share += ", in this grid only" if scope.broken else ""
+    headline = f"{what} {where}: {share}."
 
-    evidence = []
-    varied = [name for name in axes if len({record.config[name] for record in decided}) > 1]
-    irrelevant = [name for name in varied if name not in rule.axes] if rule and not odd else []
-    if irrelevant:
-        verb = "makes" if len(irrelevant) == 1 else "make"
-        evidence.append(f"{', '.join(map(code, irrelevant))} {verb} no difference.")
-    if odd:
-        listed = "; ".join(f"{code(describe(r.config))} is {r.status}" for r in odd[:4])
-        more = "; ..." if len(odd) > 4 else ""
-        evidence.append(f"Exceptions ({len(odd):,}): {listed}{more}.")
-    sharp = [edge for edge in exact if id(edge.failing) in members]
-    if len({edge.values for edge in sharp}) == 1 and rule and "%" not in rule.text:
-        passing, failing = sharp[0].values
-        evidence.append(f"The edge in `n` is exact: {passing:,} is good and {failing:,} fails.")
+    irrelevant, left_open = other_axes(scope)
+    evidence = sentences(scope, irrelevant, left_open)
+    own_edges = [edge for edge in along_n if id(edge.failing) in members]
+    sharp = [edge for edge in own_edges if abs(edge.values[0] - edge.values[1]) == 1]
     if rule and "%" not in rule.text:
+        if "n" in rule.subjects or sharp:
+            evidence += _edge_in_n(sharp or own_edges)
         evidence += _recovery(judged, members, tile_axis(axes))
     evidence += _symptoms(first)
     culprit, reason = blame.of_group(run, group)
@@ -161,8 +131,18 @@ def _finding(
         blame=culprit,
         headline=headline,
         evidence=evidence,
-        varies=varies(run, group),
+        rivals=[rival.text for rival in rule.rivals] if rule else [],
+        varies=scope.varies,
     )
+
+
+def _edge_in_n(found: list[edges.Edge]) -> list[str]:
+    if len({edge.values for edge in found}) != 1:
+        return []
+    passing, failing = found[0].values
+    if abs(passing - failing) == 1:
+        return [f"The edge in `n` is exact: {passing:,} is good and {failing:,} fails."]
+    return [f"The exact edge in `n` is not known: {passing:,} is good and {failing:,} fails."]
 
 
 def _recovery(judged: list[Record], members: set[int], tile: str | None) -> list[str]:
@@ -212,6 +192,16 @@ def verdict(run: Run, findings: Findings) -> str:
     if run.unmeasured:
         text += f" {run.unmeasured:,} more were not measured."
     return text
+
+
+def check(runs: Iterable[Run], verdict: str) -> None:
+    """Raise, unless some cell was judged and none failed."""
+    records = [record for run in runs for record in run.cells.values()]
+    if any(record.failed for record in records):
+        raise XnbError(f"The check failed. {verdict}")
+    if not any(record.good for record in records):
+        why = f" The first says: {known_errors.gist(records[0].message)}" if records else ""
+        raise XnbError(f"The check failed, because no cell was judged.{printable(why)}")
 
 
 def provenance(run: Run) -> str:

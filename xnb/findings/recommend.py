@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, TypedDict
 
 from xnb.findings import edges, markdown
 from xnb.findings.groups import Finding, Findings, find
+from xnb.findings.scope import signature_in, trials_beside
+from xnb.findings.signature import signature_of
 from xnb.model.axes import Config, Key, Value, describe, is_int, is_number, key_of
 from xnb.model.records import Record, Run
 
@@ -80,6 +82,9 @@ def recommend(run: Run, findings: Findings | None = None) -> Recommendation:
         lines: dict[Key, list[Record]] = {}
         for record in records:
             lines.setdefault(key_of(record.config, tile, "n", *fixed), []).append(record)
+        for record in _failing_trials(run):
+            if all(record.config[name] in axes[name] for name in fixed if name != "n"):
+                lines.get(key_of(record.config, tile, "n", *fixed), []).append(record)
         proof = edges.Proof(run, records)
         objections = (_objection(f, tile) for f in (find(run) if findings is None else findings))
         objection = next(filter(None, objections), None)
@@ -98,6 +103,13 @@ def recommend(run: Run, findings: Findings | None = None) -> Recommendation:
     return Recommendation(tile, safe, fastest, run.abilities.on_device, objection)
 
 
+def _failing_trials(run: Run) -> list[Record]:
+    """Cells outside the grid that fail like one in it: a cap must stay under those too."""
+    known = {signature_of(record) for record in run.cells.values() if record.failed}
+    alike = [trial for trial in trials_beside(run) if signature_in(trial) in known]
+    return [Record(trial["config"], trial["status"]) for trial in alike]
+
+
 def _objection(finding: Finding, tile: str) -> str | None:
     """Why the smaller tiles that passed may have been only lucky."""
     if finding.blame in ("kernel", "race"):
@@ -105,7 +117,7 @@ def _objection(finding: Finding, tile: str) -> str | None:
     if finding.varies:
         return "the results vary from run to run, so a pass may be chance"
     # A remainder, or a tile that is too large for n: then another n moves the edge.
-    moving_edge = re.compile(rf" % |\bn [/<=!]=? {re.escape(tile)}\b")
+    moving_edge = re.compile(rf" % |\bn [*/<=!]=? {re.escape(tile)}\b")
     for rule in (finding.rule or "", *finding.rivals):
         if moving_edge.search(rule):
             return f"the failures fit {markdown.code(rule)}, so other sizes may fail with any tile"

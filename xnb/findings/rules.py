@@ -1,154 +1,221 @@
 """The simplest rule over the axes that separates failing cells from the others.
 
-A set of cells is an int with one bit for each, so that all pairs of tests can be tried.
+A rule is believed if it is shorter, in bits, than a list of the failing cells. Its length is the
+cost of its clauses, and of naming its exceptions. A set of cells is an int with a bit for each.
 """
 
 from __future__ import annotations
 
-import itertools
+import dataclasses
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from xnb.model.axes import Config, is_int, is_number, is_tile_name
+from xnb.findings.clauses import Clause, Table, clauses
+from xnb.model.axes import Config
 
-_MAX_THRESHOLDS = 24  # for a quantity with more values, only the promising ones are tried
-_MAX_TESTS = 700  # that are paired
-_MAX_EXCEPTIONS = 0.25  # of the failing cells
-_SURPRISE_BITS = 8  # by which an inexact rule must beat the best that chance would give
+_ALL = "every configuration"
+_BEAM = 20  # rules of each kind that get a further clause
+_JOINT_BITS = {"and": 1.0, "or": 2.5}
+_MIXED_BITS = 3  # for `and` and `or` in one rule
+_REUSE_BITS = 2  # for an axis in two clauses: that is how a rule bends around a few cells
+_INEXACT_BITS = 6  # by which an inexact rule must beat an exact one
+_SLACK_BITS = (6, 4, 3)  # by clauses: an exact rule may be longer than the list, for a small grid
+_SURPRISE_BITS = 8  # by which an inexact rule must be shorter
+_SURPRISE_BITS_AT_BUILD = 2  # a compiler's failures are not noise
+_RIVAL_BITS = 3.2  # a rule that fits the same cells, and is at most this much longer, is a rival
+_MAX_RIVALS = 3
 
 
 @dataclass(frozen=True)
 class Rule:
-    text: str  # a Python expression over the axes, or "every configuration"
-    axes: frozenset[str]
-    cells: int
-    cost: float
+    """Clauses, joined from left to right. With none, it is "every configuration"."""
 
-    def covers(self, count: int) -> list[bool]:
-        """For each of the cells, whether the rule says that it fails."""
-        lowest_bit_first = f"{self.cells:0{count}b}"[::-1]
-        return [bit == "1" for bit in lowest_bit_first]
+    clauses: tuple[Clause, ...] = ()
+    joints: tuple[str, ...] = ()
+    rivals: tuple[Rule, ...] = ()  # they say the same of every cell, for another reason
+
+    @property
+    def axes(self) -> frozenset[str]:
+        return frozenset(axis for clause in self.clauses for axis in clause.axes)
+
+    @property
+    def subjects(self) -> frozenset[str]:
+        return frozenset(clause.subject for clause in self.clauses)
+
+    @property
+    def text(self) -> str:
+        """A Python expression over the axes."""
+        texts = [clause.text for clause in self.clauses]
+        if len(set(self.joints)) > 1:
+            inner, outer = self.joints
+            return f"({texts[0]} {inner} {texts[1]}) {outer} {texts[2]}"
+        return f" {self.joints[0]} ".join(texts) if self.joints else "".join(texts) or _ALL
+
+    def predicts(self, configs: Sequence[Config]) -> list[bool]:
+        """For each configuration, whether the rule says that it fails."""
+        if not (configs and self.clauses):
+            return [True] * len(configs)
+        table = Table(configs)
+        says = self.clauses[0].holds(table)
+        for joint, clause in zip(self.joints, self.clauses[1:]):
+            says = says & clause.holds(table) if joint == "and" else says | clause.holds(table)
+        return list(says.tolist())
+
+
+@dataclass(frozen=True)
+class _Fit:
+    rule: Rule
+    cells: int
+    cost: float  # of the clauses
+    length: float  # with the exceptions
+
+
+def find_rule(
+    configs: Sequence[Config], failing: Sequence[bool], *, at_build: bool = False
+) -> Rule | None:
+    """The shortest rule that can be believed, with its rivals."""
+    if all(failing):
+        return Rule()
+    table = Table(configs)
+    search = _Search(table, np.array(failing, dtype=bool), at_build)
+    fits = sorted(search.believable(), key=lambda fit: (fit.length, len(fit.rule.clauses)))
+    if not fits:
+        return None
+    best, chosen = fits[0], [fits[0].rule]
+    for fit in fits:
+        is_new = not any(rule.subjects <= fit.rule.subjects for rule in chosen)
+        # An axis that is named twice can hide the same rule in other words.
+        mentions = sum(len(clause.axes) for clause in fit.rule.clauses)
+        is_new &= fit.rule.axes != best.rule.axes or mentions == len(fit.rule.axes)
+        if is_new and fit.cells == best.cells and fit.length <= best.length + _RIVAL_BITS:
+            chosen.append(fit.rule)
+    rule, *rivals = (_in_reading_order(rule, list(table.values)) for rule in chosen)
+    return dataclasses.replace(rule, rivals=tuple(rivals[:_MAX_RIVALS]))
+
+
+def _in_reading_order(rule: Rule, axes: list[str]) -> Rule:
+    def place(clause: Clause) -> tuple[int, bool, int, bool]:
+        is_limit = "<" in clause.text or ">" in clause.text
+        return len(clause.axes), is_limit, min(map(axes.index, clause.axes)), "<" in clause.text
+
+    free = 2 if len(set(rule.joints)) > 1 else len(rule.clauses)
+    return Rule((*sorted(rule.clauses[:free], key=place), *rule.clauses[free:]), rule.joints)
 
 
 def _bits(mask: np.ndarray) -> int:
     return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
 
 
-def find_rule(configs: Sequence[Config], failing: Sequence[bool]) -> Rule | None:
-    """An exact rule if there is one, else one with few exceptions, else None."""
-    fails = np.array(failing, dtype=bool)
-    wanted = _bits(fails)
-    if fails.all():
-        return Rule("every configuration", frozenset(), wanted, 0)
-    cheapest: dict[int, Rule] = {}
-    for test in sorted(_tests(configs, fails), key=lambda test: test.cost):
-        cheapest.setdefault(test.cells, test)
-    if wanted in cheapest and cheapest[wanted].cost <= 2.5:  # no pair is simpler
-        return cheapest[wanted]
-    everything = (1 << len(fails)) - 1
-    tests = [test for test in cheapest.values() if test.cells not in (0, everything)]
+@dataclass(frozen=True)
+class _Step:
+    """A rule with a gap for one more clause. It covers `base`, and that clause's cells `within`."""
 
-    # A part of an `and` must miss few failures, and a part of an `or` take in few passes.
-    allowed = int(_MAX_EXCEPTIONS * fails.sum())
-    wide = [t for t in tests if (wanted & ~t.cells).bit_count() <= allowed][:_MAX_TESTS]
-    narrow = [t for t in tests if (t.cells & ~wanted).bit_count() <= allowed][:_MAX_TESTS]
-    candidates: Iterator[tuple[int, tuple[Rule, ...], str]] = itertools.chain(
-        ((test.cells, (test,), "") for test in tests),
-        ((a.cells & b.cells, (a, b), " and ") for a, b in itertools.combinations(wide, 2)),
-        ((a.cells | b.cells, (a, b), " or ") for a, b in itertools.combinations(narrow, 2)),
-    )
-    best, best_rank = None, (True, math.inf)
-    test_bits = math.log2(len(tests) + 1)
-    for cells, parts, joint in candidates:
-        errors = (cells ^ wanted).bit_count()
-        if errors > allowed:
-            continue
-        cost = sum(part.cost for part in parts) + len(parts) - 1
-        # The bits needed to name the rule and its exceptions, as against every failure.
-        length = len(parts) * test_bits + _choose_bits(len(fails), errors) if errors else 0
-        if errors and length + _SURPRISE_BITS > _choose_bits(len(fails), int(fails.sum())):
-            continue
-        rank = (errors > 0, length + cost)
-        if rank < best_rank:
-            axes = frozenset().union(*(part.axes for part in parts))
-            best, best_rank = Rule(joint.join(p.text for p in parts), axes, cells, cost), rank
-    return best
+    before: tuple[Clause, ...]
+    after: tuple[Clause, ...]
+    joints: tuple[str, ...]
+    cost: float
+    base: int
+    within: int
 
 
-def _choose_bits(total: int, chosen: int) -> float:
-    ways = math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
-    return ways / math.log(2)
+class _Search:
+    """A beam search: the most promising rules of one length are each tried with every clause."""
 
+    def __init__(self, table: Table, fails: np.ndarray, at_build: bool) -> None:
+        self.total, self.failures, self.wanted = len(fails), int(fails.sum()), _bits(fails)
+        self.everything = (1 << self.total) - 1
+        self.surprise = _SURPRISE_BITS_AT_BUILD if at_build else _SURPRISE_BITS
+        self.log_factorial = np.cumsum(np.log2(np.arange(self.total + 1).clip(1)))
+        self.list_bits = float(self._choose(self.total, self.failures))
+        cheapest: dict[tuple[int, str], Clause] = {}
+        for clause in sorted(clauses(table, fails, at_build), key=lambda clause: clause.cost):
+            cells = _bits(clause.holds(table))
+            if 0 < cells < self.everything:
+                cheapest.setdefault((cells, clause.subject), clause)
+        self.clauses = list(cheapest.values())
+        self.cells = {clause: cells for (cells, _), clause in cheapest.items()}
+        self.costs = np.array([clause.cost for clause in self.clauses])
 
-def _tests(configs: Sequence[Config], fails: np.ndarray) -> Iterator[Rule]:
-    numbers: dict[str, np.ndarray] = {}
-    whole, fixed = [], set()
-    for name in configs[0]:
-        column = [config[name] for config in configs]
-        codes = {value: code for code, value in enumerate(dict.fromkeys(column))}
-        numeric = all(map(is_number, codes))
-        if numeric:
-            numbers[name] = np.array(column, dtype=float)
-        if all(is_int(value) and 0 < value < 2**53 for value in codes):
-            whole.append(name)
-        if len(codes) == 1:
-            fixed.add(name)
-        elif numeric:
-            yield from _thresholds(name, {name}, numbers[name], fails, 1)
-        coded = np.array([codes[value] for value in column])
-        for value, code in codes.items() if len(codes) <= 200 else ():
-            equal, cost = coded == code, 1.6 if numeric else 1
-            yield Rule(f"{name} == {value!r}", frozenset({name}), _bits(equal), cost)
-            yield Rule(f"{name} != {value!r}", frozenset({name}), _bits(~equal), cost + 0.3)
+    def _count(self, within: int) -> np.ndarray:
+        return np.array([(cells & within).bit_count() for cells in self.cells.values()])
 
-    varying = [name for name in whole if name not in fixed]
-    for a, b in itertools.permutations(whole, 2):
-        if (numbers[a] >= numbers[b]).any():
-            remainder = numbers[a] % numbers[b] != 0
-            yield from _both_ways(f"{a} % {b}", {a, b}, remainder, 2 if a == "n" else 2.4)
-    for name in varying:
-        for modulus in (2**k for k in range(1, 18)):
-            remainder = numbers[name] % modulus != 0
-            yield from _both_ways(f"{name} % {modulus}", {name}, remainder, 2.3)
-    for pair in itertools.combinations(varying, 2):
-        a, b = sorted(pair, key=lambda name: -np.median(numbers[name]))
-        yield from _thresholds(f"{a} / {b}", {a, b}, numbers[a] / numbers[b], fails, 2.1)
-        yield from _thresholds(f"{a} * {b}", {a, b}, numbers[a] * numbers[b], fails, 2.1)
-    for size in (3, 4):
-        for names in itertools.islice(itertools.combinations(varying, size), 35):
-            product = np.prod([numbers[name] for name in names], axis=0)
-            yield from _thresholds(" * ".join(names), set(names), product, fails, size - 0.1)
-            if "num_warps" in names:  # a tile's elements for each warp
-                text = " * ".join(name for name in names if name != "num_warps") + " / num_warps"
-                per_warp = product / numbers["num_warps"] ** 2
-                yield from _thresholds(text, set(names), per_warp, fails, size - 0.1)
+    def _choose(self, total: np.ndarray | int, chosen: np.ndarray | int) -> np.ndarray:
+        table = self.log_factorial
+        return np.asarray(table[total] - table[chosen] - table[total - chosen])
 
+    def believable(self) -> Iterator[_Fit]:
+        steps = [_Step((), (), (), 0, 0, self.everything)]
+        limit = self.list_bits + _SLACK_BITS[0]
+        for slack in _SLACK_BITS:
+            if not (steps and self.clauses):
+                return
+            # Each of these has a row for each step, and a column for each clause.
+            cost, covered, hit = np.stack([self._filled(step) for step in steps], axis=1)
+            covered, hit = covered.astype(int), hit.astype(int)
+            spared, missed = covered - hit, self.failures - hit
+            length = cost + self._choose(covered, spared) + 2 * np.log2(1 + spared + missed)
+            length += self._choose(self.total - covered, missed)
+            exact = spared + missed == 0
+            nearly = (4 * missed <= self.failures) & (3 * spared <= covered)
+            believed = nearly & (length <= self.list_bits + np.where(exact, slack, -self.surprise))
+            length += np.where(exact, 0, _INEXACT_BITS)
+            for fit in self._best(steps, cost, length, believed):
+                limit = min(limit, fit.length + _RIVAL_BITS)
+                yield fit
+            # A part of an `and` misses no failure, and a part of an `or` takes in nothing else.
+            useful = ~exact & (cost + 2 <= limit) & (hit * self.total > covered * self.failures)
+            kinds = (useful, useful & (missed == 0), useful & (spared == 0))
+            beam = {
+                fit.rule: fit for kind in kinds for fit in self._best(steps, cost, length, kind)
+            }
+            steps = [step for fit in beam.values() for step in self._steps(fit)]
 
-def _both_ways(text: str, axes: set[str], nonzero: np.ndarray, cost: float) -> Iterator[Rule]:
-    yield Rule(f"{text} != 0", frozenset(axes), _bits(nonzero), cost)
-    yield Rule(f"{text} == 0", frozenset(axes), _bits(~nonzero), cost + 0.2)
+    def _steps(self, fit: _Fit) -> Iterator[_Step]:
+        used, joints = fit.rule.clauses, fit.rule.joints
+        ends = {"and": (0, fit.cells), "or": (fit.cells, self.everything & ~fit.cells)}
+        for joint in joints[:1] or ends:
+            yield _Step(used, (), (*joints, joint), fit.cost + _JOINT_BITS[joint], *ends[joint])
+        if len(used) != 2:
+            return
+        for inner, outer in (used, used[::-1]):  # the new clause shares brackets with `inner`
+            near, far = self.cells[inner], self.cells[outer]
+            if joints == ("or",):
+                joint, base, within = "and", far, near & ~far
+            else:
+                joint, base, within = "or", far & near, far & ~near
+            cost = fit.cost + _JOINT_BITS[joint] + _MIXED_BITS
+            yield _Step((inner,), (outer,), (joint, *joints), cost, base, within)
 
+    def _filled(self, step: _Step) -> np.ndarray:
+        """With each clause in the gap: the cost, the cells covered, and the failing ones of them."""
+        used = Rule(step.before + step.after).axes
+        reused = np.array([not used.isdisjoint(clause.axes) for clause in self.clauses])
+        cost = step.cost + self.costs + _REUSE_BITS * reused
+        added = self._count(step.within)
+        cost[(added == 0) | (added == step.within.bit_count())] = math.inf  # a clause is idle
+        hit = (step.base & self.wanted).bit_count() + self._count(step.within & self.wanted)
+        return np.stack([cost, step.base.bit_count() + added, hit])
 
-def _thresholds(
-    text: str, axes: set[str], quantity: np.ndarray, fails: np.ndarray, cost: float
-) -> Iterator[Rule]:
-    """A cut between each two values. One axis names the first failing value, a mix its limit."""
-    values, rank = np.unique(quantity, return_inverse=True)
-    cuts = set(range(1, len(values)))
-    if len(cuts) > _MAX_THRESHOLDS:
-        balance = np.cumsum(np.bincount(rank, np.where(fails, 1, -1)))
-        ends = [(rank[side].min(), rank[side].max() + 1) for side in (fails, ~fails)]
-        cuts &= {balance.argmin() + 1, balance.argmax() + 1, *ends[0], *ends[1]}
-    oddity = 0.15 if is_tile_name(text) else 0.1  # small tiles fail more rarely than few warps do
-    for cut in sorted(cuts):
-        below, above = (_number(value) for value in values[cut - 1 : cut + 1])
-        upper, lower = (f">= {above}", f"<= {below}") if cost == 1 else (f"> {below}", f"< {above}")
-        yield Rule(f"{text} {upper}", frozenset(axes), _bits(rank >= cut), cost)
-        yield Rule(f"{text} {lower}", frozenset(axes), _bits(rank < cut), cost + oddity)
-
-
-def _number(value: float) -> str:
-    return str(int(value)) if float(value).is_integer() else repr(float(value))
+    def _best(
+        self, steps: list[_Step], cost: np.ndarray, length: np.ndarray, among: np.ndarray
+    ) -> Iterator[_Fit]:
+        """The shortest few. Near copies of one rule would crowd out the others."""
+        places = np.argwhere(among)[np.argsort(length[among], kind="stable")]
+        copies: Counter[object] = Counter()
+        seen: set[object] = set()
+        for row, column in places[: 50 * _BEAM].tolist():
+            step, clause = steps[row], self.clauses[column]
+            rule = Rule((*step.before, clause, *step.after), step.joints)
+            cells = step.base | (step.within & self.cells[clause])
+            shape = frozenset((c.subject, ">" in c.text, "<" in c.text) for c in rule.clauses)
+            if (shape, cells) in seen or copies[shape] == 2:
+                continue
+            seen.add((shape, cells))
+            copies[shape] += 1
+            yield _Fit(rule, cells, cost[row, column], length[row, column])
+            if len(seen) == _BEAM:
+                return

@@ -24,6 +24,8 @@ def join(runs: Sequence[Run], labels: Sequence[str] | None = None) -> Run:
         new_value: Config = {"target": label} if several else {}
         joined.plans += [new_axis | plan for plan in run.plans]
         joined.artifacts |= run.artifacts
+        for trial in run.trials:
+            joined.trials.append(trial | {"config": new_value | trial["config"]})
         for key, record in run.cells.items():
             config = new_value | record.config
             joined.cells[key_of(config)] = dataclasses.replace(record, config=config)

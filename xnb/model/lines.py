@@ -11,7 +11,7 @@ from xnb.model.axes import Axes, Config
 from xnb.model.controls import Controls
 from xnb.model.header import Header
 from xnb.model.lanes import LaneDigest
-from xnb.model.records import RECORD_FIELDS, Json, Record, Run
+from xnb.model.records import RECORD_FIELDS, Json, Record, Run, Trial
 from xnb.model.stamps import FileStamps
 
 FORMAT = 1
@@ -24,7 +24,9 @@ class _Planned(TypedDict):
 
 
 class PlanLine(_Planned, total=False):
-    reads: FileStamps  # here and in no kind of its own, which an older xnb would refuse
+    # These are here and in no kind of their own, which an older xnb would refuse.
+    reads: FileStamps
+    trials: list[Trial]  # all of the run's; a later list replaces an earlier one
 
 
 class CellLine(TypedDict):
@@ -93,6 +95,10 @@ def plan_line(run_id: str, axes: Axes, reads: FileStamps) -> PlanLine:
     return line
 
 
+def trials_line(run: Run, trials: list[Trial]) -> PlanLine:
+    return PlanLine(kind="plan", run=run.id, axes=run.plans[-1], trials=trials)
+
+
 def controls_line(run: Run, config: Config, controls: Controls) -> ControlsLine:
     return {"kind": "controls", "run": run.id, "config": config, "controls": controls}
 
@@ -117,3 +123,5 @@ def lines_of(run: Run) -> Iterator[Line]:
         written |= used
     for key, controls in run.controls.items():
         yield controls_line(run, dict(key), controls)
+    if run.trials:
+        yield trials_line(run, run.trials)

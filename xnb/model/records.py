@@ -74,6 +74,17 @@ class Record:
 RECORD_FIELDS = tuple(each.name for each in dataclasses.fields(Record))
 
 
+class Trial(TypedDict):
+    """A cell outside the grid, which diagnose measured to test a rule, and its signature."""
+
+    config: Config
+    status: Status
+    cause: str | None
+    stage: str | None
+    compiler_pass: str | None
+    place: str | None
+
+
 @dataclass
 class Run:
     """The records of one case on one target with one toolchain."""
@@ -84,6 +95,7 @@ class Run:
     controls: dict[Key, Controls] = field(default_factory=dict)
     artifacts: dict[str, str] = field(default_factory=dict)
     reads: FileStamps = field(default_factory=dict)  # the user's files that the case read
+    trials: list[Trial] = field(default_factory=list)  # in the order of measuring
 
     @property
     def id(self) -> str:
@@ -128,7 +140,7 @@ class Run:
         """Only some of its cells: a file may hold more than one call asked for."""
         cells = {key: self.cells[key] for key in keys if key in self.cells}
         controls = {key: found for key, found in self.controls.items() if key in cells}
-        return Run(self.header, plans, cells, controls, self.artifacts, self.reads)
+        return dataclasses.replace(self, plans=plans, cells=cells, controls=controls)
 
     def artifact(self, name: str) -> bytes:
         try:

@@ -117,7 +117,11 @@ def apply(runs: dict[str, Run], line: Line) -> None:
     named = line["axes"] if line["kind"] == "plan" else line["config"]
     if named.keys() != set(run.header["axes"]):
         raise Damage("its axes are not the header's")
-    if line["kind"] == "plan":
+    if line["kind"] == "plan" and "trials" in line:
+        if not run.plans or any(each["config"].keys() != named.keys() for each in line["trials"]):
+            raise Damage("its trials do not fit the plan")
+        run.trials = line["trials"]
+    elif line["kind"] == "plan":
         if not 0 < math.prod(map(len, line["axes"].values())) <= MAX_CELLS:
             raise Damage("its grid is empty or too large")
         run.plans = [plan for plan in run.plans if plan != line["axes"]] + [line["axes"]]

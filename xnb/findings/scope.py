@@ -1,0 +1,191 @@
+"""Where a finding holds: its rule, how that fared on new cells, and what the grid leaves open."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from xnb.findings import edges
+from xnb.findings.markdown import code
+from xnb.findings.rules import Rule, find_rule
+from xnb.findings.signature import Signature, signature_of
+from xnb.model.axes import Config, describe, is_number, key_of
+from xnb.model.records import Record, Run, Trial
+
+
+@dataclass
+class Scope:
+    cells: list[Record]  # those that the rule speaks of
+    failing: list[bool]
+    rule: Rule | None = None
+    varies: bool = False
+    held: list[Trial] = field(default_factory=list)  # new cells that the rule predicted
+    broken: list[Trial] = field(default_factory=list)  # and those that no simple rule does
+    disproved: tuple[Rule, Trial] | None = None  # what the grid alone suggested
+
+    @property
+    def exceptions(self) -> list[Record]:
+        says = self.rule.predicts([r.config for r in self.cells]) if self.rule else self.failing
+        return [r for r, fails, said in zip(self.cells, self.failing, says) if fails != said]
+
+
+def scope_of(run: Run, judged: list[Record], group: list[Record]) -> Scope:
+    members = set(map(id, group))
+    at_build = edges.fails_at_build(group[0])
+
+    def fitted(cells: list[Record]) -> Scope:
+        failing = [id(record) in members for record in cells]
+        rule = find_rule([record.config for record in cells], failing, at_build=at_build)
+        return Scope(cells, failing, rule)
+
+    def demerit(scope: Scope) -> tuple[bool, int, bool]:
+        rule = scope.rule
+        return rule is None, len(scope.exceptions), rule is not None and len(rule.clauses) > 2
+
+    if _varies(run, group):
+        return Scope(judged, [id(record) in members for record in judged], varies=True)
+    # A cell that ran out of time may yet have passed, or have failed in this way.
+    scope = fitted([r for r in judged if r.status != "timeout" or id(r) in members])
+    # Another failure can hide this one, so those cells are left out if that gives a better rule.
+    unhidden = [record for record in judged if record.good or id(record) in members]
+    if any(demerit(scope)) and len(group) < len(unhidden) < len(scope.cells):
+        scope = min(scope, fitted(unhidden), key=demerit)
+    _weigh_trials(scope, list(_trials(run, group[0])), at_build)
+    return scope
+
+
+def _varies(run: Run, group: list[Record]) -> bool:
+    """Whether the same cell gives different results, so that which cells fail is chance."""
+    examined = (run.controls.get(key_of(record.config)) for record in group)
+    repeats = {each["repeats"]["status"] for each in examined if each and "repeats" in each}
+    return group[0].status == "flaky" or not repeats.isdisjoint(("pass", "flaky"))
+
+
+def trial_of(record: Record) -> Trial:
+    signature = signature_of(record)
+    return Trial(
+        config=record.config,
+        status=signature.status,
+        cause=signature.cause,
+        stage=signature.stage,
+        compiler_pass=signature.compiler_pass,
+        place=signature.place,
+    )
+
+
+def trials_beside(run: Run) -> list[Trial]:
+    """The trials that are one number away from this grid. A file may hold those of other grids."""
+    axes = run.axes if run.trials else {}
+    beside = []
+    for trial in run.trials:
+        new = [value for name, value in trial["config"].items() if value not in axes[name]]
+        if len(new) <= 1 and all(map(is_number, new)) and key_of(trial["config"]) not in run.cells:
+            beside.append(trial)
+    return beside
+
+
+def signature_in(trial: Trial) -> Signature:
+    return Signature(
+        trial["status"], trial["cause"], trial["stage"], trial["compiler_pass"], trial["place"]
+    )
+
+
+def _trials(run: Run, example: Record) -> Iterator[Trial]:
+    """Those that decide: they fail in this way, or get past the place where it fails."""
+    good = ("pass", "built") if edges.fails_at_build(example) else ("pass",)
+    for trial in trials_beside(run):
+        if trial["status"] in good or signature_in(trial) == signature_of(example):
+            yield trial
+
+
+def _fails(trial: Trial) -> bool:
+    return trial["status"] not in ("pass", "built")
+
+
+def _weigh_trials(scope: Scope, trials: list[Trial], at_build: bool) -> None:
+    """In the order of measuring, so that a rule gets no credit for a cell that it was fitted to."""
+    if scope.rule is None:
+        return
+    for count, trial in enumerate(trials, 1):
+        if _predicts(scope.rule, [trial]):
+            scope.held.append(trial)
+            continue
+        seen = trials[:count]
+        configs = [record.config for record in scope.cells] + [each["config"] for each in seen]
+        rule = find_rule(configs, [*scope.failing, *map(_fails, seen)], at_build=at_build)
+        exceptions = Scope(scope.cells, scope.failing, rule).exceptions
+        if rule and _predicts(rule, seen) and len(exceptions) <= len(scope.exceptions):
+            scope.disproved = scope.disproved or (scope.rule, trial)
+            scope.rule, scope.held, scope.broken = rule, [], []
+        else:
+            scope.broken.append(trial)
+    rivals = tuple(rival for rival in scope.rule.rivals if _predicts(rival, trials))
+    scope.rule = dataclasses.replace(scope.rule, rivals=rivals)
+
+
+def _predicts(rule: Rule, trials: list[Trial]) -> bool:
+    return rule.predicts([trial["config"] for trial in trials]) == list(map(_fails, trials))
+
+
+def other_axes(scope: Scope) -> tuple[list[str], list[str]]:
+    """Of the axes that the rule leaves out: those that make no difference, and those left open."""
+    if scope.rule is None or scope.exceptions or scope.broken:
+        return [], []
+    suspects = {axis for rival in scope.rule.rivals for axis in rival.axes}
+    failing = [record.config for record, fails in zip(scope.cells, scope.failing) if fails]
+    others = [axis for axis in failing[0] if axis not in scope.rule.axes]
+    cleared = [axis for axis in others if axis not in suspects and _is_shown(scope, failing, axis)]
+    return cleared, [axis for axis in others if axis not in cleared]
+
+
+def _is_shown(scope: Scope, failing: list[Config], axis: str) -> bool:
+    """Each value of the axis must fail beside a failing cell that differs in nothing else."""
+    keys = [key_of(config, axis) for config in failing]
+    twins = Counter(keys)
+    paired = {config[axis] for config, key in zip(failing, keys) if twins[key] > 1}
+    return paired == {record.config[axis] for record in scope.cells}
+
+
+def sentences(scope: Scope, cleared: list[str], left_open: list[str]) -> list[str]:
+    """How far the rule can be trusted."""
+    if scope.varies:
+        return ["The results vary from run to run, so a rule over the axes would be chance."]
+    if scope.rule is None:
+        return []
+    said = []
+    if cleared:
+        verb = "makes" if len(cleared) == 1 else "make"
+        said.append(f"{', '.join(map(code, cleared))} {verb} no difference.")
+    if odd := scope.exceptions:
+        listed = "; ".join(f"{code(describe(r.config))} is {r.status}" for r in odd[:4])
+        said.append(f"Exceptions ({len(odd):,}): {listed}{'; ...' if len(odd) > 4 else ''}.")
+    if scope.rule.rivals:
+        rivals = _one_of([rival.text for rival in scope.rule.rivals])
+        said.append(f"The grid cannot tell this rule from {rivals}.")
+    if left_open:
+        said.append(f"The grid cannot show whether {_one_of(left_open)} matters.")
+    if scope.disproved:
+        rule, trial = scope.disproved
+        said.append(f"The grid alone suggests {code(rule.text)}, but {_outcome(trial)}.")
+    if scope.broken:
+        said.append(f"The rule does not hold outside the grid: {_outcome(scope.broken[0])}.")
+    elif scope.held:
+        failed = sum(map(_fails, scope.held))
+        said.append(
+            f"The rule was tested on new configurations, and predicted all of them: "
+            f"{failed} failing and {len(scope.held) - failed} good."
+        )
+    elif scope.disproved:
+        said.append("The new rule was not tested on other configurations.")
+    return said
+
+
+def _one_of(texts: list[str]) -> str:
+    *others, last = map(code, texts)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def _outcome(trial: Trial) -> str:
+    return f"{code(describe(trial['config']))} {'fails' if _fails(trial) else 'is good'}"
