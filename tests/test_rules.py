@@ -150,6 +150,15 @@ def test_refused_slow_and_hanging_cells_bound_the_test():
     assert next_trials(slow.run) == next_trials(xnb.recorded("cuda-zero_step_hang").run) == []
 
 
+def test_an_export_keeps_the_trials_and_a_damaged_one_is_refused(tmp_path):
+    sweep = diagnosed("n > BLOCK", BLOCK=pow2(7, 12), n=[1000])
+    sweep.save(tmp_path / "public.jsonl")
+    assert xnb.load(tmp_path / "public.jsonl").findings()[0].rule == "n > BLOCK"
+    del sweep.run.trials[0]["config"]["n"]
+    with pytest.raises(xnb.XnbError, match="its trials do not fit"):
+        xnb.load(write_results(sweep, tmp_path / "damaged.jsonl"))
+
+
 def test_a_diagnosed_sweep_from_elsewhere_still_needs_no_toolchain(tmp_path, capsys):
     file = write_results(xnb.recorded("cuda-running_total_miscompile"), tmp_path / "theirs.jsonl")
     assert xnb.load(file).diagnose().findings()[0].blame == "compiler"

@@ -65,3 +65,24 @@ def test_a_tile_is_safe_only_if_it_ran_at_the_failing_size(instead):
 
     sweep = made_up(AXES, outcome)
     assert safe_tiles(sweep) == [64] and "| 64 | 256 |" in advice(sweep)
+
+
+def test_a_stall_does_not_take_the_cap_away():
+    def outcome(BLOCK, n):
+        return "timeout" if (BLOCK, n) == (512, 1024) else large_tiles_fail(BLOCK, n)
+
+    sweep = made_up(AXES, outcome)
+    passes = {"status": "pass"}
+    sweep.run.controls[key_of({"BLOCK": 512, "n": 1024})] = {
+        "interpreter": passes,
+        "repeats": passes,
+    }
+    assert "| 128 | 256 |" in advice(sweep)
+
+
+@pytest.mark.parametrize(("n", "warns"), [(1152, True), (1024, False)])
+def test_a_probes_safe_range_warns_of_a_tail(n, warns):
+    sweep = made_up(AXES | {"n": [n]}, large_tiles_fail)
+    sweep.run.header["probe"] = {"faults": [{"id": "x", "title": "x"}]}
+    (check,) = sweep.faults()
+    assert check.safe_range == "`BLOCK <= 128`" and ("partial tile" in check.note) == warns

@@ -10,7 +10,7 @@ from typing import cast
 from xnb.findings import blame, edges, lanes
 from xnb.findings.known_errors import gist
 from xnb.findings.markdown import code, plain
-from xnb.model.axes import key_of
+from xnb.model.axes import is_int, key_of
 from xnb.model.faults import Fault, FaultRow, FaultState
 from xnb.model.header import TargetHeader
 from xnb.model.injections import INJECTIONS
@@ -92,7 +92,17 @@ def _check(run: Run, fault: Fault) -> FaultCheck:
     else:
         note = "None of its cells was swept."
     safe = _safe_range(run, cells) if state != "not testable" else ""
+    if safe.startswith("`") and _only_tails_fail(cells, edges.cap_axis(run)):
+        note += " Only cells with a partial tile fail, so another `n` may fail in the safe range."
     return _result(fault, state, safe, note)
+
+
+def _only_tails_fail(cells: list[Record], tile: str | None) -> bool:
+    """If so, the small tiles may have passed only because they divide n."""
+    if tile is None or not all(is_int(r.config.get("n")) and r.config[tile] for r in cells):
+        return False
+    judged = [record for record in cells if record.status != "invalid"]
+    return all(r.failed == (r.number("n") % r.number(tile) != 0) for r in judged)
 
 
 def _has_sign(record: Record, signs: Iterable[str] | None) -> bool:

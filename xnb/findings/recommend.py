@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from xnb.findings import edges, markdown
 from xnb.findings.groups import Finding, Findings, find
-from xnb.findings.scope import signature_in, trials_beside
+from xnb.findings.scope import signature_in
 from xnb.findings.signature import signature_of
 from xnb.model.axes import Config, Key, Value, describe, is_int, is_number, key_of
 from xnb.model.records import Record, Run
@@ -106,7 +106,7 @@ def recommend(run: Run, findings: Findings | None = None) -> Recommendation:
 def _failing_trials(run: Run) -> list[Record]:
     """Cells outside the grid that fail like one in it: a cap must stay under those too."""
     known = {signature_of(record) for record in run.cells.values() if record.failed}
-    alike = [trial for trial in trials_beside(run) if signature_in(trial) in known]
+    alike = [trial for trial in run.trials_beside() if signature_in(trial) in known]
     return [Record(trial["config"], trial["status"]) for trial in alike]
 
 
@@ -114,6 +114,8 @@ def _objection(finding: Finding, tile: str) -> str | None:
     """Why the smaller tiles that passed may have been only lucky."""
     if finding.blame in ("kernel", "race"):
         return "the fault is in the kernel, and other inputs may show it with any tile"
+    if finding.status == "timeout":  # it may be a stall, which says nothing of the other tiles
+        return None
     if finding.varies:
         return "the results vary from run to run, so a pass may be chance"
     # A remainder, or a tile that is too large for n: then another n moves the edge.

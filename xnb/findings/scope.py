@@ -11,7 +11,7 @@ from xnb.findings import edges
 from xnb.findings.markdown import code
 from xnb.findings.rules import Rule, find_rule
 from xnb.findings.signature import Signature, signature_of
-from xnb.model.axes import Config, describe, is_number, key_of
+from xnb.model.axes import Config, describe, key_of
 from xnb.model.records import Record, Run, Trial
 
 
@@ -75,17 +75,6 @@ def trial_of(record: Record) -> Trial:
     )
 
 
-def trials_beside(run: Run) -> list[Trial]:
-    """The trials that are one number away from this grid. A file may hold those of other grids."""
-    axes = run.axes if run.trials else {}
-    beside = []
-    for trial in run.trials:
-        new = [value for name, value in trial["config"].items() if value not in axes[name]]
-        if len(new) <= 1 and all(map(is_number, new)) and key_of(trial["config"]) not in run.cells:
-            beside.append(trial)
-    return beside
-
-
 def signature_in(trial: Trial) -> Signature:
     return Signature(
         trial["status"], trial["cause"], trial["stage"], trial["compiler_pass"], trial["place"]
@@ -95,7 +84,7 @@ def signature_in(trial: Trial) -> Signature:
 def _trials(run: Run, example: Record) -> Iterator[Trial]:
     """Those that decide: they fail in this way, or get past the place where it fails."""
     good = ("pass", "built") if edges.fails_at_build(example) else ("pass",)
-    for trial in trials_beside(run):
+    for trial in run.trials_beside():
         if trial["status"] in good or signature_in(trial) == signature_of(example):
             yield trial
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from xnb.findings import edges
 from xnb.findings.groups import group_failures
 from xnb.findings.rules import Rule
-from xnb.findings.scope import Scope, scope_of, trials_beside
+from xnb.findings.scope import Scope, scope_of
 from xnb.model.axes import ENV_PREFIX, Config, Key, is_int, is_pow2, is_tile_name, key_of
 from xnb.model.records import Record, Run
 
@@ -37,7 +37,7 @@ class _Candidate:
 
 def next_trials(run: Run) -> list[Config]:
     """Nothing, once the rules are tested or cannot be."""
-    groups, done = group_failures(run)[:_MAX_FINDINGS], trials_beside(run)
+    groups, done = group_failures(run)[:_MAX_FINDINGS], run.trials_beside()
     room = _MAX_TRIALS * len(groups) - len(done)
     if room <= 0 or any(trial["status"] == "timeout" for trial in done):
         return []

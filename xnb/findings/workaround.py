@@ -19,8 +19,9 @@ def workaround_blocks(run: Run, findings: Findings) -> list[str]:
     tile, rows = advice.tile, advice.safe
     helps = any(row["largest_safe"] and row["first_failing"] for row in rows)
     # Among scattered failures, the tiles below the first one prove nothing.
-    scattered = any(f.rule is None and f.status != "out_of_resources" for f in findings)
-    if tile is None or not helps or scattered:
+    scattered = [f.rule is None and f.status != "out_of_resources" for f in findings]
+    others = [each for each, f in zip(scattered, findings) if f.status != "timeout"]
+    if tile is None or not helps or any(others or scattered):
         return []
     evidence = [str(row["evidence"]) for row in rows if row["largest_safe"]]
     verb = "passed" if all(each.startswith("pass") for each in evidence) else "compiled"

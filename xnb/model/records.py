@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypedDict, cast
 
 from xnb.model.abilities import Abilities, abilities_of
-from xnb.model.axes import Axes, Config, Key, grid, key_of, ordered
+from xnb.model.axes import Axes, Config, Key, grid, is_number, key_of, ordered
 from xnb.model.controls import Controls
 from xnb.model.errors import XnbError
 from xnb.model.header import Header
@@ -140,7 +140,20 @@ class Run:
         """Only some of its cells: a file may hold more than one call asked for."""
         cells = {key: self.cells[key] for key in keys if key in self.cells}
         controls = {key: found for key, found in self.controls.items() if key in cells}
-        return dataclasses.replace(self, plans=plans, cells=cells, controls=controls)
+        part = dataclasses.replace(self, plans=plans, cells=cells, controls=controls)
+        part.trials = part.trials_beside()
+        return part
+
+    def trials_beside(self) -> list[Trial]:
+        """The trials that are one number away from this grid, and have not become part of it."""
+        axes = self.axes if self.trials else {}
+        beside = []
+        for trial in self.trials:
+            config = trial["config"]
+            new = [value for name, value in config.items() if value not in axes[name]]
+            if len(new) <= 1 and all(map(is_number, new)) and key_of(config) not in self.cells:
+                beside.append(trial)
+        return beside
 
     def artifact(self, name: str) -> bytes:
         try:
