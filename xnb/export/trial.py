@@ -67,7 +67,8 @@ def try_it(run: Run, failing: Record, passing: Config | None, script: str) -> st
     if attempt.state == "right" or (attempt.state == "wrong" and not target.abilities.runs):
         return f"{ran}, and it did NOT reproduce the failure."
     if attempt.state not in ("wrong", "running"):
-        return f"{ran}, and it could NOT test: {attempt.state}. {gist}"
+        said = f" {gist}" if attempt.output.strip() else ""
+        return f"{ran}, and it could NOT test: {attempt.state}.{said}"
     if not shows_same_failure(failing, attempt.ending, attempt.output):
         return f"{ran}, and it failed in ANOTHER way: {gist}"
     as_oracle = uses_interpreter(run, failing)
