@@ -1,9 +1,12 @@
 """Advice is given only where the records show that it is true."""
 
+import dataclasses
+
 import pytest
 from helpers import made_up
 
 import xnb
+from xnb.findings.groups import Findings
 from xnb.findings.workaround import workaround_blocks
 from xnb.model.axes import key_of
 
@@ -34,6 +37,12 @@ def test_no_cap_for_a_missing_mask():
     sweep = made_up(axes, lambda BLOCK, n: "wrong" if n % BLOCK else "pass")
     assert (advice(sweep), safe_tiles(sweep)) == ("", [None])
     assert "other sizes may fail with any tile" in str(sweep.recommend())
+
+
+def test_no_cap_when_only_the_partial_tile_is_wrong():
+    sweep = made_up(AXES | {"n": [1000]}, large_tiles_fail)
+    in_the_tail = dataclasses.replace(sweep.findings()[0], patterns=["tail_tile"])
+    assert advice(sweep) and workaround_blocks(sweep.run, Findings([in_the_tail])) == []
 
 
 @pytest.mark.parametrize(

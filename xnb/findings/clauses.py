@@ -53,6 +53,8 @@ class Table:
         }
 
     def among(self, name: str, chosen: Collection[Value]) -> np.ndarray:
+        if name in self.numbers:  # this is only quicker
+            return np.isin(self.numbers[name], list(filter(is_number, chosen)))
         return np.array([value in chosen for value in self.columns[name]])
 
     def product(self, over: Sequence[str], under: Sequence[str] = ()) -> np.ndarray:

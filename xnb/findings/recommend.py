@@ -118,6 +118,9 @@ def _objection(finding: Finding, tile: str) -> str | None:
         return None
     if finding.varies:
         return "the results vary from run to run, so a pass may be chance"
+    n, size = finding.smallest.get("n"), finding.smallest[tile]
+    if "tail_tile" in finding.patterns and is_int(n) and is_int(size) and size and n % size:
+        return "only the last, partial tile is wrong, and any tile can be partial"
     # A remainder, or a tile that is too large for n: then another n moves the edge.
     moving_edge = re.compile(rf" % |\bn [*/<=!]=? {re.escape(tile)}\b")
     for rule in (finding.rule or "", *finding.rivals):
