@@ -72,7 +72,7 @@ class Runner:
             return self._build(inputs, config)
         if job.keep:
             with contextlib.suppress(Exception):  # experiments can also make their own
-                torch.save(tensors.to_host(inputs), Path(job.keep, "partial"))
+                tensors.save(tensors.to_host(inputs), Path(job.keep, "partial"))
                 Path(job.keep, "partial").replace(Path(job.keep, "inputs"))
         want = self._reference(inputs, config) if self.case.reference else None
         untouched = None if self.case.reference else tensors.to_host(inputs, fresh=True)
@@ -89,7 +89,7 @@ class Runner:
                 return answer
         if want is not None:
             return self._judge(got, want, config, metrics, job.keep)
-        torch.save((untouched, got), job.handover)
+        tensors.save((untouched, got), job.handover)
         return Answer("invalid", "no_oracle", metrics=metrics, awaits_oracle=True)
 
     def _build(self, inputs: Any, config: Config) -> Answer:

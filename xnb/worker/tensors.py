@@ -48,6 +48,34 @@ def to_host(value: Any, *, fresh: bool = False) -> Any:
     return map_leaves(value, move)
 
 
+class _Bytes:
+    """A tensor, to be saved as a view of bytes."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor = tensor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        tensor = self._tensor
+        memory = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+        layout = (tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
+        return _view_of, (memory, tensor.dtype, layout, tensor.requires_grad)
+
+
+def _view_of(memory: torch.Tensor, dtype: Any, layout: Any, requires_grad: bool) -> torch.Tensor:
+    view = torch.empty(0, dtype=dtype).set_(memory.untyped_storage(), *layout)
+    return view.requires_grad_(requires_grad)
+
+
+def save(value: Any, file: Any) -> None:
+    """For torch.load. torch.save alone refuses two dtypes that share their memory."""
+
+    def as_bytes(leaf: Any) -> Any:
+        is_dense = type(leaf) is torch.Tensor and leaf.layout == torch.strided
+        return _Bytes(leaf.resolve_conj().resolve_neg()) if is_dense else leaf
+
+    torch.save(map_leaves(value, as_bytes), file)
+
+
 def checksum(value: Any) -> int:
     """Of values on the host: equal inputs give equal sums."""
     total = 0

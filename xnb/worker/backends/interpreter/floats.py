@@ -62,9 +62,9 @@ def compute_with_packed_floats() -> None:
 
     @around("cast_impl")
     def cast(plain: Any, source: Any, to: Any) -> Any:
-        if to.scalar.name in _IN_TORCH:
+        if source.dtype.scalar.name in _IN_TORCH or to.scalar.name in _IN_TORCH:
             return handle_of(values_of(source), to.scalar)
-        return plain(_widened(source), to)
+        return plain(source, to)
 
     @around("create_fp_to_fp")
     def convert(plain: Any, source: Any, to: Any, rounding: Any) -> Any:

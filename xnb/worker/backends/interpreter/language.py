@@ -88,7 +88,7 @@ def attribute(owner: Any, name: str) -> Any:
 
 
 def _as_mask(value: Any) -> Any:
-    return value if value.dtype.is_bool() else value != 0
+    return value if value.dtype.is_bool() else value.to(tl.int1)
 
 
 def _logical(deciding: bool, *operands: Callable[[], Any]) -> Any:

@@ -28,6 +28,7 @@ _FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
         ("round", "llround"), lambda x: x.trunc() + (2 * x.frac()).trunc().nan_to_num()
     ),
     **dict.fromkeys(("isfinited", "finitef"), torch.isfinite),
+    **{name: getattr(torch.special, f"bessel_{name}") for name in ("j0", "j1", "y0", "y1")},
     "cbrt": lambda x: x.abs().pow(1 / 3).copysign(x),
     "cospi": lambda x: torch.cos(x * math.pi),
     "cyl_bessel_i0": torch.special.i0,
@@ -42,6 +43,7 @@ _FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
     "rcp": torch.reciprocal,
     "saturatef": lambda x: x.nan_to_num().clamp(0, 1),
     "sinpi": lambda x: torch.sin(x * math.pi),
+    "tgamma": lambda x: x.lgamma().exp() * torch.where(x > 0, 1, torch.sin(x * math.pi).sign()),
 }
 _SPELLING = re.compile(r"fast_(\w+)f|(\w+)_r([nzdu])")  # the last letter says how it rounds
 

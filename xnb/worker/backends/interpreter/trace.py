@@ -32,7 +32,7 @@ class Trace:
         @around("set_grid_idx")
         def next_program(plain: Any, *args: Any) -> Any:
             self._releases.append(0)
-            self._waited_on, self._acquired, self._locks = None, False, set()
+            self._begin_program()
             return plain(*args)
 
         @around("create_barrier")
@@ -52,6 +52,29 @@ class Trace:
             if len(rest) > 2 and is_tf32(left, rest[2]):
                 self.facts["tf32"] = True
             return plain(left, *rest)
+
+    def _begin(self, arguments: list[Any]) -> None:
+        spans = set()
+        while arguments:
+            argument = arguments.pop()
+            if isinstance(argument, tuple):
+                arguments += argument
+            tensor = getattr(argument, "base", argument)  # of Triton's wrappers
+            if hasattr(tensor, "untyped_storage"):
+                storage = tensor.untyped_storage()
+                spans.add((storage.data_ptr(), storage.data_ptr() + storage.nbytes()))
+        self._starts, self._ends = np.array(sorted({(0, 0), *spans}), dtype=np.int64).T
+        self._accesses: dict[int, list[np.ndarray]] = defaultdict(list)
+        self._counts: dict[int, int] = defaultdict(int)
+        self._actions: dict[int, set[int]] = defaultdict(set)
+        self._releases = [0]  # how many each program has made
+        self._forges = False
+        self._begin_program()
+
+    def _begin_program(self) -> None:
+        self._waited_on: np.ndarray | None = None
+        self._locks: set[int] = set()
+        self._acquired = False
 
     def _watch_accesses(self) -> None:
         @around("create_masked_load")
@@ -104,25 +127,6 @@ class Trace:
                 self._acquired = True
                 self._locks.add(int(self._waited_on.flat[0]))
             plain()
-
-    def _begin(self, arguments: list[Any]) -> None:
-        spans = set()
-        while arguments:
-            argument = arguments.pop()
-            if isinstance(argument, tuple):
-                arguments += argument
-            tensor = getattr(argument, "base", argument)  # of Triton's wrappers
-            if hasattr(tensor, "untyped_storage"):
-                storage = tensor.untyped_storage()
-                spans.add((storage.data_ptr(), storage.data_ptr() + storage.nbytes()))
-        self._starts, self._ends = np.array(sorted({(0, 0), *spans}), dtype=np.int64).T
-        self._accesses: dict[int, list[np.ndarray]] = defaultdict(list)
-        self._counts: dict[int, int] = defaultdict(int)
-        self._actions: dict[int, set[int]] = defaultdict(set)
-        self._releases = [0]  # how many each program has made
-        self._waited_on: np.ndarray | None = None
-        self._locks: set[int] = set()
-        self._acquired = self._forges = False
 
     def _next_launch(self, arguments: list[Any]) -> None:
         self.finish()

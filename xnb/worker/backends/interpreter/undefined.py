@@ -17,7 +17,7 @@ from xnb.worker.backends.interpreter.floats import handle_of, values_of
 from xnb.worker.backends.interpreter.ops import around
 
 ATTEMPTS = 3
-_OTHER_ORDERS = {
+_OTHER_ORDERS: dict[combiners.Order, list[combiners.Order]] = {
     combiners.neighbours_first: [combiners.right_to_left, combiners.by_threads],
     combiners.scan_of_pairs: [combiners.scan_by_doubling],
 }
