@@ -16,7 +16,7 @@ N = tl.constexpr(64)
 
 @triton.jit
 def and_or_not(x, i, at, dst, n, wide):
-    keep = (tl.load(x + at) > 0 and at < n) or (not (at % 7 != 0))
+    keep = (tl.load(x + at) > 0 and at < n) or (not (at % 7 > 0))
     tl.store(dst + at, keep.to(tl.float32) + 2 * tl.load(x + at, mask=at > 3 and at < n, other=0))
 
 

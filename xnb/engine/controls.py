@@ -18,6 +18,7 @@ from xnb.model.records import Record, Run
 
 CELLS_PER_FINDING = 3
 REPEATS = 5
+_EMULATION_SECONDS = 20
 _TRACE_SECONDS = 10  # for a cell that may hang
 
 
@@ -135,11 +136,9 @@ class _Examination:
 
     def _add_second_opinions(self, controls: Controls) -> None:
         """On the stand-in for the GPU, and on the oracle."""
-        for switches in self.run.abilities.other_builds:
-            repeats = REPEATS if controls["repeats"]["status"] == "flaky" else 1
-            controls["runtime"] = self._on_target(switches=switches, repeats=repeats)
-            if controls["runtime"]["status"] == "pass":
-                return
+        if self.run.abilities.emulates:
+            seconds = min(_EMULATION_SECONDS, self.evaluator.options.timeout / 2)
+            controls["runtime"] = self._on_target(emulate_s=seconds)
         seen, case = Evidence(self.run, self.record, controls), self.run.header["case"]
         judged_by_oracle = self.record.status == "wrong" and not seen.has_reference
         if judged_by_oracle and seen.witness() is None and "num_warps" in case["accepted"]:

@@ -85,15 +85,16 @@ class Evaluator:
         *,
         repeats: int = 1,
         keep: str | None = None,
+        emulate_s: float | None = None,
     ) -> Evaluation:
         """One cell, from compiling to the verdict.
 
-        `switches` are environment variables, on top of those that `config` sets. `keep` is a folder
-        for what experiments need of this run.
+        `switches` are environment variables, on top of those that `config` sets. The other arguments
+        are those of a CellJob.
         """
         case = self._assignment(source, switches_of(config) | dict(switches or {}))
         handover = self._pool.scratch() / f"cell-{uuid.uuid4().hex}"
-        job = CellJob(config, repeats, str(handover), keep=keep)
+        job = CellJob(config, repeats, str(handover), keep=keep, emulate_s=emulate_s)
         if self.target.abilities.on_device:
             answer = self._compile_then_run(case, job)
         else:

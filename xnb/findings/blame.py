@@ -122,7 +122,8 @@ def _timeout(seen: Evidence) -> Verdict:
     sound = seen.looked_for_undefined and not (
         facts.get("atomics") or seen.doubt_about_the_source()
     )
-    if sound and facts["launches"] and seen.status("repeats") == "timeout":
+    recurs = seen.status("repeats") == "timeout"
+    if sound and recurs and facts["launches"]:
         seconds = seen.controls["interpreter"]["seconds"]
         return seen.accuse_compiler(f"the interpreter ends in {seconds:.1f} s", "the hang recurs")
     return "unknown", "Either the kernel, the compiler or too short a timeout; try a longer one."
@@ -139,15 +140,15 @@ def _endless_loop(seen: Evidence) -> Verdict | None:
     config = control.get("config") or (nearest and nearest.config)
     if not config:
         return None
-    allowance = _MARGIN * scale_between(seen.record.config, config)
+    scale = scale_between(seen.record.config, config)
     if seen.looked_for_undefined:
         turns, usual = seen.facts.get("turns", 0), control.get("facts", {}).get("turns", 0)
-        if turns > allowance * (usual + 1) and not seen.facts.get("atomics"):
+        if turns > _MARGIN * scale**2 * (usual + 1) and not seen.facts.get("atomics"):
             return "kernel", (
                 f"The loop in {line_of(seen.facts['loop'])} does not end in the interpreter. "
                 f"It was stopped after {turns:,} turns; in the nearest good configuration no loop "
                 f"takes over {usual:,}."
             )
-    elif allowance * control["seconds"] < seen.record.metrics.get("timeout_s", 0):
+    elif _MARGIN * scale * control["seconds"] < seen.record.metrics.get("timeout_s", 0):
         return "kernel", "It hangs in the interpreter too, where its neighbour ends at once."
     return None

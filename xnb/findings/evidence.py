@@ -67,13 +67,14 @@ class Evidence:
 
     def stand_in_at_fault(self) -> Verdict | None:
         """The CPU runtime has a compiler of its own, which is no part of a GPU's stack."""
-        again = self.status("runtime")
-        both_wrong = {again, self.record.status} <= {"wrong", "flaky"}
-        if again is None or again == self.record.status or both_wrong:
+        if self.status("runtime") != "pass":
             return None
+        suspect = "It looks like a fault of the CPU runtime that stands in for the GPU"
+        if self.status("repeats") == "flaky":  # the emulator runs the warps in one order only
+            suspect = "Either the compiler or the CPU runtime that stands in for the GPU"
         return "unknown", (
-            "It may be a fault of the CPU runtime that stands in for the GPU, and not of Triton or "
-            f"the kernel: the same SPIR-V, built for another CPU, gives {code(again)}. Try a GPU."
+            f"{suspect}: the SPIR-V that Triton wrote gives the right answer when it is emulated. "
+            "Try it on a GPU before you report it."
         )
 
     def witness(self) -> Config | None:
@@ -94,19 +95,23 @@ class Evidence:
         found = ["there is no stray access and no race"]
         if self.looked_for_undefined:
             found.append("no undefined operation reaches the failure")
-        if "runtime" in self.controls:
-            found.append("it also fails when built for another CPU")
-        return "compiler", f"Checked: {'; '.join([checks[0], *found, *checks[1:]])}."
+        emulated = self.status("runtime")
+        if emulated in ("wrong", "crash"):
+            found.append("the SPIR-V also fails when it is emulated without the CPU runtime")
+        reason = f"Checked: {'; '.join([checks[0], *found, *checks[1:]])}."
+        if emulated not in (None, "wrong", "crash"):
+            reason += " Not checked: a fault of the CPU runtime that stands in for the GPU."
+        return "compiler", reason
 
 
 def scale_between(one: Config, other: Config) -> float:
-    """By what factor the work of two configurations might differ, if it grows with the square."""
+    """By what factor the sizes of two configurations differ."""
     scale = 1.0
     for name, value in one.items():
         pair = [value, other[name]]
         sizes = [abs(each) for each in pair if is_number(each) and each]
         if pair[0] != pair[1]:
-            scale *= (max(sizes) / min(sizes)) ** 2 if len(sizes) == 2 else math.inf
+            scale *= max(sizes) / min(sizes) if len(sizes) == 2 else math.inf
     return scale
 
 

@@ -18,8 +18,7 @@ class Abilities:
     builds_for_gpu: bool = True
     runs: bool = True
     on_device: bool = False
-    # Switches that make a stand-in for the GPU build the same binary in another way.
-    other_builds: tuple[dict[str, str], ...] = ()
+    emulates: bool = False  # it can run a binary without its stand-in for a GPU
 
 
 _KINDS: dict[Kind, Abilities] = {
@@ -31,7 +30,7 @@ _KINDS: dict[Kind, Abilities] = {
         "compiled by Intel's Triton, run on the CPU; no GPU was involved",
         INTEL,
         builds_for_gpu=False,
-        other_builds=({"CL_CONFIG_CPU_TARGET_ARCH": "corei7"},),
+        emulates=True,
     ),
     "cuda-sm": Abilities(
         "compiled for NVIDIA {hardware} by ptxas; nothing was run", NVIDIA, runs=False

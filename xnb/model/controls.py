@@ -82,6 +82,6 @@ class Controls(_AlwaysRun, total=False):
     rough: Control
     garbage: Control
     reversed: Control
-    runtime: Control  # the same binary, built in another way by the stand-in for a GPU
+    runtime: Control  # the same binary, emulated without the stand-in for a GPU
     witness: Control  # a near configuration, in which the target may confirm the oracle
     order_matters: bool

@@ -99,6 +99,7 @@ class CellJob:
     handover: str
     arch: int | None = None
     keep: str | None = None  # a folder for its inputs and wrong lanes, which experiments read
+    emulate_s: float | None = None  # emulate the binary, and give up after so long
 
 
 @dataclass(frozen=True)

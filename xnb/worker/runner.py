@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import time
 import traceback
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,8 @@ class Runner:
 
     def do(self, job: Job) -> Answer:
         self.watch.reset()
+        seconds = job.emulate_s if isinstance(job, CellJob) else None
+        self.backend.emulate_until = time.monotonic() + seconds if seconds else None
         try:
             match job:
                 case CellJob():

@@ -34,6 +34,7 @@ def _sha256(*parts: object) -> str:
 
 class Backend:
     device = "cpu"
+    emulate_until: float | None = None  # for a target that can do without its stand-in for a GPU
 
     def __init__(self, setup: Setup, announce: Announce | None = None) -> None:
         self.setup = setup

@@ -6,6 +6,7 @@ import hashlib
 import os
 import struct
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,12 @@ from triton.runtime.cache import get_cache_manager
 from xnb.model import spirv
 from xnb.model.jobs import Device, Settings, Setup
 from xnb.worker.backends import intel
+from xnb.worker.backends.emulator.module import Module
+from xnb.worker.backends.emulator.warp import run_kernel
 from xnb.worker.backends.opencl import OpenCL
 from xnb.worker.backends.standin import StandIn
 from xnb.worker.backends.watch import Announce
+from xnb.worker.refusal import Refusal
 
 _CPU: Settings = {
     "title": "CPU",
@@ -44,7 +48,7 @@ class IntelCpu(StandIn):
     def build(self, name: str, binary: bytes, metadata: Any) -> Any:
         intel.check_group_size(metadata, self.thread_limit)
         self.watch.enter("compile", "opencl")
-        binary = spirv.with_barriers(spirv.for_cpu(binary))
+        original, binary = binary, spirv.with_barriers(spirv.for_cpu(binary))
         switches = sorted(item for item in os.environ.items() if item[0].startswith("CL_CONFIG_"))
         key = hashlib.sha256(f"{self.opencl.device_name}{switches}".encode() + binary).hexdigest()
         cache = get_cache_manager(key)
@@ -53,13 +57,31 @@ class IntelCpu(StandIn):
         else:
             program = self.opencl.build_spirv(binary)
             cache.put(self.opencl.binary_of(program), "cpu.bin")
-        threads = metadata.num_warps * intel.warp_size(metadata)
-        return self.opencl.kernel(program, name), threads, metadata.shared
+        shape = (metadata.num_warps, intel.warp_size(metadata), metadata.shared)
+        return _Built(name, original, self.opencl.kernel(program, name), shape)
 
     def start(self, function: Any, grid: tuple[int, ...], types: list[Any], values: Any) -> None:
-        kernel, threads, shared_bytes = function
-        if all(grid):
-            self.opencl.run(kernel, list(_arguments(types, values)), grid, threads, shared_bytes)
+        arguments = list(_arguments(types, values))
+        warps, lanes, shared_bytes = function.shape
+        if self.emulate_until is not None:
+            _emulate(function, arguments, grid, self.emulate_until)
+        elif all(grid):
+            self.opencl.run(function.kernel, arguments, grid, warps * lanes, shared_bytes)
+
+
+@dataclass(frozen=True)
+class _Built:
+    name: str
+    spirv: bytes  # as Triton wrote it
+    kernel: Any
+    shape: tuple[int, int, int]  # warps, their lanes, and bytes of shared memory
+
+
+def _emulate(built: _Built, arguments: list[int | bytes], grid: Any, deadline: float) -> None:
+    try:
+        run_kernel(Module(built.spirv), built.name, arguments, grid, built.shape, deadline)
+    except Exception as error:  # it knows only what Triton usually writes
+        raise Refusal("not_emulated", f"xnb could not emulate the SPIR-V: {error!r}") from None
 
 
 def _arguments(types: Any, values: Any) -> Iterator[int | bytes]:

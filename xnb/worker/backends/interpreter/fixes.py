@@ -34,6 +34,7 @@ def _patch_language_once() -> None:
     if hasattr(builder.options, "sanitize_overflow"):  # its check is compiled in only to debug
         builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     InterpreterBuilder.hint = lambda *_: None  # for a trace to check
+    InterpreterBuilder.approximate = lambda _, data, *rest: data  # for bad rounding to change
     InterpreterBuilder.create_assume = lambda *_: None
 
     def hint(name: str, input: Any, values: Any) -> Any:

@@ -59,21 +59,24 @@ def on_host(name: str) -> Callable[..., Any]:
         dtype = dtype or (tensors[0].dtype if name == "abs" else tl.float32)
         if function is None or dtype.is_bf16() or dtype.is_fp8():
             raise NotImplementedError(f"libdevice.{name} is not supported in the interpreter")
-        exact = function(*map(_widened, args)).numpy()
+        wide = torch.float32 if name == "nextafter" and dtype.is_fp32() else torch.float64
+        exact = function(*(_in_torch(arg, wide) for arg in args)).numpy()
         if exact.dtype == bool or name.startswith("ll"):
             dtype = tl.int1 if exact.dtype == bool else tl.int64
         data = exact.astype(interpreter._get_np_dtype(dtype))
         if spelt and spelt[3] not in (None, "n"):
             data = _rounded_towards(spelt[3], data, exact)
+        elif data.dtype.kind == "f":
+            data = interpreter.interpreter_builder.approximate(data, data != exact, dtype)
         return tensor_of(data, dtype, is_block=any(each.type.is_block() for each in tensors))
 
     return call
 
 
-def _widened(value: Any) -> torch.Tensor:
+def _in_torch(value: Any, floats: torch.dtype) -> torch.Tensor:
     data = value.handle.data if isinstance(value, tl.tensor) else [getattr(value, "value", value)]
     tensor = torch.from_numpy(np.array(data))
-    return tensor.double() if tensor.is_floating_point() else tensor
+    return tensor.to(floats) if tensor.is_floating_point() else tensor
 
 
 def _rounded_towards(direction: str, nearest: np.ndarray, exact: np.ndarray) -> np.ndarray:

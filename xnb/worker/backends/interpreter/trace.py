@@ -89,7 +89,9 @@ class Trace:
                 stray = mask.data & ~allowed.data
                 result.data = np.where(stray, self.undefined.garbage(result), result.data)
             if other is None and not mask.data.all():
-                what = "uses lanes of a masked load with no `other`, which are undefined"
+                what = (
+                    "gives a masked load no other= value, so the lanes that it skips are undefined"
+                )
                 return self.undefined.open_lanes(result, ~mask.data, "lanes", what)
             return result
 

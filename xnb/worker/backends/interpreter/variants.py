@@ -31,13 +31,20 @@ class Rounding:
         def arithmetic(plain: Any, *args: Any) -> Any:
             result, (*operands, operation) = plain(*args), args
             if result.dtype.scalar.is_floating():
-                values = values_of(result)
+                values, dtype = values_of(result), result.dtype.scalar
                 exact = operation(*(values_of(each).astype(np.longdouble) for each in operands))
                 inexact = (exact != values) | (operation in _APPROXIMATE)
-                nudged = values + self._error(values, result.dtype.scalar)
-                kept = np.where(inexact & np.isfinite(values), nudged, values)
-                return handle_of(kept, result.dtype.scalar)
+                return handle_of(self._nudged(values, inexact, dtype), dtype)
             return result
+
+        @around("create_erf", "create_rsqrt")
+        def function(plain: Any, argument: Any) -> Any:
+            result = plain(argument)
+            return TensorHandle(self._nudged(result.data, True, result.dtype), result.dtype)
+
+        @around("approximate")
+        def library(_: Any, values: np.ndarray, inexact: np.ndarray, dtype: Any) -> np.ndarray:
+            return self._nudged(values, inexact, dtype)
 
         @around("create_atomic_rmw")
         def add(plain: Any, how: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
@@ -70,6 +77,10 @@ class Rounding:
                 flipped = left.data[..., ::-1].copy(), right.data[..., ::-1, :].copy()
                 result.data = total.data + np.matmul(*flipped, dtype=result.data.dtype)
             return result
+
+    def _nudged(self, values: np.ndarray, inexact: np.ndarray | bool, dtype: Any) -> np.ndarray:
+        nudged = (values + self._error(values, dtype)).astype(values.dtype)
+        return np.where(inexact & np.isfinite(values), nudged, values)
 
     def _error(self, values: np.ndarray, dtype: Any) -> np.ndarray:
         """GPUs approximate exp, log and division, so allow two units in the last place."""

@@ -1,0 +1,1 @@
+"""Runs SPIR-V in NumPy, with no compiler: a second opinion on the CPU runtime of `intel-cpu`."""
