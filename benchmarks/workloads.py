@@ -59,6 +59,13 @@ def sum_lanes():
     return {"call_s": seconds, "interpreter_s": interpreter_s, "ratio": interpreter_s / seconds}
 
 
+def combiners():
+    case = HERE / "cases" / "combiners.py"
+    sweep = xnb.sweep(case, target="interpreter", jobs=1, timeout=3600)
+    assert {record.status for record in sweep.records} == {"pass"}
+    return {f"{record.config['kind']}_ms": record.metrics["run_ms"] for record in sweep.records}
+
+
 def later_sweeps_on_a_gpu(make_cold):
     case, cores = Path("matmul.py"), len(os.sched_getaffinity(0))
     case.write_text((HERE / "cases" / "matmul.py").read_text())
@@ -125,7 +132,8 @@ def demo():
 
 
 WORKLOADS = {
-    each.__name__: each for each in (edit, sum_lanes, large_output, demo, gpu_emptied, gpu_edited)
+    each.__name__: each
+    for each in (edit, sum_lanes, combiners, large_output, demo, gpu_emptied, gpu_edited)
 }
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """diagnose and refine, on real kernels. None of these may accuse the compiler."""
 
+import re
 import runpy
 
 import pytest
@@ -19,6 +20,27 @@ def blames(sweep):
 def test_look_alikes(kind):
     sweep = xnb.sweep(CASES / "suspects.py", {"kind": kind}, target="intel-cpu")
     assert blames(sweep) == {CULPRITS[kind]}, sweep
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    [
+        ("false_contiguous", "tl.max_contiguous"),
+        ("false_constancy", "tl.max_constancy"),
+        ("remainder_of_zero", "divides an integer by 0"),
+        ("negative_shift", "shifts a value of 32 bits by -1"),
+        ("too_large_for_int8", "to int8"),
+        ("not_commutative", "order or grouping"),
+        ("product_overflows", "overflows int32"),
+    ],
+)
+def test_undefined_behaviour_is_named_with_its_line(kind, words):
+    file = CASES / "look_alikes.py"
+    sweep = xnb.sweep(file, {"kind": kind, "num_warps": 1}, target="intel-cpu")
+    assert blames(sweep) == {"kernel"}, sweep
+    text = sweep.findings()[0].text
+    line = file.read_text().splitlines()[int(re.search(r"in line (\d+)", text)[1]) - 1]
+    assert words in text and f"`{line.strip()}`" in text
 
 
 def test_undefined_lanes_are_the_kernels_fault():
@@ -113,3 +135,29 @@ def test_refine_and_boundary_search_from_the_shell(tmp_path, shell):
     sweep = xnb.load("edge.jsonl")
     assert len(sweep) <= 24 and len(sweep) + sweep.run.unmeasured == 72
     assert sweep.findings()[0].rule == "BLOCK / num_warps > 32"
+
+
+@pytest.mark.parametrize(
+    ("outcome", "again"),
+    [
+        ({"status": "wrong"}, "flaky"),
+        (
+            {"status": "runtime_error", "cause": "misaligned_address", "phase": "run"},
+            "runtime_error",
+        ),
+    ],
+)
+def test_a_sound_source_leaves_varying_results_and_faults_to_the_compiler(outcome, again):
+    def blame(repeats, **facts):
+        sweep = made_up({"n": [1]}, lambda n: outcome)
+        traced = {"status": "pass", "facts": {"launches": 1} | facts}
+        sweep.run.controls[key_of({"n": 1})] = {
+            "interpreter": traced,
+            "repeats": {"status": repeats},
+        }
+        return sweep.findings()[0].blame
+
+    assert blame(again, undefined=[]) == "compiler"
+    assert blame("pass", undefined=[]) == "unknown"
+    assert blame(again, undefined=[], incomplete=True) == "unknown"
+    assert blame(again) == "unknown"  # an older file, whose trace checked less

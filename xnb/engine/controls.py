@@ -12,7 +12,7 @@ from xnb.findings.evidence import RAN, Evidence
 from xnb.findings.groups import group_failures
 from xnb.findings.known_errors import gist
 from xnb.model.axes import Config, key_of
-from xnb.model.controls import Control, Controls, Undefined, Variant
+from xnb.model.controls import ZEROS_SWITCH, Control, Controls, Undefined, Variant
 from xnb.model.jobs import ExperimentJob, Float64Job
 from xnb.model.records import Record, Run
 
@@ -116,19 +116,29 @@ class _Examination:
         suspects = traced.get("facts", {}).get("undefined", [])
         if traced["status"] != "wrong":  # an overflow wraps round on every target
             suspects = [each for each in suspects if each["rule"] != "overflow"]
+        controls: Controls = {"interpreter": traced}
         if not suspects or traced["status"] not in RAN:
-            return {"interpreter": traced}
-        for each in suspects:
-            if each["rule"] == "assume":  # it holds for the whole kernel, so it reaches all of it
-                return {"interpreter": traced, "garbage": _assumed(each)}
+            return controls
+        controls["garbage"] = found = self._reaching(suspects)
+        uses_lanes = "culprit" in found and found["culprit"]["rule"] == "lanes"
+        if uses_lanes and traced["status"] == "pass":
+            # Many kernels count on zeros there and get them, so it need not be why this one fails.
+            controls["zeros"] = self._on_target(switches={ZEROS_SWITCH: "1"}, repeats=REPEATS)
+            if controls["zeros"]["status"] in (self.record.status, "wrong", "flaky"):
+                controls["garbage"] = self._reaching([s for s in suspects if s["rule"] != "lanes"])
+        return controls
+
+    def _reaching(self, suspects: list[Undefined]) -> Control:
+        assumptions = [each for each in suspects if each["rule"] == "assume"]
+        if assumptions or not suspects:  # an assumption holds for the whole kernel
+            found: Control = {"status": "pass", "message": "", "max_abs_error": 0, "seconds": 0}
+            return found | {"status": "wrong", "culprit": assumptions[0]} if assumptions else found
         found = self._interpreted("garbage", undefined=suspects)
         while found["status"] == "wrong" and len(suspects) > 1:
             half = len(suspects) // 2
             reaches = self._interpreted("garbage", undefined=suspects[:half])["status"] == "wrong"
             suspects = suspects[:half] if reaches else suspects[half:]
-        if found["status"] == "wrong":
-            found["culprit"] = suspects[0]
-        return {"interpreter": traced, "garbage": found}
+        return found | {"culprit": suspects[0]} if found["status"] == "wrong" else found
 
     def _points_to_compiler(self, controls: Controls) -> bool:
         confirmed = controls | {"witness": {**controls["interpreter"], "status": "pass"}}
@@ -165,10 +175,6 @@ class _Examination:
         if answer.reach is not None:
             found["reach"] = answer.reach
         return found
-
-
-def _assumed(culprit: Undefined) -> Control:
-    return {"status": "wrong", "message": "", "max_abs_error": 0, "seconds": 0, "culprit": culprit}
 
 
 def _control_of(record: Record) -> Control:

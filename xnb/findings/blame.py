@@ -14,7 +14,7 @@ from xnb.model.controls import Controls
 from xnb.model.records import Record, Run
 
 DEVICE_FAULTS = ("illegal_access", "misaligned_address", "kernel_exception", "segfault")
-_MISUSE = ("cpu_tensor", "no_output", "undefined_name")
+_MISUSE = ("cpu_tensor", "no_allocator", "no_output", "undefined_name")
 _MARGIN = 20  # by which a cell must outlast what its size explains, to count as hung
 
 

@@ -19,9 +19,9 @@ def judge_values(seen: Evidence) -> Verdict:
         return "unknown", "Either the kernel or the compiler: the interpreter could not run it."
     return (
         _race(seen)
+        or _precision(seen)
         or seen.undefined_behaviour()
         or _wrong_in_interpreter(seen)
-        or _rounding(seen)
         or _doubt(seen)
         or _compiler(seen)
     )
@@ -46,41 +46,53 @@ def _race(seen: Evidence) -> Verdict | None:
 def _wrong_in_interpreter(seen: Evidence) -> Verdict | None:
     if seen.status("interpreter") != "wrong":
         return None
-    if seen.facts.get("bf16") and not seen.looked_for_undefined:
+    if seen.facts.get("bf16") and not seen.looked_for_undefined:  # controls in an older file
         return "unknown", "Either the kernel or the compiler: bfloat16 was only imitated."
-    if seen.status("wide") == "pass":
-        return "precision", "The interpreter is wrong too, and right if it computes in float64."
-    if _in_last_places(seen.record):
-        return "precision", "The interpreter is off too, by the size of rounding."
     return "kernel", "The interpreter, which compiles nothing, also disagrees with the reference."
 
 
-def _rounding(seen: Evidence) -> Verdict | None:
-    record, facts = seen.record, seen.facts
-    looks_like_it = any("rounding" in digest["patterns"] for digest in record.lanes)
-    error, possible, reach = record.metrics.get("max_abs_error", 0), 0.0, 0.0
-    if seen.status("rough") == "wrong":
-        possible = seen.controls["rough"]["max_abs_error"]
-        reach = seen.controls["rough"].get("reach", 0)
-    source = "tf32 in `tl.dot`" if facts.get("tf32") else "rounding in the kernel's own types"
-    explains = 0 < error <= _ROUNDING_MARGIN * possible
-    if explains and facts.get("atomics") and (_varies(seen) or seen.controls.get("order_matters")):
+def _rounding_can_cause(seen: Evidence, margin: float = _ROUNDING_MARGIN) -> bool:
+    possible = seen.controls["rough"]["max_abs_error"] if seen.status("rough") == "wrong" else 0
+    return 0 < seen.record.metrics.get("max_abs_error", 0) <= margin * possible
+
+
+def _source_of_rounding(seen: Evidence) -> str:
+    return "tf32 in `tl.dot`" if seen.facts.get("tf32") else "rounding in the kernel's own types"
+
+
+def _precision(seen: Evidence) -> Verdict | None:
+    if seen.status("interpreter") == "wrong":
+        if seen.status("wide") == "pass":
+            return "precision", "The interpreter is wrong too, and right if it computes in float64."
+        if _in_last_places(seen.record):
+            return "precision", "The interpreter is off too, by the size of rounding."
+        return None
+    can_cause = _rounding_can_cause(seen)
+    takes_turns = seen.facts.get("atomics") and (
+        _varies(seen) or seen.controls.get("order_matters")
+    )
+    if can_cause and takes_turns:
         return "precision", (
             "There is no race, but the order in which programs take their turn changes the "
             "rounding, and rounding can cause as large an error."
         )
-    if looks_like_it and (explains or facts.get("bf16")):
-        return "precision", f"Given {source}, the interpreter errs by as much."
-    if explains and reach >= _NEARLY_ALL and error <= 2 * possible:
-        return "precision", f"Given {source}, the interpreter errs by as much, in the same values."
-    if _in_last_places(record):
+    as_much = f"Given {_source_of_rounding(seen)}, the interpreter errs by as much"
+    looks_like_it = any("rounding" in digest["patterns"] for digest in seen.record.lanes)
+    if looks_like_it and can_cause:
+        return "precision", f"{as_much}."
+    if _rounding_can_cause(seen, 2) and seen.controls["rough"].get("reach", 0) >= _NEARLY_ALL:
+        return "precision", f"{as_much}, in the same values."
+    if looks_like_it and seen.facts.get("bf16"):
+        return "precision", "The kernel computes in bfloat16, and the error is of that size."
+    if _in_last_places(seen.record):
         return "precision", "The error is a few units in the last place; the tolerance is tighter."
-    if explains:
-        return "unknown", f"Either precision or the compiler: {source} can cause as large an error."
     return None
 
 
 def _doubt(seen: Evidence) -> Verdict | None:
+    if _rounding_can_cause(seen):
+        source = _source_of_rounding(seen)
+        return "unknown", f"Either precision or the compiler: {source} can cause as large an error."
     if seen.controls.get("order_matters") and seen.looked_for_undefined:
         return "race", "The wrong values depend on the order in which programs reach an atomic."
     recurs = seen.status("repeats") in (None, "wrong", "flaky")

@@ -13,8 +13,9 @@ Blame = Literal["kernel", "compiler", "race", "precision", "resources", "unknown
 Variant = Literal["traced", "wide", "rough", "garbage", "reversed"]
 ControlName = Literal[
     "interpreter", "neighbour", "repeats", "float64", "one_warp", "wide", "rough", "garbage",
-    "reversed", "runtime", "witness",
+    "reversed", "runtime", "witness", "zeros",
 ]  # fmt: skip
+ZEROS_SWITCH = "XNB_MASKED_LANES_ARE_ZERO"  # a switch, so that it has its own kernel cache
 UndefinedKind = Literal["lanes", "shift", "division", "overflow", "cast", "hint", "assume", "order"]
 
 
@@ -84,4 +85,5 @@ class Controls(_AlwaysRun, total=False):
     reversed: Control
     runtime: Control  # the same binary, emulated without the stand-in for a GPU
     witness: Control  # a near configuration, in which the target may confirm the oracle
+    zeros: Control  # on the target, with other=0 in each masked load that has none
     order_matters: bool

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import hashlib
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +17,7 @@ import triton
 from triton.runtime.jit import JITFunction, KernelInterface
 
 from xnb.model.abilities import abilities_of
+from xnb.model.controls import ZEROS_SWITCH
 from xnb.model.injections import Injection
 from xnb.model.jobs import Device, Setup
 from xnb.model.statuses import Phase, Status
@@ -23,6 +25,7 @@ from xnb.worker.backends import intel
 from xnb.worker.backends.cache import verify_entries
 from xnb.worker.backends.intel import Keywords
 from xnb.worker.backends.watch import KEPT_STAGES, Announce, Watch
+from xnb.worker.backends.zeros import define_masked_lanes
 from xnb.worker.inject.ir import rewrite
 from xnb.worker.locks import locked
 from xnb.worker.poison import PoisonMode
@@ -123,6 +126,8 @@ class Backend:
             self._hook_stages(backend.compiler)
         self._hook_cache()
         self._hook_launches()
+        if os.environ.get(ZEROS_SWITCH):
+            define_masked_lanes()
 
     def _hook_cache(self) -> None:
         plain_hash, plain_compile = triton.compiler.ASTSource.hash, triton.compiler.compile

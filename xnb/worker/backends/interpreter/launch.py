@@ -23,7 +23,7 @@ _LONG_NAMES = {"i": "int", "u": "uint", "fp": "float", "bf": "bfloat"}
 def use_rewritten_functions() -> None:
     function = interpreter.InterpretedFunction
     function.rewrite = lambda self: self.fn
-    function.__call__ = lambda self, *args, **kwargs: rewritten(self.fn)(*args, **kwargs)
+    function.__call__ = lambda self, /, *args, **kwargs: rewritten(self.fn)(*args, **kwargs)
 
 
 def launch(executor: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
