@@ -1,3 +1,4 @@
+import os
 import uuid
 
 import pytest
@@ -11,11 +12,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-@pytest.fixture(autouse=True)
+os.environ[OWNER] = uuid.uuid4().hex  # tests in one process share their warm workers
+
+
+@pytest.fixture
 def own_workers(monkeypatch):
+    """For a test that counts or kills processes."""
+    KEEPER.shut_down()
     monkeypatch.setenv(OWNER, uuid.uuid4().hex)
     yield
-    KEEPER.shut_down()  # the next test has another environment, and could not use them
+    KEEPER.shut_down()
 
 
 @pytest.fixture

@@ -135,6 +135,7 @@ def test_a_timeout_is_tried_again_with_a_longer_limit(tmp_path):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.usefixtures("own_workers")
 def test_stopping_the_parent_keeps_what_is_done_and_leaves_no_process(how, tmp_path):
     out = tmp_path / "out.jsonl"
     command = [sys.executable, "-m", "xnb", "sweep", CASES / "misbehaving.py", "--out", out]

@@ -61,8 +61,9 @@ def diagnosed(case, axes=None, target="intel-cpu", **options):
 def test_undefined_operations_that_are_not_the_cause_do_not_excuse_the_compiler(tmp_path):
     more = (
         "tl.store(side + at, (7 // tl.load(side + at)) << at); "  # never returned
+        "tl.store(side, tl.load(side) + 1); "  # a race, in what is never returned
         "value += (at * 0x7FFFFFFF * n == 1).to(tl.int8); "  # it wraps, on purpose
-        "value += tl.load(side + at, mask=at < 0).to(tl.int8) * (at > 126)"  # zero in practice
+        "value += tl.load(src + at, mask=at < 0).to(tl.int8) * (at > 126)"  # zero in practice
     )
     finding = diagnosed(write_case(tmp_path, MISCOMPILE.format(more=more) + REFERENCE))
     assert finding.blame == "compiler" and "when it is emulated" in finding.text
@@ -107,6 +108,28 @@ def test_the_kernels_own_faults(line, reference, words, tmp_path):
     sweep.cell().status = "wrong"  # a target may also be right by luck
     (finding,) = sweep.diagnose().findings()
     assert finding.blame == "kernel" and words in finding.text
+
+
+@pytest.mark.parametrize(
+    ("lines", "reference", "blame"),
+    [
+        (["tl.store(dst + at, tl.atomic_add(lock + 0 * at, 1))"], "torch.arange(32.0)", "race"),
+        (
+            ["tl.store(dst + at, at)", "tl.store(dst + at, tl.load(dst + 31 - at, volatile=True))"],
+            "31 - torch.arange(32.0)",
+            "race",
+        ),
+    ],
+)
+def test_the_order_of_lanes(lines, reference, blame, tmp_path):
+    sweep = xnb.sweep(one_kernel(tmp_path, *lines, reference=reference), target="interpreter")
+    sweep.cell().status = "flaky"
+    assert sweep.diagnose().findings()[0].blame == blame
+
+
+def test_an_argument_of_one_is_a_constant(tmp_path):
+    case = one_kernel(tmp_path, "tl.store(dst + at, (at + 240).to(tl.uint8) + n)")
+    assert not xnb.sweep(case, {"n": [1, 2]}, target="intel-cpu").failed
 
 
 @pytest.mark.parametrize("unlock_first", [False, True])

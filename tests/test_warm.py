@@ -28,6 +28,8 @@ from xnb.engine.pool import warm
 from xnb.model.source import Source
 from xnb.targets import catalog, python
 
+pytestmark = pytest.mark.usefixtures("own_workers")
+
 ONE = {"axes": {"n": 1}, "target": "interpreter"}
 
 

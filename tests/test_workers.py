@@ -12,6 +12,8 @@ from xnb.engine.pool import machine, recipe
 from xnb.engine.pool.schedule import Capacity, in_parallel
 from xnb.targets import catalog
 
+pytestmark = pytest.mark.usefixtures("own_workers")
+
 
 def test_torch_is_imported_once_for_all_workers_crashes_and_refining(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(

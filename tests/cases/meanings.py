@@ -133,6 +133,20 @@ def library_of_triton(x, i, at, dst, n, wide):
 
 
 @triton.jit
+def constants_that_become_tensors(x, i, at, dst, n, wide):
+    narrow = tl.load(i + at).to(tl.int8)
+    tl.store(dst + at, narrow * (100 if n > 3 else 1) + (narrow >> (at % 3).to(tl.uint32)) % 7)
+
+
+@triton.jit
+def counting_bits(x, i, at, dst, n, wide):
+    values = tl.load(i + at)
+    tl.store(dst + at, libdevice.popc(values) + libdevice.clz(values))
+    tl.debug_barrier()
+    tl.atomic_xchg(dst + at, 0.5, mask=at < 4)
+
+
+@triton.jit
 def block_pointer(x, i, at, dst, n, wide):
     source = tl.make_block_ptr(x, (n,), (1,), (0,), (N,), (0,))
     values = tl.load(tl.advance(source, (8,)), boundary_check=(0,), padding_option="zero")

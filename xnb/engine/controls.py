@@ -117,7 +117,12 @@ class _Examination:
         if traced["status"] != "wrong":  # an overflow wraps round on every target
             suspects = [each for each in suspects if each["rule"] != "overflow"]
         controls: Controls = {"interpreter": traced}
-        if not suspects or traced["status"] not in RAN:
+        if traced["status"] not in RAN:
+            return controls
+        if racing := [each for each in suspects if each["rule"] == "race"]:
+            controls["racing"] = self._reaching(racing)
+        suspects = [each for each in suspects if each not in racing]
+        if not suspects:
             return controls
         controls["garbage"] = found = self._reaching(suspects)
         uses_lanes = "culprit" in found and found["culprit"]["rule"] == "lanes"
@@ -174,6 +179,8 @@ class _Examination:
             found["facts"] = answer.facts
         if answer.reach is not None:
             found["reach"] = answer.reach
+        if answer.excess is not None:
+            found["excess"] = answer.excess
         return found
 
 

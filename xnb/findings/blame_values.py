@@ -38,8 +38,8 @@ def _race(seen: Evidence) -> Verdict | None:
         "the result depends on who goes first": seen.controls.get("order_matters"),
     }
     proof = next((words for words, holds in proofs.items() if holds), None)
-    if seen.facts.get("hazard") and proof:
-        return "race", f"{seen.facts['hazard']}, and {proof}."
+    if seen.hazard and proof:
+        return "race", f"{seen.hazard}, and {proof}."
     return None
 
 
@@ -52,6 +52,8 @@ def _wrong_in_interpreter(seen: Evidence) -> Verdict | None:
 
 
 def _rounding_can_cause(seen: Evidence, margin: float = _ROUNDING_MARGIN) -> bool:
+    if "rough" in seen.controls and "excess" in seen.controls["rough"]:
+        return seen.controls["rough"]["excess"] <= margin
     possible = seen.controls["rough"]["max_abs_error"] if seen.status("rough") == "wrong" else 0
     return 0 < seen.record.metrics.get("max_abs_error", 0) <= margin * possible
 
@@ -77,12 +79,12 @@ def _precision(seen: Evidence) -> Verdict | None:
             "rounding, and rounding can cause as large an error."
         )
     as_much = f"Given {_source_of_rounding(seen)}, the interpreter errs by as much"
-    looks_like_it = any("rounding" in digest["patterns"] for digest in seen.record.lanes)
+    looks_like_it = {"rounding" in digest["patterns"] for digest in seen.record.lanes} == {True}
     if looks_like_it and can_cause:
         return "precision", f"{as_much}."
     if _rounding_can_cause(seen, 2) and seen.controls["rough"].get("reach", 0) >= _NEARLY_ALL:
         return "precision", f"{as_much}, in the same values."
-    if looks_like_it and seen.facts.get("bf16"):
+    if looks_like_it and seen.facts.get("bf16") and not seen.looked_for_undefined:  # older files
         return "precision", "The kernel computes in bfloat16, and the error is of that size."
     if _in_last_places(seen.record):
         return "precision", "The error is a few units in the last place; the tolerance is tighter."

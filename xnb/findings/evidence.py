@@ -41,6 +41,16 @@ class Evidence:
     def status(self, name: ControlName) -> Status | None:
         return self.controls[name]["status"] if name in self.controls else None
 
+    @property
+    def hazard(self) -> str | None:
+        """A conflict of accesses in words, unless it is known not to reach what failed."""
+        if "hazard" not in self.facts or self.status("racing") == "pass":
+            return None
+        culprit = self.controls["racing"].get("culprit") if "racing" in self.controls else None
+        if culprit is None:
+            return plain(self.facts["hazard"])
+        return f"{plain(culprit['what'])}, in {line_of(culprit)}"
+
     def undefined_behaviour(self) -> Verdict | None:
         """If there is some, and it reaches what failed."""
         if self.status("garbage") != "wrong":
@@ -57,8 +67,8 @@ class Evidence:
     def doubt_about_the_source(self) -> str | None:
         """Why the trace does not show that the kernel is sound."""
         needed: list[ControlName] = ["rough", "garbage", "reversed"]
-        if hazard := self.facts.get("hazard"):
-            return plain(hazard[:1].lower() + hazard[1:])
+        if hazard := self.hazard:
+            return hazard[:1].lower() + hazard[1:]
         if self.facts.get("incomplete"):
             return "not all of its accesses could be checked"
         if any(self.status(name) not in (None, *RAN) for name in needed):
@@ -92,9 +102,11 @@ class Evidence:
         """`checks` are those that only this kind of failure has had."""
         if verdict := self.stand_in_at_fault():
             return verdict
-        found = ["there is no stray access and no race"]
+        found = ["there is no stray access"]
         if self.looked_for_undefined:
-            found.append("no undefined operation reaches the failure")
+            found.append("no race and no undefined operation reaches the failure")
+        else:
+            found.append("there is no race")
         emulated = self.status("runtime")
         if emulated in ("wrong", "crash"):
             found.append("the SPIR-V also fails when it is emulated without the CPU runtime")

@@ -13,10 +13,12 @@ Blame = Literal["kernel", "compiler", "race", "precision", "resources", "unknown
 Variant = Literal["traced", "wide", "rough", "garbage", "reversed"]
 ControlName = Literal[
     "interpreter", "neighbour", "repeats", "float64", "one_warp", "wide", "rough", "garbage",
-    "reversed", "runtime", "witness", "zeros",
+    "reversed", "runtime", "witness", "zeros", "racing",
 ]  # fmt: skip
 ZEROS_SWITCH = "XNB_MASKED_LANES_ARE_ZERO"  # a switch, so that it has its own kernel cache
-UndefinedKind = Literal["lanes", "shift", "division", "overflow", "cast", "hint", "assume", "order"]
+UndefinedKind = Literal[
+    "lanes", "shift", "division", "overflow", "cast", "hint", "assume", "order", "race"
+]
 
 
 class Place(TypedDict):
@@ -48,7 +50,7 @@ class TraceFacts(TypedDict, total=False):
     between_lanes: bool  # a conflict of accesses
     between_programs: bool
     hazard: str  # that conflict in words
-    incomplete: bool  # there were too many accesses to keep, or some could not be checked
+    incomplete: bool  # there were too many accesses to keep
     turns: int  # the most that a loop with no fixed end made
     loop: Place  # that loop
     stuck: bool  # a turn of it changed nothing
@@ -66,6 +68,7 @@ class Control(_Outcome, total=False):
     facts: TraceFacts
     checksum: int  # of the outputs, in older files
     reach: float  # the share of the target's wrong values that this variant changes
+    excess: float  # how many times the target errs by more than this variant, in its worst output
     culprit: Undefined  # the operation whose other results change them
     config: Config  # if it is not the cell's own
 
@@ -85,5 +88,6 @@ class Controls(_AlwaysRun, total=False):
     reversed: Control
     runtime: Control  # the same binary, emulated without the stand-in for a GPU
     witness: Control  # a near configuration, in which the target may confirm the oracle
+    racing: Control  # with other values in the accesses that race
     zeros: Control  # on the target, with other=0 in each masked load that has none
     order_matters: bool

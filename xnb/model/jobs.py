@@ -163,6 +163,7 @@ class Answer:
     artifacts: dict[str, str] = field(default_factory=dict)
     facts: TraceFacts | None = None
     reach: float | None = None
+    excess: float | None = None
     awaits_oracle: bool = False
     poisoned: bool = False  # the process or its device can no longer be trusted
     # The parent adds these.

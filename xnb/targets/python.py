@@ -39,6 +39,7 @@ def boot_command(python: str, role: str, overlay: str | None = None) -> list[str
 def inherited_environment() -> dict[str, str]:
     """Ours, in a form that means the same after a change of directory."""
     env = dict(os.environ)
+    env.pop("PYTEST_CURRENT_TEST", None)  # or no two tests could share warm workers
     if env.get("PYTHONPATH"):
         folders = env["PYTHONPATH"].split(os.pathsep)
         env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, folders))

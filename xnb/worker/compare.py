@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -74,6 +75,13 @@ def differences(
     """`want_is_sound` is false when `want` came from the same kernel, and may be unwritten too."""
     found = (_difference(name, got[name], want[name], tol, want_is_sound) for name in got)
     return [difference for difference in found if difference is not None]
+
+
+def size_of_error(found: Difference) -> float:
+    """Infinite if a wrong value is not finite."""
+    if found.dtype.is_floating_point and not found.values_at(found.wrong)[0].isfinite().all():
+        return math.inf
+    return found.max_abs_error
 
 
 def agree(got: Outputs, want: Outputs, tol: dict[str, float]) -> bool:

@@ -73,7 +73,7 @@ class Runner:
         inputs = self._make_inputs(config)
         if not self.backend.runs:
             return self._build(inputs, config)
-        if job.keep:
+        if job.keep and not tensors.holds_addresses(inputs):
             with contextlib.suppress(Exception):  # experiments can also make their own
                 tensors.save(tensors.to_host(inputs), Path(job.keep, "partial"))
                 Path(job.keep, "partial").replace(Path(job.keep, "inputs"))
@@ -197,7 +197,8 @@ class Runner:
         if not wrong:
             return Answer("pass", metrics=metrics)
         if keep:
-            torch.save({each.name: each.wrong for each in wrong}, Path(keep, "wrong"))
+            sizes = {each.name: (each.wrong, compare.size_of_error(each)) for each in wrong}
+            torch.save(sizes, Path(keep, "wrong"))
         tiles = [v for name, v in config.items() if is_tile_name(name) and is_int(v) and v > 1]
         others = self.watch.other_values()
         lanes = [digest(each, tiles[-1] if tiles else None, others) for each in wrong[:MAX_DIGESTS]]

@@ -76,6 +76,16 @@ def save(value: Any, file: Any) -> None:
     torch.save(map_leaves(value, as_bytes), file)
 
 
+def holds_addresses(value: Any) -> bool:
+    """Whether a tensor is a table of pointers to the others, which no copy can follow."""
+    leaves: list[Any] = []
+    map_leaves(value, leaves.append)
+    dense = [t for t in leaves if isinstance(t, torch.Tensor) and t.layout == torch.strided]
+    tables = [t for t in dense if t.element_size() == 8 and 0 < t.numel() <= 1 << 16]
+    held = {number for table in to_host(tables) for number in table.flatten().tolist()}
+    return any(tensor.numel() and tensor.data_ptr() in held for tensor in dense)
+
+
 def checksum(value: Any) -> int:
     """Of values on the host: equal inputs give equal sums."""
     total = 0

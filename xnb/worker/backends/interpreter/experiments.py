@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -15,9 +16,10 @@ from xnb.worker import compare
 from xnb.worker.backends.interpreter import undefined, variants
 from xnb.worker.backends.interpreter.loops import Loops
 from xnb.worker.backends.interpreter.trace import Trace
-from xnb.worker.compare import Outputs
+from xnb.worker.compare import Outputs, size_of_error
 
-Lanes = dict[str, torch.Tensor]  # for each output, a flat mask
+_ROUNDING_MIGHT, _NEVER = 4.0, 1e30
+_SAMPLES = 6  # of bad rounding, if one does not give the NaN or infinity that the target gave
 _SLOWDOWN = 10  # past which a changed value has made a loop endless
 
 
@@ -28,7 +30,7 @@ class Experiment:
     judge: Callable[[Outputs, Outputs], Answer]
     reference: Outputs | None
     tol: dict[str, float]
-    wrong_on_target: Lanes | None
+    wrong_on_target: dict[str, tuple[torch.Tensor, float]] | None  # a flat mask, and the error
 
     def run(self, job: ExperimentJob) -> Answer:
         if job.variant == "traced":
@@ -36,15 +38,28 @@ class Experiment:
         if job.variant == "garbage":
             return self._with_other_results(job)
         plain = self.launch()
-        rounding = variants.Rounding() if job.variant == "rough" else None
-        if rounding is None:
-            variants.VARIANTS[job.variant]()
-        changed = [self.launch()]
-        answer = self.judge(changed[0], self.reference or plain)
-        if rounding and answer.status == "wrong":  # one sample moves only some of what can move
+        if job.variant == "rough":
+            return self._with_bad_rounding(plain)
+        variants.VARIANTS[job.variant]()
+        changed = self.launch()
+        answer = self.judge(changed, self.reference or plain)
+        answer.reach = self._reach(plain, [changed])
+        return answer
+
+    def _with_bad_rounding(self, plain: Outputs) -> Answer:
+        rounding, want = variants.Rounding(), self.reference or plain
+        seen = {name: error for name, (_, error) in (self.wrong_on_target or {}).items()}
+        runs = [self.launch() for _ in range(_SAMPLES if math.inf in seen.values() else 1)]
+        answer = self.judge(runs[0], want)
+        possible = dict.fromkeys(seen, 0.0)
+        for found in (each for got in runs for each in compare.differences(got, want, self.tol)):
+            possible[found.name] = max(possible.get(found.name, 0), size_of_error(found))
+        if seen:
+            answer.excess = max(_ratio(error, possible[name]) for name, error in seen.items())
+        if answer.status == "wrong":  # one sample moves only some of what can move
             for rounding.bias in (-2, 2):
-                changed.append(self.launch())
-        answer.reach = self._reach(plain, changed)
+                runs.append(self.launch())
+        answer.reach = self._reach(plain, runs)
         return answer
 
     def _traced(self, seconds: float | None) -> Answer:
@@ -90,7 +105,7 @@ class Experiment:
 
     def _reach(self, plain: Outputs, runs: Iterable[Outputs]) -> float:
         """The share of the target's wrong values that change. With none known, whether any does."""
-        changed: Lanes = {}
+        changed: dict[str, torch.Tensor] = {}
         for outputs in runs:
             if compare.mismatch_in_form(outputs, plain):
                 return 1
@@ -98,6 +113,13 @@ class Experiment:
                 changed[found.name] = changed.get(found.name, False) | found.wrong
         if not self.wrong_on_target:
             return float(any(lanes.any() for lanes in changed.values()))
-        wrong = self.wrong_on_target
+        wrong = {name: lanes for name, (lanes, _) in self.wrong_on_target.items()}
         both = sum(int((changed[name] & wrong[name]).sum()) for name in changed.keys() & wrong)
         return both / sum(int(lanes.sum()) for lanes in wrong.values())
+
+
+def _ratio(error: float, possible: float) -> float:
+    """Finite, since it is stored."""
+    if math.isinf(possible):  # rounding that can give a NaN can give anything
+        return 1.0 if math.isinf(error) else _ROUNDING_MIGHT
+    return min(error / possible, _NEVER) if possible else _NEVER

@@ -64,6 +64,20 @@ def _fix_integers() -> None:
             result.dtype = tl.int1
         return result
 
+    @around("create_ashr")
+    def shift(_: Any, value: Any, amount: Any) -> Any:
+        signed = f"i{value.data.itemsize}"
+        shifted = value.data.view(signed) >> amount.data.astype(signed)
+        return TensorHandle(shifted.view(value.data.dtype), value.dtype.scalar)
+
+    @around("create_atomic_rmw")
+    def exchange(plain: Any, how: Any, pointers: Any, value: Any, *rest: Any) -> Any:
+        if not (str(how).endswith("XCHG") and value.data.dtype.kind == "f"):
+            return plain(how, pointers, value, *rest)
+        bits = TensorHandle(value.data.view(f"i{value.data.itemsize}"), value.dtype)
+        old = plain(how, pointers, bits, *rest)
+        return TensorHandle(old.data.view(value.data.dtype), value.dtype.scalar)
+
     @around("create_umulhi")
     def high_half(plain: Any, *operands: Any) -> Any:
         signed = operands[0]

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
+from triton.compiler.code_generator import CodeGenerator
 from triton.runtime import interpreter
 
 from xnb.worker.backends.interpreter import libdevice
@@ -124,6 +125,23 @@ def truth(condition: Any) -> bool:
     if taken.any() != taken.all():
         raise DivergenceError(taken)
     return bool(taken.all())
+
+
+def choose(condition: Any, one: Callable[[], Any], other: Callable[[], Any]) -> Any:
+    value = one() if truth(condition) else other()
+    return as_tensor(value) if isinstance(condition, tl.tensor) else value
+
+
+@functools.cache
+def _returns_tensors() -> bool:
+    """Newer Tritons let a helper return a constant."""
+    return "to_tensor" in inspect.getsource(CodeGenerator.visit_Return)
+
+
+def returned(value: Any) -> Any:
+    if not _returns_tensors():
+        return value
+    return tuple(map(returned, value)) if type(value) is tuple else as_tensor(value)
 
 
 def number(value: Any) -> int:

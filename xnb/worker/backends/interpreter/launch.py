@@ -22,6 +22,13 @@ _LONG_NAMES = {"i": "int", "u": "uint", "fp": "float", "bf": "bfloat"}
 
 def use_rewritten_functions() -> None:
     function = interpreter.InterpretedFunction
+    plain_init = function.__init__
+
+    def create(self: Any, fn: Any, **options: Any) -> None:
+        fn.not_specialised = options.get("do_not_specialize") or ()
+        plain_init(self, fn, **options)
+
+    function.__init__ = create
     function.rewrite = lambda self: self.fn
     function.__call__ = lambda self, /, *args, **kwargs: rewritten(self.fn)(*args, **kwargs)
 
@@ -36,12 +43,14 @@ def launch(executor: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> No
     bound.apply_defaults()
     grid = executor.grid(dict(bound.arguments)) if callable(executor.grid) else executor.grid
     x, y, z = (int(size) for size in (*grid, 1, 1)[:3])
-    arguments = {
-        name: language.unwrap(value)
-        if name in executor.constexprs
-        else _argument(value, signature.parameters[name].annotation)
-        for name, value in bound.arguments.items()
-    }
+    arguments = {}
+    for position, (name, value) in enumerate(bound.arguments.items()):
+        if name in executor.constexprs:
+            arguments[name] = language.unwrap(value)
+        else:
+            specialised = {name, position}.isdisjoint(getattr(executor.fn, "not_specialised", ()))
+            dtype = _named_type(signature.parameters[name].annotation)
+            arguments[name] = _argument(value, dtype, specialised)
     builder, kernel = interpreter.interpreter_builder, rewritten(executor.fn)
     builder.set_grid_dim(x, y, z)
     try:
@@ -52,15 +61,18 @@ def launch(executor: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> No
         raise InterpreterError(repr(error)) from error
 
 
-def _argument(value: Any, annotation: Any = None) -> Any:
+def _argument(value: Any, dtype: Any, specialised: bool) -> Any:
     if isinstance(value, tuple):
-        items = [_argument(item) for item in value]
+        items = [_argument(item, None, specialised) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
     if not isinstance(value, int | float):
         return interpreter._implicit_cvt(value)
-    dtype = _named_type(annotation) or tl.float32
-    if not _named_type(annotation) and isinstance(value, int):
-        dtype = tl.int1 if isinstance(value, bool) else language.integer_type(value)
+    if dtype is None and isinstance(value, bool | float):
+        dtype = tl.int1 if isinstance(value, bool) else tl.float32
+    elif dtype is None:
+        if value == 1 and specialised:  # it becomes a constant
+            return value
+        dtype = language.integer_type(int(value))
     return tensor_of(floats.handle_of(np.array([value]), dtype).data, dtype, is_block=False)
 
 

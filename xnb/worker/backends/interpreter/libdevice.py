@@ -45,11 +45,20 @@ _FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {
     "sinpi": lambda x: torch.sin(x * math.pi),
     "tgamma": lambda x: x.lgamma().exp() * torch.where(x > 0, 1, torch.sin(x * math.pi).sign()),
 }
+# From the bits of each integer, the highest first.
+_COUNTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "popc": lambda bits: bits.sum(-1),
+    "clz": lambda bits: (bits.cumsum(-1) == 0).sum(-1),
+    "ffs": lambda bits: (bits[..., ::-1].argmax(-1) + 1) * bits.any(-1),
+}
+_TO_INTEGER = {"n": np.rint, "z": np.trunc, "d": np.floor, "u": np.ceil}
 _SPELLING = re.compile(r"fast_(\w+)f|(\w+)_r([nzdu])")  # the last letter says how it rounds
 
 
 @functools.cache
 def on_host(name: str) -> Callable[..., Any]:
+    if name in _COUNTS or re.fullmatch(r"(float|double)2int_r[nzdu]", name):
+        return functools.partial(_as_int32, name)
     spelt = _SPELLING.fullmatch(name)
     function = _FUNCTIONS.get(spelt[1] or spelt[2] if spelt else name)
 
@@ -71,6 +80,16 @@ def on_host(name: str) -> Callable[..., Any]:
         return tensor_of(data, dtype, is_block=any(each.type.is_block() for each in tensors))
 
     return call
+
+
+def _as_int32(name: str, value: Any) -> Any:
+    data = value.handle.data
+    if name in _COUNTS:
+        places = np.arange(8 * data.itemsize, dtype=data.dtype)[::-1]
+        result = _COUNTS[name](data[..., None] >> places & 1)
+    else:
+        result = np.nan_to_num(_TO_INTEGER[name[-1]](data.astype(float))).clip(-(2**31), 2**31 - 1)
+    return tensor_of(result.astype(np.int32), tl.int32, is_block=value.type.is_block())
 
 
 def _in_torch(value: Any, floats: torch.dtype) -> torch.Tensor:

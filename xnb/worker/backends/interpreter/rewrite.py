@@ -95,6 +95,12 @@ class _Rewriter(ast.NodeTransformer):
             node.value = _call("as_tensor", node.value)
         return node
 
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        if not isinstance(node.target, ast.Name):
+            return self.generic_visit(node)
+        value = ast.BinOp(ast.Name(node.target.id, ast.Load()), node.op, self.visit(node.value))
+        return ast.Assign([node.target], _call("as_tensor", value))
+
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
         is_constant = ast.unparse(node.annotation).endswith("constexpr")
         if node.value is None and is_constant:  # for a later assignment
@@ -103,12 +109,18 @@ class _Rewriter(ast.NodeTransformer):
             node.value = _call("unwrap" if is_constant else "as_tensor", self.visit(node.value))
         return node
 
-    def visit_If(self, node: ast.If | ast.IfExp) -> ast.AST:
+    def visit_If(self, node: ast.If) -> ast.AST:
         self.generic_visit(node)
         node.test = _call("truth", node.test)
         return node
 
-    visit_IfExp = visit_If
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        self.generic_visit(node)
+        return _call("choose", node.test, _later(node.body), _later(node.orelse))
+
+    def visit_Return(self, node: ast.Return) -> ast.AST:
+        node.value = node.value and _call("returned", self.visit(node.value))
+        return node
 
     def visit_While(self, node: ast.While) -> ast.AST:
         self.generic_visit(node)

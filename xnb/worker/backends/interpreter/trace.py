@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import gc
 from collections import defaultdict
 from typing import Any
 
 import numpy as np
+import torch
 from triton.runtime.interpreter import TensorHandle
 
-from xnb.model.controls import TraceFacts
+from xnb.model.controls import Place, TraceFacts
 from xnb.worker.backends.interpreter import places, races
 from xnb.worker.backends.interpreter.language import Flow
 from xnb.worker.backends.interpreter.ops import around, as_handle
@@ -24,6 +26,7 @@ class Trace:
         self.undefined = UndefinedResults()
         self.forgiving = False  # it then drops stray accesses, and looks for no races
         self._epoch = 0
+        self._places: list[Place] = []
         self._begin([])
         backend.on_launch = self._next_launch
         self._watch_accesses()
@@ -42,7 +45,9 @@ class Trace:
 
         @around("create_int_to_ptr")
         def forge(plain: Any, *args: Any) -> Any:
-            self._forges = True  # such a pointer may be into a tensor that is no argument
+            if not self._forges:  # such a pointer may be into a tensor that is no argument
+                self._forges = True
+                self._allow([each for each in gc.get_objects() if type(each) is torch.Tensor])
             return plain(*args)
 
         @around("binary_op", "unary_op", "create_dot")
@@ -53,17 +58,21 @@ class Trace:
                 self.facts["tf32"] = True
             return plain(left, *rest)
 
-    def _begin(self, arguments: list[Any]) -> None:
-        spans = set()
+    def _allow(self, arguments: list[Any]) -> None:
+        spans = self._spans
         while arguments:
             argument = arguments.pop()
             if isinstance(argument, tuple):
                 arguments += argument
             tensor = getattr(argument, "base", argument)  # of Triton's wrappers
-            if hasattr(tensor, "untyped_storage"):
+            if getattr(tensor, "layout", None) == torch.strided:
                 storage = tensor.untyped_storage()
                 spans.add((storage.data_ptr(), storage.data_ptr() + storage.nbytes()))
-        self._starts, self._ends = np.array(sorted({(0, 0), *spans}), dtype=np.int64).T
+        self._starts, self._ends = np.array(sorted(spans), dtype=np.int64).T
+
+    def _begin(self, arguments: list[Any]) -> None:
+        self._spans = {(0, 0)}
+        self._allow(arguments)
         self._accesses: dict[int, list[np.ndarray]] = defaultdict(list)
         self._counts: dict[int, int] = defaultdict(int)
         self._actions: dict[int, set[int]] = defaultdict(set)
@@ -81,13 +90,15 @@ class Trace:
         def load(plain: Any, pointers: Any, mask: Any, other: Any, *rest: Any, **more: Any) -> Any:
             mask = as_handle(mask)
             is_volatile = more.get("is_volatile", rest and rest[-1])
-            if is_volatile:
+            polls = is_volatile and pointers.data.size == 1
+            if polls:
                 self._waited_on = pointers.data
-            allowed = self._note(pointers, mask, races.ATOMIC if is_volatile else races.READ)
+            allowed = self._note(pointers, mask, races.ATOMIC if polls else races.READ)
             result = plain(pointers, allowed, other, *rest, **more)
             if allowed is not mask:
                 stray = mask.data & ~allowed.data
                 result.data = np.where(stray, self.undefined.garbage(result), result.data)
+            result = self._raced(result)
             if other is None and not mask.data.all():
                 what = (
                     "gives a masked load no other= value, so the lanes that it skips are undefined"
@@ -101,7 +112,11 @@ class Trace:
             unlocks = pointers.data.size == 1 and pointers.data.item() in self._locks
             self._releases[-1] += unlocks
             allowed = self._note(pointers, mask, races.ATOMIC if unlocks else races.WRITE, value)
-            return plain(pointers, value, allowed, *rest, **more)
+            return plain(pointers, self._raced(value), allowed, *rest, **more)
+
+    def _raced(self, value: Any) -> Any:
+        """Another value, if an earlier trace found a race in this line and it is being tested."""
+        return self.undefined.open_lanes(value, True, "race", "") if self.forgiving else value
 
     def _watch_atomics(self) -> None:
         def atomic(pointers: Any, mask: Any, order: Any) -> Any:
@@ -147,9 +162,7 @@ class Trace:
         outside = (owners < 0) | (addresses + size > self._ends[owners])
         if (addresses % size).any() and not self.forgiving:
             self.facts.setdefault("misaligned", places.here())
-        if outside.any() and self._forges:
-            self.facts["incomplete"] = True
-        elif outside.any():
+        if outside.any():
             self.facts["out_of_bounds"] = True
             self.facts.setdefault("stray", places.here())
             if not self.forgiving:
@@ -158,7 +171,7 @@ class Trace:
             inside.flat[lanes[~outside]] = True
             return TensorHandle(inside, mask.dtype)
         if not self.forgiving:
-            self._keep(int(owners[0]), shape, lanes, addresses, action, value)
+            self._keep(int(self._starts[owners[0]]), shape, lanes, addresses, action, value)
         return mask
 
     def _keep(
@@ -179,6 +192,9 @@ class Trace:
         table = np.zeros((len(races.ROWS), len(lanes)), np.int64)
         table[races.ADDRESS], table[races.ACTION] = addresses, action
         table[races.PROGRAM], table[races.EPOCH] = len(self._releases) - 1, self._epoch
+        if (place := places.here()) not in self._places:
+            self._places.append(place)
+        table[races.PLACE] = self._places.index(place)
         table[races.RELEASES], table[races.ACQUIRED] = self._releases[-1], self._acquired
         # Every thread reads a scalar and one writes it, so those two are never the same lane.
         threads = (shape, np.prod(shape) == 1 and action == races.READ)
@@ -189,7 +205,6 @@ class Trace:
         self._accesses[owner].append(table)
 
     def finish(self) -> TraceFacts:
-        self.facts["undefined"] = list(self.undefined.found.values())
         for owner, actions in self._actions.items():
             if actions in ({races.READ}, {races.ATOMIC}):
                 continue
@@ -198,10 +213,16 @@ class Trace:
             if not self._accesses[owner]:
                 continue
             table = np.concatenate(self._accesses[owner], axis=1)
-            if races.between_lanes(table):
+            if racing := races.between_lanes(table):
                 self.facts["between_lanes"] = True
-                self.facts["hazard"] = "One lane writes what another uses, with no barrier between"
-            if races.between_programs(table, np.array(self._releases)):
+                self._hazard("One lane writes what another uses, with no barrier between", racing)
+            if racing := races.between_programs(table, np.array(self._releases)):
                 self.facts["between_programs"] = True
-                self.facts["hazard"] = "One program writes what another uses, with no lock"
+                self._hazard("One program writes what another uses, with no lock", racing)
+        self.facts["undefined"] = list(self.undefined.found.values())
         return self.facts
+
+    def _hazard(self, words: str, racing: set[int]) -> None:
+        self.facts["hazard"] = words
+        for number in sorted(racing):
+            self.undefined.note("race", words, self._places[number])

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from triton.runtime.interpreter import TensorHandle
 
-from xnb.model.controls import Undefined, UndefinedKind
+from xnb.model.controls import Place, Undefined, UndefinedKind
 from xnb.worker.backends.interpreter import combiners, hints, places
 from xnb.worker.backends.interpreter.floats import handle_of, values_of
 from xnb.worker.backends.interpreter.ops import around
@@ -35,13 +35,16 @@ class UndefinedResults:
         self._watch_promises()
         self._watch_orders()
 
-    def _note(self, rule: UndefinedKind, what: str) -> bool:
-        place = places.here()
+    def note(self, rule: UndefinedKind, what: str, place: Place | None = None) -> bool:
+        """Whether it is to get another result."""
+        place = place or places.here()
         key = (rule, place["file"], place["line"])
         return self.changes(self.found.setdefault(key, {"rule": rule, "what": what, **place}))
 
-    def open_lanes(self, result: Any, lanes: np.ndarray, rule: UndefinedKind, what: str) -> Any:
-        if not self._note(rule, what):
+    def open_lanes(
+        self, result: Any, lanes: np.ndarray | bool, rule: UndefinedKind, what: str
+    ) -> Any:
+        if not self.note(rule, what):
             return result
         return TensorHandle(np.where(lanes, self.garbage(result), result.data), result.dtype)
 
@@ -102,13 +105,13 @@ class UndefinedResults:
         @around("create_assume")
         def assume(_: Any, condition: Any) -> None:
             if not condition.data.all():
-                self._note("assume", "has a tl.assume that is false")
+                self.note("assume", "has a tl.assume that is false")
 
         @around("hint")
         def hint(_: Any, name: str, tensor: Any, sizes: list[int]) -> None:
             if broken := hints.check(name, tensor, sizes):
                 what, as_promised = broken
-                if self._note("hint", what):  # in place, since the result is often not assigned
+                if self.note("hint", what):  # in place, since the result is often not assigned
                     tensor.handle.data = as_promised[self.attempt % len(as_promised)]
 
     def _watch_orders(self) -> None:
@@ -125,7 +128,7 @@ class UndefinedResults:
             what = "has a combiner whose result depends on the order or grouping of the values"
             if len(differ) == 2 and not differ[0] and dtypes[1].is_int():
                 what = "picks one of several equal values, and the tie may go either way"
-            return others[self.attempt % len(others)] if self._note("order", what) else results
+            return others[self.attempt % len(others)] if self.note("order", what) else results
 
         @around("create_reshape")
         def reshape(plain: Any, value: Any, shape: Any, can_reorder: Any) -> Any:
@@ -136,9 +139,7 @@ class UndefinedResults:
             return reordered(plain(left, right), True)
 
         def reordered(result: Any, allowed: Any) -> Any:
-            if allowed and self._note(
-                "order", "lets the compiler reorder the elements of a tensor"
-            ):
+            if allowed and self.note("order", "lets the compiler reorder the elements of a tensor"):
                 result.data = np.roll(result.data, 1 + self.attempt)
             return result
 

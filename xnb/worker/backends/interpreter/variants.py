@@ -121,13 +121,16 @@ def _in_float64() -> None:
 
 
 def _last_program_first() -> None:
-    """Run the programs last to first, and let the first lane win a store to one address."""
+    """Run the programs last to first, and the lanes of each store and atomic too."""
 
-    @around("create_masked_store")
-    def store(plain: Any, *args: Any, **more: Any) -> Any:
-        handles = map(as_handle, args[:3])
-        flipped = [TensorHandle(np.flip(each.data).copy(), each.dtype) for each in handles]
-        return plain(*flipped, *args[3:], **more)
+    def flipped(value: Any) -> Any:
+        value = as_handle(value)
+        is_data = isinstance(value, TensorHandle)
+        return TensorHandle(np.flip(value.data).copy(), value.dtype) if is_data else value
+
+    @around("create_masked_store", "create_atomic_rmw", "create_atomic_cas")
+    def write(plain: Any, *args: Any, **more: Any) -> Any:
+        return flipped(plain(*map(flipped, args), **more))
 
     @around("set_grid_idx")
     def mirror(plain: Any, *index: int) -> Any:
