@@ -151,11 +151,11 @@ def test_an_install_is_whole_or_absent_and_happens_once(tmp_path):
         (folder / "whole").touch()
 
     with pytest.raises(KeyboardInterrupt):
-        toolchain._install(final, "it", interrupted, "")
+        toolchain.install(final, "it", interrupted, "")
     assert not final.exists()
     (tmp_path / "tool.partial").mkdir()  # as a killed installer leaves it
     threads = [
-        threading.Thread(target=toolchain._install, args=(final, "it", build, "")) for _ in range(2)
+        threading.Thread(target=toolchain.install, args=(final, "it", build, "")) for _ in range(2)
     ]
     for thread in threads:
         thread.start()

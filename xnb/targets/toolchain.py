@@ -35,35 +35,39 @@ class Ocloc:
     stamp: str
 
 
+def toolchain_dir() -> Path:
+    return cache_dir() / "toolchain"
+
+
 def intel_triton_dir(python_version: str) -> Path:
-    return cache_dir() / "toolchain" / f"triton-xpu-{TRITON_VERSION}-py{python_version}"
+    return toolchain_dir() / f"triton-xpu-{TRITON_VERSION}-py{python_version}"
 
 
 def opencl_dir() -> Path:
-    return cache_dir() / "toolchain" / f"opencl-{OPENCL_VERSION}"
+    return toolchain_dir() / f"opencl-{OPENCL_VERSION}"
 
 
 def ocloc_dir() -> Path:
-    return cache_dir() / "toolchain" / "ocloc"
+    return toolchain_dir() / "ocloc"
 
 
 def intel_triton(python_version: str) -> Path:
     def build(folder: Path) -> None:
         if python_version not in TRITON_PYTHONS:
             raise XnbError(f"it is published for Python 3.10 to 3.12, not {python_version}")
-        _unpack_wheels(folder, python_version, [f"triton-xpu=={TRITON_VERSION}"])
+        download_wheels(folder, python_version, [f"triton-xpu=={TRITON_VERSION}"])
 
     fix = "Pass python= (--python) an environment that has Intel's Triton, or Python 3.10 to 3.12."
-    return _install(intel_triton_dir(python_version), "Intel's Triton", build, fix)
+    return _install_intel(intel_triton_dir(python_version), "Intel's Triton", build, fix)
 
 
 def opencl_runtime() -> Path:
     def build(folder: Path) -> None:
         wheels = [f"{name}=={OPENCL_VERSION}" for name in ("intel-opencl-rt", "intel-cmplr-lib-rt")]
-        _unpack_wheels(folder, TRITON_PYTHONS[0], [*wheels, "tbb==2023.*"])
+        download_wheels(folder, TRITON_PYTHONS[0], [*wheels, "tbb==2023.*"])
 
     fix = "The target intel-bmg compiles without it."
-    folder = _install(opencl_dir(), "Intel's OpenCL runtime for CPUs", build, fix)
+    folder = _install_intel(opencl_dir(), "Intel's OpenCL runtime for CPUs", build, fix)
     return folder / "lib" / "libintelocl.so"
 
 
@@ -88,7 +92,7 @@ def ocloc(device: str) -> Ocloc:
     if own := own_ocloc(device):
         return own
     fix = "Install your distribution's intel-ocloc package, or set XNB_OCLOC to an ocloc."
-    folder = _install(ocloc_dir(), "Intel's GPU compiler (ocloc)", debian.unpack_ocloc, fix)
+    folder = _install_intel(ocloc_dir(), "Intel's GPU compiler (ocloc)", debian.unpack_ocloc, fix)
     versions = (folder / "versions.json").read_text()
     return Ocloc(str(folder / "ocloc"), json.loads(versions), versions)
 
@@ -114,14 +118,19 @@ def unsupported_platform() -> str | None:
     return f"it is built for Linux on x86-64, and this is {platform.system()} {platform.machine()}"
 
 
-def _install(final: Path, title: str, build: Callable[[Path], None], fix: str) -> Path:
+def _install_intel(final: Path, title: str, build: Callable[[Path], None], fix: str) -> Path:
+    reason = unsupported_platform()
+    if reason and not final.exists():
+        raise XnbError(f"Cannot install {title}: {reason}. {fix} {_INSTEAD}")
+    return install(final, title, build, f"{fix} {_INSTEAD}")
+
+
+def install(final: Path, title: str, build: Callable[[Path], None], fix: str) -> Path:
     """Build beside `final` and rename, so that it is either whole or absent."""
     if final.exists():
         return final
     partial = final.with_name(final.name + ".partial")
     try:
-        if reason := unsupported_platform():
-            raise XnbError(reason)
         final.parent.mkdir(parents=True, exist_ok=True)
         print(f"xnb: installing {title} into {final}", file=sys.stderr, flush=True)
         with filelock.FileLock(f"{final}.lock"):
@@ -134,22 +143,28 @@ def _install(final: Path, title: str, build: Callable[[Path], None], fix: str) -
                 finally:
                     shutil.rmtree(partial, ignore_errors=True)
     except (XnbError, OSError, zipfile.BadZipFile) as error:
-        raise XnbError(f"Cannot install {title}: {error}. {fix} {_INSTEAD}") from None
+        raise XnbError(f"Cannot install {title}: {error}. {fix}") from None
     return final
 
 
-def _unpack_wheels(folder: Path, python_version: str, requirements: list[str]) -> None:
+def download_wheels(
+    folder: Path, python_version: str, requirements: list[str], env: dict[str, str] | None = None
+) -> None:
     # `pip download`, unlike `pip install`, cannot touch the user's environment.
     downloads = folder / "wheels"
     options = ["--no-deps", "--only-binary=:all:", f"--python-version={python_version}"]
     pip = [sys.executable, "-m", "pip", "download", "--disable-pip-version-check"]
-    debian.run_showing_progress([*pip, *options, "--dest", str(downloads), *requirements])
+    debian.run_showing_progress([*pip, *options, "--dest", str(downloads), *requirements], env)
     for wheel in sorted(downloads.iterdir()):
-        with zipfile.ZipFile(wheel) as archive:
-            label = f"  unpacking {wheel.name.partition('-')[0]}"
-            for member in tqdm(archive.infolist(), label, unit="file", disable=None, leave=False):
-                member.filename = re.sub(r"^[^/]+\.data/data/", "", member.filename)
-                path = Path(archive.extract(member, folder))
-                if member.external_attr >> 16 & 0o100:
-                    path.chmod(0o755)
+        unpack_wheel(wheel, folder)
     shutil.rmtree(downloads)
+
+
+def unpack_wheel(wheel: Path, folder: Path) -> None:
+    with zipfile.ZipFile(wheel) as archive:
+        label = f"  unpacking {wheel.name.partition('-')[0]}"
+        for member in tqdm(archive.infolist(), label, unit="file", disable=None, leave=False):
+            member.filename = re.sub(r"^[^/]+\.data/(data|purelib|platlib)/", "", member.filename)
+            path = Path(archive.extract(member, folder))
+            if member.external_attr >> 16 & 0o100:
+                path.chmod(0o755)

@@ -1,0 +1,166 @@
+"""Any release of Triton, installed beside the others in xnb's cache and nowhere else."""
+
+from __future__ import annotations
+
+import hashlib
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging import tags
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import InvalidVersion
+
+from xnb.model.errors import XnbError
+from xnb.model.files import user_path
+from xnb.model.versions import LATEST, WHEEL_MARK, is_from_wheel, is_version, version_key
+from xnb.targets import indexes, toolchain
+from xnb.targets.indexes import Index
+from xnb.targets.python import find_python, survey_of
+
+
+@dataclass(frozen=True)
+class Family:
+    """One maker's releases. Makers use the same numbers for different compilers."""
+
+    title: str
+    prefix: str  # of its folders in the cache
+    indexes: Callable[[], list[Index]]
+
+    def folder(self, version: str, python_version: str) -> Path:
+        return toolchain.toolchain_dir() / f"{self.prefix}-{version}-py{python_version}"
+
+    def installed(self, python_version: str) -> list[str]:
+        suffix = f"-py{python_version}"
+        names = (path.name for path in toolchain.toolchain_dir().glob(f"{self.prefix}-*{suffix}"))
+        versions = (name.removeprefix(f"{self.prefix}-").removesuffix(suffix) for name in names)
+        return [version for version in versions if is_version(version)]
+
+
+UPSTREAM = Family("upstream Triton", "triton", indexes.upstream_indexes)
+INTEL = Family("Intel's Triton", "triton-xpu", indexes.intel_indexes)
+_WHEELS = Family("Triton", "triton-wheel", list)
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str  # exact, and with no path in it, so that it can be stored and published
+    folder: Path  # to put first on sys.path
+
+
+def upstream_triton(version: str, python: str) -> Path:
+    """The folder that holds that upstream release for that Python, installed if need be."""
+    return install(version, UPSTREAM, survey_of(find_python(python)).python_version).folder
+
+
+def install(wanted: str, family: Family | None, python_version: str) -> Release:
+    """`wanted` is a version, a line such as 3.5 for its newest, `latest`, or a wheel's path."""
+    if wanted.endswith(".whl"):
+        return _install_wheel(user_path(wanted), python_version)
+    if is_from_wheel(wanted):
+        folder = _WHEELS.folder(wanted, python_version)
+        if not folder.exists():
+            raise XnbError(f"Triton {wanted} came from a wheel that is not here. Give its path.")
+        return Release(wanted, folder)
+    if family is None:
+        raise XnbError(
+            f"This vendor's Triton is on no index that xnb knows, so it cannot take {wanted}. "
+            "Give triton= the path of a wheel."
+        )
+    version, source = _choose(wanted, family, python_version)
+    folder = family.folder(version, python_version)
+    if source:
+        index, project = source
+        requirements, env = [f"{project}==={version}"], index.pip_environment()
+        toolchain.install(
+            folder,
+            f"{family.title} {version}",
+            lambda partial: toolchain.download_wheels(partial, python_version, requirements, env),
+            "Try again, or give triton= the path of its wheel.",
+        )
+    return Release(version, folder)
+
+
+def _choose(
+    wanted: str, family: Family, python_version: str
+) -> tuple[str, tuple[Index, str] | None]:
+    """The exact version, and where to get it unless it is installed. Asks as little as it can."""
+    known: dict[str, tuple[Index, str] | None] = dict.fromkeys(family.installed(python_version))
+    unreachable = []
+    for index in family.indexes():
+        if wanted in known:
+            break
+        releases = index.releases(python_version)
+        if releases is None:
+            unreachable.append(index.title)
+        for version, project in (releases or {}).items():
+            if is_version(version):
+                known.setdefault(version, (index, project))
+    if wanted in known:
+        return wanted, known[wanted]
+    fitting = [version for version in known if _fits(version, wanted)]
+    out_of_reach = f"{' and '.join(unreachable)} cannot be reached" if unreachable else ""
+    if not fitting:
+        why = out_of_reach or f"it does not exist, or has no wheel for Python {python_version}"
+        raise XnbError(
+            f"Cannot get {family.title} {wanted}: {why}. Available: {_listed(known)}. "
+            "triton= also takes the path of a wheel."
+        )
+    version = max(fitting, key=version_key)
+    if unreachable:
+        print(f"xnb: {out_of_reach}, so Triton {wanted} is taken as {version}.", file=sys.stderr)
+    return version, known[version]
+
+
+def _fits(version: str, wanted: str) -> bool:
+    if wanted == LATEST:
+        return True
+    is_line = wanted.count(".") == 1
+    return version.startswith(f"{wanted}.") if is_line else version.partition("+")[0] == wanted
+
+
+def _listed(versions: Iterable[str]) -> str:
+    return ", ".join(sorted(versions, key=version_key)) or "none"
+
+
+def _install_wheel(wheel: Path, python_version: str) -> Release:
+    if not wheel.is_file():
+        raise XnbError(f"There is no wheel at {wheel}. Check the path.")
+    try:
+        _, number, _, wheel_tags = parse_wheel_filename(wheel.name)
+    except (InvalidWheelFilename, InvalidVersion):
+        raise XnbError(
+            f"{wheel.name} is not named as a wheel is. Keep the name that it was built with."
+        ) from None
+    python = tuple(map(int, python_version.split(".")))
+    if wheel_tags.isdisjoint([*tags.cpython_tags(python), *tags.compatible_tags(python)]):
+        raise XnbError(
+            f"{wheel.name} is not for Python {python_version} on this system. Take its "
+            f"cp{python_version.replace('.', '')} wheel, or pass python= (--python)."
+        )
+    # Two builds of one version may differ, as before and after a fix.
+    local = [number.local] if number.local else []
+    version = f"{number.base_version}{_stage(number.pre)}+"
+    version += ".".join([*local, WHEEL_MARK, _hash(wheel)])
+
+    def build(folder: Path) -> None:
+        toolchain.unpack_wheel(wheel, folder)
+        if not (folder / "triton" / "__init__.py").exists():
+            raise XnbError("it holds no package named triton")
+
+    folder = _WHEELS.folder(version, python_version)
+    toolchain.install(folder, wheel.name, build, "Give a whole wheel of Triton.")
+    return Release(version, folder)
+
+
+def _stage(pre: tuple[str, int] | None) -> str:
+    return f"{pre[0]}{pre[1]}" if pre else ""
+
+
+def _hash(file: Path) -> str:
+    digest = hashlib.sha256()
+    with open(file, "rb") as stream:
+        for block in iter(lambda: stream.read(1 << 20), b""):
+            digest.update(block)
+    return digest.hexdigest()[:8]
