@@ -147,6 +147,13 @@ def counting_bits(x, i, at, dst, n, wide):
 
 
 @triton.jit
+def atomics(x, i, at, dst, n, wide):
+    tl.atomic_add(dst + at % 4, tl.load(x + at), mask=at < n)
+    tl.atomic_max(dst + 4 + at % 4, tl.load(x + at))
+    tl.atomic_min(dst + 8 + at % 4, tl.load(x + at))
+
+
+@triton.jit
 def block_pointer(x, i, at, dst, n, wide):
     source = tl.make_block_ptr(x, (n,), (1,), (0,), (N,), (0,))
     values = tl.load(tl.advance(source, (8,)), boundary_check=(0,), padding_option="zero")

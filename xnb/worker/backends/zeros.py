@@ -15,10 +15,11 @@ def define_masked_lanes() -> None:
     @functools.wraps(plain)  # which also keeps the mark of a builtin
     def load(*args: Any, **named: Any) -> Any:
         given = inspect.signature(plain).bind(*args, **named).arguments
-        has = {name for name, value in given.items() if getattr(value, "value", value) is not None}
+        unwrapped = {k: v.value if isinstance(v, tl.constexpr) else v for k, v in given.items()}
+        has = {name for name, value in unwrapped.items() if value is not None}
         if "mask" in has and "other" not in has:
             given["other"] = 0.0
-        if "boundary_check" in has and not given.get("padding_option"):
+        if "boundary_check" in has and not unwrapped.get("padding_option"):
             given["padding_option"] = "zero"
         return plain(**given)
 

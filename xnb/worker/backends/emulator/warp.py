@@ -9,8 +9,8 @@ from collections.abc import Generator, Sequence
 from typing import Any
 
 import numpy as np
-from triton._C.libtriton import interpreter as memory
 
+from xnb.worker.backends import memory
 from xnb.worker.backends.emulator import operations
 from xnb.worker.backends.emulator.module import BRANCH, BRANCH_IF, SWITCH, Function, Module, Type
 
@@ -188,14 +188,12 @@ class _Warp:
 
     def _atomic(self, opcode: int, words: Words, kind: Type, on: np.ndarray) -> np.ndarray:
         operands = [self.values[name] for name in words[6 if opcode == 230 else 5 :]]
-        old = np.zeros(self.lanes, kind.dtype)
-        for lane in np.flatnonzero(on):
-            one = slice(lane, lane + 1)
-            address = self.values[words[2]][one]
-            old[one] = _load(address, kind, on[one])
-            new = operations.ATOMIC[opcode](old[one], *(each[one] for each in operands))
-            _store(address, new.astype(kind.dtype), on[one])
-        return old
+
+        def change(old: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+            new = operations.ATOMIC[opcode](old, *(each[lanes] for each in operands))
+            return new.astype(kind.dtype)
+
+        return memory.update(self.values[words[2]], on, kind.dtype, change)
 
     def _across_lanes(self, opcode: int, words: Words, on: np.ndarray) -> np.ndarray:
         lane = np.arange(self.lanes)
@@ -232,4 +230,4 @@ def _load(address: np.ndarray, kind: Type, on: np.ndarray) -> np.ndarray:
 
 def _store(address: np.ndarray, value: np.ndarray, on: np.ndarray) -> None:
     addresses, mask = _elements(address, value, on)
-    memory.store(addresses, np.ascontiguousarray(value), mask)
+    memory.store(addresses, value, mask)

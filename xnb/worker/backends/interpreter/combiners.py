@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.runtime.interpreter import ReduceOps
+from triton.runtime.interpreter import ReduceOps, TensorHandle
 
 from xnb.worker.backends.interpreter.floats import handle_of, values_of
 from xnb.worker.backends.interpreter.language import DivergenceError, as_tensor, unwrap
-from xnb.worker.backends.interpreter.ops import tensor_of
+from xnb.worker.backends.interpreter.ops import around, tensor_of
 
 Arrays = list[np.ndarray]  # one for each input, with the axis to combine along first
 Combine = Callable[[Arrays, Arrays], Arrays]
@@ -143,6 +143,15 @@ def _sum(operation: Any, tensor: Any) -> Any:
 
 
 def use_trees() -> None:
+    @around("create_splat")
+    def splat(plain: Any, *args: Any) -> Any:
+        """Inductor's combiners make a block of one element from their scalars."""
+        value, to = args if isinstance(args[0], TensorHandle) else args[::-1]
+        count, shape = value.data.size, to.shape if isinstance(to, tl.block_type) else to
+        if count > 1 and np.prod([int(size) for size in shape]) > 1:
+            raise DivergenceError(np.arange(count) < count // 2)  # until each goes alone
+        return plain(*args) if count == 1 else value
+
     ReduceOps.sum = _sum
     for owner in (tl, tl.core, tl.tensor):
         owner.reduce, owner.associative_scan = reduce, scan

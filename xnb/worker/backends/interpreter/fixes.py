@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import types
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,22 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
+from xnb.worker.backends import memory
 from xnb.worker.backends.interpreter import combiners, floats, language
 from xnb.worker.backends.interpreter.ops import around
 
+_ATOMICS: dict[str, Callable[..., np.ndarray]] = {
+    **{"ADD": np.add, "AND": np.bitwise_and, "OR": np.bitwise_or, "XOR": np.bitwise_xor},
+    **{"MIN": np.minimum, "UMIN": np.minimum, "MAX": np.maximum, "UMAX": np.maximum},
+    "XCHG": lambda old, new: new,
+}
 HINTS = ("multiple_of", "max_contiguous", "max_constancy")
 
 
 def apply_fixes() -> None:
     np.seterr(all="ignore")
     _patch_language_once()
+    _replace_memory()
     _fix_integers()
     _fix_nan()
     floats.compute_with_packed_floats()
@@ -28,8 +37,8 @@ def apply_fixes() -> None:
 
 def _patch_language_once() -> None:
     """Triton does so at each call of a helper, which is most of the time that it takes."""
-    both = {"tl": tl, "core": tl.core}
-    interpreter._patch_lang(type("Kernel", (), {"__globals__": both}))
+    for module in (tl, tl.core):
+        interpreter._patch_lang(types.SimpleNamespace(__globals__={"language": module}))
     builder = interpreter.interpreter_builder
     if hasattr(builder.options, "sanitize_overflow"):  # its check is compiled in only to debug
         builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
@@ -45,10 +54,44 @@ def _patch_language_once() -> None:
         return input
 
     tl.tensor.__index__ = language.number
-    for owner in both.values():
+    for owner in (tl, tl.core):
         owner.range = language.run_time_range
         for name in HINTS:
             setattr(owner, name, functools.partial(hint, name))
+
+
+def _replace_memory() -> None:
+    """Its atomics also lack some types."""
+    interpreter._interpreter = memory
+
+    def update(_: Any, how: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
+        name, dtype = str(how).rpartition(".")[2], value.dtype.scalar
+
+        def change(old: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+            pair = old, value.data.flat[lanes]
+            if name == "FADD":
+                left, right = (floats.values_of(TensorHandle(each, dtype)) for each in pair)
+                return floats.handle_of(left + right, dtype).data
+            kind = "i" if name in ("MIN", "MAX") else "u"
+            return _ATOMICS[name](*(each.view(f"{kind}{old.itemsize}") for each in pair)).view(
+                old.dtype
+            )
+
+        return TensorHandle(
+            memory.update(pointers.data, mask.data, value.data.dtype, change), dtype
+        )
+
+    def swap(_: Any, pointers: Any, expected: Any, new: Any, *rest: Any) -> Any:
+        def change(old: np.ndarray, lanes: np.ndarray) -> np.ndarray:
+            bits = f"u{old.itemsize}"
+            return np.where(
+                old.view(bits) == expected.data.flat[lanes].view(bits), new.data.flat[lanes], old
+            )
+
+        old = memory.update(pointers.data, np.array(True), new.data.dtype, change)
+        return TensorHandle(old, new.dtype.scalar)
+
+    InterpreterBuilder.create_atomic_rmw, InterpreterBuilder.create_atomic_cas = update, swap
 
 
 def _fix_integers() -> None:
@@ -69,14 +112,6 @@ def _fix_integers() -> None:
         signed = f"i{value.data.itemsize}"
         shifted = value.data.view(signed) >> amount.data.astype(signed)
         return TensorHandle(shifted.view(value.data.dtype), value.dtype.scalar)
-
-    @around("create_atomic_rmw")
-    def exchange(plain: Any, how: Any, pointers: Any, value: Any, *rest: Any) -> Any:
-        if not (str(how).endswith("XCHG") and value.data.dtype.kind == "f"):
-            return plain(how, pointers, value, *rest)
-        bits = TensorHandle(value.data.view(f"i{value.data.itemsize}"), value.dtype)
-        old = plain(how, pointers, bits, *rest)
-        return TensorHandle(old.data.view(value.data.dtype), value.dtype.scalar)
 
     @around("create_umulhi")
     def high_half(plain: Any, *operands: Any) -> Any:

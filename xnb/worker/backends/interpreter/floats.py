@@ -77,17 +77,3 @@ def compute_with_packed_floats() -> None:
             bits = result.data.view(f"u{result.data.itemsize}")
             bits -= np.abs(values_of(result)) > np.abs(values)
         return result
-
-    @around("create_atomic_rmw")
-    def add(plain: Any, operation: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
-        if not (is_packed(value) and str(operation).endswith("FADD")):
-            return plain(operation, pointers, value, mask, *rest)
-        memory, old = interpreter._interpreter, np.zeros_like(value.data)
-        amounts = values_of(value)
-        for lane in zip(*np.nonzero(mask.data)):  # in turn, since several may share an address
-            address, on = np.array([pointers.data[lane]]), np.array([True])
-            before = memory.load(address, on, np.zeros(1, old.dtype), old.dtype)
-            total = values_of(TensorHandle(before, value.dtype)) + amounts[lane]
-            memory.store(address, handle_of(total, value.dtype.scalar).data, on)
-            old[lane] = before[0]
-        return TensorHandle(old, value.dtype.scalar)

@@ -26,6 +26,7 @@ class Trace:
         self.undefined = UndefinedResults()
         self.forgiving = False  # it then drops stray accesses, and looks for no races
         self._epoch = 0
+        self._forges = False
         self._places: list[Place] = []
         self._begin([])
         backend.on_launch = self._next_launch

@@ -10,6 +10,7 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import ReduceOps, TensorHandle
 
 from xnb.model.controls import Variant
+from xnb.worker.backends import memory
 from xnb.worker.backends.interpreter.floats import handle_of, values_of
 from xnb.worker.backends.interpreter.ops import around, as_handle
 
@@ -50,7 +51,7 @@ class Rounding:
         def add(plain: Any, how: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
             if str(how).endswith("FADD"):
                 dtype, zero = value.dtype.scalar, np.zeros_like(value.data)
-                held = interpreter._interpreter.load(pointers.data, mask.data, zero, zero.dtype)
+                held = memory.load(pointers.data, mask.data, zero, zero.dtype)
                 so_far, amount = values_of(TensorHandle(held, dtype)), values_of(value)
                 inexact = so_far + amount != so_far.astype(np.longdouble) + amount
                 value = handle_of(amount + inexact * self._error(so_far + amount, dtype), dtype)
@@ -116,8 +117,15 @@ def _in_float64() -> None:
     interpreter._validate_np_data_size = lambda data, dtype: (
         data.dtype.kind == "f" or data.itemsize <= plain_dtype(dtype).itemsize
     )
-    memory = ("create_masked_load", "create_masked_store", "create_atomic_rmw", "create_atomic_cas")
-    around(*memory, "create_bitcast", "create_fabs", "create_fp_to_fp", "create_fma")(in_true_width)
+    accesses = (
+        "create_masked_load",
+        "create_masked_store",
+        "create_atomic_rmw",
+        "create_atomic_cas",
+    )
+    around(*accesses, "create_bitcast", "create_fabs", "create_fp_to_fp", "create_fma")(
+        in_true_width
+    )
 
 
 def _last_program_first() -> None:
