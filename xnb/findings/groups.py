@@ -217,8 +217,13 @@ def caveats(run: Run) -> list[str]:
             f"SIMULATED: xnb injected the fault {code(inject)}. This is no measurement of a "
             "real compiler's fault."
         )
-    if not run.header["case"].get("has_reference") and any(r.status == "pass" for r in records):
-        notes.append("The case has no reference, so a pass means that the interpreter agrees.")
+    if not run.header["case"].get("has_reference") and any(
+        r.status in ("pass", "wrong") for r in records
+    ):
+        notes.append(
+            "The case has no reference, so a pass means that the interpreter agrees, and the "
+            "interpreter can be wrong too."
+        )
     if not run.abilities.on_device and any(r.metrics.get("rebuilt") for r in records):
         notes.append(
             "Where a kernel spills, the driver silently builds it again with large GRF. "

@@ -30,7 +30,7 @@ def describe(digest: LaneDigest) -> str:
     patterns = [_WORDS[kind].format_map(each) for kind, each in details.items() if kind in _WORDS]
     if total == 1:
         _, got, want = digest["samples"][0]
-        head = f"{name} is {_value(got)} and should be {_value(want)}"
+        head = f"{name} is {_value(got)} where {_value(want)} was expected"
     else:
         head = f"{count:,} of {total:,} values of {name} are wrong"
         if sum(last - first + 1 for first, last in digest["runs"][:4]) == count < total:

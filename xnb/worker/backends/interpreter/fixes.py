@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import types
 import dataclasses
 import functools
+import types
 from collections.abc import Callable
 from typing import Any
 
