@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-import shlex
 from dataclasses import dataclass
 
-from xnb.export import repro, trial
+from xnb.export import repro, shell, trial
 from xnb.findings import edges
 from xnb.findings.groups import Finding
 from xnb.findings.markdown import code
@@ -93,4 +92,4 @@ def _ocloc_line(run: Run, record: Record, folder: str) -> str | None:
     device = str(run.header["target"].get("ocloc_device") or "YOUR_GPU")
     flags = str(record.kernels[-1].get("flags") or "").strip()
     file = f"{folder}failing/{_safe(binaries[-1])}"
-    return shlex.join(["ocloc", *ocloc.arguments(file, device, flags)])
+    return shell.join(["ocloc", *ocloc.arguments(file, device, flags)])

@@ -8,12 +8,12 @@ import io
 import itertools
 import json
 import re
-import shlex
 import time
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from xnb.export import shell
 from xnb.export.comment import REPOSITORIES, Attachments, check_form, comment
 from xnb.export.evidence import Evidence, gather, try_script
 from xnb.export.scrub import scrubbed, scrubber_for
@@ -136,10 +136,17 @@ def write_folder(
     post = ["comment", "NUMBER", "--repo", "OWNER/REPO"]
     if form in REPOSITORIES:
         post = ["create", "--repo", REPOSITORIES[form], "--title", "TITLE"]
-    command = f"cd {shlex.quote(str(folder))} && gh issue {' '.join(post)} --body-file comment.md"
+    body = str(folder / "comment.md")  # and no `cd`, since PowerShell 5.1 has no &&
+    if not shell.is_portable(body):
+        body = "comment.md"
+        notes.append("Run the command below in that folder.")
+    command = shell.join(["gh", "issue", *post, "--body-file", body])
     if pictures:
         attach = " ".join(f"--attach {name}" for name in pictures)
-        notes.append(f"With push rights and gh 2.99 or later, `{attach}` uploads the pictures too.")
+        notes.append(
+            f"With push rights and gh 2.99 or later, `{attach}` uploads the pictures too, "
+            "if you run gh in that folder."
+        )
     return Export(folder, [folder / name for name in files], command, notes)
 
 

@@ -26,8 +26,9 @@ def find_python(python: StrPath | None) -> str:
     if python is None:
         return sys.executable
     given = user_path(python)
-    for candidate in (given, given / "bin" / "python", given / "Scripts" / "python.exe"):
-        if found := shutil.which(candidate):
+    inside = [given / name for name in ("bin/python", "Scripts/python.exe", "python.exe")]
+    for candidate in (given, f"{given}.exe", *inside):
+        if found := shutil.which(str(candidate)):  # on Windows it takes no Path before Python 3.12
             return os.path.abspath(found)  # resolving the link would leave the environment
     raise XnbError(f"There is no Python at {python}. Give the path of an environment's python.")
 

@@ -6,6 +6,7 @@ import contextlib
 import os
 import queue
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -35,6 +36,7 @@ _WINDOWS_CRASHES = {
     0xC0000005: ("segfault", "an access violation"),
     0xC00000FD: ("segfault", "a stack overflow"),
     0xC0000409: ("abort", "a fail-fast abort"),
+    0xC0000374: ("abort", "a corrupted heap"),
 }
 
 
@@ -42,6 +44,10 @@ def describe_exit(code: int) -> tuple[str, str]:
     """A cause and a message."""
     if crash := _WINDOWS_CRASHES.get(code & 0xFFFFFFFF):
         return crash[0], f"The process died of {crash[1]}."
+    if sys.platform == "win32" and code == 3:
+        return "abort", "The process exited with status 3, as abort() does on Windows."
+    if code >= 0xC0000000:
+        return "signal", f"The process died of the Windows exception 0x{code:08X}."
     if code >= 0:
         return "exit", f"The process exited with status {code}, and raised no exception."
     names = {each.value: each.name for each in signal.Signals}

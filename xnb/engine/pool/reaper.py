@@ -32,23 +32,42 @@ def tagged(*prefixes: str) -> list[psutil.Process]:
     return found
 
 
+def _parents() -> dict[int, int]:
+    """Each process's parent. On Windows each ppid() would take a snapshot of all processes."""
+    if hasattr(psutil, "_ppid_map"):  # not public, but what its own children() uses
+        return psutil._ppid_map()
+    parents = {}
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error):
+            parents[pid] = psutil.Process(pid).ppid()
+    return parents
+
+
 class ProcessTree:
     """The machine's processes, from one scan: psutil would scan again for each root."""
 
     def __init__(self) -> None:
-        self._processes: dict[int, psutil.Process] = {}
         self._children: dict[int, list[int]] = defaultdict(list)
-        for pid in psutil.pids():
-            with contextlib.suppress(psutil.Error):
-                self._processes[pid] = process = psutil.Process(pid)
-                self._children[process.ppid()].append(pid)
+        for pid, parent in _parents().items():
+            self._children[parent].append(pid)
 
     def below(self, pids: Iterable[int]) -> list[psutil.Process]:
-        """These processes and their descendants."""
-        found = list(pids)
-        for pid in found:
-            found += [child for child in self._children[pid] if child not in found]
-        return [self._processes[pid] for pid in found if pid in self._processes]
+        """These processes and their descendants.
+
+        Windows keeps a dead parent's id, and gives that id to a new process. So a process that
+        is older than its parent is someone else's child, and so may be one of unknown age.
+        """
+        found: dict[int, psutil.Process] = {}
+        pending = [(pid, 0.0) for pid in pids]
+        while pending:
+            pid, parent_started = pending.pop()
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                started = process.create_time()
+                if pid not in found and started >= parent_started:
+                    found[pid] = process
+                    pending += [(child, started) for child in self._children[pid]]
+        return list(found.values())
 
 
 def kill(processes: Iterable[psutil.Process]) -> None:

@@ -1,0 +1,23 @@
+"""Command lines that mean the same in sh, cmd and PowerShell, since a reader may have any."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import sys
+
+_SPECIAL_IN_QUOTES = re.compile(r'["$`%!\n“”„]')  # to one of the three
+
+
+def is_portable(word: str) -> bool:
+    has_escape = "\\" in word and sys.platform != "win32"
+    return not (has_escape or _SPECIAL_IN_QUOTES.search(word))
+
+
+def join(words: list[str]) -> str:
+    """cmd has no single quotes, so they are kept for a word that only they make safe."""
+    quoted = []
+    for word in words:
+        for_sh = shlex.quote(word)
+        quoted.append(f'"{word}"' if for_sh != word and is_portable(word) else for_sh)
+    return " ".join(quoted)
