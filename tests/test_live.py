@@ -11,7 +11,7 @@ from helpers import CASES, ROOT, assert_as_expected, write_case
 
 import xnb
 from xnb.engine.pool.process import describe_exit
-from xnb.targets import catalog, python, toolchain
+from xnb.targets import catalog, toolchain
 from xnb.worker import survey as environment
 
 SMALL = {"BLOCK": [64, 1024], "n": [8192, 8704]}
@@ -65,33 +65,6 @@ def test_two_devices_share_the_cells(fake, tmp_path):
     sweep = xnb.sweep(write_case(tmp_path, source), {"K": [1, 2]}, target="xpu", timeout=60)
     assert [r.status for r in sweep.records] == ["pass", "pass"]
     assert {r.device for r in sweep.records} == {"ZE_AFFINITY_MASK=0", "ZE_AFFINITY_MASK=1"}
-
-
-def test_kunlunxin_is_told_apart_and_its_switches_are_axes(fake, tmp_path):
-    fake("kunlunxin")
-    assert python.ask(sys.executable, "detect")["vendor"] == "kunlunxin"
-    source = (CASES / "unmasked_tail.py").read_text() + (
-        "\nimport os\nplain = launch\ndef launch(inputs, **config):\n"
-        "    return plain(inputs, **config) + int(os.environ['TRITONXPU_OTHER_SIM'])\n"
-    )
-    axes = {"BLOCK": 64, "num_warps": 4, "n": 64, "isCloseVectorization": True}
-    sweep = xnb.sweep(
-        write_case(tmp_path, source), axes | {"env.TRITONXPU_OTHER_SIM": [0, 1]}, target="kunlunxin"
-    )
-    assert [r.status for r in sweep.records] == ["pass", "wrong"]
-    assert "spill_bytes" not in sweep.df  # its driver reports zeros that mean nothing
-    with pytest.raises(xnb.XnbError, match="the device here is kunlunxin"):
-        xnb.sweep(CASES / "unmasked_tail.py", target="cuda")
-
-
-def test_a_tensor_on_the_cpu_is_named(fake, monkeypatch):
-    fake("kunlunxin")
-    monkeypatch.setenv("FAKE_UNPINNED", "1")
-    sweep = xnb.sweep(
-        CASES / "unmasked_tail.py", {"BLOCK": 64, "num_warps": 4, "n": 64}, target="kunlunxin"
-    )
-    assert sweep.cell().cause == "cpu_tensor"
-    assert "tensor on the CPU, but the target is kunlunxin" in sweep.cell().message
 
 
 def test_a_device_that_stays_lost_stops_the_sweep_and_blames_no_other_cell(

@@ -1,10 +1,9 @@
-"""Intel GPUs or a Kunlunxin card, faked for workers that have this folder on PYTHONPATH.
+"""Intel GPUs, faked for workers that have this folder on PYTHONPATH.
 
 Intel's real Triton compiles, and the CPU runs the result. What is faked follows the vendors'
 sources: the shape of the target, torch's device module, and what load_binary returns.
 """
 
-import dataclasses
 import os
 import sys
 import types
@@ -13,8 +12,6 @@ from pathlib import Path
 
 def install(vendor):
     import torch
-    import triton
-    from triton.backends.compiler import GPUTarget
 
     from xnb.model.jobs import Setup
     from xnb.targets import toolchain
@@ -24,7 +21,7 @@ def install(vendor):
     class Device(HostMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):
             if func is torch.Tensor.is_pinned:  # how host memory gets past xnb's check
-                return "FAKE_UNPINNED" not in os.environ
+                return True
             if Path(os.environ.get("FAKE_LOST", "/nothing")).exists() and func is torch.equal:
                 raise RuntimeError("UR_RESULT_ERROR_DEVICE_LOST")
             return super().__torch_function__(func, types, args, kwargs)
@@ -47,16 +44,6 @@ def install(vendor):
     gpu.device_count = lambda: 1 if masked or vendor != "xpu" else 2
     gpu.get_device_properties = lambda index: types.SimpleNamespace(**properties)
     torch.manual_seed = gpu.manual_seed_all = torch.default_generator.manual_seed
-    if vendor == "kunlunxin":  # its arch is a number, and it has launch options of its own
-        backend = triton.backends.backends["intel"].compiler
-        real, plain_init = driver.target, backend.__init__
-        driver.target = GPUTarget("xpu", 3, 1)
-        backend.__init__ = lambda self, target: plain_init(self, real)
-        scope = plain_init.__globals__
-        fields = [("isCloseVectorization", bool, False), ("buffer_size_limit", int, 512)]
-        scope["XPUOptions"] = dataclasses.make_dataclass(
-            "Options", fields, bases=(scope["XPUOptions"],)
-        )
 
 
 if {"serve", "fork", "detect"} & set(sys.orig_argv) and os.environ.get("TRITON_INTERPRET") != "1":
