@@ -4,6 +4,7 @@ import uuid
 import pytest
 from helpers import OWNER
 from hypothesis import settings
+from kunlunxin import card  # noqa: F401
 
 from xnb import cli
 from xnb.engine.pool.warm import KEEPER

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeGuard
 
 from xnb.model.errors import XnbError
+from xnb.model.vendors import ON_WHEN_SET
 
 Value = bool | int | float | str
 Config = dict[str, Value]
@@ -107,6 +108,8 @@ def clean_values(name: str, values: Any) -> list[Value]:
 def _plain(name: str, value: Any) -> Value:
     if type(value).__module__ == "numpy" and value.shape == ():
         value = value.item()
+    if name.startswith(ENV_PREFIX) and name.removeprefix(ENV_PREFIX) in ON_WHEN_SET and value == 0:
+        return ""  # off, for such a switch, is unset
     if name == "n" and isinstance(value, float) and value.is_integer():
         value = int(value)  # 2.5e7
     if name in ("n", "num_warps") and not (is_int(value) and value >= 0):

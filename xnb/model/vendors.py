@@ -10,14 +10,17 @@ from typing import Literal
 class Vendor:
     name: str  # also the name of its live target
     hardware: str
-    # Intel and Kunlunxin both call their Triton back end xpu, and differ in the type of its arch.
+    # Its key in triton.backends.backends. The target's name for it tells less: Kunlunxin's says
+    # xpu as Intel's does, or cuda, or whatever TRITON_XPU_TARGET_BACKEND holds.
     triton_backend: str
-    arch_is_dict: bool
     torch_device: str
     visibility: tuple[str, ...]  # the variables that hide devices; xnb sets the first
     switches: tuple[str, ...]  # how the variables of its compiler and driver start
     # What the driver's n_spills counts. None if it, and n_regs, mean nothing.
     spill_unit: Literal["dwords", "by_triton_version"] | None
+    on_when_set: tuple[str, ...] = ()  # switches that any value turns on, even 0
+    # A launch option that its compiler heeds, and two values for it.
+    sample_option: tuple[str, int, int] = ("num_warps", 4, 2)
     scratch_bytes: int | None = None  # the limit on spills, for a hardware thread
     has_grf_modes: bool = False
     has_events: bool = False  # for timing a kernel on the device
@@ -30,8 +33,7 @@ class Vendor:
 INTEL = Vendor(
     name="xpu",
     hardware="an Intel GPU",
-    triton_backend="xpu",
-    arch_is_dict=True,
+    triton_backend="intel",
     torch_device="xpu",
     visibility=("ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"),
     switches=("IGC_", "NEO_", "NEORead", "SYCL_", "CL_CONFIG"),
@@ -51,17 +53,17 @@ KUNLUNXIN = Vendor(
     name="kunlunxin",
     hardware="a Kunlunxin XPU",
     triton_backend="xpu",
-    arch_is_dict=False,
     torch_device="cuda",
     visibility=("CUDA_VISIBLE_DEVICES", "XPU_VISIBLE_DEVICES"),
     switches=("XMLIR_",),
     spill_unit=None,  # its driver reports 0 for every kernel
+    on_when_set=("TRITONXPU_OTHER_SIM", "TRITONXPU_STORE_MASK_SIM", "TRITON_FINE_AUTOTUNE"),
+    sample_option=("isCloseVectorization", False, True),
 )
 NVIDIA = Vendor(
     name="cuda",
     hardware="an NVIDIA GPU",
-    triton_backend="cuda",
-    arch_is_dict=False,
+    triton_backend="nvidia",
     torch_device="cuda",
     visibility=("CUDA_VISIBLE_DEVICES",),
     switches=("PTXAS", "ALLOW_LHS_TMEM"),
@@ -71,6 +73,7 @@ NVIDIA = Vendor(
     survives_fork=True,
 )
 VENDORS = {vendor.name: vendor for vendor in (INTEL, KUNLUNXIN, NVIDIA)}
+ON_WHEN_SET = {name for vendor in VENDORS.values() for name in vendor.on_when_set}
 # How the variables start that may change what compilers and drivers do.
 SWITCH_PREFIXES = (
     *("TRITON", "MLIR_", "LLVM_", "DISABLE_"),
@@ -79,9 +82,5 @@ SWITCH_PREFIXES = (
 )
 
 
-def vendor_of(triton_backend: str, arch: object) -> Vendor | None:
-    """From the target that Triton's driver reports."""
-    for vendor in VENDORS.values():
-        if (vendor.triton_backend, vendor.arch_is_dict) == (triton_backend, isinstance(arch, dict)):
-            return vendor
-    return None
+def vendor_of(triton_backend: str) -> Vendor | None:
+    return next((v for v in VENDORS.values() if v.triton_backend == triton_backend), None)

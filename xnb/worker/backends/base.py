@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import os
 import time
@@ -21,7 +22,7 @@ from xnb.model.controls import ZEROS_SWITCH
 from xnb.model.injections import Injection
 from xnb.model.jobs import Device, Setup
 from xnb.model.statuses import Phase, Status
-from xnb.worker.backends import intel
+from xnb.worker.backends import intel, shortcuts
 from xnb.worker.backends.cache import verify_entries
 from xnb.worker.backends.intel import Keywords
 from xnb.worker.backends.watch import KEPT_STAGES, Announce, Watch
@@ -46,6 +47,7 @@ class Backend:
         self.runs = self.abilities.runs and not setup.ahead
         self.watch = Watch(announce)
         self._build_locks: contextlib.ExitStack | None = None
+        self._is_launching = False
         self.loaded_reads = ""  # a stamp of the files that the case read on loading
         self.fault = None
         if setup.inject:
@@ -148,29 +150,52 @@ class Backend:
         triton.compiler.compile = compile_in_turn
 
     def _hook_launches(self) -> None:
-        plain_run = JITFunction.run
+        plain_run = shortcuts.full_run()
 
         def run(function: Any, *args: Any, grid: Any, warmup: bool, **options: Any) -> Any:
             options = self.check_launch(function, [*args, *options.values()], options)
-            kernel = self._compile(
-                function, lambda: plain_run(function, *args, grid=grid, warmup=True, **options)
-            )
+            grid = shortcuts.GridFunction(grid) if callable(grid) else grid
+            call = functools.partial(plain_run, function, *args, grid=grid, **options)
+            kernel = self._compile(function.__name__, function.src, lambda: call(warmup=True))
             if not warmup:
-                self.watch.launches += 1
-                if self.runs:
-                    self.watch.ran_for(
-                        self.timed(
-                            lambda: plain_run(function, *args, grid=grid, warmup=False, **options)
-                        )
-                    )
+                self._launch(lambda: call(warmup=False))
             return kernel
 
         JITFunction.run = run
+        shortcuts.on_indexing(self._start_afresh)
+        shortcuts.around_launchers(self._launch_compiled)
 
-    def _compile(self, function: Any, compile_only: Callable[[], Any]) -> Any:
+    def _start_afresh(self, kernel: Any) -> None:
+        if id(kernel) not in self.watch.indexed:
+            self.watch.indexed.add(id(kernel))
+            shortcuts.forget_kernels(kernel)
+
+    def _launch(self, start: Callable[[], Any]) -> None:
+        self.watch.launches += 1
+        if self.runs:
+            self._is_launching = True
+            try:
+                self.watch.ran_for(self.timed(start))
+            finally:
+                self._is_launching = False
+
+    def _launch_compiled(self, kernel: Any, start: Callable[[], Any], arguments: Any) -> None:
+        """Whoever holds a compiled kernel can launch it without JITFunction.run."""
+        if self._is_launching:
+            start()
+            return
+        if self.watch.phase == "compile":  # the case called triton.compile itself
+            self.watch.enter("run")
+        function = getattr(kernel.src, "fn", None)  # a kernel that was compiled from IR has none
+        if function is not None:
+            self.check_launch(function, list(arguments), {})
+        self._compile(kernel.name, getattr(function, "src", ""), lambda: kernel)
+        self._launch(start)
+
+    def _compile(self, name: str, source: str, compile_only: Callable[[], Any]) -> Any:
         outer = self.watch.phase or "run"
         self.watch.enter("compile", "frontend")
-        self.watch.begin_kernel(function.__name__, function.src)
+        self.watch.begin_kernel(name, source)
         start = time.perf_counter()
         self._build_locks = locks = contextlib.ExitStack()  # until the driver has built it too
         try:
@@ -179,7 +204,8 @@ class Backend:
             seen = self.watch.current
             seen.ir = {stage: kernel.asm[stage] for stage in KEPT_STAGES if stage in kernel.asm}
             seen.flags = getattr(kernel.metadata, "build_flags", None)
-            seen.metrics["shared_bytes"] = kernel.metadata.shared
+            if kernel.metadata.shared >= 0:  # Kunlunxin's is -1
+                seen.metrics["shared_bytes"] = kernel.metadata.shared
             self.watch.enter("compile", "driver")
             self.load(kernel)
         finally:

@@ -45,9 +45,13 @@ def _find_vendor() -> Vendor:
     if not (torch.cuda.is_available() or (hasattr(torch, "xpu") and torch.xpu.is_available())):
         raise XnbError(f"torch {torch.__version__} sees no GPU")
     target = triton.runtime.driver.active.get_current_target()
-    vendor = vendor_of(target.backend, target.arch)
+    backends = triton.backends.backends.items()
+    name = next((name for name, each in backends if each.compiler.supports_target(target)), None)
+    vendor = vendor_of(name) if name else None
     if vendor is None or not _torch_module(vendor).is_available():
-        raise XnbError(f"Triton's back end is {target.backend}, which has no device that xnb knows")
+        raise XnbError(
+            f"Triton's back end is {name or target.backend}, which has no device that xnb knows"
+        )
     return vendor
 
 

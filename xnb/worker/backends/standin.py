@@ -98,7 +98,7 @@ class StandIn(Backend):
 
     def build(self, name: str, binary: bytes, metadata: Any) -> Any:
         """What a driver does on loading a kernel. The result is kept as `kernel.function`."""
-        raise NotImplementedError
+        return name
 
     def start(self, function: Any, grid: tuple[int, ...], types: list[Any], values: Any) -> None:
         """Run a built kernel, if this target runs anything."""
@@ -107,6 +107,10 @@ class StandIn(Backend):
 
     def get_current_target(self) -> Any:
         return self.target
+
+    def get_current_target_inside(self) -> Any:
+        """What Kunlunxin's 3.6 asks instead."""
+        return self.get_current_target()
 
     def get_current_device(self) -> int:
         return 0

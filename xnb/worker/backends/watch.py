@@ -46,6 +46,7 @@ class Watch:
         self.stage: str | None = None
         self.kernels: dict[Any, Kernel] = {}
         self.current = Kernel("")
+        self.indexed: set[int] = set()  # the ids of those that were given a grid
         self.launches = 0
         self.compile_s = 0.0
         self._run_ms: list[float] = []
