@@ -1,7 +1,9 @@
 """The live path, with fakes in place of the hardware that we lack. test_gpu.py has a real GPU."""
 
+import dataclasses
 import json
 import os
+import re
 import subprocess
 import sys
 import types
@@ -10,8 +12,9 @@ import pytest
 from helpers import CASES, ROOT, assert_as_expected, write_case
 
 import xnb
+from xnb.cli import doctor
 from xnb.engine.pool.process import describe_exit
-from xnb.targets import catalog, toolchain
+from xnb.targets import catalog, python
 from xnb.worker import survey as environment
 
 SMALL = {"BLOCK": [64, 1024], "n": [8192, 8704]}
@@ -19,16 +22,12 @@ SMALL = {"BLOCK": [64, 1024], "n": [8192, 8704]}
 
 @pytest.fixture
 def fake(monkeypatch):
-    def plug_in(vendor):
-        overlay = catalog.resolve("intel-cpu").overlay
-        monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT / "tests" / "fakes"), overlay]))
-        monkeypatch.setenv("FAKE_VENDOR", vendor)
-
-    return plug_in
+    overlay = catalog.resolve("intel-cpu").overlay
+    folders = [ROOT / "tests" / "fakes", overlay, ROOT]  # the fake imports xnb before boot.py runs
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, folders)))
 
 
 def test_intel_runs_on_every_device_and_normalises_its_figures(fake):
-    fake("xpu")
     axes = SMALL | {"grf_mode": "default", "warp_size": 32}
     sweep = xnb.sweep(CASES / "unmasked_tail.py", axes, target="xpu", jobs=1)
     assert_as_expected(sweep, "unmasked_tail")
@@ -43,10 +42,10 @@ def test_intel_runs_on_every_device_and_normalises_its_figures(fake):
     assert spilling["scratch_headroom_bytes"] == 262144 - 4096
     facts = sweep.run.header["environment"]
     assert (facts["gpu"], facts["driver"], facts["fp64"]) == ("Fake xpu", "1.6.35096", "no")
+    assert facts["spill_unit"] == "bytes for a hardware thread"
 
 
 def test_two_devices_share_the_cells(fake, tmp_path):
-    fake("xpu")
     source = f"""
         import os, pathlib, time, torch
         SIZES = [1]
@@ -70,7 +69,6 @@ def test_two_devices_share_the_cells(fake, tmp_path):
 def test_a_device_that_stays_lost_stops_the_sweep_and_blames_no_other_cell(
     fake, tmp_path, monkeypatch
 ):
-    fake("xpu")
     monkeypatch.setenv("ZE_AFFINITY_MASK", "0")
     monkeypatch.setenv("FAKE_LOST", str(tmp_path / "lost"))
     source = """
@@ -103,41 +101,48 @@ def test_a_live_target_with_no_device_says_so():
         xnb.sweep(CASES / "unmasked_tail.py", target="xpu")
 
 
-def test_intel_dialects():
-    from xnb.worker.backends.intel import Dialect
-    from xnb.worker.refusal import Refusal
+def test_workers_build_intels_helpers_once_and_last_through_launch_code(
+    fake, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("ZE_AFFINITY_MASK", "0")
+    monkeypatch.setenv("FAKE_HELPERS", str(tmp_path))
+    source = f"""
+        import os, torch
+        SIZES = [1, 2, 3]
+        def make_inputs(n, device):
+            return torch.ones(1), device
+        def launch(inputs):
+            with torch.xpu.device(torch.device(inputs[1])):
+                if inputs[1] == "cpu":  # the worker that compiles ahead
+                    with open({str(tmp_path / "ahead")!r}, "a") as log:
+                        print(os.getpid(), file=log)
+                    raise RuntimeError("this too must not cost the worker")
+            return inputs[0]
+        def reference(inputs):
+            return inputs[0]
+    """
+    sweep = xnb.sweep(write_case(tmp_path, source), target="xpu")
+    assert [r.status for r in sweep.records] == ["pass"] * 3
+    assert len(list(tmp_path.glob("built by *"))) == 1
+    workers = (tmp_path / "ahead").read_text().split()
+    assert len(workers) > len(set(workers)) == 1
 
-    folder = toolchain.intel_triton("{}.{}".format(*sys.version_info)) / "triton/backends/intel"
-    old = Dialect.from_sources(
-        *((folder / name).read_text() for name in ("compiler.py", "driver.c"))
-    )
-    assert old == Dialect("threads_per_warp", False, False, 1000, False)
-    new = Dialect.from_sources(
-        "    warp_size: int = 32\n  if options.grf_mode == '256':",
-        "int32_t max_reg_spill = 16; spill / (4 * subgroupSize); // retrying with large GRF",
-    )
-    assert new == Dialect("warp_size", True, True, 16, True)
-    assert (old.spill_bytes(128, 32), new.spill_bytes(1, 32), new.spill_bytes(1, 16)) == (
-        128,
-        128,
-        64,
-    )
-    assert old.respell({"grf_mode": 256, "warp_size": 16}, []) == {
-        "grf_mode": "large",
-        "threads_per_warp": 16,
-    }
-    assert new.respell({"grf_mode": "small", "threads_per_warp": 16}, []) == {
-        "grf_mode": "128",
-        "warp_size": 16,
-    }
-    assert old.respell({"warp_size": 8}, ["warp_size"]) == {"warp_size": 8}
-    for options in (
-        {"grf_mode": "huge"},
-        {"grf_mode": 512},
-        {"grf_mode": "large", "num_warps": 64},
-    ):
-        with pytest.raises(Refusal):
-            old.respell(options, [])
+
+def test_a_gpu_that_triton_cannot_open_is_shown_and_not_replaced(
+    fake, shell, tmp_path, monkeypatch
+):
+    (tmp_path / "no headers").touch()
+    monkeypatch.setenv("FAKE_HELPERS", str(tmp_path))
+    survey = dataclasses.replace(python.survey_of(sys.executable), may_have_gpu=True, stamp="new")
+    answer = python.ask(sys.executable, "detect")  # once, for auto and for doctor
+    monkeypatch.setattr(python, "ask", lambda *args, **options: answer)
+    for module in (catalog, doctor):
+        monkeypatch.setattr(module, "survey_of", lambda *args: survey)
+    said = r"torch sees an Intel GPU, but Triton cannot open it .*absent\.h.* Install "
+    with pytest.raises(xnb.XnbError, match=said):
+        catalog.resolve("auto")
+    shown = shell("doctor")[1]
+    assert re.search(said, shown) and "GPU was not found" not in shown
 
 
 def test_linux_hardware(tmp_path, monkeypatch):
@@ -164,6 +169,7 @@ def test_linux_hardware(tmp_path, monkeypatch):
 
 def test_windows_hardware_and_crash_codes(monkeypatch):
     answer = {"gpu": "Arc B580", "driver": "32.0.101.6874", "igc": None, "level_zero": "1.21.1"}
+    answer["agama"] = answer["driver"]
     reply = types.SimpleNamespace(stdout=json.dumps(answer).encode())
     monkeypatch.setattr(subprocess, "run", lambda *args, **kwargs: reply)
     assert environment.windows_hardware() == answer

@@ -14,12 +14,14 @@ from xnb.targets import catalog, toolchain
 from xnb.targets.python import find_python, live_vendor, survey_of
 from xnb.version import __version__
 
-_FACTS = ("os", "python", "gpu", "driver", "igc", "level_zero", "torch", "triton", "triton_commit")
+_FACTS = ("os", "python", "gpu", "driver", "level_zero", "torch", "triton", "triton_commit")
 
 
 class TargetState(TypedDict):
     works: bool
     note: str
+    triton: str | None  # the one that this target uses, which need not be the environment's
+    igc: str | None
 
 
 class Examination(TypedDict):
@@ -34,7 +36,12 @@ def examine(python: StrPath | None = None) -> Examination:
     """It installs nothing."""
     python = find_python(python)
     survey = survey_of(python)
-    vendor = live_vendor(python, survey)
+    warnings = []
+    try:
+        vendor, does_not_open = live_vendor(python, survey, afresh=True), False
+    except XnbError as error:
+        vendor, does_not_open = None, True
+        warnings.append(str(error))
     overlay = toolchain.intel_triton_dir(survey.python_version).exists()
     has_intel = "intel" in survey.backends or overlay
     obstacle = toolchain.unsupported_platform()
@@ -44,6 +51,8 @@ def examine(python: StrPath | None = None) -> Examination:
     def state(name: str, kind: Kind) -> tuple[bool, str]:
         if not survey.torch_folder:
             return False, "torch is not installed"
+        if kind == "live" and does_not_open:
+            return False, "Triton cannot open the GPU; see the warning"
         if kind == "live":
             found = VENDORS[name] is vendor
             return found, f"{VENDORS[name].hardware} was {'found' if found else 'not found'}"
@@ -63,19 +72,26 @@ def examine(python: StrPath | None = None) -> Examination:
             return True, ""
         return False, obstacle or "installs itself on first use, or with `xnb setup`"
 
-    warnings = []
+    def target(name: str, kind: Kind) -> TargetState:
+        works, note = state(name, kind)
+        if not works:
+            return {"works": False, "note": note, "triton": None, "igc": None}
+        used = catalog.resolve(name, python=python).facts_that_took_part()  # all is installed
+        triton = used.get("triton_distribution") or used.get("triton")
+        igc = used.get("igc") or (f"that of ocloc {used['ocloc']}" if "ocloc" in used else None)
+        return {"works": True, "note": note, "triton": triton, "igc": igc}
+
     if survey.overlapping:
         warnings.append(
             f"{' and '.join(survey.overlapping)} are installed over each other, so the files "
             "of `triton` are a mix. Uninstall all of them, then install the one that you want."
         )
-    states = {name: state(name, kind) for name, kind in catalog.KINDS.items()}
     return {
         "xnb": __version__,
         "environment": dict.fromkeys(survey.environment)
         | publishable({name: value for name, value in survey.environment.items() if value}),
         "cache": str(cache_dir()),
-        "targets": {name: {"works": works, "note": note} for name, (works, note) in states.items()},
+        "targets": {name: target(name, kind) for name, kind in catalog.KINDS.items()},
         "warnings": warnings,
     }
 
@@ -84,11 +100,12 @@ def describe(found: Examination) -> str:
     facts = {name: v for name, v in found["environment"].items() if v or name in _FACTS}
     rows = [["xnb", found["xnb"]], *([name, v or "not found"] for name, v in facts.items())]
     targets = [
-        [name, "yes" if t["works"] else "no", t["note"]] for name, t in found["targets"].items()
+        [name, "yes" if t["works"] else "no", t["triton"] or "", t["igc"] or "", t["note"]]
+        for name, t in found["targets"].items()
     ]
     blocks = [
         aligned([*rows, ["cache", found["cache"]]]),
-        aligned([["target", "works", ""], *targets]),
+        aligned([["target", "works", "Triton", "IGC", ""], *targets]),
     ]
     return "\n\n".join(blocks + [f"Warning: {warning}" for warning in found["warnings"]])
 

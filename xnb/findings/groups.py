@@ -12,6 +12,7 @@ from xnb.findings import blame, edges, known_errors, lanes
 from xnb.findings.markdown import code, plain, printable
 from xnb.findings.scope import other_axes, scope_of, sentences
 from xnb.findings.signature import Signature, signature_of
+from xnb.model import guesses
 from xnb.model.axes import Axes, Config, describe, tile_axis
 from xnb.model.controls import Blame
 from xnb.model.errors import XnbError
@@ -224,6 +225,7 @@ def caveats(run: Run) -> list[str]:
             "The case has no reference, so a pass means that the interpreter agrees, and the "
             "interpreter can be wrong too."
         )
+    notes += guesses.caveats(run.header["environment"])
     if not run.abilities.on_device and any(r.metrics.get("rebuilt") for r in records):
         notes.append(
             "Where a kernel spills, the driver silently builds it again with large GRF. "

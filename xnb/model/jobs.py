@@ -55,6 +55,7 @@ class Setup:
     ahead: bool = False  # it only compiles, for another worker that has the device
     salt: str = ""  # differs for two cases unless they may share kernels and references
     scratch: str | None = None  # the folder that a pool's workers share
+    tools: dict[str, str] = field(default_factory=dict)  # the versions of those that xnb found
 
 
 @dataclass(frozen=True)

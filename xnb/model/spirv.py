@@ -1,4 +1,4 @@
-"""The little of SPIR-V that xnb has to edit."""
+"""The little of SPIR-V that xnb has to read and edit."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ _HEADER_BYTES = 20
 _OP_STRING, _OP_EXTENSION, _OP_EXECUTION_MODE, _OP_CAPABILITY = 7, 10, 16, 17
 _OP_CONSTANT, _OP_CONTROL_BARRIER = 43, 224
 _OPS_ACROSS_LANES = range(333, 367)  # OpGroupNonUniform*: shuffles, votes and reductions
+_OP_ENTRY_POINT, _OP_TYPE_POINTER, _OP_FUNCTION, _OP_PARAMETER = 15, 32, 54, 55
+_WORKGROUP = 4  # a storage class
 _BOUND_AT = 12  # in the header: the first id that is free
 _KERNEL_ATTRIBUTES, _MAX_WORKGROUP_SIZE = 5892, 5893
 
@@ -25,6 +27,21 @@ def instructions(module: bytes) -> Iterator[tuple[int, bytes]]:
             raise ValueError(f"a SPIR-V instruction at byte {at} is cut short")
         yield opcode, module[at + 4 : at + 4 * words]
         at += 4 * words
+
+
+def takes_shared_memory(module: bytes, kernel: str) -> bool:
+    """Whether one of the kernel's parameters points to the work group's memory."""
+    shared_pointers, entry, function = set(), None, None
+    for opcode, operands in instructions(module):
+        if opcode == _OP_ENTRY_POINT and operands[8:].startswith(kernel.encode() + b"\0"):
+            entry = operands[4:8]
+        elif opcode == _OP_TYPE_POINTER and operands[4:8] == struct.pack("<I", _WORKGROUP):
+            shared_pointers.add(operands[:4])
+        elif opcode == _OP_FUNCTION:
+            function = operands[4:8]
+        elif opcode == _OP_PARAMETER and function == entry and operands[:4] in shared_pointers:
+            return True
+    return False
 
 
 def _edit(module: bytes, change: Callable[[int, bytes], bytes | None]) -> bytes:

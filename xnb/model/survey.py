@@ -20,3 +20,4 @@ class Survey:
     visible: dict[str, str]  # the variables that hide devices
     stamp: str  # of the toolchain: it differs when a compiler does
     watched: FileStamps  # the survey holds while these do
+    agama: str | None = None  # the release of Intel's driver, as Intel's bug reports name it

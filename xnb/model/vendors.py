@@ -43,7 +43,7 @@ INTEL = Vendor(
     builds_on_load=True,
     fact_names={  # from Intel's capture-hw-details.sh
         "gpu": "GPU_DEVICE",
-        "driver": "AGAMA_VERSION",
+        "agama": "AGAMA_VERSION",
         "igc": "LIBIGC1_VERSION",
         "level_zero": "LEVEL_ZERO_VERSION",
         "torch": "TORCH_VERSION",

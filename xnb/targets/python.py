@@ -91,18 +91,28 @@ def helpers_stamp(python: str, overlay: str | None, source: Source) -> str:
     return fingerprint(*stamps)
 
 
-def live_vendor(python: str, survey: Survey) -> Vendor | None:
-    """Whose device works here, if any. Asking takes seconds."""
-    if not (survey.may_have_gpu and survey.torch_folder and survey.backends):
+def live_vendor(python: str, survey: Survey, *, afresh: bool = False) -> Vendor | None:
+    """Whose device works here, if any. Asking takes seconds.
+
+    It raises for a GPU that Triton cannot open: on another target the user's bug may pass.
+    """
+    if not (survey.may_have_gpu and survey.torch_folder):
         return None
     key = fingerprint(python, survey.stamp, survey.visible)
     remembered = cache_dir() / "vendors" / key
-    if remembered.exists() and remembered.read_text() in VENDORS:
+    if not afresh and remembered.exists() and remembered.read_text() in VENDORS:
         return VENDORS[remembered.read_text()]
     if key in _cpu_only:
         return None
     found = ask(python, "detect")
-    if found["vendor"]:
+    if "error" in found:
+        raise XnbError(
+            f"{found['error']}. To go on without the GPU, name another target; "
+            "`xnb doctor` lists them."
+        )
+    if "unknown" in found:
+        print(f"xnb: torch sees a GPU, but {found['unknown']}.", file=sys.stderr)
+    elif found["vendor"]:
         remembered.parent.mkdir(parents=True, exist_ok=True)
         remembered.write_text(found["vendor"])
     elif found["cpu_only"]:  # any other no is not kept, since a missing GPU may come back

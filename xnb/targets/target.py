@@ -9,6 +9,7 @@ from xnb.model.header import TargetHeader
 from xnb.model.jobs import Settings, Setup
 from xnb.model.survey import Survey
 from xnb.model.switches import publishable
+from xnb.model.vendors import INTEL
 
 _GPU_FACTS = ("gpu", "driver", "level_zero", "kunlunxin_runtime")
 
@@ -34,14 +35,17 @@ class Target:
 
     @property
     def setup(self) -> Setup:
-        return Setup(self.name, self.kind, self.inject, self.settings)
+        return Setup(self.name, self.kind, self.inject, self.settings, tools=self.tools)
 
     def facts_that_took_part(self) -> dict[str, str]:
         """For the header. A GPU that took no part must not appear to have."""
         unused = [] if self.abilities.on_device else [*_GPU_FACTS]
         if not self.abilities.on_device and "ocloc" not in self.settings:
             unused.append("igc")
-        return publishable({k: v for k, v in self.environment.items() if v and k not in unused})
+        facts = self.environment
+        if self.abilities.on_device and self.abilities.vendor is INTEL:
+            facts = facts | {"agama": self.survey.agama}
+        return publishable({k: v for k, v in facts.items() if v and k not in unused})
 
     def header(self, device: str | None = None) -> TargetHeader:
         vendor = self.abilities.vendor

@@ -44,9 +44,9 @@ def helpers() -> None:
 
 
 def detect() -> None:
-    from xnb.worker.backends import live
+    from xnb.worker import detect
 
-    reply({"vendor": live.detect(), "cpu_only": live.torch_is_cpu_only()})
+    reply(detect.detect())
 
 
 def capture(*arguments: str) -> None:

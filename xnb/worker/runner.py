@@ -244,7 +244,8 @@ class Runner:
             phase=phase,
             stage=self.watch.stage,
             launches=self.watch.launches,
-            poisoned=at_run_time or not self.backend.is_healthy(),
+            poisoned=(at_run_time and not self.backend.setup.ahead)
+            or not self.backend.is_healthy(),
         )
 
 

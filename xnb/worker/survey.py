@@ -41,6 +41,7 @@ $igc = $gpus.InstalledDisplayDrivers -split ',' | Where-Object { $_ -like '*\\*'
   Select-Object -First 1
 @{ gpu = $gpus.Name -join ', '
    driver = $gpus.DriverVersion -join ', '
+   agama = ($gpus | Where-Object { $_.Name -like '*Intel*' }).DriverVersion -join ', '
    igc = $(if ($igc) { (Get-Item $igc).VersionInfo.FileVersion })
    level_zero = (Get-Item "$system\\ze_loader.dll" -ErrorAction Ignore).VersionInfo.ProductVersion
 } | ConvertTo-Json
@@ -64,6 +65,7 @@ def take_survey() -> Survey:
         "triton_commit": _commit(triton, distributions) if triton else None,
         "switches": " ".join(f"{name}={value}" for name, value in switches.items()),
     }
+    agama = environment.pop("agama", None)  # stored identities were made without it
     # Versions do not change when a developer rebuilds or edits Triton. Its files do.
     files = [*triton.glob("_C/libtriton*"), *triton.glob("backends/*/*.py")] if triton else []
     has_node = any(map(glob.glob, _DEVICE_NODES))
@@ -79,6 +81,7 @@ def take_survey() -> Survey:
         visible={name: value for name, value in os.environ.items() if name in _VISIBILITY},
         stamp=fingerprint(json.dumps(environment), *sizes_and_times(files)),
         watched=stamp_files([*files, *_places_read(torch, triton)]),
+        agama=agama,
     )
 
 
@@ -123,7 +126,23 @@ def linux_hardware(root: Path = Path("/")) -> dict[str, str | None]:
     drivers += filter(
         None, [found.pop("intel_driver"), read_if_there(root / "sys/module/kunlun/version")]
     )
+    if found["igc"]:
+        found["agama"] = _agama(read_if_there(root / "var/lib/dpkg/status"))
     return {"gpu": ", ".join(dict.fromkeys(gpus)), "driver": ", ".join(drivers), **found}
+
+
+def _agama(dpkg_status: str) -> str | None:
+    """It is in the version of ocloc's package, or before build 38309 in that of IGC's."""
+
+    def version(package: str, pattern: str) -> re.Match[str] | None:
+        entry = rf"^Package: {package}\nStatus: .* installed\n(?:.+\n)*?Version: {pattern}"
+        return re.search(entry, dpkg_status, re.MULTILINE)
+
+    ocloc = version("intel-ocloc", r"\d+\.\d+\.((\d+)[\d.]*)")
+    if ocloc and int(ocloc[2]) >= 38309:
+        return ocloc[1]
+    igc = version("libigc2", r".*-(.+)~") or version("libigc1", r".*-(.+)~")
+    return igc[1] if igc else None
 
 
 def windows_hardware() -> dict[str, str | None]:
@@ -132,7 +151,8 @@ def windows_hardware() -> dict[str, str | None]:
         found = json.loads(subprocess.run(command, capture_output=True, timeout=60).stdout)
     except (OSError, ValueError, subprocess.TimeoutExpired):
         found = {}
-    return {name: found.get(name) or None for name in ("gpu", "driver", "igc", "level_zero")}
+    names = ("gpu", "driver", "igc", "level_zero", "agama")
+    return {name: found.get(name) or None for name in names}
 
 
 def _library_version(folders: list[Path], library: str) -> str | None:

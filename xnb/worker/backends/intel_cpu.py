@@ -39,11 +39,15 @@ class IntelCpu(StandIn):
 
     def __init__(self, setup: Setup, announce: Announce | None = None) -> None:
         super().__init__(setup, announce)
+        # With no driver named, Triton leaves out the newer GPU extensions, as for the LTS driver.
         self.target = intel.offline_target(_CPU, self.thread_limit)
         self.opencl = OpenCL(self.settings["library"])
 
     def describe(self) -> Device:
-        return Device(environment={"cpu": self.opencl.device_name})
+        facts = {"cpu": self.opencl.device_name} | intel.dialect().guesses("grf_modes")
+        if intel.dialect().asks_driver_version:
+            facts["compiled_for_driver"] = "LTS"
+        return Device(environment=facts)
 
     def build(self, name: str, binary: bytes, metadata: Any) -> Any:
         intel.check_group_size(metadata, self.thread_limit)
@@ -58,7 +62,8 @@ class IntelCpu(StandIn):
             program = self.opencl.build_spirv(binary)
             cache.put(self.opencl.binary_of(program), "cpu.bin")
         shape = (metadata.num_warps, intel.warp_size(metadata), metadata.shared)
-        return _Built(name, original, self.opencl.kernel(program, name), shape)
+        takes_shared = spirv.takes_shared_memory(original, name)
+        return _Built(name, original, self.opencl.kernel(program, name), shape, takes_shared)
 
     def start(self, function: Any, grid: tuple[int, ...], types: list[Any], values: Any) -> None:
         arguments = list(_arguments(types, values))
@@ -66,7 +71,8 @@ class IntelCpu(StandIn):
         if self.emulate_until is not None:
             _emulate(function, arguments, grid, self.emulate_until)
         elif all(grid):
-            self.opencl.run(function.kernel, arguments, grid, warps * lanes, shared_bytes)
+            to_pass = shared_bytes if function.takes_shared else 0
+            self.opencl.run(function.kernel, arguments, grid, warps * lanes, to_pass)
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,7 @@ class _Built:
     spirv: bytes  # as Triton wrote it
     kernel: Any
     shape: tuple[int, int, int]  # warps, their lanes, and bytes of shared memory
+    takes_shared: bool  # as an argument. After 3.8.0 it is a variable of the module
 
 
 def _emulate(built: _Built, arguments: list[int | bytes], grid: Any, deadline: float) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from triton.runtime.cache import get_cache_manager
 
-from xnb.model.jobs import Setup
+from xnb.model.jobs import Device, Setup
 from xnb.model.ocloc import Build, arguments, read_build
 from xnb.model.records import Metrics
 from xnb.worker.backends import intel
@@ -25,8 +25,15 @@ from xnb.worker.refusal import Refusal
 class IntelGpu(StandIn):
     def __init__(self, setup: Setup, announce: Announce | None = None) -> None:
         super().__init__(setup, announce)
-        self.target = intel.offline_target(self.settings, self.thread_limit)
+        self.driver = intel.driver_of(setup.tools.get("ocloc", ""))
+        self.target = intel.offline_target(self.settings, self.thread_limit, self.driver)
         self.shared_limit = self.settings["shared_bytes"]
+
+    def describe(self) -> Device:
+        facts = intel.dialect().guesses("grf_modes", "grf_rebuild")
+        if intel.dialect().asks_driver_version:
+            facts["compiled_for_driver"] = self.driver
+        return Device(environment=facts)
 
     def load(self, kernel: Any) -> None:
         intel.check_group_size(kernel.metadata, self.thread_limit)
@@ -38,20 +45,36 @@ class IntelGpu(StandIn):
         self.watch.enter("compile", "ocloc")
         flags = metadata.build_flags.strip()
         first = self._ocloc(binary, flags)
-        dialect = intel.dialect()
-        threshold = dialect.spill_bytes(dialect.rebuild_above, intel.warp_size(metadata))
         metrics = dict(first["metrics"])
-        spills = metrics.get("spill_bytes", 0) > threshold
-        needs_rebuild = dialect.rebuilds_failures if first["error"] else spills
-        if needs_rebuild and "GRF" not in flags and metadata.num_warps <= 32:
+        rebuild = intel.dialect().rebuild
+        if first["error"]:
+            needs_rebuild = intel.dialect().rebuilds_failures
+        elif rebuild is None:  # the header says so
+            return metrics
+        else:
+            needs_rebuild = rebuild.is_passed(metrics["spill_bytes"], intel.warp_size(metadata))
+        if needs_rebuild and "GRF" not in flags:
             second = self._ocloc(binary, f"{flags} {intel.LARGE_GRF_FLAG}".strip())
             if not second["error"]:
                 metrics |= {"rebuilt": 1, "rebuilt_spill_bytes": second["metrics"]["spill_bytes"]}
+                self._check_rebuilt(metadata.num_warps, metrics)
                 return metrics
         if first["error"]:
             self.watch.current.metrics |= metrics
             raise Refusal("build_failure", first["error"], "compile_error")
         return metrics | {"rebuilt": 0}
+
+    def _check_rebuilt(self, warps: int, metrics: Metrics) -> None:
+        """The driver does not look at the number of warps before it rebuilds."""
+        if warps > intel.LARGE_GRF_WARPS and intel.dialect().keeps_rebuild:
+            self.watch.current.metrics |= metrics
+            raise Refusal(
+                "too_many_threads",
+                f"The driver builds this kernel again with large GRF, which allows "
+                f"{intel.LARGE_GRF_WARPS} warps. With {warps} it cannot launch. Use fewer warps, "
+                "or set grf_mode to small.",
+                "out_of_resources",
+            )
 
     def _ocloc(self, spirv: bytes, flags: str) -> Build:
         command = arguments("kernel.spv", self.settings["ocloc"], flags)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from xnb.model.vendors import Vendor, vendor_of
 from xnb.worker.backends import intel
 from xnb.worker.backends.base import Backend
 from xnb.worker.backends.intel import Keywords
+from xnb.worker.backends.opening import UnknownGpu, open_gpu
 from xnb.worker.backends.standin import HostMode
 from xnb.worker.backends.watch import Announce
 from xnb.worker.refusal import Refusal
@@ -33,23 +35,26 @@ def _resource_metrics(vendor: Vendor, kernel: Any) -> Metrics:
 def _intel_metrics(kernel: Any) -> Metrics:
     simd, mode = intel.warp_size(kernel.metadata), kernel.metadata.grf_mode
     spill = intel.dialect().spill_bytes(kernel.n_spills, simd)
-    metrics: Metrics = {"spill_bytes": spill, "simd_lanes": simd}
+    metrics: Metrics = {"simd_lanes": simd}
     if mode != "auto":  # there the driver does not say what the compiler chose
         metrics["grf_count"] = kernel.n_regs or 128  # n_regs is the mode, and 0 the default
     if mode == "default" or not isinstance(mode, str):  # up to 3.5 the default is a tuple
         metrics["rebuilt"] = int(kernel.n_regs > 128)
-    return metrics | ({"rebuilt_spill_bytes": spill} if metrics.get("rebuilt") else {})
+    if spill is not None:
+        metrics["spill_bytes"] = spill
+        if metrics.get("rebuilt"):
+            metrics["rebuilt_spill_bytes"] = spill
+    return metrics
 
 
-def _find_vendor() -> Vendor:
-    if not (torch.cuda.is_available() or (hasattr(torch, "xpu") and torch.xpu.is_available())):
-        raise XnbError(f"torch {torch.__version__} sees no GPU")
+def find_vendor() -> Vendor:
+    """Of the GPU that Triton has opened."""
     target = triton.runtime.driver.active.get_current_target()
     backends = triton.backends.backends.items()
     name = next((name for name, each in backends if each.compiler.supports_target(target)), None)
     vendor = vendor_of(name) if name else None
     if vendor is None or not _torch_module(vendor).is_available():
-        raise XnbError(
+        raise UnknownGpu(
             f"Triton's back end is {name or target.backend}, which has no device that xnb knows"
         )
     return vendor
@@ -59,22 +64,14 @@ def _torch_module(vendor: Vendor) -> Any:
     return torch.xpu if vendor.torch_device == "xpu" else torch.cuda
 
 
-def detect() -> str | None:
-    try:
-        return _find_vendor().name
-    except Exception:  # each vendor's stack fails in its own way when its device is absent
-        return None
-
-
-def torch_is_cpu_only() -> bool:
-    return torch.__version__.endswith("+cpu")
-
-
 class Live(Backend):
     def __init__(self, setup: Setup, announce: Announce | None = None) -> None:
         super().__init__(setup, announce)
+        if setup.scratch:
+            intel.build_helpers_in_turn(Path(setup.scratch))
         try:
-            self.vendor = _find_vendor()
+            open_gpu()
+            self.vendor = find_vendor()
         except XnbError as error:
             raise XnbError(f"{error}. `xnb doctor` lists the targets that work here.") from None
         if self.vendor is not self.abilities.vendor:
@@ -92,6 +89,8 @@ class Live(Backend):
         facts = {"gpu": properties.name, "driver": getattr(properties, "driver_version", None)}
         if hasattr(properties, "has_fp64"):
             facts["fp64"] = "yes" if properties.has_fp64 else "no"
+        if self.vendor.has_grf_modes:
+            facts |= intel.dialect().guesses("grf_modes", "spill_unit")
         return Device(
             name=properties.name,
             selectors=self._selectors(),
@@ -161,6 +160,21 @@ class Live(Backend):
 
 class LiveAhead(Live):
     """Only fills the caches, on host tensors, for the worker that runs."""
+
+    def install(self) -> None:
+        super().install()
+        # Launch code hands its tensors' device to torch.xpu.device and its kin, which refuse a CPU.
+        for module in (self.gpu, getattr(self.gpu, "memory", None)):
+            if module and hasattr(module, "_get_device_index"):
+                module._get_device_index = self._with_host(module._get_device_index)
+
+    def _with_host(self, index_of: Callable[..., int]) -> Callable[..., int]:
+        def index(device: Any, *args: Any, **options: Any) -> int:
+            if str(device).startswith("cpu"):
+                return self.gpu.current_device()
+            return index_of(device, *args, **options)
+
+        return index
 
     def tensor_mode(self) -> Any:
         return HostMode()

@@ -84,7 +84,7 @@ class OpenCL:
         """An int among the arguments is an address, and bytes are a scalar."""
         count = c_uint()
         self._call("clGetKernelInfo", kernel, _NUM_ARGS, c_size_t(4), byref(count), None)
-        # Newer Tritons add scratch pointers. Shared memory is always the last argument.
+        # Newer Tritons add scratch pointers. Shared memory, if it is passed, comes last.
         extra = count.value - len(arguments)
         if shared_bytes and extra:
             extra -= 1

@@ -53,6 +53,7 @@ class Module:
         self.constants: dict[int, np.ndarray] = {}
         self.type_of: dict[int, int] = {}
         self.variables: dict[int, int | None] = {}  # to the constant that it starts as
+        self.shared: list[int] = []  # after Triton 3.8.0, the one variable that holds shared memory
         self.built_in: dict[int, int] = {}
         self.functions: dict[int, Function] = {}
         self.kernels: dict[str, int] = {}
@@ -85,6 +86,9 @@ class Module:
             raise NotImplementedError("a cast that does not round to the nearest")
         elif opcode in (20, 21, 22, 23, 28, 30, 32):
             self.types[words[0]] = self._type(opcode, words)
+        elif opcode == 59 and words[2] == 4:
+            self.type_of[words[1]] = words[0]
+            self.shared.append(words[1])
         elif opcode == 59:
             self.type_of[words[1]] = words[0]
             self.variables[words[1]] = words[3] if words[3:] else None

@@ -47,7 +47,9 @@ def run_kernel(
             built_in = {24: grid, 25: (warps * lanes, 1, 1), 26: group, 27: threads, 36: lanes}
             built_in |= {38: warps, 40: warp, 41: np.arange(lanes)}
             everyone = np.ones(lanes, bool)
-            running.append(_Warp(module, lanes, built_in, deadline).call(kernel, values, everyone))
+            each = _Warp(module, lanes, built_in, deadline)
+            each.values |= dict.fromkeys(module.shared, np.full(lanes, shared.ctypes.data, "u8"))
+            running.append(each.call(kernel, values, everyone))
         with np.errstate(all="ignore"):
             for _ in itertools.zip_longest(*running):
                 pass
