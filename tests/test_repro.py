@@ -89,7 +89,9 @@ def test_an_axis_of_the_users_own_may_be_called_target():
     assert "for name in ['target']" in script_of(sweep)
 
 
-@pytest.mark.parametrize("broken", ["raise ImportError", "import os; os.abort()", "exit(0)"])
+@pytest.mark.parametrize(
+    "broken", ["raise ImportError", "import os; os.abort()", "exit(0)", "import os; os._exit(3)"]
+)
 def test_it_cannot_test_where_torch_does_not_import(broken, folder):
     (folder / "torch.py").write_text(broken)
     assert run(folder, script_of(made_up({"n": [1]}, lambda n: "crash", source=CASE)))[0] == 125

@@ -6,7 +6,9 @@ import contextlib
 import os
 import re
 import tempfile
+import traceback
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 
@@ -35,7 +37,7 @@ def open_gpu() -> None:
     try:
         _open()
     except Exception as error:  # each vendor's stack fails in its own way
-        said = " ".join(f"{type(error).__name__}: {error}".split())
+        said = " ".join(f"{type(error).__name__}{_place(error)}: {error}".split())
         # A failed build of Triton's helpers raises only its command line, and prints the cause.
         if printed := _COMPILER_ERROR.search(_output_of(_open)):
             said = f"{type(error).__name__}: {printed[0].strip()}"
@@ -56,6 +58,13 @@ def _open() -> None:
     if isinstance(target.arch, dict):  # Intel's, where each of these builds another helper
         triton.compiler.compiler.make_backend(target)
         driver.utils.get_device_properties(driver.get_current_device())
+
+
+def _place(error: Exception) -> str:
+    """Without SYCL, Intel's 3.8 raises a TypeError that only the function's name explains."""
+    frames = traceback.extract_tb(error.__traceback__)
+    in_triton = [frame for frame in frames if "triton" in Path(frame.filename).parts]
+    return f" in {in_triton[-1].name}" if in_triton else ""
 
 
 def _output_of(call: Callable[[], None]) -> str:
