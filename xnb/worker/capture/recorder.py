@@ -28,7 +28,7 @@ from xnb.model.jobs import Setup
 from xnb.worker.backends.intel import Keywords
 from xnb.worker.backends.interpreter.backend import Interpreter
 from xnb.worker.backends.standin import HostMode
-from xnb.worker.capture import generated
+from xnb.worker.capture import kunlunxin
 from xnb.worker.fork_server import fork
 
 INTERPRETER_SECONDS = 20
@@ -107,7 +107,7 @@ def _resolve(wrapped: list[Any], args: Any, grid: Any, options: Keywords) -> Lau
             unset = [
                 p.name for p in parameters if not (p.has_default or p.name in {*given, *derived})
             ]
-            generated.generate_configs(layer, named, unset)
+            kunlunxin.generate_configs(layer, named, unset)
             with patch.object(layer, "nargs", named, create=True):
                 configs = layer.prune_configs({k: v for k, v in given.items() if k not in named})
             last: Any = getattr(layer, "best_config", None)
@@ -203,9 +203,7 @@ def _stand_in(stack: contextlib.ExitStack) -> None:
     backend.adopt(importlib.reload(sparse))  # it defines its kernels only if it sees a GPU
     card = SimpleNamespace(name="none", major=8, minor=0, multi_processor_count=1, warp_size=32)
     stack.enter_context(patch.object(torch.cuda, "get_device_properties", lambda *_, **__: card))
-    stack.enter_context(
-        patch.object(triton, "autotune", generated.accepting_keywords(triton.autotune))
-    )
+    kunlunxin.stand_in(stack)
     if "GEMS_VENDOR" not in os.environ:  # FlagGems refuses to import until it knows a vendor
         os.environ["GEMS_VENDOR"] = "nvidia"
         stack.callback(os.environ.pop, "GEMS_VENDOR", None)
