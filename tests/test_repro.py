@@ -133,6 +133,19 @@ def test_it_cannot_test_where_its_oracle_fails_or_is_off(oracle, said, folder):
     assert "right answer" not in script_of(sweep)
 
 
+def test_the_passing_configuration_does_not_get_the_failing_kernel_from_a_cache(folder):
+    source = (
+        "import torch, types\nkernel = types.SimpleNamespace(kernel_cache=({},))\n"
+        "def make_inputs(n, device):\n    global n_made; n_made = n\n"
+        "def launch(_, B):\n"
+        "    built = kernel.kernel_cache[0].setdefault('no options', B)\n"
+        "    return torch.tensor(built if 'n_made' in globals() else 1)\n"
+    )
+    sweep = made_up({"n": [1], "B": [1, 2]}, lambda n, B: ["pass", "wrong"][B - 1], source=source)
+    sweep.run.header["case"]["has_reference"] = False
+    assert run(folder, script_of(sweep))[0] == 1
+
+
 def test_a_trial_is_not_misled_by_the_plain_interpreter_and_ends_with_the_export(tmp_path):
     source = f"""
         import os, sys, time, torch
