@@ -1,10 +1,14 @@
 """Kunlunxin's two stacks, faked on upstream Triton 3.0 and 3.6. No card has run this."""
 
+import time
+import types
+
 import pytest
 from helpers import CASES, write_case
 from kunlunxin import NEW, OLD
 
 import xnb
+from xnb.worker import backends
 
 INCREMENT = CASES / "increment.py"
 both = pytest.mark.parametrize("version", [OLD, NEW])
@@ -81,6 +85,17 @@ def test_a_tensor_on_the_cpu_is_named(card):
     assert "tensor on the CPU, but the target is kunlunxin" in sweep.records[0].message
 
 
+def test_no_kernel_compiles_while_the_compiler_is_being_hashed(monkeypatch):
+    """Hashing imports FlagTree's Inductor modules, and two threads at that raise a KeyError."""
+    done = []
+    backend = types.SimpleNamespace(install=list)
+    monkeypatch.setattr(backends, "hash_compiler", lambda: done.append(time.sleep(0.2)))
+    monkeypatch.setattr(backends, "_class_for", lambda setup: lambda *_: backend)
+    backends.hash_compiler_meanwhile()
+    backends.start(None)
+    assert done
+
+
 SCRIPT = """
     import torch, triton, triton.language as tl
     @triton.jit
@@ -100,8 +115,10 @@ def captured(shell, tmp_path, more):
     return [(tmp_path / name).read_text() for name in out.split()]
 
 
-def test_capture_guesses_the_tiles_that_only_its_triton_generates(shell, tmp_path):
-    (case,) = captured(shell, tmp_path, TUNED + "    assert x.eq(1).all()\n")
+def test_capture_guesses_the_tiles_that_only_its_triton_generates(shell, tmp_path, monkeypatch):
+    monkeypatch.setenv("GEMS_VENDOR", "kunlunxin")
+    imports = "    from triton.language.extra.xpu.libdevice import erf, xpu_trunc_div\n"
+    (case,) = captured(shell, tmp_path, imports + TUNED + "    assert x.eq(1).all()\n")
     assert "'BLOCK': 32" in case
 
 

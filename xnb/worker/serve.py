@@ -14,7 +14,6 @@ import os
 import runpy
 import sys
 import tempfile
-import threading
 import time
 import traceback
 from pathlib import Path
@@ -37,7 +36,7 @@ def serve_one(report_file: str) -> None:
         _import_stack(report_file)
     except Exception as error:
         _refuse(channel, f"torch or Triton does not import in {sys.executable}", error)
-    threading.Thread(target=backends.hash_compiler, daemon=True).start()  # while the device opens
+    backends.hash_compiler_meanwhile()  # while the device opens
     _serve(channel)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
+import threading
 from typing import TYPE_CHECKING
 
 from xnb.model.abilities import abilities_of
@@ -17,11 +18,15 @@ if TYPE_CHECKING:
     from xnb.worker.backends.base import Backend
     from xnb.worker.backends.watch import Announce
 
+_hashing: list[threading.Thread] = []
+
 
 def start(setup: Setup, announce: Announce | None = None) -> Backend:
     """Put a target under Triton. `announce` tells the parent of each new phase."""
     backend = _class_for(setup)(setup, announce)
     backend.install()
+    for thread in _hashing:  # it imports a vendor's modules, which fails if a compile does so too
+        thread.join()
     return backend
 
 
@@ -59,6 +64,11 @@ def hash_compiler() -> None:
         with contextlib.suppress(AttributeError):  # a vendor's may have it elsewhere
             moved = getattr(triton.runtime.cache, "triton_key", None)  # in Triton 3.4
             (moved or triton.compiler.compiler.triton_key)()
+
+
+def hash_compiler_meanwhile() -> None:
+    _hashing.append(threading.Thread(target=hash_compiler, daemon=True))
+    _hashing[-1].start()
 
 
 def _interprets() -> bool:

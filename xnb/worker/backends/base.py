@@ -184,6 +184,8 @@ class Backend:
         if self._is_launching:
             start()
             return
+        if self._build_locks is not None:  # a warm-up that launches, which none may
+            return
         if self.watch.phase == "compile":  # the case called triton.compile itself
             self.watch.enter("run")
         function = getattr(kernel.src, "fn", None)  # a kernel that was compiled from IR has none
