@@ -14,6 +14,7 @@ settings.load_profile("seeded")
 
 
 os.environ[OWNER] = uuid.uuid4().hex  # tests in one process share their warm workers
+os.environ["XNB_SELF_CHECK"] = "0"  # many tests make a new stack; test_selfcheck.py turns it on
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from xnb.engine.options import Options
 from xnb.engine.pool.machine import default_jobs
 from xnb.engine.pool.pool import Assignment, Pool
 from xnb.engine.pool.schedule import Capacity, in_parallel
+from xnb.engine.selfcheck import Gate
 from xnb.model.axes import Config, switches_of
 from xnb.model.jobs import Answer, CellJob, Device, ExperimentJob, Float64Job, Hello, OracleJob
 from xnb.model.records import Record
@@ -49,6 +50,7 @@ class Evaluator:
         self._reads: dict[Source, FileStamps] = {}
         self._hellos: dict[Source, Hello] = {}
         self._describing = threading.Lock()
+        self._gate = Gate(target)
 
     def __enter__(self) -> Evaluator:
         return self
@@ -73,6 +75,7 @@ class Evaluator:
         """What a worker says of the case and the device. Raises if the case does not load."""
         with self._describing:
             if source not in self._hellos:
+                self._gate.require_target()
                 case = self._assignment(source, {})
                 self._hellos[source] = self._pool.greet(case, expected_cells)
             return self._hellos[source]
@@ -100,7 +103,8 @@ class Evaluator:
         else:
             answer = self._pool.ask("run", case, job)
         if answer.awaits_oracle:
-            oracle = self._pool.ask("interpreter", case, OracleJob(config, str(handover), keep))
+            judging = OracleJob(config, str(handover), keep)
+            oracle = self._gate.refuse_interpreter() or self._pool.ask("interpreter", case, judging)
             handover.unlink()
             answer = _judged(answer, oracle)
         return Evaluation(record_of(config, answer, self.target), answer.artifacts)
@@ -125,7 +129,8 @@ class Evaluator:
     def run_control(self, source: Source, job: Float64Job | ExperimentJob) -> Answer:
         case = self._assignment(source, switches_of(job.config))
         if isinstance(job, ExperimentJob):
-            return self._pool.ask("interpreter", case, job, last=True)
+            refusal = self._gate.refuse_interpreter()
+            return refusal or self._pool.ask("interpreter", case, job, last=True)
         return self._pool.ask("run", case, job)
 
     def map(

@@ -6,7 +6,8 @@ from pathlib import Path
 
 def apply():
     file = Path(os.environ["FAKE_CARD"], "fault")
-    if file.exists():
+    if file.exists() and "FAKE_FAULTY" not in os.environ:  # a worker is forked twice
+        os.environ["FAKE_FAULTY"] = "1"
         globals()[file.read_text()]()
 
 
@@ -17,13 +18,11 @@ def cache_with_no_way_round():
         del JITFunction.default_run
 
 
-def options_are_dropped():
-    import card
+def launcher_runs_twice():
+    import ttir
 
-    plain = card.Compiler.parse_options
-    card.Compiler.parse_options = lambda self, given: plain(
-        self, given | {"isCloseVectorization": False}
-    )
+    plain = ttir.run
+    ttir.run = lambda *args: (plain(*args), plain(*args))
 
 
 def warm_up_tries_the_launcher():
