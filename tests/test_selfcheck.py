@@ -1,12 +1,16 @@
 """xnb's check of itself passes on the real compilers, and each part fires on its fault."""
 
+import re
+
 import pytest
 from helpers import CASES, write_case
 from kunlunxin import NEW, OLD
 
 import xnb
+from xnb.cli import doctor
 from xnb.engine import selfcheck
 from xnb.engine.selfcheck import AHEAD, ANEW, INTERPRETER, ONCE, WRONG
+from xnb.model.vendors import KUNLUNXIN
 from xnb.targets import catalog
 
 INCREMENT = CASES / "increment.py"
@@ -89,3 +93,12 @@ def test_a_broken_interpreter_judges_and_blames_nothing(card, tmp_path, capsys):
     assert f"Failed: {INTERPRETER}" in capsys.readouterr().err
     with pytest.raises(xnb.XnbError, match=f"Failed: {INTERPRETER}"):
         xnb.sweep(INCREMENT, target="interpreter")
+
+
+def test_doctor_shows_each_check(card, shell, monkeypatch):
+    (card(OLD) / "fault").write_text("launcher_runs_twice")
+    monkeypatch.setattr(doctor, "live_vendor", lambda *_, **__: KUNLUNXIN)
+    monkeypatch.setattr(catalog, "KINDS", {"kunlunxin": "live"})
+    shown = shell("doctor")[1]
+    assert re.search(f"kunlunxin +{ONCE} +fail +A kernel that adds 3", shown)
+    assert re.search(f"kunlunxin +{INTERPRETER} +pass", shown)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TypedDict
 
+from xnb.engine.selfcheck import Check, run_checks
 from xnb.findings.markdown import aligned
 from xnb.model.abilities import Kind
 from xnb.model.errors import XnbError
@@ -29,6 +30,7 @@ class Examination(TypedDict):
     environment: dict[str, str | None]
     cache: str
     targets: dict[str, TargetState]
+    checks: dict[str, list[Check]]  # xnb's of itself, on one target of each kind that works
     warnings: list[str]
 
 
@@ -86,14 +88,29 @@ def examine(python: StrPath | None = None) -> Examination:
             f"{' and '.join(survey.overlapping)} are installed over each other, so the files "
             "of `triton` are a mix. Uninstall all of them, then install the one that you want."
         )
+    targets = {name: target(name, kind) for name, kind in catalog.KINDS.items()}
     return {
         "xnb": __version__,
         "environment": dict.fromkeys(survey.environment)
         | publishable({name: value for name, value in survey.environment.items() if value}),
         "cache": str(cache_dir()),
-        "targets": {name: target(name, kind) for name, kind in catalog.KINDS.items()},
+        "targets": targets,
+        "checks": _checks([name for name in targets if targets[name]["works"]], python),
         "warnings": warnings,
     }
+
+
+def _checks(working: list[str], python: str) -> dict[str, list[Check]]:
+    first_of_kind: dict[Kind, str] = {}
+    for name in working:
+        first_of_kind.setdefault(catalog.KINDS[name], name)
+    found = {}
+    for name in first_of_kind.values():
+        try:
+            found[name] = run_checks(catalog.resolve(name, python=python))
+        except XnbError as error:
+            found[name] = [Check(name="the target starts", outcome="fail", detail=str(error))]
+    return found
 
 
 def describe(found: Examination) -> str:
@@ -107,6 +124,13 @@ def describe(found: Examination) -> str:
         aligned([*rows, ["cache", found["cache"]]]),
         aligned([["target", "works", "Triton", "IGC", ""], *targets]),
     ]
+    checks = [
+        [name, check["name"], check["outcome"], " ".join(check["detail"].split())]
+        for name, each in found["checks"].items()
+        for check in each
+    ]
+    if checks:
+        blocks.append(aligned([["self-check on", "that", "outcome", ""], *checks]))
     return "\n\n".join(blocks + [f"Warning: {warning}" for warning in found["warnings"]])
 
 
