@@ -124,7 +124,7 @@ def test_capture_guesses_the_tiles_that_only_its_triton_generates(shell, tmp_pat
 
 def test_capture_on_its_triton_with_no_card_takes_the_generated_tiles(card, shell, tmp_path):
     (card(NEW) / "unplugged").touch()
-    (case,) = captured(shell, tmp_path, TUNED + "    increment.warmup(x, 256, 16, grid=(1,))\n")
+    (case,) = captured(shell, tmp_path, "    increment.warmup(x, 256, 16, grid=(1,))\n" + TUNED)
     assert "'BLOCK': 64" in case
 
 
