@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from xnb.api.results import Sweep
-from xnb.findings import groups, markdown
+from xnb.findings import groups, markdown, toolchain_notes
 from xnb.findings.faults import FaultCheck, fault_rows
 from xnb.model import store
 from xnb.model.files import StrPath
@@ -87,13 +87,16 @@ class Checkup:
         target = self._first.header["target"]
         where = f"On {markdown.code(target['name'])}: {markdown.plain(target['summary'])}."
         injected = groups.caveats(self._first)[:1] if target["inject"] else []
-        return [where, *injected, markdown.plain(versions(self._first))]
+        notes = [
+            note for sweep in self.sweeps.values() for note in toolchain_notes.caveats(sweep.run)
+        ]
+        return [where, *injected, markdown.plain(versions(self._first)), *dict.fromkeys(notes)]
 
     def to_json(self) -> Json:
         parts = {name: sweep.to_json() for name, sweep in self.sweeps.items()}
         return {
             "target": self._first.header["target"],
-            "environment": self._first.header["environment"],
+            "environment": self._first.environment,
             "verdict": self.verdict,
             "faults": [check.row() for check in self.faults()],
         } | {

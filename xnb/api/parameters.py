@@ -10,6 +10,7 @@ from typing import Any
 
 from xnb.model.axes import clean_values, is_number
 from xnb.model.errors import XnbError, require
+from xnb.model.versions import TRITON_AXIS
 
 _MARK = "# Parameters"  # starts the notebook's own cell, and the one that papermill adds
 
@@ -36,7 +37,7 @@ def _assigned(history: list[str]) -> list[str]:
 
 
 def _convert(name: str, value: Any, kind: type) -> Any:
-    if value is None:
+    if value is None or (value == "" and name == TRITON_AXIS):
         return None
     if kind is list:
         return clean_values(name, value)

@@ -199,7 +199,7 @@ class Sweep:
         return {
             "case": self.run.name,
             "target": header["target"],
-            "environment": header["environment"],
+            "environment": self.run.environment,
             "verdict": self.verdict,
             "unmeasured": self.run.unmeasured,
             "cells": [record.to_json() for record in self.records],

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from xnb.api.results import Sweep
 from xnb.cases.case import Case, as_case
 from xnb.engine.options import DEFAULT_TIMEOUT_S, Options
 from xnb.engine.session import Session
-from xnb.model.axes import check_size, clean_axes, grid
+from xnb.model.axes import check_size, clean_axes, clean_values, grid, ordered
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath
+from xnb.model.versions import TRITON_AXIS
 from xnb.targets import catalog
 from xnb.views.progress import Progress
 
@@ -34,6 +35,7 @@ def sweep(
     memory_gb: float | None = None,
     progress: bool = True,
     again: bool = False,
+    triton: StrPath | Iterable[StrPath] | None = None,
 ) -> Sweep:
     """Measure a case at every combination of its axes. The same call resumes.
 
@@ -48,17 +50,30 @@ def sweep(
     repeats: launches of each cell; they give the best time, and `flaky` if they disagree.
     memory_gb: what one cell may take; by default 80% of the free memory.
     again: measure anew the cells that `out` already holds.
+    triton: a version, "latest" or a wheel's path, to install in xnb's cache. Several are an axis.
     """
     case = as_case(case)
     source = case.read()
     given = clean_axes({} if axes is None else axes)
+    wanted = [] if triton is None else clean_values(TRITON_AXIS, triton)
+    if wanted and TRITON_AXIS in given:
+        raise XnbError("triton is given both as an option and as an axis. Keep one of them.")
+    if len(wanted) > 1:
+        given[TRITON_AXIS] = wanted
     check_size(given)
     options = Options(timeout, jobs, repeats, memory_gb)
     if search not in SEARCHES:
         raise XnbError(f"search is {' or '.join(SEARCHES)}, not {search!r}.")
     fallback = (case.probe or {}).get("fallback", catalog.DEFAULT_FALLBACK)
-    ready = catalog.resolve(target, python=python, inject=inject, fallback=fallback)
-    with Session(source, ready, options, out) as session:
+    versions = [str(version) for version in given.get(TRITON_AXIS, wanted)]
+    first = versions[0] if versions else None
+    ready = catalog.resolve(target, python=python, inject=inject, fallback=fallback, triton=first)
+    tritons = []
+    if TRITON_AXIS in given:  # all are installed first, so that a bad one stops nothing half way
+        targets = [ready, *(catalog.with_triton(ready, version) for version in versions[1:])]
+        tritons = [str(each.triton) for each in targets]
+        given[TRITON_AXIS] = ordered(tritons)
+    with Session(source, ready, options, out, tritons) as session:
         planned = session.plan(given, case.probe, refine)
         if again:
             session.measure_anew()

@@ -15,7 +15,7 @@ from typing import Any
 import xnb
 from xnb import probes
 from xnb.api.sweeping import SEARCHES
-from xnb.cli import doctor
+from xnb.cli import cache, doctor
 from xnb.importers import logs
 from xnb.importers.capture import capture_script
 from xnb.model.errors import XnbError
@@ -48,6 +48,10 @@ def _parser() -> argparse.ArgumentParser:
 
     command("doctor", _doctor, "show the environment, and which targets work", "json", "python")
     command("setup", _setup, "fetch the GPU-free Intel toolchain ahead of time", "python")
+    disk = command("cache", _cache, "show what toolchains and kernels take on disk", "json")
+    disk.add_argument(
+        "--remove", nargs="+", metavar="NAME", help="as listed; also toolchains or all"
+    )
     command("init", _init, "copy the notebooks into a folder").add_argument("dir", metavar="DIR")
 
     flags = ("json", "python", "check")
@@ -61,6 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     for sub in (probe, sweep):
         add = sub.add_argument
         add("--target", default="auto", help="`xnb doctor` lists them (default: auto)")
+        add("--triton", metavar="VERSION", help="also latest, or a wheel; several are an axis")
         add("--axis", action="append", metavar="NAME=V1,V2", help="also 2**6..2**12; repeatable")
         add("--out", metavar="FILE", help="the results file (default: NAME.jsonl)")
         add("--timeout", type=float, metavar="S", help="seconds for one cell")
@@ -107,6 +112,12 @@ def _doctor(args: Arguments) -> None:
 
 def _setup(args: Arguments) -> None:
     print(doctor.set_up(args.python))
+
+
+def _cache(args: Arguments) -> None:
+    if args.remove:
+        print(f"xnb: removed {cache.readable(cache.remove(args.remove))}", file=sys.stderr)
+    print(json.dumps(cache.to_json(), indent=1) if args.json else cache.describe())
 
 
 def _init(args: Arguments) -> None:

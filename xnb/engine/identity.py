@@ -2,19 +2,37 @@
 
 from __future__ import annotations
 
+from typing import TypeVar
+
+from xnb.model.axes import Config
 from xnb.model.errors import XnbError
 from xnb.model.records import Run
 from xnb.model.source import Source
 from xnb.model.stamps import WRITTEN, content_stamp, fingerprint
-from xnb.targets.catalog import resolve
-from xnb.targets.python import helpers_stamp
+from xnb.model.versions import TRITON_AXIS, is_version
+from xnb.targets import releases
+from xnb.targets.catalog import KINDS, family_of, resolve
+from xnb.targets.python import find_python, helpers_stamp, survey_of
 from xnb.targets.target import Target
 
+Fact = TypeVar("Fact")
 
-def identity(source: Source, helpers: str, target: Target) -> str:
-    """Equal for two sweeps exactly when one's cells hold for the other."""
-    tools = (target.survey.stamp, target.environment, target.survey.visible, target.settings)
+
+def identity(source: Source, helpers: str, target: Target, *, by_version: bool = False) -> str:
+    """Equal for two sweeps exactly when one's cells hold for the other.
+
+    `by_version` is for a sweep with the axis `triton`, where each cell names its own.
+    """
+    # A chosen version never changes, though it may be removed and installed again.
+    stamp, environment = target.triton or target.survey.stamp, target.environment
+    if by_version:
+        stamp, environment = TRITON_AXIS, without_triton(environment)
+    tools = (stamp, environment, target.survey.visible, target.settings)
     return fingerprint(source.name, source.text, helpers, target.name, target.inject, tools)
+
+
+def without_triton(facts: dict[str, Fact]) -> dict[str, Fact]:
+    return {name: value for name, value in facts.items() if not name.startswith("triton")}
 
 
 def changed_reads(run: Run, source: Source) -> list[str]:
@@ -31,14 +49,35 @@ def require_same_reads(run: Run) -> None:
         )
 
 
-def target_as_swept(run: Run) -> Target:
-    """A run's target, if it and the case's imports are still what they were."""
+def require_exact(version: object) -> str:
+    """A stored version is never a path, and never one whose meaning moves."""
+    if not is_version(version):
+        raise XnbError(f"A cell needs an exact version of Triton, such as 3.6.0, not {version!r}.")
+    return str(version)
+
+
+def target_as_swept(run: Run, config: Config | None = None, *, install: bool = False) -> Target:
+    """A run's target, if it and the case's imports are still what they were.
+
+    It has the Triton of `config`, or else the run's newest. `install` may fetch that again.
+    """
     named = run.header["target"]
     if named["kind"] == "joined":
         raise XnbError("Joined sweeps cannot be run again. Load one file at a time for that.")
-    target = resolve(named["name"], python=named.get("python"), inject=named["inject"])
+    triton = run.triton_of(config or {}) or next(reversed(run.tritons), None)
+    if triton is not None:
+        require_exact(triton)
+    if triton and not install:
+        family = family_of(named["name"]) if named["name"] in KINDS else None
+        python_version = survey_of(find_python(named.get("python"))).python_version
+        if not releases.is_installed(triton, family, python_version):
+            raise XnbError(f"Triton {triton} is no longer in xnb's cache. Run the sweep again.")
+    target = resolve(
+        named["name"], python=named.get("python"), inject=named["inject"], triton=triton
+    )
     helpers = helpers_stamp(target.python, target.overlay, run.source)
-    if run.header.get("identity") != identity(run.source, helpers, target):
+    by_version = TRITON_AXIS in run.header["axes"]
+    if run.header.get("identity") != identity(run.source, helpers, target, by_version=by_version):
         raise XnbError(
             f"These results come from another toolchain, machine or version of {run.name}'s "
             "imports, so new cells would not be comparable. Run the sweep again here."

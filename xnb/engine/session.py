@@ -7,27 +7,48 @@ import datetime
 import math
 import sys
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from xnb.engine import controls, search
 from xnb.engine.evaluate import Evaluation, Evaluator
-from xnb.engine.identity import changed_reads, identity, require_same_reads, target_as_swept
+from xnb.engine.identity import (
+    changed_reads,
+    identity,
+    require_exact,
+    require_same_reads,
+    target_as_swept,
+    without_triton,
+)
 from xnb.engine.options import Options
 from xnb.engine.trust import note_swept_here
 from xnb.findings.scope import trial_of
 from xnb.findings.signature import signature_of
 from xnb.findings.trials import next_trials
 from xnb.model import lines
-from xnb.model.axes import ENV_PREFIX, Axes, Config, Key, check_refinable, check_size, grid, key_of
+from xnb.model.axes import (
+    ENV_PREFIX,
+    Axes,
+    Config,
+    Key,
+    Value,
+    check_refinable,
+    check_size,
+    grid,
+    key_of,
+    ordered,
+)
 from xnb.model.errors import XnbError, suggest
 from xnb.model.faults import ProbeFacts
 from xnb.model.files import StrPath, cache_dir
 from xnb.model.header import CaseHeader, Header
+from xnb.model.jobs import Hello
 from xnb.model.records import Record, Run
 from xnb.model.source import Source
 from xnb.model.stamps import WRITTEN, fingerprint, merged_stamp
 from xnb.model.store import Store
+from xnb.model.versions import TRITON_AXIS, version_key
+from xnb.targets import catalog
 from xnb.targets.target import Target
 from xnb.version import __version__
 
@@ -36,11 +57,19 @@ class Session:
     """A finished sweep starts no worker. `plan` or `resume` opens the run."""
 
     def __init__(
-        self, source: Source, target: Target, options: Options, out: StrPath | None
+        self,
+        source: Source,
+        target: Target,
+        options: Options,
+        out: StrPath | None,
+        tritons: Sequence[str] = (),
     ) -> None:
+        """`tritons` are the values of the axis `triton`, if there is one. `target` has any of them."""
         self.source, self.target, self.options = source, target, options
         self._evaluator = Evaluator(target, options)
-        self._identity = identity(source, self._evaluator.helpers_stamp(source), target)
+        self._tritons = sorted(set(tritons), key=version_key)
+        helpers = self._evaluator.helpers_stamp(source)
+        self._identity = identity(source, helpers, target, by_version=bool(tritons))
         self._keep = out is not None
         self._store = Store(out) if out is not None else _store_in_cache(self._identity)
         self._stored: Run
@@ -102,7 +131,7 @@ class Session:
         self._store_reads()
         self._plans, self._asked = [axes], dict.fromkeys(map(key_of, grid(axes)))
         self._header = self._as_run_here(self._stored.header)
-        note_swept_here(self._header)
+        note_swept_here(self._header, self.result().tritons)
         return axes
 
     def _run_id(self, axes: Axes, probe: ProbeFacts | None, outdated: set[str]) -> str:
@@ -135,9 +164,10 @@ class Session:
     @classmethod
     def resume(cls, run: Run, out: StrPath | None, max_timeout: float = math.inf) -> Session:
         """Carry on with a run that was made earlier."""
-        target, options = target_as_swept(run), Options(**run.header["options"])
+        target, options = target_as_swept(run, install=True), Options(**run.header["options"])
         options = dataclasses.replace(options, timeout=min(options.timeout, max_timeout))
-        session = cls(run.source, target, options, out)
+        tritons = run.tritons if TRITON_AXIS in run.header["axes"] else []
+        session = cls(run.source, target, options, out, tritons)
         if out is None or run.id not in session._store.runs:
             session._store.append(*lines.lines_of(run))
         session._stored = session._store.runs[run.id]
@@ -147,7 +177,12 @@ class Session:
 
     def _new_header(self) -> Header:
         source = self.source
-        hello = self._evaluator.describe(source, expected_cells=sys.maxsize)
+        hello = self._describe()
+        target = self.target.header(hello.device.name)
+        environment = self.target.facts_that_took_part() | hello.device.environment
+        if self._tritons:
+            del target["triton"]
+            environment = without_triton(environment)
         return {
             "kind": "header",
             "format": lines.FORMAT,
@@ -155,17 +190,63 @@ class Session:
             "identity": self._identity,
             "created": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
             "case": {"name": source.name, "source": source.text, "path": source.path, **hello.case},
-            "target": self.target.header(hello.device.name),
-            "environment": self.target.facts_that_took_part() | hello.device.environment,
+            "target": target,
+            "environment": environment,
             "id": "",  # these two follow from the axes
             "axes": [],
         }
+
+    def _describe(self) -> Hello:
+        """With several versions, the newest on which the case loads speaks for all."""
+        errors = []
+        for version in reversed(self._tritons):
+            self._use(version)
+            try:
+                return self._evaluator.describe(self.source, expected_cells=sys.maxsize)
+            except XnbError as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        return self._evaluator.describe(self.source, expected_cells=sys.maxsize)
+
+    def _use(self, version: Value) -> None:
+        """One version has workers at a time, so that `jobs` holds and a device has one user."""
+        if version != self._evaluator.target.triton:
+            target = catalog.with_triton(self.target, require_exact(version))
+            self._evaluator.close()
+            self._evaluator = Evaluator(target, self.options)
+
+    def _by_version(self, configs: list[Config]) -> Iterator[list[Config]]:
+        """The cells of each version in turn, with the evaluator on that version meanwhile."""
+        if not self._tritons:
+            yield configs
+            return
+        versions = ordered(config[TRITON_AXIS] for config in configs)
+        versions.sort(key=lambda version: version != self._evaluator.target.triton)
+        for version in versions:
+            self._use(version)
+            yield [config for config in configs if config[TRITON_AXIS] == version]
+
+    def _evaluations(self, configs: list[Config]) -> Iterator[Evaluation]:
+        for batch in self._by_version(configs):
+            try:
+                self._evaluator.describe(self.source, len(batch))
+            except XnbError as error:
+                if not self._tritons:
+                    raise
+                # The other versions can still answer the question.
+                yield from (_not_started(config, error) for config in batch)
+                continue
+            for _, done in self._evaluator.map(self.source, batch, self._evaluate):
+                yield done
 
     def is_done(self, config: Config) -> bool:
         record = self._stored.cells.get(key_of(config))
         if record is None or key_of(config) in self._outdated:
             return False
         if record.cause == "host_memory":  # that depends on the moment
+            return False
+        if (record.status, record.phase) == ("invalid", "startup"):  # and so may this
             return False
         return record.metrics.get("timeout_s", math.inf) >= self.options.timeout
 
@@ -176,7 +257,7 @@ class Session:
         missing = [config for config in by_key.values() if again or not self.is_done(config)]
         if not missing:
             return
-        for _, done in self._evaluator.map(self.source, missing, self._evaluate):
+        for done in self._evaluations(missing):
             self._store_reads()
             stored = self._stored.artifacts
             new = {name: data for name, data in done.artifacts.items() if name not in stored}
@@ -197,12 +278,17 @@ class Session:
         return self._evaluator.evaluate(self.source, config, repeats=self.options.repeats)
 
     def trace_boundary(self, axes: Axes) -> Iterator[Record]:
-        for batch in search.trace_boundary(axes, self._record):
-            yield from self.measure(batch)
+        # A search takes many steps, and each change of version starts new workers.
+        parts: list[Axes] = [{**axes, TRITON_AXIS: [version]} for version in self._tritons]
+        for part in parts or [axes]:
+            for batch in search.trace_boundary(part, self._record):
+                yield from self.measure(batch)
 
     def refine(self, axis: str) -> Iterator[Record]:
-        for batch in search.refine_edges(self.result(), axis, self._record):
-            yield from self.measure(batch)
+        run = self.result()
+        for part in [run.on_triton(version) for version in self._tritons] or [run]:
+            for batch in search.refine_edges(part, axis, self._record):
+                yield from self.measure(batch)
 
     def _record(self, config: Config) -> Record:
         return self._stored.cells[key_of(config)]
@@ -213,11 +299,14 @@ class Session:
         if not missing:
             return
         require_same_reads(run)
-        found = self._evaluator.map(
-            self.source, missing, lambda config: controls.run_controls(self._evaluator, run, config)
-        )
-        for config, each in found:
-            self._store.append(lines.controls_line(run, config, each))
+        for batch in self._by_version(missing):
+            found = self._evaluator.map(
+                self.source,
+                batch,
+                lambda config: controls.run_controls(self._evaluator, run, config),
+            )
+            for config, each in found:
+                self._store.append(lines.controls_line(run, config, each))
 
     def test_rules(self) -> None:
         """Measure a few cells outside the grid. They are stored aside, so the grid stays whole."""
@@ -226,8 +315,8 @@ class Session:
             configs = next_trials(self.result())
             if not configs:
                 return
-            found = self._evaluator.map(self.source, configs, self._evaluate)
-            records = {key_of(config): done.record for config, done in found}
+            found = self._evaluations(configs)
+            records = {key_of(done.record.config): done.record for done in found}
             trials = [trial_of(records[key_of(config)]) for config in configs]
             self._store.append(lines.trials_line(self._stored, self._stored.trials + trials))
 
@@ -243,6 +332,12 @@ class Session:
         else:
             self.diagnose(self.result(), controls.undiagnosed(self.result()))
         return record
+
+
+def _not_started(config: Config, error: XnbError) -> Evaluation:
+    message = f"The case does not start on Triton {config[TRITON_AXIS]}: {error}"
+    record = Record(config, "invalid", "triton_version", message[:2000], phase="startup")
+    return Evaluation(record, {})
 
 
 def _fails_alike(before: Record, after: Record) -> bool:
@@ -262,8 +357,13 @@ def _store_in_cache(name: str) -> Store:
 
 
 def _complete_axes(case: CaseHeader, given: Axes, target: str) -> Axes:
+    if TRITON_AXIS in case["space"] and TRITON_AXIS not in given:
+        raise XnbError(
+            f"The SPACE of {case['name']} has triton, but a case is loaded by the Triton that was "
+            "chosen. Take it out, and pass triton= (--triton)."
+        )
     for name in given:
-        if name not in case["accepted"] and not name.startswith(ENV_PREFIX):
+        if name not in (*case["accepted"], TRITON_AXIS) and not name.startswith(ENV_PREFIX):
             raise XnbError(
                 f"The case {case['name']} takes no axis {name!r} on {target}."
                 f"{suggest(name, case['accepted'])} Its default axes are "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from xnb.cases.case import Case
@@ -18,26 +19,31 @@ from xnb.model.vendors import SWITCH_PREFIXES
 from xnb.targets.python import find_python
 
 
-def note_swept_here(header: Header) -> None:
+def note_swept_here(header: Header, tritons: Iterable[str] = ()) -> None:
     with contextlib.suppress(OSError):
-        _mark(header).parent.mkdir(parents=True, exist_ok=True)
-        _mark(header).touch()
+        for mark in _marks(header, tritons):
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
 
 
-def was_swept_here(header: Header) -> bool:
-    return _mark(header).exists()
+def was_swept_here(header: Header, tritons: Iterable[str] = ()) -> bool:
+    return all(mark.exists() for mark in _marks(header, tritons))
 
 
-def _mark(header: Header) -> Path:
+def _marks(header: Header, tritons: Iterable[str]) -> list[Path]:
+    """One for the case, and one for each version of Triton that was chosen for it."""
     case, target = header["case"], header["target"]
     ran = (case["source"], case.get("path"), target["name"], target.get("python"), header["axes"])
-    return cache_dir() / "swept" / fingerprint(ran)
+    names = [fingerprint(ran), *(fingerprint(ran, version) for version in tritons)]
+    return [cache_dir() / "swept" / name for name in names]
 
 
 def is_own(run: Run) -> bool:
     """Decided without starting anything that the run names."""
-    if was_swept_here(run.header):
+    if was_swept_here(run.header, run.tritons):
         return True
+    if run.tritons:  # it would have xnb install them
+        return False
     harmless = all(_is_harmless(name, value) for name, axis in run.axes.items() for value in axis)
     return (
         harmless and _is_own_case_file(run) and _is_own_python(run.header["target"].get("python"))
@@ -48,7 +54,7 @@ def require_own(run: Run) -> None:
     if not is_own(run):
         raise XnbError(
             f"These results of {run.name} were not swept here, and this would run the code and the "
-            "Python that they name. Read `sweep.run.source.text` and `sweep.run.header['target']`. "
+            "Python that they name, and install any Triton that they name. Read `sweep.run.source.text` and `sweep.run.header['target']`. "
             "If you trust them, open the file with xnb.load(file, trust=True)."
         )
 

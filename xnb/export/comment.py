@@ -103,7 +103,7 @@ def environment_table(run: Run) -> str:
     """A joined sweep has a column for each of its first parts."""
     parts = dict(list(split(run).items())[:6]) if "parts" in run.header else {}
     columns = {
-        heading: {"target": each.header["target"]["name"], **each.header["environment"]}
+        heading: {"target": each.header["target"]["name"], **each.environment}
         for heading, each in (parts or {"version": run}).items()
     }
     vendor = run.abilities.vendor

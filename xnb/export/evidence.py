@@ -54,14 +54,16 @@ def try_script(private: Run, config: Config, script: str) -> str:
 
 
 def _passing(part: Run, failing: Record) -> Config | None:
-    """A finding's own neighbour may be on another target, which the script cannot switch to."""
-    neighbour = edges.nearest_passing(part, failing)
+    """A finding's own neighbour may be on another target or Triton, which the script cannot switch to."""
+    neighbour = edges.nearest_passing(part.on_triton(part.triton_of(failing.config)), failing)
     return neighbour.config if neighbour else None
 
 
 def _about_script(part: Run, failing: Record) -> str:
     others = [code(name) for name in sorted(_helper_modules(part.source.text))[:10]]
-    words = [f"It needs {', '.join(['torch', *others])} and Triton, and not xnb."]
+    version = part.triton_of(failing.config)
+    triton = f"Triton {code(version)}" if version else "Triton"
+    words = [f"It needs {', '.join(['torch', *others])} and {triton}, and not xnb."]
     if repro.uses_interpreter(part, failing):
         words.append(
             "The case has no reference, so it compares with Triton's interpreter, "

@@ -15,6 +15,8 @@ from xnb.model.axes import Config, for_launch, switches_of
 from xnb.model.grf import has_numeric_grf_modes, spell_grf_mode
 from xnb.model.records import Record, Run
 from xnb.model.switches import switches_in
+from xnb.model.vendors import INTEL
+from xnb.model.versions import is_version
 from xnb.version import __version__
 
 PATIENCE_S = 600  # for imports, inputs and the reference
@@ -49,6 +51,7 @@ def script(run: Run, failing: Record, passing: Config | None, file: str = "repro
     same_inputs = bool(changed) and changed <= set(launch_axes) - {"n", *for_inputs}
     parts = {
         "future": bool(future),
+        "triton": bool(_needed_triton(run, failing)),
         "switches": bool(switches_of(failing.config) or _ambient_switches(run)),
         "reference": reference,
         "oracle": oracle,
@@ -66,6 +69,7 @@ def script(run: Run, failing: Record, passing: Config | None, file: str = "repro
         file=file,
         version=__version__,
         future=future,
+        triton=_needed_triton(run, failing),
         failing=repr(failing.config),
         passing=repr(passing),
         device=repr(_torch_device(run)),
@@ -97,6 +101,14 @@ def _harness(parts: dict[str, bool]) -> str:
         elif all(inside):
             kept.append(line)
     return "".join(kept)
+
+
+def _needed_triton(run: Run, failing: Record) -> str:
+    version = run.triton_of(failing.config)
+    if not is_version(version):  # it goes into a comment, and the file may be someone else's
+        return ""
+    maker = "Intel's " if run.abilities.vendor is INTEL else ""
+    return f"{maker}Triton {version}"
 
 
 def _ambient_switches(run: Run) -> dict[str, str]:

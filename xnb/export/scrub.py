@@ -134,5 +134,5 @@ def save_scrubbed(run: Run, path: StrPath) -> None:
             raise XnbError(f"{path} holds this sweep already. Name another file.")
         public = scrubbed(run)
         file.append(*lines_of(public))
-    if was_swept_here(run.header):
-        note_swept_here(public.header)
+    if was_swept_here(run.header, run.tritons):
+        note_swept_here(public.header, public.tritons)

@@ -47,7 +47,9 @@ def try_it(run: Run, failing: Record, passing: Config | None, script: str) -> st
 
     `run` is the unscrubbed one, which knows its Python and its case's folder.
     """
-    if not was_swept_here(run.header):  # opening someone's results must not run their code
+    if not was_swept_here(
+        run.header, run.tritons
+    ):  # opening someone's results must not run their code
         return "It was not run: these results were made elsewhere."
     if failing.metrics.get("timeout_s", 0) > 30:
         return "It was not run: it would wait for the whole time limit."
@@ -56,10 +58,12 @@ def try_it(run: Run, failing: Record, passing: Config | None, script: str) -> st
     if changed_reads(run, run.source):
         return "It was not run: a file that the case reads has changed since the sweep."
     try:
-        target = target_as_swept(run)
+        target = target_as_swept(run, failing.config)
     except XnbError:
         return "It was not run: the sweep's toolchain has changed, or does not work here."
     ran = f"xnb ran it on the target {code(target.name)}"
+    if target.triton:
+        ran += f" with Triton {code(target.triton)}"
     if target.inject:
         ran += ", with the fault injected"
     attempt = _attempt(target, failing.config, script)

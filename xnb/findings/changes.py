@@ -86,7 +86,7 @@ def before_and_after(run: Run) -> dict[str, Run]:
 def environment_changes(a: Run, b: Run) -> dict[str, list[str | None]]:
     def facts(run: Run) -> dict[str, str | None]:
         target = run.header["target"]
-        environment = publishable(run.header["environment"])
+        environment = publishable(run.environment)
         return {"target": target["name"], "inject": target["inject"], **environment}
 
     first, second = facts(a), facts(b)

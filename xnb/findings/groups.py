@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypedDict
 
-from xnb.findings import blame, edges, known_errors, lanes
+from xnb.findings import blame, edges, known_errors, lanes, toolchain_notes
 from xnb.findings.markdown import code, plain, printable
 from xnb.findings.scope import other_axes, scope_of, sentences
 from xnb.findings.signature import Signature, signature_of
@@ -112,6 +112,7 @@ def _finding(
         if "n" in rule.subjects or sharp:
             evidence += _edge_in_n(sharp or own_edges)
         evidence += _recovery(judged, members, tile_axis(axes))
+    evidence += toolchain_notes.versions_affected(run, judged, group)
     evidence += _symptoms(first)
     culprit, reason = blame.of_group(run, group)
     evidence.append(f"Blame: {culprit}. {reason}")
@@ -238,4 +239,4 @@ def caveats(run: Run) -> list[str]:
         notes.append(
             f"Some cells are {example.status} ({code(cause)}): {code(known_errors.gist(example.message))}"
         )
-    return notes[:8]
+    return notes[:8] + toolchain_notes.caveats(run)

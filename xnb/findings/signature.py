@@ -9,6 +9,7 @@ from typing import Literal
 from xnb.findings import known_errors
 from xnb.model.records import Record
 from xnb.model.statuses import Status
+from xnb.model.versions import TRITON_AXIS
 
 # All that can be told of a failure from outside its process.
 Ending = Literal["wrong", "timeout", "died", "raised"]
@@ -42,6 +43,8 @@ def signature_of(record: Record) -> Signature:
         return Signature(record.status, record.cause)
     text = f"{record.log}\n{record.message}"
     compiler_pass, place = _first_match(_PASS_NAMES, text), _first_match(_PLACES, text)
+    if place and TRITON_AXIS in record.config:  # the line moves from one version to the next
+        place = place.partition(":")[0]
     return Signature(record.status, record.cause, record.stage, compiler_pass, place)
 
 

@@ -11,6 +11,7 @@ from typing import Any, TypeGuard
 
 from xnb.model.errors import XnbError
 from xnb.model.vendors import ON_WHEN_SET
+from xnb.model.versions import TRITON_AXIS, clean_versions, is_version, version_key
 
 Value = bool | int | float | str
 Config = dict[str, Value]
@@ -93,7 +94,9 @@ def clean_values(name: str, values: Any) -> list[Value]:
     """One axis as a list of distinct plain values. A single value or a string will do."""
     if not (isinstance(name, str) and name.removeprefix(ENV_PREFIX).isidentifier()):
         raise XnbError(f"{name!r} cannot name an axis. Use a parameter's name, or env.NAME.")
-    if isinstance(values, str):
+    if name == TRITON_AXIS:  # 3.10 is no number
+        values = clean_versions(values)
+    elif isinstance(values, str):
         values = [values] if name.startswith(ENV_PREFIX) and not values else parse_values(values)
     elif not isinstance(values, Iterable):
         values = [values]
@@ -159,14 +162,16 @@ def switches_of(config: Config) -> dict[str, str]:
 
 
 def for_launch(config: Config, input_axes: Iterable[str], launch_axes: Iterable[str]) -> Config:
-    """Less the switches, and less what make_inputs takes, unless launch names that too."""
-    taken = {"n", *input_axes} - set(launch_axes)
+    """Less the switches and Triton's version, and less what make_inputs takes, unless launch names that too."""
+    taken = ({"n", *input_axes} - set(launch_axes)) | {TRITON_AXIS}
     return {k: v for k, v in config.items() if k not in taken and not k.startswith(ENV_PREFIX)}
 
 
 def ordered(values: Iterable[Value]) -> list[Value]:
-    """Distinct values: numbers ascending, then the others in the order given."""
+    """Distinct values: numbers and versions ascending, then the others in the order given."""
     distinct = list(dict.fromkeys(values))
+    if all(map(is_version, distinct)):
+        return sorted(distinct, key=version_key)
     others = [value for value in distinct if not is_number(value)]
     return [*sorted(filter(is_number, distinct)), *others]
 

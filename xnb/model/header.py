@@ -43,6 +43,7 @@ class _NamedTarget(TypedDict):
 
 class TargetHeader(_NamedTarget, total=False):
     python: str
+    triton: str  # the version that triton= chose for all cells
     limits: dict[str, int]
     ocloc_device: str | None
 

@@ -18,6 +18,7 @@ from xnb.model.lanes import LaneDigest
 from xnb.model.source import Source
 from xnb.model.stamps import FileStamps
 from xnb.model.statuses import FAILING, GOOD, Phase, Status
+from xnb.model.versions import TRITON_AXIS
 
 Json = dict[str, Any]  # only for what enters or leaves xnb as JSON
 Metrics = dict[str, float]  # a case may add names of its own
@@ -132,6 +133,25 @@ class Run:
         }
 
     @property
+    def tritons(self) -> list[str]:
+        """The versions that were chosen for it, by triton= or as an axis."""
+        if TRITON_AXIS in self.header["axes"]:
+            return [str(version) for version in self.axes[TRITON_AXIS]]
+        chosen = self.header["target"].get("triton")
+        return [chosen] if chosen else []
+
+    def triton_of(self, config: Config) -> str | None:
+        """The version that was chosen for a cell, if any was."""
+        chosen = config.get(TRITON_AXIS, self.header["target"].get("triton"))
+        return None if chosen is None else str(chosen)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The header's. That leaves out an axis of versions, to which a later call may add."""
+        versions = {"triton": ", ".join(self.tritons)} if self.tritons else {}
+        return self.header["environment"] | versions
+
+    @property
     def unmeasured(self) -> int:
         planned = {key_of(config) for plan in self.plans for config in grid(plan)}
         return len(planned - self.cells.keys())
@@ -143,6 +163,11 @@ class Run:
         part = dataclasses.replace(self, plans=plans, cells=cells, controls=controls)
         part.trials = part.trials_beside()
         return part
+
+    def on_triton(self, version: str | None) -> Run:
+        """Only the cells of one version."""
+        keys = [key for key, r in self.cells.items() if self.triton_of(r.config) == version]
+        return self.narrowed(self.plans, keys)
 
     def trials_beside(self) -> list[Trial]:
         """The trials that are one number away from this grid, and have not become part of it."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from xnb.api.checkup import Checkup
 from xnb.findings.faults import can_show, needs_another_target
+from xnb.model.axes import clean_values
 from xnb.model.errors import XnbError, suggest
 from xnb.model.files import StrPath
 from xnb.probes.probe import Probe
@@ -59,7 +60,14 @@ def checkup(target: str = "auto", *, extra: Iterable[StrPath] = (), **options: A
     probes = [*ALL.values(), *map(find, extra)]
     if unknown := options.keys() - Probe.OPTIONS:
         raise XnbError(f"A checkup sets its own axes, and takes no {min(unknown)}. Run one probe.")
-    ready = catalog.resolve(target, python=options.get("python"), inject=options.get("inject"))
+    wanted = [] if options.get("triton") is None else clean_values("triton", options["triton"])
+    if len(wanted) > 1:
+        raise XnbError("A checkup takes one version of Triton. Run it for each, or run one probe.")
+    triton = str(wanted[0]) if wanted else None
+    ready = catalog.resolve(
+        target, python=options.get("python"), inject=options.get("inject"), triton=triton
+    )
+    options["triton"] = ready.triton  # exact, so that no probe asks an index again
     useful = [
         p for p in probes if not p.faults or any(can_show(f, ready.header()) for f in p.faults)
     ]

@@ -11,8 +11,8 @@ from xnb.model.files import StrPath, bundled
 from xnb.model.injections import INJECTIONS
 from xnb.model.jobs import Settings
 from xnb.model.survey import Survey
-from xnb.model.vendors import INTEL, VENDORS
-from xnb.targets import toolchain
+from xnb.model.vendors import INTEL, NVIDIA, VENDORS
+from xnb.targets import releases, toolchain
 from xnb.targets.python import find_python, live_vendor, survey_of
 from xnb.targets.target import Target
 
@@ -35,10 +35,12 @@ def resolve(
     python: StrPath | None = None,
     inject: str | None = None,
     fallback: str = DEFAULT_FALLBACK,
+    triton: str | None = None,
 ) -> Target:
     """Get a target ready, installing Intel's toolchain if it is needed and missing.
 
-    `fallback` is the GPU-free target that suits the job, for `auto` to try first.
+    `fallback` is the GPU-free target that suits the job, for `auto` to try first. `triton` is
+    what `releases.install` takes.
     """
     name = str(name).strip().lower().replace("_", "-")
     name = ALIASES.get(name, name)
@@ -52,14 +54,14 @@ def resolve(
             f"{python} has no torch. Install your vendor's build, or with no GPU: pip install torch"
         )
     if name != "auto":
-        return _prepare(name, python, inject, survey)
+        return _prepare(name, python, inject, survey, triton)
     vendor = live_vendor(python, survey)
     chosen = vendor.name if vendor else fallback
     reason = "a live device" if vendor else "no live device was found"
     try:
-        target = _prepare(chosen, python, inject, survey)
+        target = _prepare(chosen, python, inject, survey, triton)
     except XnbError as error:
-        if not survey.backends:
+        if triton or not survey.backends:  # the interpreter would take another maker's Triton
             raise
         target = _prepare("interpreter", python, inject, survey)
         reason += f", and {chosen} is not available: {error}"
@@ -67,9 +69,28 @@ def resolve(
     return target
 
 
-def _prepare(name: str, python: str, inject: str | None, survey: Survey) -> Target:
+def with_triton(target: Target, triton: str) -> Target:
+    """The same target on another version of Triton, which is installed if it is missing."""
+    return _prepare(target.name, target.python, target.inject, survey_of(target.python), triton)
+
+
+def family_of(name: str) -> releases.Family | None:
+    """Whose releases a version number means on that target."""
+    vendor = abilities_of(name, KINDS[name]).vendor
+    return {None: releases.UPSTREAM, NVIDIA: releases.UPSTREAM, INTEL: releases.INTEL}.get(vendor)
+
+
+def _prepare(
+    name: str, python: str, inject: str | None, survey: Survey, triton: str | None = None
+) -> Target:
     kind = KINDS[name]
-    overlay = _overlay(name, python, survey)
+    if triton:
+        release = releases.install(triton, family_of(name), survey.python_version)
+        triton = release.version
+        overlay: str | None = str(release.folder)
+        _require_back_end(name, triton, survey_of(python, overlay))
+    else:
+        overlay = _overlay(name, python, survey)
     if overlay:
         survey = survey_of(python, overlay)
     settings: Settings = {}
@@ -90,7 +111,17 @@ def _prepare(name: str, python: str, inject: str | None, survey: Survey) -> Targ
     elif kind == "live":
         limit = VENDORS[name].scratch_bytes
         settings = {"scratch_bytes": limit} if limit else {}
-    return Target(name, kind, python, survey, inject, overlay, settings, tools)
+    return Target(name, kind, python, survey, inject, overlay, settings, tools, triton)
+
+
+def _require_back_end(name: str, triton: str, survey: Survey) -> None:
+    vendor = abilities_of(name, KINDS[name]).vendor
+    needed = {INTEL: "intel", NVIDIA: "nvidia"}.get(vendor) if vendor else None
+    if needed and needed not in survey.backends:
+        raise XnbError(
+            f"Triton {triton} has no {needed} back end, which {name} needs. It has: "
+            f"{', '.join(survey.backends) or 'none'}. Choose another Triton or another target."
+        )
 
 
 def _overlay(name: str, python: str, survey: Survey) -> str | None:
@@ -112,4 +143,11 @@ def _overlay(name: str, python: str, survey: Survey) -> str | None:
 
 def interpreter_for(target: Target) -> Target:
     """The clean interpreter of the target's own Triton, since versions differ in meaning."""
-    return Target("interpreter", "interpreter", target.python, target.survey, None, target.overlay)
+    return Target(
+        "interpreter",
+        "interpreter",
+        target.python,
+        target.survey,
+        overlay=target.overlay,
+        triton=target.triton,
+    )

@@ -40,6 +40,7 @@ class Family:
 
 UPSTREAM = Family("upstream Triton", "triton", indexes.upstream_indexes)
 INTEL = Family("Intel's Triton", "triton-xpu", indexes.intel_indexes)
+OLDEST = "3.0.0"  # before it, Triton had no back ends to stand in for
 _WHEELS = Family("Triton", "triton-wheel", list)
 
 
@@ -52,6 +53,11 @@ class Release:
 def upstream_triton(version: str, python: str) -> Path:
     """The folder that holds that upstream release for that Python, installed if need be."""
     return install(version, UPSTREAM, survey_of(find_python(python)).python_version).folder
+
+
+def is_installed(version: str, family: Family | None, python_version: str) -> bool:
+    owner = _WHEELS if is_from_wheel(version) else family
+    return owner is not None and version in owner.installed(python_version)
 
 
 def install(wanted: str, family: Family | None, python_version: str) -> Release:
@@ -95,7 +101,7 @@ def _choose(
         if releases is None:
             unreachable.append(index.title)
         for version, project in (releases or {}).items():
-            if is_version(version):
+            if is_version(version) and version_key(version)[0] >= version_key(OLDEST)[0]:
                 known.setdefault(version, (index, project))
     if wanted in known:
         return wanted, known[wanted]
@@ -103,6 +109,8 @@ def _choose(
     out_of_reach = f"{' and '.join(unreachable)} cannot be reached" if unreachable else ""
     if not fitting:
         why = out_of_reach or f"it does not exist, or has no wheel for Python {python_version}"
+        if wanted.partition(".")[0] in ("0", "1", "2"):
+            why = f"xnb needs {OLDEST} or later"
         raise XnbError(
             f"Cannot get {family.title} {wanted}: {why}. Available: {_listed(known)}. "
             "triton= also takes the path of a wheel."
@@ -141,8 +149,9 @@ def _install_wheel(wheel: Path, python_version: str) -> Release:
         )
     # Two builds of one version may differ, as before and after a fix.
     local = [number.local] if number.local else []
-    version = f"{number.base_version}{_stage(number.pre)}+"
-    version += ".".join([*local, WHEEL_MARK, _hash(wheel)])
+    release = ".".join(map(str, (*number.release, 0, 0)[:3]))
+    stage = "".join(map(str, number.pre or ()))
+    version = f"{release}{stage}+{'.'.join([*local, WHEEL_MARK, _hash(wheel)])}"
 
     def build(folder: Path) -> None:
         toolchain.unpack_wheel(wheel, folder)
@@ -152,10 +161,6 @@ def _install_wheel(wheel: Path, python_version: str) -> Release:
     folder = _WHEELS.folder(version, python_version)
     toolchain.install(folder, wheel.name, build, "Give a whole wheel of Triton.")
     return Release(version, folder)
-
-
-def _stage(pre: tuple[str, int] | None) -> str:
-    return f"{pre[0]}{pre[1]}" if pre else ""
 
 
 def _hash(file: Path) -> str:

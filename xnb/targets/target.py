@@ -21,9 +21,10 @@ class Target:
     python: str
     survey: Survey
     inject: str | None = None
-    overlay: str | None = None  # a folder that holds Intel's Triton, put first on sys.path
+    overlay: str | None = None  # a folder that holds another Triton, put first on sys.path
     settings: Settings = field(default_factory=Settings)
     tools: dict[str, str] = field(default_factory=dict)  # the versions of those that xnb found
+    triton: str | None = None  # the exact version, if one was asked for
 
     @property
     def abilities(self) -> Abilities:
@@ -31,7 +32,8 @@ class Target:
 
     @property
     def environment(self) -> dict[str, str | None]:
-        return self.survey.environment | self.tools
+        chosen = {"triton": self.triton} if self.triton else {}
+        return self.survey.environment | self.tools | chosen
 
     @property
     def setup(self) -> Setup:
@@ -51,7 +53,7 @@ class Target:
         vendor = self.abilities.vendor
         hardware = device or self.settings.get("title") or (vendor and vendor.hardware)
         sizes = {k: v for k, v in self.settings.items() if isinstance(v, int)}
-        return {
+        header: TargetHeader = {
             "name": self.name,
             "kind": self.kind,
             "inject": self.inject,
@@ -60,3 +62,6 @@ class Target:
             "limits": {name: size for name, size in sizes.items() if name.endswith("_bytes")},
             "ocloc_device": self.settings.get("ocloc"),
         }
+        if self.triton:
+            header["triton"] = self.triton
+        return header

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from xnb.model.axes import Axes, Config, Key, Value, describe, is_number, key_of, tile_axis
 from xnb.model.errors import XnbError, require
 from xnb.model.records import Record, Run
+from xnb.model.versions import TRITON_AXIS
 
 UNMEASURED = "not measured"
 # Okabe and Ito's palette: blues are good and warm colours fail, with any colour vision.
@@ -152,9 +153,9 @@ def lay_out(
 
 
 def _choose_axes(axes: Axes, x: str | None, y: str | None) -> tuple[str, str | None]:
-    def preference(name: str) -> tuple[bool, bool, int]:
+    def preference(name: str) -> tuple[bool, bool, bool, int]:
         # A joined sweep's targets belong in panels, side by side.
-        return name != "target", name == "num_warps", len(axes[name])
+        return name != "target", name == TRITON_AXIS, name == "num_warps", len(axes[name])
 
     def longest(*taken: str | None) -> str | None:
         free = [name for name in axes if name not in taken and len(axes[name]) > 1]
@@ -188,7 +189,7 @@ def title_of(config: Config) -> str:
 
 
 def versions(run: Run) -> str:
-    environment = run.header["environment"]
+    environment = run.environment
     triton = environment.get("triton_distribution") or f"triton {environment.get('triton')}"
     names = ("torch", "ocloc", "igc", "opencl_cpu", "driver")
     return ", ".join([triton, *(f"{n} {environment[n]}" for n in names if n in environment)])

@@ -9,7 +9,8 @@ import json
 import os
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 
 def serve(report_file: str) -> None:
@@ -59,10 +60,28 @@ def reply(answer: object) -> None:
     print("\n" + json.dumps({"xnb": answer}))  # on a line of its own, whatever else was printed
 
 
+def hide_other_back_ends(overlay: str) -> None:
+    """From 3.4 Triton loads every back end that is registered, also by the Triton that it hides."""
+    import importlib.metadata
+
+    plain_find = importlib.metadata.distributions
+
+    def is_foreign(distribution: importlib.metadata.Distribution) -> bool:
+        registers = "[triton.backends]" in (distribution.read_text("entry_points.txt") or "")
+        return registers and os.path.normpath(str(distribution.locate_file(""))) != overlay
+
+    def find(**how: Any) -> Iterator[importlib.metadata.Distribution]:
+        return (each for each in plain_find(**how) if not is_foreign(each))
+
+    importlib.metadata.distributions = find
+
+
 def main() -> None:
     name, overlay, *arguments = sys.argv[1:]
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [path for path in (overlay, *sys.path) if path not in (here, "")]
+    if overlay:
+        hide_other_back_ends(os.path.normpath(overlay))
     package = sys.modules["xnb"] = types.ModuleType("xnb")
     package.__path__ = [os.path.dirname(here)]
     roles: list[Callable[..., None]] = [serve, fork, script, survey, helpers, detect, capture]

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, get_args
 
-from xnb.engine.pool import machine, reaper, warm
+from xnb.engine.pool import kernel_cache, machine, reaper, warm
 from xnb.engine.pool.launcher import Launcher
 from xnb.engine.pool.process import Worker
-from xnb.engine.pool.recipe import Recipe, environment, kernel_cache, recipe_for
+from xnb.engine.pool.recipe import Recipe, environment, recipe_for
 from xnb.findings import triton_versions
 from xnb.model.errors import XnbError
 from xnb.model.jobs import Answer, Device, FileRead, Hello, Job, Refused, Start
@@ -68,6 +68,7 @@ class Pool:
         self._interpreter: Target | None = None
         self._memory_gb = memory_gb
         self._idle_s = warm.idle_seconds()
+        self._cache_limit = kernel_cache.limit_bytes()
         self._lock = threading.RLock()
         self._closed = threading.Event()
         self._scratch: Path | None = None
@@ -172,7 +173,7 @@ class Pool:
 
     def _check_disks(self, message: str) -> None:
         """A cell that failed on a disk says nothing of its kernel, so it gets no record."""
-        kernels, temporary = kernel_cache(), self.scratch().parents[1]
+        kernels, temporary = kernel_cache.root(), self.scratch().parents[1]
         if _NO_ROOM.search(message) or machine.is_full(kernels) or machine.is_full(temporary):
             raise XnbError(
                 f"A disk is full. Make room for {kernels} and {temporary}, "
@@ -258,6 +259,8 @@ class Pool:
                 warm.KEEPER.release(launcher, self._idle_s, spares=True)
             if self._scratch:
                 warm.KEEPER.close_scratch(self._scratch)
+        if self._scratch:
+            kernel_cache.prune_now_and_then(self._cache_limit)
 
 
 def _refusal(refused: Refused) -> XnbError:

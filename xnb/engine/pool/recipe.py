@@ -7,8 +7,8 @@ import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
+from xnb.engine.pool import kernel_cache
 from xnb.model.files import cache_dir
 from xnb.model.stamps import fingerprint
 from xnb.targets.python import boot_command, inherited_environment
@@ -50,19 +50,18 @@ def recipe_for(target: Target, switches: Mapping[str, str], selector: Mapping[st
 def environment(target: Target, switches: Mapping[str, str]) -> dict[str, str]:
     # Triton's cache does not know of vendors' switches or of injected faults.
     fault = (target.inject, __version__) if target.inject else None
-    kernels = kernel_cache() / fingerprint(target.survey.stamp, dict(switches), fault)
+    kernels = kernel_cache.folder(fingerprint(target.survey.stamp, dict(switches), fault))
     env = inherited_environment() | {"TRITON_CACHE_DIR": str(kernels), "PYTHONIOENCODING": "utf-8"}
     if target.survey.lacks_bytecode:  # or every start would compile torch's source again
         env["PYTHONPYCACHEPREFIX"] = str(cache_dir() / "bytecode")
         env.pop("PYTHONDONTWRITEBYTECODE", None)
+    if target.triton:  # for the Pythons that a case or repro.py starts
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [target.overlay, env.get("PYTHONPATH")]))
+        env["TRITON_BACKENDS_IN_TREE"] = "1"  # and not those that the user's own Triton registered
     env |= switches
     env["TRITON_INTERPRET"] = "0" if target.abilities.compiles else "1"
     # An empty switch means that the variable is unset.
     return {name: value for name, value in env.items() if value or name not in switches}
-
-
-def kernel_cache() -> Path:
-    return Path(os.environ.get("TRITON_CACHE_DIR") or cache_dir() / "kernels")
 
 
 def script_command(target: Target) -> list[str]:

@@ -1,0 +1,80 @@
+"""What a result cannot show because of its Triton, and in which versions a failure is."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from xnb.findings.markdown import plain
+from xnb.model.axes import key_of
+from xnb.model.errors import XnbError
+from xnb.model.join import split
+from xnb.model.records import Record, Run
+from xnb.model.vendors import INTEL
+from xnb.model.versions import TRITON_AXIS
+
+_OLD_INTEL = "3.3.0b1"
+_MAX_IRS = 300
+_BLOCK_POINTERS = re.compile(r"\btt\.(make_tensor_ptr|make_tensor_descriptor|descriptor_load)\b")
+
+
+def caveats(run: Run) -> list[str]:
+    parts = list(split(run).values()) or [run]
+    return list(dict.fromkeys(note for part in parts for note in (*_age(part), *_left_out(part))))
+
+
+def _age(run: Run) -> list[str]:
+    installed = run.header["environment"].get("triton_distribution", "").rpartition(" ")[2]
+    newest = run.tritons[-1] if run.tritons else installed
+    if run.abilities.vendor is not INTEL or newest != _OLD_INTEL:
+        return []
+    return [
+        f"Intel's Triton {_OLD_INTEL} is from March 2025, so this says nothing of later changes. "
+        "For a newer one, pass `--triton latest` or a version (`triton=` in Python)."
+    ]
+
+
+def _left_out(run: Run) -> list[str]:
+    if run.header["target"]["kind"] != "intel-cpu":
+        return []
+    if not any(_uses_matrix_engine(ir) or _BLOCK_POINTERS.search(ir) for ir in _ttirs(run)):
+        return []
+    return [
+        "`intel-cpu` compiles without the matrix engine (DPAS) and 2D block IO. On a GPU this "
+        "kernel can use them, and a fault there cannot show here. `intel-bmg` compiles with both."
+    ]
+
+
+def _ttirs(run: Run) -> Iterator[str]:
+    kernels = (kernel for record in run.cells.values() for kernel in record.kernels)
+    names = dict.fromkeys(kernel["ir"]["ttir"] for kernel in kernels if "ttir" in kernel["ir"])
+    for name in list(names)[:: len(names) // _MAX_IRS + 1]:
+        with contextlib.suppress(XnbError):
+            yield run.artifact(name).decode(errors="replace")
+
+
+def _uses_matrix_engine(ttir: str) -> bool:
+    """It multiplies no float64, and float32 only as TF32."""
+    dots = [line for line in ttir.splitlines() if "= tt.dot" in line]
+    return any("tf32" in line or not re.search(r"xf(32|64)> \*", line) for line in dots)
+
+
+def versions_affected(run: Run, judged: list[Record], group: list[Record]) -> list[str]:
+    """A sentence on the versions that have this failure, and those where the same cells are good."""
+    if TRITON_AXIS not in run.header["axes"]:
+        return []
+    failing = {run.triton_of(record.config) for record in group}
+    places = {key_of(record.config, TRITON_AXIS) for record in group}
+    there = [record for record in judged if key_of(record.config, TRITON_AXIS) in places]
+    good = {run.triton_of(r.config) for r in there} - {
+        run.triton_of(r.config) for r in there if r.failed
+    }
+    if not good:
+        return []
+    bad_ones, good_ones = (
+        ", ".join(v for v in run.tritons if v in each) for each in (failing, good)
+    )
+    return [
+        f"It fails on Triton {plain(bad_ones)}. The same configurations are good on {plain(good_ones)}."
+    ]
