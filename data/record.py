@@ -77,5 +77,19 @@ def old_triton(python):
         keep(f"cuda-sm90-{name}-triton", sweep)
 
 
+def intel_versions():
+    case, tritons = CASES / "scan_broadcast_crash.py", "3.2.0b1,3.3.0b1"
+    keep(
+        "intel-bmg-triton-versions", xnb.sweep(case, target="intel-bmg", triton=tritons).diagnose()
+    )
+
+
+def versions():
+    case, tritons = CASES / "scan_broadcast_crash.py", "3.2,3.4,3.5,3.6,3.7,3.8"
+    sweep = xnb.sweep(case, target="cuda-sm90", triton=tritons).diagnose()
+    keep("cuda-sm90-triton-versions", sweep)
+    (FOLDER.parents[1] / "docs" / "versions.png").write_bytes(sweep.plot().png())
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])

@@ -2,7 +2,7 @@ import os
 import uuid
 
 import pytest
-from helpers import OWNER
+from helpers import CASES, OWNER
 from hypothesis import settings
 from kunlunxin import card  # noqa: F401
 
@@ -15,6 +15,7 @@ settings.load_profile("seeded")
 
 os.environ[OWNER] = uuid.uuid4().hex  # tests in one process share their warm workers
 os.environ["XNB_SELF_CHECK"] = "0"  # many tests make a new stack; test_selfcheck.py turns it on
+os.environ["XNB_XPU_INDEX"] = str(CASES)  # no wheel is there, and no test asks the real index
 
 
 @pytest.fixture

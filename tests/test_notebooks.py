@@ -52,7 +52,7 @@ def test_a_notebook_runs_and_exports(name, tmp_path):
     done = execute(NOTEBOOKS[name], tmp_path, out="out", **parameters)
     comment = (tmp_path / "out" / "comment.md").read_text()
     if name == "what_changed":
-        assert "14 fixed, 0 broken" in json.dumps(done) and "target=b" in comment
+        assert "fails on Triton 3.4.0, 3.5.1, 3.6.0." in json.dumps(done) and "3.8.0" in comment
     elif name == "checkup":
         assert set(xnb.load(tmp_path / "out" / "results.jsonl").df.state) == {
             "absent",
@@ -64,6 +64,13 @@ def test_a_notebook_runs_and_exports(name, tmp_path):
         assert sweep.df.status.value_counts().to_dict() == counts
         assert sweep.verdict in comment
     assert "image/png" in json.dumps(done) and "jupyter.widget" not in json.dumps(done)
+
+
+def test_what_changed_compares_two_files(tmp_path):
+    before = ROOT / "data" / "sweeps" / "cuda-sm90-old-triton.jsonl"
+    done = execute(NOTEBOOKS["what_changed"], tmp_path, before=str(before), out="out")
+    assert "14 fixed, 0 broken" in json.dumps(done)
+    assert "target=b" in (tmp_path / "out" / "comment.md").read_text()
 
 
 def test_a_misspelt_parameter_is_an_error(tmp_path):

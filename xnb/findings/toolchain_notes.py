@@ -31,7 +31,7 @@ def _age(run: Run) -> list[str]:
         return []
     return [
         f"Intel's Triton {_OLD_INTEL} is from March 2025, so this says nothing of later changes. "
-        "For a newer one, pass `--triton latest` or a version (`triton=` in Python)."
+        "`--triton latest` (`triton=` in Python) takes a newer one from PyTorch's XPU index."
     ]
 
 

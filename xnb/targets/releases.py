@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from packaging import tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
-from packaging.version import InvalidVersion
+from packaging.version import InvalidVersion, Version
 
 from xnb.model.errors import XnbError
 from xnb.model.files import user_path
@@ -27,6 +28,11 @@ class Family:
     title: str
     prefix: str  # of its folders in the cache
     indexes: Callable[[], list[Index]]
+    oldest: str = "3.0.0"  # before it, Triton had no back ends to stand in for
+
+    def is_too_old(self, version: str) -> bool:
+        line = re.match(r"\d+\.\d+", version)
+        return line is not None and Version(line[0]) < Version(self.oldest)
 
     def folder(self, version: str, python_version: str) -> Path:
         return toolchain.toolchain_dir() / f"{self.prefix}-{version}-py{python_version}"
@@ -39,8 +45,8 @@ class Family:
 
 
 UPSTREAM = Family("upstream Triton", "triton", indexes.upstream_indexes)
-INTEL = Family("Intel's Triton", "triton-xpu", indexes.intel_indexes)
-OLDEST = "3.0.0"  # before it, Triton had no back ends to stand in for
+# The wheel of 3.0.0b2 lacks its compiler, and downloads that when it is imported.
+INTEL = Family("Intel's Triton", "triton-xpu", indexes.intel_indexes, oldest="3.1.0")
 _WHEELS = Family("Triton", "triton-wheel", list)
 
 
@@ -101,7 +107,7 @@ def _choose(
         if releases is None:
             unreachable.append(index.title)
         for version, project in (releases or {}).items():
-            if is_version(version) and version_key(version)[0] >= version_key(OLDEST)[0]:
+            if is_version(version) and not family.is_too_old(version):
                 known.setdefault(version, (index, project))
     if wanted in known:
         return wanted, known[wanted]
@@ -109,8 +115,8 @@ def _choose(
     out_of_reach = f"{' and '.join(unreachable)} cannot be reached" if unreachable else ""
     if not fitting:
         why = out_of_reach or f"it does not exist, or has no wheel for Python {python_version}"
-        if wanted.partition(".")[0] in ("0", "1", "2"):
-            why = f"xnb needs {OLDEST} or later"
+        if family.is_too_old(wanted):
+            why = f"xnb needs {family.oldest} or later"
         raise XnbError(
             f"Cannot get {family.title} {wanted}: {why}. Available: {_listed(known)}. "
             "triton= also takes the path of a wheel."

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from xnb.model.axes import Axes, Config, Key, Value, describe, is_number, key_of, tile_axis
 from xnb.model.errors import XnbError, require
 from xnb.model.records import Record, Run
+from xnb.model.vendors import INTEL
 from xnb.model.versions import TRITON_AXIS
 
 UNMEASURED = "not measured"
@@ -190,6 +191,7 @@ def title_of(config: Config) -> str:
 
 def versions(run: Run) -> str:
     environment = run.environment
-    triton = environment.get("triton_distribution") or f"triton {environment.get('triton')}"
+    package = "triton-xpu" if run.tritons and run.abilities.vendor is INTEL else "triton"
+    triton = environment.get("triton_distribution") or f"{package} {environment.get('triton')}"
     names = ("torch", "ocloc", "igc", "opencl_cpu", "driver")
     return ", ".join([triton, *(f"{n} {environment[n]}" for n in names if n in environment)])
