@@ -162,8 +162,16 @@ def test_the_cpu_runtimes_own_fault_is_cured_and_is_told_from_tritons(tmp_path):
     assert finding.blame == "unknown" and "CPU runtime" in finding.text
 
 
-def test_what_the_cpu_runtime_cannot_build_is_not_judged(tmp_path):
-    refuse = "import xnb.model.spirv; xnb.model.spirv.with_barriers = lambda module: module[:40]"
+@pytest.mark.parametrize(
+    "refuse",
+    [
+        "import xnb.model.spirv; xnb.model.spirv.with_barriers = lambda module: module[:40]",
+        "import os, xnb.worker.backends.opencl as cl; cl.OpenCL.run = lambda *_: (os.write(2, "
+        "b'Scalar sub_group_clustered_reduce_add execution breaks subgroup semantics!'), os.abort())",
+    ],
+    ids=["build", "launch"],
+)
+def test_what_the_cpu_runtime_refuses_is_not_judged(refuse, tmp_path):
     case = one_kernel(tmp_path, "tl.store(dst + at, 1)", more=refuse)
     cell = xnb.sweep(case, target="intel-cpu").cell()
     assert (cell.status, cell.cause) == ("invalid", "cpu_runtime")

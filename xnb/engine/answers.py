@@ -13,6 +13,7 @@ from xnb.model.jobs import Answer
 from xnb.model.records import Record
 from xnb.targets.target import Target
 
+_RUNTIME_GIVES_UP = "execution breaks subgroup semantics"  # the CPU runtime, as it aborts a launch
 _VAGUE_CAUSES = (None, "case_error", "build_failure", *SILENT_DEATHS)
 
 
@@ -59,10 +60,10 @@ def _recognise(record: Record) -> None:
 
 def _rule_out(record: Record) -> None:
     """Failures that say nothing of the kernel or of the target's compiler."""
-    if record.stage == "opencl":
+    if record.stage == "opencl" or _RUNTIME_GIVES_UP in record.log:
         record.status, record.cause = "invalid", "cpu_runtime"
         record.message += (
-            "\nThe CPU runtime that stands in for the GPU did not build this kernel. That is no "
+            "\nThe CPU runtime that stands in for the GPU cannot take this kernel. That is no "
             "part of a GPU's stack: try intel-bmg or a GPU."
         )
     elif record.status in ("compile_error", "runtime_error"):
