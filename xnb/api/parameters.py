@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 from collections.abc import Mapping
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 from xnb.model.axes import clean_values, is_number
@@ -22,9 +22,7 @@ def parameters(namespace: Mapping[str, Any], **kinds: type) -> SimpleNamespace:
     """
     for name in _assigned(namespace.get("_ih", [])):
         require("notebook parameter", name, kinds)
-    # `import triton` takes the place of the parameter of that name.
-    missing = [n for n in kinds if n not in namespace or isinstance(namespace[n], ModuleType)]
-    if missing:
+    if missing := [name for name in kinds if name not in namespace]:
         raise XnbError(f"The parameter {missing[0]} is not set. Run the parameters cell first.")
     return SimpleNamespace(**{n: _convert(n, namespace[n], kind) for n, kind in kinds.items()})
 
@@ -39,7 +37,7 @@ def _assigned(history: list[str]) -> list[str]:
 
 
 def _convert(name: str, value: Any, kind: type) -> Any:
-    if value is None or (value == "" and name == TRITON_AXIS):
+    if value is None or (value == "" and name.startswith(TRITON_AXIS)):
         return None
     if kind is list:
         return clean_values(name, value)
