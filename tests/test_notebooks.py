@@ -138,6 +138,7 @@ def test_a_global_that_has_no_source_is_named():
 
 
 @pytest.mark.parametrize("now", [False, True])
+@pytest.mark.usefixtures("own_workers")
 def test_restarting_the_kernel_leaves_no_worker(now, tmp_path):
     manager, client = start_new_kernel(cwd=tmp_path)
     case = ROOT / "tests" / "cases" / "misbehaving.py"

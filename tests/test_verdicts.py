@@ -59,12 +59,13 @@ def diagnosed(case, axes=None, target="intel-cpu", **options):
 
 
 def test_undefined_operations_that_are_not_the_cause_do_not_excuse_the_compiler(tmp_path):
-    more = (
-        "tl.store(side + at, (7 // tl.load(side + at)) << at); "  # never returned
-        "tl.store(side, tl.load(side) + 1); "  # a race, in what is never returned
-        "value += (at * 0x7FFFFFFF * n == 1).to(tl.int8); "  # it wraps, on purpose
-        "value += tl.load(src + at, mask=at < 0).to(tl.int8) * (at > 126)"  # zero in practice
-    )
+    lines = [
+        "tl.store(side + at, (7 // tl.load(side + at)) << at)",  # never returned
+        "tl.store(side, tl.load(side) + 1)",  # a race, in what is never returned
+        "value += (at * 0x7FFFFFFF * n == 1).to(tl.int8)",  # it wraps, on purpose
+        "value += tl.load(src + at, mask=at < 0).to(tl.int8) * (at > 126)",  # zero in practice
+    ]
+    more = "\n        ".join(lines)
     finding = diagnosed(write_case(tmp_path, MISCOMPILE.format(more=more) + REFERENCE))
     assert finding.blame == "compiler" and "when it is emulated" in finding.text
 
