@@ -27,7 +27,7 @@ _WORDS = {
 def describe(digest: LaneDigest) -> str:
     name, count, total = code(digest["output"]), digest["count"], digest["total"]
     details = cast(Mapping[str, Mapping[str, object]], digest["patterns"])
-    patterns = [_WORDS[kind].format_map(each) for kind, each in details.items() if kind in _WORDS]
+    patterns = [text.format_map(details[kind]) for kind, text in _WORDS.items() if kind in details]
     if total == 1:
         _, got, want = digest["samples"][0]
         head = f"{name} is {_value(got)} where {_value(want)} was expected"
