@@ -101,14 +101,14 @@ def _doubt(seen: Evidence) -> Verdict | None:
     # Two orders of atomics were tried, and a device has many more.
     may_vary = seen.facts.get("atomics") or not seen.looked_for_undefined
     doubts = {
-        str(seen.doubt_about_the_source()): seen.doubt_about_the_source(),
         "it did not fail in this way again": not recurs,
         "repeats differ": _varies(seen) and may_vary,
         "it depends on the order of atomics": seen.controls.get("order_matters"),
         "`launch` draws random numbers": seen.facts.get("random")
         and (_varies(seen) or seen.run.abilities.on_device),
     }
-    doubt = next((words for words, present in doubts.items() if present), None)
+    present = (words for words, holds in doubts.items() if holds)
+    doubt = seen.doubt_about_the_source() or next(present, None)
     if doubt:
         return "unknown", f"Either the kernel or the compiler: no fault was found, but {doubt}."
     return None

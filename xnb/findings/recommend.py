@@ -46,7 +46,7 @@ class Recommendation:
     def rows(self) -> list[list[str]]:
         names = [name for name in self.safe[0] if any(row[name] is not None for row in self.safe)]
         return [list(map(markdown.plain, names))] + [
-            [_show(row[name]) for name in names] for row in self.safe
+            [show_value(row[name]) for name in names] for row in self.safe
         ]
 
     def notes(self) -> list[str]:
@@ -69,8 +69,8 @@ class Recommendation:
         return "\n\n".join(table + self.notes())
 
 
-def _show(value: object) -> str:
-    return "–" if value is None else f"{value:,}" if is_int(value) else markdown.plain(value)
+def show_value(value: object, missing: str = "–") -> str:
+    return missing if value is None else f"{value:,}" if is_int(value) else markdown.plain(value)
 
 
 def recommend(run: Run, findings: Findings | None = None) -> Recommendation:

@@ -13,6 +13,7 @@ from xnb.findings.rules import Rule, find_rule
 from xnb.findings.signature import Signature, signature_of
 from xnb.model.axes import Config, describe, key_of
 from xnb.model.records import Record, Run, Trial
+from xnb.model.statuses import GOOD
 
 
 @dataclass
@@ -83,14 +84,14 @@ def signature_in(trial: Trial) -> Signature:
 
 def _trials(run: Run, example: Record) -> Iterator[Trial]:
     """Those that decide: they fail in this way, or get past the place where it fails."""
-    good = ("pass", "built") if edges.fails_at_build(example) else ("pass",)
+    good = GOOD if edges.fails_at_build(example) else ("pass",)
     for trial in run.trials_beside():
         if trial["status"] in good or signature_in(trial) == signature_of(example):
             yield trial
 
 
 def _fails(trial: Trial) -> bool:
-    return trial["status"] not in ("pass", "built")
+    return trial["status"] not in GOOD
 
 
 def _weigh_trials(scope: Scope, trials: list[Trial], at_build: bool) -> None:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from xnb.findings import edges
 from xnb.findings.groups import Findings
 from xnb.findings.markdown import code, details, plain, table
-from xnb.findings.recommend import SOME_NOT_JUDGED, SafeRow, recommend
-from xnb.model.axes import Value, is_int
+from xnb.findings.recommend import SOME_NOT_JUDGED, SafeRow, recommend, show_value
 from xnb.model.records import Run
 
 _MAX_ROWS = 40
@@ -46,10 +45,4 @@ def workaround_blocks(run: Run, findings: Findings) -> list[str]:
 
 
 def _cells(row: SafeRow, headings: dict[str, str]) -> list[str]:
-    return [_show(row[name], "none" if name == "largest_safe" else "–") for name in headings]
-
-
-def _show(value: Value | None, missing: str) -> str:
-    if value is None:
-        return missing
-    return f"{value:,}" if is_int(value) else plain(value)
+    return [show_value(row[name], "none" if name == "largest_safe" else "–") for name in headings]

@@ -127,15 +127,16 @@ class Runner:
         from xnb.worker.backends.interpreter.experiments import Experiment
 
         def kept(name: str) -> Any:
-            exists = job.kept and Path(job.kept, name).exists()
-            return torch.load(Path(str(job.kept), name), weights_only=False) if exists else None
+            if job.kept and Path(job.kept, name).exists():
+                return torch.load(Path(job.kept, name), weights_only=False)
+            return None
 
         def inputs() -> Any:
             """The target's own if possible, since each device draws other random numbers."""
             self.backend.seed_torch()
-            return self._make_inputs(job.config) if given is None else kept("inputs")
+            given = kept("inputs")
+            return self._make_inputs(job.config) if given is None else given
 
-        given = kept("inputs")
         return Experiment(
             self.backend,
             launch=lambda: self._launch(inputs(), job.config)[0],

@@ -57,7 +57,8 @@ class Experiment:
         if seen:
             answer.excess = max(_ratio(error, possible[name]) for name, error in seen.items())
         if answer.status == "wrong":  # one sample moves only some of what can move
-            for rounding.bias in (-2, 2):
+            for bias in (-2, 2):
+                rounding.bias = bias
                 runs.append(self.launch())
         answer.reach = self._reach(plain, runs)
         return answer
@@ -89,9 +90,9 @@ class Experiment:
         start = time.process_time()
         plain = self.launch()
         allowed = 1 + _SLOWDOWN * (time.process_time() - start)
-        chosen = {(each["rule"], each["file"], each["line"]) for each in job.undefined}
-        trace.undefined.changes = lambda each: (each["rule"], each["file"], each["line"]) in chosen
-        for trace.undefined.attempt in range(undefined.ATTEMPTS):
+        trace.undefined.changed = set(map(undefined.site_of, job.undefined))
+        for attempt in range(undefined.ATTEMPTS):
+            trace.undefined.attempt = attempt
             loops.deadline = time.process_time() + allowed
             try:
                 reach = self._reach(plain, [self.launch()])

@@ -5,7 +5,6 @@ That shows whether one can reach a wrong output. Most cannot: they are in lanes 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,12 +23,19 @@ _OTHER_ORDERS: dict[combiners.Order, list[combiners.Order]] = {
 _ARITHMETIC = {"create_add": np.add, "create_sub": np.subtract, "create_mul": np.multiply}
 
 
+Site = tuple[str, str, int]
+
+
+def site_of(operation: Undefined) -> Site:
+    return operation["rule"], operation["file"], operation["line"]
+
+
 class UndefinedResults:
-    """`changes` says which of them get another result, and `attempt` which result."""
+    """`changed` says which of them get another result, and `attempt` which result."""
 
     def __init__(self) -> None:
-        self.found: dict[tuple[str, str, int], Undefined] = {}
-        self.changes: Callable[[Undefined], bool] = lambda _: False
+        self.found: dict[Site, Undefined] = {}
+        self.changed: set[Site] = set()
         self.attempt = 0
         self._watch_integers()
         self._watch_promises()
@@ -37,9 +43,10 @@ class UndefinedResults:
 
     def note(self, rule: UndefinedKind, what: str, place: Place | None = None) -> bool:
         """Whether it is to get another result."""
-        place = place or places.here()
-        key = (rule, place["file"], place["line"])
-        return self.changes(self.found.setdefault(key, {"rule": rule, "what": what, **place}))
+        operation: Undefined = {"rule": rule, "what": what, **(place or places.here())}
+        site = site_of(operation)
+        self.found.setdefault(site, operation)
+        return site in self.changed
 
     def open_lanes(
         self, result: Any, lanes: np.ndarray | bool, rule: UndefinedKind, what: str
