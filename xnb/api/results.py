@@ -5,18 +5,19 @@ from __future__ import annotations
 import contextlib
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from xnb.api.cell_views import CellViews
 from xnb.engine.controls import undiagnosed
 from xnb.engine.identity import require_same_reads
 from xnb.engine.session import Session
 from xnb.engine.trust import require_own
-from xnb.findings import changes, edges, faults, groups, trials
+from xnb.findings import faults, groups, trials
 from xnb.findings.recommend import Recommendation, recommend
-from xnb.model.axes import Axes, Value, check_refinable, describe
-from xnb.model.errors import XnbError, require
+from xnb.model.axes import Axes, Value, check_refinable
+from xnb.model.errors import XnbError
 from xnb.model.files import StrPath
 from xnb.model.records import Json, Record, Run
 from xnb.views import table, text
@@ -30,7 +31,7 @@ if TYPE_CHECKING:  # these take a second to import, and many calls need none of 
     from xnb.views.heatmap import Picture
 
 
-class Sweep:
+class Sweep(CellViews):
     """The records of one sweep, and all that can be made from them.
 
     Methods that take a cell take its axes as keywords. Those left out are the ones of the
@@ -83,27 +84,6 @@ class Sweep:
     def recommend(self) -> Recommendation:
         return recommend(self.run, self.findings())
 
-    def cell(self, **config: Value) -> Record:
-        self._check_axes(config)
-        fitting = [r for r in self.records if all(r.config[k] == v for k, v in config.items())]
-        if not fitting:
-            raise XnbError(f"No measured cell has {describe(config)}. `.df` lists those that were.")
-        return min(fitting, key=lambda record: (not record.failed, edges.size_of(record)))
-
-    def ir(self, **config: Value) -> dict[str, str]:
-        """A cell's IR, by file name."""
-        files = self.run.ir(self.cell(**config))
-        texts = {name: ir for name, ir in files.items() if not name.endswith(".spv")}
-        return {name: ir.decode(errors="replace") for name, ir in texts.items()}
-
-    def ir_diff(self, stage: str | None = None, /, **config: Value) -> str:
-        """A failing cell's IR against that of its nearest passing neighbour."""
-        record = self.cell(**config)
-        neighbour = edges.nearest_passing(self.run, record) if record.failed else None
-        if neighbour is None:
-            raise XnbError("An IR diff needs a failing cell, and a good one to compare it with.")
-        return changes.ir_diff(self.run, neighbour, record, stage)
-
     def plot(
         self,
         metric: str | None = None,
@@ -117,15 +97,6 @@ class Sweep:
 
         return draw(self.run, lay_out(self.run, metric, x, y, where), self.verdict)
 
-    def plot_lanes(self, **config: Value) -> Picture:
-        """Where a wrong cell is wrong, by tile and lane."""
-        from xnb.views.lanes import draw_lanes
-
-        record = self.cell(**config)
-        if not record.lanes:
-            raise XnbError(f"{describe(record.config)} is {record.status}, with no wrong lanes.")
-        return draw_lanes(self.run, record)
-
     def explore(self) -> Any:
         """Widgets in JupyterLab. A batch run gets the sweep's ordinary display."""
         if not is_watched():
@@ -134,11 +105,18 @@ class Sweep:
 
         return Explorer(self)
 
-    def export(self, folder: StrPath, *, form: str | None = None, run_repro: bool = True) -> Export:
+    def export(
+        self,
+        folder: StrPath,
+        *,
+        form: str | None = None,
+        run_repro: bool = True,
+        metric: str | None = None,
+    ) -> Export:
         """Write comment.md, the pictures, repro.py and a zip, with private details removed."""
         from xnb.export.folder import export
 
-        return export(self.run, folder, form, run_repro)
+        return export(self.run, folder, form, run_repro, metric)
 
     def save(self, path: StrPath) -> None:
         """Add the sweep to a results file, with private details removed."""
@@ -188,10 +166,6 @@ class Sweep:
                 yield session
             finally:  # an interrupt keeps what was measured
                 self.run, self._findings = session.result(), None
-
-    def _check_axes(self, names: Iterable[str]) -> None:
-        for name in names:
-            require("axis", name, self.run.header["axes"])
 
     def to_json(self) -> Json:
         """What `xnb show --json` prints."""

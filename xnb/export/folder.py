@@ -47,7 +47,9 @@ class Export:
         return "\n".join([wrote, *self.notes, post])
 
 
-def export(private: Run, folder: StrPath, form: str | None, run_repro: bool) -> Export:
+def export(
+    private: Run, folder: StrPath, form: str | None, run_repro: bool, metric: str | None = None
+) -> Export:
     form = check_form(form)
     if not (private.cells or private.plans):
         raise XnbError(f"The sweep of {private.name} has no measured cell yet. Run it again first.")
@@ -55,7 +57,7 @@ def export(private: Run, folder: StrPath, form: str | None, run_repro: bool) -> 
     findings = groups.find(run)
     sides = changes.before_and_after(run)
     verdict = changes.verdict(*sides.values()) if sides else groups.verdict(run, findings)
-    layout = lay_out(run)
+    layout = lay_out(run, metric)
     files = {"heatmap.png": heatmap.draw(run, layout, verdict).png()}
     alt = {"heatmap.png": _alt(f"Heat map of {layout.metric} over {layout.x}. {verdict}")}
     failing = run.cells[key_of(findings[0].smallest)] if findings else None

@@ -87,7 +87,7 @@ def _draw(run: Run, layout: Layout, verdict: str) -> Picture:
         2, 1, height_ratios=[0.25 * legend_rows, body - 0.25 * legend_rows - 0.7]
     )
     panels = strips[1].subgridspec(rows, columns)
-    colour_of, scale = _colours(layout)
+    colour_of, scale = cell_colours(layout)
     drawn = []
     for number, (facet, cells) in enumerate(layout.panels):
         axes = picture.add_subplot(panels[divmod(number, columns)])
@@ -145,7 +145,7 @@ def _ticks(values: Sequence[Value | None]) -> list[str]:
     return [" ".join(printable(label(value)).split()) for value in values]
 
 
-def _colours(layout: Layout) -> tuple[Callable[[Record | None], Any], Any]:
+def cell_colours(layout: Layout) -> tuple[Callable[[Record | None], Any], Any]:
     metric = layout.metric
     values = [r.metrics[metric] for r in layout.records if r and r.good and metric in r.metrics]
     scale: Any = None
@@ -193,9 +193,9 @@ def _draw_cells(
                 color=ink,
                 in_layout=False,
             )
-            if x and _opposed(record, row[x - 1]):
+            if x and opposed(record, row[x - 1]):
                 axes.plot([x - 0.5] * 2, [y - 0.5, y + 0.5], "k", linewidth=2.5, zorder=3)
-            if y and _opposed(record, cells[y - 1][x]):
+            if y and opposed(record, cells[y - 1][x]):
                 axes.plot([x - 0.5, x + 0.5], [y - 0.5] * 2, "k", linewidth=2.5, zorder=3)
     for x in range(len(layout.xs)):
         axes.axvline(x + 0.5, color="white", linewidth=1)
@@ -204,5 +204,5 @@ def _draw_cells(
         spine.set_color("#BBB")
 
 
-def _opposed(a: Record | None, b: Record | None) -> bool:
+def opposed(a: Record | None, b: Record | None) -> bool:
     return bool(a and b and ((a.good and b.failed) or (a.failed and b.good)))

@@ -1,0 +1,52 @@
+"""The methods of a Sweep that look inside one cell."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from xnb.findings import changes, edges
+from xnb.model.axes import Value, describe
+from xnb.model.errors import XnbError, require
+from xnb.model.records import Record, Run
+
+if TYPE_CHECKING:  # matplotlib takes a second to import
+    from xnb.views.heatmap import Picture
+
+
+class CellViews:
+    run: Run
+
+    def cell(self, **config: Value) -> Record:
+        self._check_axes(config)
+        fitting = [r for r in self.run.records if all(r.config[k] == v for k, v in config.items())]
+        if not fitting:
+            raise XnbError(f"No measured cell has {describe(config)}. `.df` lists those that were.")
+        return min(fitting, key=lambda record: (not record.failed, edges.size_of(record)))
+
+    def ir(self, **config: Value) -> dict[str, str]:
+        """A cell's IR, by file name."""
+        files = self.run.ir(self.cell(**config))
+        texts = {name: ir for name, ir in files.items() if not name.endswith(".spv")}
+        return {name: ir.decode(errors="replace") for name, ir in texts.items()}
+
+    def ir_diff(self, stage: str | None = None, /, **config: Value) -> str:
+        """A failing cell's IR against that of its nearest passing neighbour."""
+        record = self.cell(**config)
+        neighbour = edges.nearest_passing(self.run, record) if record.failed else None
+        if neighbour is None:
+            raise XnbError("An IR diff needs a failing cell, and a good one to compare it with.")
+        return changes.ir_diff(self.run, neighbour, record, stage)
+
+    def plot_lanes(self, **config: Value) -> Picture:
+        """Where a wrong cell is wrong, by tile and lane."""
+        from xnb.views.lanes import draw_lanes
+
+        record = self.cell(**config)
+        if not record.lanes:
+            raise XnbError(f"{describe(record.config)} is {record.status}, with no wrong lanes.")
+        return draw_lanes(self.run, record)
+
+    def _check_axes(self, names: Iterable[str]) -> None:
+        for name in names:
+            require("axis", name, self.run.header["axes"])
