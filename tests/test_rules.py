@@ -69,7 +69,7 @@ def test_results_that_vary_get_no_rule(controls):
         sweep.run.controls[key_of({"BLOCK": 256})] = {"interpreter": {"status": "pass"}} | controls
     (found,) = sweep.findings()
     assert (found.rule, found.varies, next_trials(sweep.run)) == (None, True, [])
-    assert sweep.verdict == "1 of 2 cells fail."
+    assert sweep.verdict == "1 of 2 configurations fail."
 
 
 def test_noise_on_a_small_grid_seldom_gives_a_rule():

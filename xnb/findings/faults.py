@@ -75,7 +75,7 @@ def _check(run: Run, fault: Fault) -> FaultCheck:
     state: FaultState = "not testable"
     note = ""
     if showing:
-        state, note = "present", f"{len(failing):,} of {len(cells):,} cells fail."
+        state, note = "present", f"{len(failing):,} of {len(cells):,} configurations fail."
         workaround = workaround_of(showing[0])
         if workaround and workaround.status == "pass":
             note += " The workaround passes."

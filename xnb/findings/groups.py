@@ -62,11 +62,11 @@ class Finding:
 
 class Findings(list[Finding]):
     def __str__(self) -> str:
-        return "\n".join(map(str, self)) or "No cell fails."
+        return "\n".join(map(str, self)) or "No configuration fails."
 
     def _repr_markdown_(self) -> str:
         items = (f"- **{f.headline}**" + "".join(f"\n  - {e}" for e in f.evidence) for f in self)
-        return "\n".join(items) or "No cell fails."
+        return "\n".join(items) or "No configuration fails."
 
 
 def group_failures(run: Run) -> list[list[Record]]:
@@ -98,7 +98,7 @@ def _finding(
     where = "with no simple rule"
     if rule:
         where = f"where {code(rule.text)}" if rule.axes else "in every configuration"
-    share = f"{len(group):,} of {len(judged):,} cells"
+    share = f"{len(group):,} of {len(judged):,} configurations"
     share += ", other failures aside" if rule and len(scope.cells) < len(judged) else ""
     share += f", with {len(odd):,} exception{'s' if len(odd) > 1 else ''}" if odd else ""
     share += ", in this grid only" if scope.broken else ""
@@ -177,22 +177,28 @@ def _symptoms(record: Record) -> list[str]:
 
 
 def verdict(run: Run, findings: Findings) -> str:
-    """One or two sentences."""
+    """How many configurations fail, and how many were left out."""
     counts = Counter(record.status for record in run.cells.values())
     judged = len(run.cells) - counts["invalid"]
     failed = judged - counts["pass"] - counts["built"]
-    if failed:
+    if not judged:
+        text = "No configuration could be tested."
+    elif judged == 1:
+        outcome = "compiles. It was not run" if counts["built"] else "passes"
+        text = f"The only configuration {'fails' if failed else outcome}."
+    elif failed:
         rule = findings[0].rule if len(findings) == 1 and not findings[0].exceptions else None
         where = f", where {code(rule)}" if rule and failed < judged else ""
-        text = f"{failed:,} of {judged:,} cells fail{where}."
+        text = f"{failed:,} of {judged:,} configurations fail{where}."
     elif counts["built"]:
-        text = f"All {judged:,} cells compile. {'Some were not' if counts['pass'] else 'None was'} run."
+        not_run = "Some were not run." if counts["pass"] else "None was run."
+        text = f"All {judged:,} configurations compile. {not_run}"
     else:
-        text = f"All {judged:,} cells pass." if judged else "No cell could be judged."
-    if counts["invalid"]:
-        text += f" {counts['invalid']:,} more are ruled out."
-    if run.unmeasured:
-        text += f" {run.unmeasured:,} more were not measured."
+        text = f"All {judged:,} configurations pass."
+    more = " more" if judged else ""
+    for count, fate in ((counts["invalid"], "skipped"), (run.unmeasured, "not measured")):
+        if count:
+            text += f" {count:,}{more} {'was' if count == 1 else 'were'} {fate}."
     return text
 
 
@@ -203,7 +209,9 @@ def check(runs: Iterable[Run], verdict: str) -> None:
         raise XnbError(f"The check failed. {verdict}")
     if not any(record.good for record in records):
         why = f" The first says: {known_errors.gist(records[0].message)}" if records else ""
-        raise XnbError(f"The check failed, because no cell was judged.{printable(why)}")
+        raise XnbError(
+            f"The check failed, because no configuration could be tested.{printable(why)}"
+        )
 
 
 def provenance(run: Run) -> str:
