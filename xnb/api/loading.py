@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import zipfile
 from collections.abc import Iterable
 from typing import Any
@@ -13,6 +12,7 @@ from xnb.api.results import Sweep
 from xnb.model.errors import XnbError, require
 from xnb.model.files import StrPath, bundled, user_path
 from xnb.model.join import join
+from xnb.model.notes import say
 from xnb.model.store import read_runs
 
 
@@ -39,8 +39,7 @@ def load(*paths: StrPath | Iterable[StrPath], run: int | None = None, trust: boo
         if run is not None and not -len(runs) <= run < len(runs):
             raise XnbError(f"{file} holds {len(runs)} sweep(s), so run is 0 to {len(runs) - 1}.")
         if run is None and len(runs) > 1:
-            note = f"xnb: {file} holds {len(runs)} sweeps. This is the latest; run 0 is the oldest."
-            print(note, file=sys.stderr)
+            say(f"{file} holds {len(runs)} sweeps. This is the latest; run 0 is the oldest.")
         chosen.append(runs[-1 if run is None else run])
     if len(files) == 1:
         path = user_path(files[0]).resolve()

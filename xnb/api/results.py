@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,10 +18,11 @@ from xnb.findings.recommend import Recommendation, recommend
 from xnb.model.axes import Axes, Value, check_refinable
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath
+from xnb.model.notes import notebook_kernel, say
 from xnb.model.records import Json, Record, Run
 from xnb.views import table, text
 from xnb.views.layout import lay_out
-from xnb.views.progress import Progress, is_watched, notebook_kernel
+from xnb.views.progress import Progress, is_watched
 
 if TYPE_CHECKING:  # these take a second to import, and many calls need none of them
     import pandas as pd
@@ -136,7 +136,7 @@ class Sweep(CellViews):
                 with self._resumed(trials.TIMEOUT_S) as session:
                     session.test_rules()
             except XnbError as error:  # the diagnosis stands, also where the case cannot run
-                print(f"xnb: the rules were not tested on new cells. {error}", file=sys.stderr)
+                say(f"the rules were not tested on new configurations. {error}")
         return self
 
     def refine(self, axis: str = "n", *, progress: bool = True) -> Sweep:

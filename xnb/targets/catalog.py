@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-import sys
 
 from xnb.model.abilities import Kind, abilities_of
 from xnb.model.errors import XnbError, require
 from xnb.model.files import StrPath, bundled
 from xnb.model.injections import INJECTIONS
 from xnb.model.jobs import Settings
+from xnb.model.notes import say
 from xnb.model.survey import Survey
 from xnb.model.vendors import INTEL, NVIDIA, VENDORS
 from xnb.targets import releases, toolchain
@@ -65,7 +65,7 @@ def resolve(
             raise
         target = _prepare("interpreter", python, inject, survey)
         reason += f", and {chosen} is not available: {error}"
-    print(f"xnb: target auto is {target.name} ({reason})", file=sys.stderr)
+    say(f"target auto is {target.name} ({reason})")
     return target
 
 

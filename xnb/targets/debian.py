@@ -11,10 +11,10 @@ import os
 import platform
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 from xnb.model.errors import XnbError
+from xnb.model.notes import say
 
 SUITE = "forky"
 PACKAGES = ("intel-ocloc", "libigc2", "libigdfcl2", "libc6", "libstdc++6", "libgcc-s1", "zlib1g")
@@ -117,7 +117,7 @@ def run_showing_progress(
             for line in process.stdout or ():
                 lines.append(line.strip())
                 if lines[-1].startswith(("Downloading", "Using cached", "Get:", "Fetched")):
-                    print(f"  {lines[-1]}", file=sys.stderr, flush=True)
+                    say(lines[-1])
         except KeyboardInterrupt:
             process.kill()
             raise

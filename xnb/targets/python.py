@@ -12,6 +12,7 @@ from typing import Any
 
 from xnb.model.errors import XnbError
 from xnb.model.files import PACKAGE, StrPath, cache_dir, user_path
+from xnb.model.notes import say
 from xnb.model.source import Source, helper_modules
 from xnb.model.stamps import fingerprint, unchanged
 from xnb.model.survey import Survey
@@ -111,7 +112,7 @@ def live_vendor(python: str, survey: Survey, *, afresh: bool = False) -> Vendor 
             "`xnb doctor` lists them."
         )
     if "unknown" in found:
-        print(f"xnb: torch sees a GPU, but {found['unknown']}.", file=sys.stderr)
+        say(f"torch sees a GPU, but {found['unknown']}.")
     elif found["vendor"]:
         remembered.parent.mkdir(parents=True, exist_ok=True)
         remembered.write_text(found["vendor"])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import re
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from packaging.version import InvalidVersion, Version
 
 from xnb.model.errors import XnbError
 from xnb.model.files import user_path
+from xnb.model.notes import say
 from xnb.model.versions import LATEST, WHEEL_MARK, is_from_wheel, is_version, version_key
 from xnb.targets import indexes, toolchain
 from xnb.targets.indexes import Index
@@ -123,7 +123,7 @@ def _choose(
         )
     version = max(fitting, key=version_key)
     if unreachable:
-        print(f"xnb: {out_of_reach}, so Triton {wanted} is taken as {version}.", file=sys.stderr)
+        say(f"{out_of_reach}, so Triton {wanted} is taken as {version}.")
     return version, known[version]
 
 

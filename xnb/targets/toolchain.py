@@ -20,6 +20,7 @@ from tqdm import tqdm
 
 from xnb.model.errors import XnbError
 from xnb.model.files import cache_dir
+from xnb.model.notes import say
 from xnb.targets import debian
 
 TRITON_VERSION = "3.3.0b1"  # the newest on PyPI
@@ -132,7 +133,7 @@ def install(final: Path, title: str, build: Callable[[Path], None], fix: str) ->
     partial = final.with_name(final.name + ".partial")
     try:
         final.parent.mkdir(parents=True, exist_ok=True)
-        print(f"xnb: installing {title} into {final}", file=sys.stderr, flush=True)
+        say(f"installing {title} into {final}")
         with filelock.FileLock(f"{final}.lock"):
             if not final.exists():
                 shutil.rmtree(partial, ignore_errors=True)

@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from tqdm import tqdm
 
+from xnb.model.notes import notebook_kernel
 from xnb.model.records import Record, Run
 
 _REDRAW_S = 2.0
-
-
-def notebook_kernel() -> Any:
-    """The Jupyter kernel that this runs in, if any."""
-    ipython = sys.modules.get("IPython")
-    return getattr(ipython and ipython.get_ipython(), "kernel", None)
 
 
 def is_watched() -> bool:
