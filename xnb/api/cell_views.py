@@ -9,9 +9,14 @@ from xnb.findings import changes, edges
 from xnb.model.axes import Value, describe
 from xnb.model.errors import XnbError, require
 from xnb.model.records import Record, Run
+from xnb.views.code import Code, Listings
+from xnb.views.record import record_html
 
 if TYPE_CHECKING:  # matplotlib takes a second to import
     from xnb.views.heatmap import Picture
+
+# Set from here, since a worker imports Record and has no views.
+Record._repr_html_ = record_html
 
 
 class CellViews:
@@ -24,19 +29,19 @@ class CellViews:
             raise XnbError(f"No measured cell has {describe(config)}. `.df` lists those that were.")
         return min(fitting, key=lambda record: (not record.failed, edges.size_of(record)))
 
-    def ir(self, **config: Value) -> dict[str, str]:
+    def ir(self, **config: Value) -> Listings:
         """A cell's IR, by file name."""
         files = self.run.ir(self.cell(**config))
         texts = {name: ir for name, ir in files.items() if not name.endswith(".spv")}
-        return {name: ir.decode(errors="replace") for name, ir in texts.items()}
+        return Listings({name: ir.decode(errors="replace") for name, ir in texts.items()})
 
-    def ir_diff(self, stage: str | None = None, /, **config: Value) -> str:
+    def ir_diff(self, stage: str | None = None, /, **config: Value) -> Code:
         """A failing cell's IR against that of its nearest passing neighbour."""
         record = self.cell(**config)
         neighbour = edges.nearest_passing(self.run, record) if record.failed else None
         if neighbour is None:
             raise XnbError("An IR diff needs a failing cell, and a good one to compare it with.")
-        return changes.ir_diff(self.run, neighbour, record, stage)
+        return Code(changes.ir_diff(self.run, neighbour, record, stage), "diff")
 
     def plot_lanes(self, **config: Value) -> Picture:
         """Where a wrong cell is wrong, by tile and lane."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 import base64
 import dataclasses
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypedDict, cast
+from typing import Any, ClassVar, TypedDict, cast
 
 from xnb.model.abilities import Abilities, abilities_of
 from xnb.model.axes import Axes, Config, Key, grid, is_number, key_of, ordered
@@ -51,6 +51,8 @@ class Record:
     kernels: list[KernelEntry] = field(default_factory=list)
     inject: str | None = None
     device: str | None = None
+
+    _repr_html_: ClassVar[Callable[[Any], str]]  # api/cell_views.py sets it
 
     @property
     def failed(self) -> bool:
@@ -185,7 +187,9 @@ class Run:
             packed = base64.b64decode(self.artifacts[name])
             return zlib.decompressobj().decompress(packed, MAX_ARTIFACT_BYTES)
         except (KeyError, ValueError, zlib.error):
-            raise XnbError(f"The stored IR {name} is missing or damaged. Rerun its cell.") from None
+            raise XnbError(
+                f"The stored IR {name} is missing or damaged. Rerun its configuration."
+            ) from None
 
     def ir(self, record: Record) -> dict[str, bytes]:
         """The stored compiler output of a cell, by file name."""

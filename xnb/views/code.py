@@ -1,0 +1,145 @@
+"""IR, diffs and logs as highlighted HTML. It needs no script, and takes the theme's colours."""
+
+from __future__ import annotations
+
+import html
+import itertools
+from typing import Any
+
+from pygments.lexer import Lexer, RegexLexer
+from pygments.lexers import get_lexer_by_name
+from pygments.token import Comment, Generic, Keyword, Name, Number, String, Text
+
+from xnb.findings.markdown import printable
+
+MAX_SHOWN = 60_000  # characters of one text: a notebook keeps all that it shows
+
+# Pygments' own class names, which JupyterLab also colours when it distrusts a notebook's styles.
+_CLASSES = {
+    Comment: "c",
+    Keyword.Type: "ow",
+    Keyword: "k",
+    Name.Builtin: "k",
+    Name.Exception: "k",
+    String: "s",
+    Number: "m",
+    Generic.Inserted: "gi",
+    Generic.Deleted: "gd",
+    Generic.Subheading: "c",
+    Generic.Error: "gd",
+}
+# Outside Jupyter the second colour applies, which reads on white and on black.
+_STYLE = """<style>
+.xnb-code .c {color: var(--jp-mirror-editor-comment-color, #7d8590)}
+.xnb-code .k {color: var(--jp-mirror-editor-keyword-color, #2e8b57); font-weight: bold}
+.xnb-code .ow {color: var(--jp-mirror-editor-def-color, #3b82d6); font-weight: normal}
+.xnb-code .s {color: var(--jp-mirror-editor-string-color, #d1605a)}
+.xnb-code .m {color: var(--jp-mirror-editor-number-color, #b07d1a)}
+.xnb-code .gi {background: rgba(46, 160, 67, 0.25); color: inherit}
+.xnb-code .gd {background: rgba(248, 81, 73, 0.25); color: inherit}
+</style>"""
+_BOX = (
+    "margin: 4px 0; padding: 6px; max-height: 30em; overflow: auto; line-height: 1.35; "
+    "border: 1px solid rgba(128, 128, 128, 0.4); font-family: monospace; font-size: 12.5px"
+)
+
+
+class _IrLexer(RegexLexer):
+    """For MLIR and GPU assembly, which Pygments does not know."""
+
+    tokens = {
+        "root": [
+            (r"//.*|/\*.*?\*/", Comment),
+            (r'"[^"\n]*"', String),
+            (r"[%#@^][\w.$]+", Text),
+            (r"(?:tensor|[su]?i\d+|b?f\d\w*)\b|![\w.]+", Keyword.Type),
+            (r"[a-z_]{2,}\.[a-z_][\w.]*|module\b|[A-Z][A-Z0-9]{2,}\b(?<!\d)[\w.]*", Keyword),
+            (r"0x[\da-fA-F]+|\d+(?:\.\d+)?(?:e[-+]?\d+)?x?", Number),
+            (r"\w+|\s+|.", Text),
+        ]
+    }
+
+
+def _lexer(language: str) -> Lexer:
+    known = {"llir": "llvm", "ptx": "ptx", "diff": "diff", "log": "pytb", "text": "text"}
+    return get_lexer_by_name(known[language]) if language in known else _IrLexer()
+
+
+def _class_of(token: Any) -> str | None:
+    return next((name for kind, name in _CLASSES.items() if token in kind), None)
+
+
+def code_html(text: str, language: str) -> str:
+    """`language` is a compiler's stage, `diff`, `log` or `text`."""
+    shown, note = _beginning(text)
+    pieces = []
+    tokens = _lexer(language).get_tokens(shown)
+    for name, group in itertools.groupby(tokens, lambda token: _class_of(token[0])):
+        words = html.escape("".join(value for _, value in group), quote=False)
+        # MathJax leaves a <pre> alone, so a dollar sign is safe here.
+        pieces.append(f'<span class="{name}">{words}</span>' if name else words)
+    wrap = "pre-wrap" if language in ("log", "text") else "pre"
+    box = f'<pre style="{_BOX}; white-space: {wrap}">{"".join(pieces)}</pre>'
+    return f'{_STYLE}<div class="highlight xnb-code">{box}</div>{note and f"<p>{note}</p>"}'
+
+
+def _beginning(text: str) -> tuple[str, str]:
+    """As much as is shown, and a note if that is not all."""
+    if len(text) <= MAX_SHOWN:
+        return printable(text), ""
+    shown = text[:MAX_SHOWN].rpartition("\n")[0] or text[:MAX_SHOWN]
+    return printable(shown), (
+        f"These are the first {len(shown.splitlines()):,} of {len(text.splitlines()):,} lines. "
+        "The string has them all: print it, or write it to a file."
+    )
+
+
+def folded(summary: str, body: str, *, is_open: bool = False) -> str:
+    heading = f'<summary style="cursor: pointer">{html.escape(printable(summary))}</summary>'
+    return f"<details{' open' if is_open else ''}>{heading}{body}</details>"
+
+
+class Code(str):
+    """A string that a notebook shows highlighted."""
+
+    language: str
+
+    def __new__(cls, text: str, language: str = "text") -> Code:
+        code = super().__new__(cls, text)
+        code.language = language
+        return code
+
+    def _repr_html_(self) -> str:
+        return code_html(self, self.language)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text("\n".join(filter(None, _beginning(self))))
+
+
+class Listings(dict[str, str]):
+    """A compiler's output by file name. A notebook shows each file folded, and one open."""
+
+    def __init__(self, files: dict[str, str] | None = None, opened: str = "ttgir") -> None:
+        named = dict(files or {})
+        super().__init__({name: Code(text, _stage(name)) for name, text in named.items()})
+        self._opened = opened
+
+    def _summaries(self) -> list[str]:
+        return [f"{name} ({len(text.splitlines()):,} lines)" for name, text in self.items()]
+
+    def _repr_html_(self) -> str:
+        if not self:
+            return "<p>No IR is stored. The interpreter and a crashed process leave none.</p>"
+        preferred = [name for name in self if _stage(name) == self._opened]
+        opened = (preferred or list(self))[-1]
+        return "".join(
+            folded(summary, code_html(text, _stage(name)), is_open=name == opened)
+            for summary, (name, text) in zip(self._summaries(), self.items())
+        )
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(printable("\n".join(self._summaries())) or "No IR is stored.")
+
+
+def _stage(file_name: str) -> str:
+    return file_name.rpartition(".")[2]
