@@ -4,7 +4,15 @@ import copy
 import json
 import pickle
 
+import pytest
+import torch
+from helpers import CASES, case_that, made_up, write_case
+
 import xnb
+from xnb.engine.evaluate import Evaluator
+from xnb.engine.options import Options
+from xnb.engine.tensors import run_once
+from xnb.targets import catalog
 from xnb.views.code import MAX_SHOWN, Code
 
 RECORDED = "intel-cpu-running_total_miscompile"
@@ -28,3 +36,45 @@ def test_users_text_stays_text_and_long_ir_is_cut():
     assert "<img" not in record._repr_html_() and "&lt;img" in record._repr_html_()
     shown = Code("%1 = add i32 %0, 1\n" * 100_000, "llir")._repr_html_()
     assert "of 100,000 lines" in shown and len(shown) < 8 * MAX_SHOWN
+
+
+OBJECTS = """
+import dataclasses, numpy, torch
+SIZES = [4]
+@dataclasses.dataclass
+class Inputs:
+    x: torch.Tensor
+    more: dict
+def make_inputs(n, device):
+    x = torch.arange(2.0 * n)
+    return Inputs(x[::2], {"bits": x.view(torch.int32), "table": numpy.ones(2), "f": launch})
+def launch(inputs):
+    return {"y": inputs.x.add_(1), "metrics": {"mine": 1}}
+"""
+
+
+def test_tensors_are_those_that_the_record_describes():
+    axes = {"BLOCK": 64, "num_warps": 1, "GRAND_TOTAL": True, "n": 4096}
+    sweep = xnb.sweep(CASES / "running_total_miscompile.py", axes, target="intel-cpu")
+    _, result, reference = sweep.tensors()
+    assert (result != reference).sum() == sweep.cell().metrics["wrong_elements"] > 0
+    assert torch.equal(*sweep.tensors(**axes | {"num_warps": 2})[1:])
+
+
+def test_tensors_come_without_the_cases_classes_and_as_before_the_launch(tmp_path):
+    sweep = xnb.sweep(write_case(tmp_path, OBJECTS), target="intel-cpu")
+    inputs, result, reference = sweep.tensors()
+    assert inputs.x.tolist() == [0, 2, 4, 6] and inputs.x.stride() == (2,)
+    assert inputs.more["table"].tolist() == [1, 1] and "launch" in inputs.more["f"]
+    assert list(result) == ["y"] and result["y"].tolist() == reference["y"].tolist() == [1, 3, 5, 7]
+    with Evaluator(catalog.resolve("interpreter"), Options()) as evaluator:
+        assert run_once(evaluator, sweep.run.source, {"n": 4}).reference is None
+
+
+def test_tensors_say_why_there_are_none(tmp_path):
+    with pytest.raises(xnb.XnbError, match="were not swept here"):
+        made_up({"n": [1]}, lambda n: "wrong").tensors()
+    with pytest.raises(xnb.XnbError, match="status is crash"):
+        xnb.sweep(case_that(tmp_path, "os.abort()"), {"n": 1}, target="interpreter").tensors()
+    with pytest.raises(xnb.XnbError, match="only compiles"):
+        xnb.sweep(case_that(tmp_path, "pass"), {"n": 1}, target="cuda-sm90").tensors()

@@ -5,8 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from xnb.engine.evaluate import Evaluator
+from xnb.engine.identity import require_same_reads, target_as_swept
+from xnb.engine.options import Options
+from xnb.engine.tensors import Tensors, run_once
+from xnb.engine.trust import require_own
 from xnb.findings import changes, edges
-from xnb.model.axes import Value, describe
+from xnb.model.axes import Config, Value, describe
 from xnb.model.errors import XnbError, require
 from xnb.model.records import Record, Run
 from xnb.views.code import Code, Listings
@@ -21,6 +26,7 @@ Record._repr_html_ = record_html
 
 class CellViews:
     run: Run
+    _trust: bool
 
     def cell(self, **config: Value) -> Record:
         self._check_axes(config)
@@ -51,6 +57,24 @@ class CellViews:
         if not record.lanes:
             raise XnbError(f"{describe(record.config)} is {record.status}, with no wrong lanes.")
         return draw_lanes(self.run, record)
+
+    def tensors(self, **config: Value) -> Tensors:
+        """Run a configuration again, for its inputs, result and reference on the CPU."""
+        config = self._complete(config)
+        with self._evaluator(config) as evaluator:
+            return run_once(evaluator, self.run.source, config, ask_interpreter=True)
+
+    def _complete(self, config: Config) -> Config:
+        """With every axis given, it need not have been measured."""
+        self._check_axes(config)
+        return config if config.keys() == self.run.axes.keys() else self.cell(**config).config
+
+    def _evaluator(self, config: Config) -> Evaluator:
+        if not self._trust:
+            require_own(self.run)
+        target = target_as_swept(self.run, config, install=True)
+        require_same_reads(self.run)
+        return Evaluator(target, Options(**self.run.header["options"]))
 
     def _check_axes(self, names: Iterable[str]) -> None:
         for name in names:

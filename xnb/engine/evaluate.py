@@ -12,6 +12,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from xnb.engine.answers import record_of
@@ -21,7 +22,16 @@ from xnb.engine.pool.pool import Assignment, Pool
 from xnb.engine.pool.schedule import Capacity, in_parallel
 from xnb.engine.selfcheck import Gate
 from xnb.model.axes import Config, switches_of
-from xnb.model.jobs import Answer, CellJob, Device, ExperimentJob, Float64Job, Hello, OracleJob
+from xnb.model.jobs import (
+    Answer,
+    CellJob,
+    Device,
+    ExperimentJob,
+    Float64Job,
+    Hello,
+    OracleJob,
+    TensorsJob,
+)
 from xnb.model.records import Record
 from xnb.model.source import Source
 from xnb.model.stamps import FileStamps
@@ -108,6 +118,18 @@ class Evaluator:
             handover.unlink()
             answer = _judged(answer, oracle)
         return Evaluation(record_of(config, answer, self.target), answer.artifacts)
+
+    def save_tensors(
+        self, source: Source, config: Config, folder: str, ask_interpreter: bool
+    ) -> Record:
+        """Do a TensorsJob. The status is `pass` if the launch returned."""
+        self.describe(source)
+        case = self._assignment(source, switches_of(config))
+        job = TensorsJob(config, folder, str(Path(folder, "handover")) if ask_interpreter else None)
+        answer = self._pool.ask("run", case, job)
+        if answer.awaits_oracle and not self._gate.refuse_interpreter():
+            self._pool.ask("interpreter", case, dataclasses.replace(job, as_oracle=True))
+        return record_of(config, answer, self.target)
 
     def _compile_then_run(self, case: Assignment, job: CellJob) -> Answer:
         device = self._device(case.source)

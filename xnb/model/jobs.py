@@ -101,6 +101,17 @@ class CellJob:
     arch: int | None = None
     keep: str | None = None  # a folder for its inputs and wrong lanes, which experiments read
     emulate_s: float | None = None  # emulate the binary, and give up after so long
+    assembly: bool = False  # only compile, and keep every stage down to the assembly
+
+
+@dataclass(frozen=True)
+class TensorsJob:
+    """Run a cell, and leave the files `inputs`, `result` and `reference` in a folder."""
+
+    config: Config
+    folder: str
+    handover: str | None = None  # with no reference, where to leave the inputs for the oracle
+    as_oracle: bool = False  # launch on those inputs, and leave only `reference`
 
 
 @dataclass(frozen=True)
@@ -130,7 +141,7 @@ class ExperimentJob:
     undefined: list[Undefined] = field(default_factory=list)  # those that get other results
 
 
-Job = CellJob | Float64Job | OracleJob | ExperimentJob
+Job = CellJob | TensorsJob | Float64Job | OracleJob | ExperimentJob
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,16 @@ import torch
 
 from xnb.model.axes import Config, is_int, is_tile_name
 from xnb.model.errors import XnbError
-from xnb.model.jobs import Answer, CellJob, ExperimentJob, Float64Job, Hello, Job, OracleJob
+from xnb.model.jobs import (
+    Answer,
+    CellJob,
+    ExperimentJob,
+    Float64Job,
+    Hello,
+    Job,
+    OracleJob,
+    TensorsJob,
+)
 from xnb.model.records import Metrics
 from xnb.model.source import Source
 from xnb.model.statuses import FAILING
@@ -50,6 +59,8 @@ class Runner:
             match job:
                 case CellJob():
                     answer = self._cell(job)
+                case TensorsJob():
+                    answer = self._save_tensors(job)
                 case Float64Job():
                     answer = self._against_float64(job.config)
                 case OracleJob():
@@ -108,6 +119,28 @@ class Runner:
             raise Refusal("no_kernel", "launch started no Triton kernel, so nothing was compiled.")
         return Answer("built")
 
+    def _save_tensors(self, job: TensorsJob) -> Answer:
+        def save(name: str, value: Any) -> None:
+            torch.save(tensors.portable(value), Path(job.folder, name))
+
+        if job.as_oracle:
+            inputs = torch.load(job.handover, weights_only=False)
+            save("reference", self._call_launch(inputs, job.config)[0])
+            return Answer("pass")
+        inputs = self._make_inputs(job.config)
+        save("inputs", inputs)
+        awaits_oracle = bool(job.handover) and not self.case.reference
+        if awaits_oracle:
+            tensors.save(tensors.to_host(inputs), job.handover)
+        if self.case.reference:
+            self.watch.enter("reference")
+            copies = tensors.to_host(inputs, fresh=True)
+            with self.backend.tensor_mode():
+                want = self.case.reference(copies)
+            save("reference", want)
+        save("result", self._call_launch(inputs, job.config)[0])
+        return Answer("pass", awaits_oracle=awaits_oracle)
+
     def _against_float64(self, config: Config) -> Answer:
         """Is the output right, and the reference the one that lost precision?"""
         inputs = self._make_inputs(config)
@@ -153,6 +186,10 @@ class Runner:
             return self.case.make_inputs(config, self.backend.device)
 
     def _launch(self, inputs: Any, config: Config) -> tuple[Outputs, Metrics]:
+        returned, metrics = self._call_launch(inputs, config)
+        return (tensors.named_outputs(returned) if self.backend.runs else {}), metrics
+
+    def _call_launch(self, inputs: Any, config: Config) -> tuple[Any, Metrics]:
         self.watch.begin_launch()
         with self.backend.tensor_mode(), self.backend.faulty_torch():
             returned = self.case.launch(inputs, config)
@@ -161,7 +198,7 @@ class Runner:
         if isinstance(returned, dict) and isinstance(returned.get("metrics"), dict):
             returned = dict(returned)
             metrics = {str(k): _plain(v) for k, v in returned.pop("metrics").items()}
-        return (tensors.named_outputs(returned) if self.backend.runs else {}), metrics
+        return returned, metrics
 
     def _reference(self, inputs: Any, config: Config) -> Outputs:
         self.watch.enter("reference")

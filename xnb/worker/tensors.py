@@ -8,10 +8,12 @@ from __future__ import annotations
 import copy
 import ctypes
 import numbers
+import types
 import zlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy
 import torch
 
 
@@ -74,6 +76,37 @@ def save(value: Any, file: Any) -> None:
         return _Bytes(leaf.resolve_conj().resolve_neg()) if is_dense else leaf
 
     torch.save(map_leaves(value, as_bytes), file)
+
+
+def portable(value: Any) -> Any:
+    """A value on the host that torch.save takes, and that any Python with any torch can load.
+
+    The case's own classes are not there, so their objects become tuples, namespaces or text.
+    """
+    dtypes: dict[int, Any] = {}  # torch.save allows each storage only one
+
+    def plain(item: Any) -> Any:
+        if isinstance(item, numpy.ndarray | numpy.generic) and item.dtype.kind in "biufc":
+            return torch.tensor(item.copy()) if isinstance(item, numpy.ndarray) else item.item()
+        if isinstance(item, torch.Tensor):
+            tensor = item.detach()
+            if tensor.layout != torch.strided:
+                return tensor
+            first = dtypes.setdefault(tensor.untyped_storage().data_ptr(), tensor.dtype)
+            return (tensor if first == tensor.dtype else tensor.clone()).as_subclass(torch.Tensor)
+        if isinstance(item, dict):
+            return {plain(key): plain(each) for key, each in item.items()}
+        if isinstance(item, list | tuple):
+            items = [plain(each) for each in item]
+            return items if isinstance(item, list) else tuple(items)
+        if item is None or type(item) in (bool, int, float, complex, str, bytes, torch.dtype):
+            return item
+        fields = getattr(item, "__dict__", {})
+        if any(isinstance(each, torch.Tensor) for each in fields.values()):
+            return types.SimpleNamespace(**plain(dict(fields)))
+        return repr(item)
+
+    return plain(to_host(value))
 
 
 def holds_addresses(value: Any) -> bool:
