@@ -84,6 +84,7 @@ def _parser() -> argparse.ArgumentParser:
     export = command("export", _export, "write the comment, pictures, reproducer and zip", "folder")
     export.add_argument("--form", help="intel-xpu-backend-for-triton, torch-xpu-ops or flaggems")
     export.add_argument("--no-run", action="store_true", help="do not try repro.py")
+    export.add_argument("--metric", help="show this metric in the heat map")
     for sub in (show, export):
         sub.add_argument("files", nargs="+", metavar="FILE", help="several are joined")
         sub.add_argument("--run", type=int, help="an earlier sweep in the file; 0 is the oldest")
@@ -191,7 +192,12 @@ def _show(args: Arguments) -> bool:
 
 def _export(args: Arguments) -> None:
     result = xnb.load(args.files, run=args.run)
-    print(result.export(args.out, form=args.form, run_repro=not args.no_run))
+    options = {"form": args.form, "run_repro": not args.no_run}
+    if args.metric:
+        if not isinstance(result, xnb.Sweep):
+            raise XnbError("--metric is for one sweep, and this file holds a checkup.")
+        options["metric"] = args.metric
+    print(result.export(args.out, **options))
 
 
 def _diff(args: Arguments) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import textwrap
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,17 +12,21 @@ from typing import Any
 import matplotlib
 from matplotlib.colors import Normalize, SymLogNorm, to_rgb
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
+from matplotlib.transforms import blended_transform_factory
 
 from xnb.findings import groups
 from xnb.findings.markdown import printable
 from xnb.model.axes import Value, is_pow2
 from xnb.model.records import Record, Run
+from xnb.model.statuses import GOOD
 from xnb.views.layout import STYLES, Cells, Layout, figure, label, status_of, title_of, versions
 
 WIDTH_IN, DPI = 8.2, 200
 STYLE: Any = {"text.parse_math": False, "font.size": 10, "font.family": "DejaVu Sans"}
+_TEXT_IN = 7.9  # the width of a line of text
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -39,14 +44,44 @@ class Picture(Figure):
         return self.png(), {"width": int(100 * WIDTH_IN)}
 
 
+def _width_in(text: str, size: float, weight: str = "normal") -> float:
+    font = FontProperties(family=STYLE["font.family"], size=size, weight=weight)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] / 72
+
+
+def _lines(text: str, size: float, weight: str, most: int) -> list[str]:
+    """Wrapped to the picture. `Code`, such as a rule, stays on one line if it fits on one."""
+
+    def fits(line: str) -> bool:
+        return _width_in(line, size, weight) <= _TEXT_IN
+
+    text = " ".join(printable(text)[:2000].split())
+    if fits(text):
+        return [text.replace("`", "")] if text else []
+    pieces: list[str] = []
+    for word in re.findall(r"(?:`[^`]*`|\S)+", text):
+        word = word.replace("`", "")
+        for clause in [word] if fits(word) else re.split(r" (?=and |or )|(?<=,) ", word):
+            pieces += [clause] if fits(clause) else textwrap.wrap(clause, 45)
+    lines = pieces[:1]
+    for piece in pieces[1:]:
+        if fits(f"{lines[-1]} {piece}"):
+            lines[-1] += f" {piece}"
+        else:
+            lines.append(piece)
+    return lines if len(lines) <= most else [*lines[: most - 1], "..."]
+
+
 def framed(run: Run, title: str, body_in: float, notes: str = "") -> Picture:
     """A picture with its title and caption, and `body_in` inches between them to draw in."""
     inject = run.header["target"]["inject"]
-    heading = textwrap.wrap(printable(title), 78)[:3]
+    heading = _lines(title, 11, "bold", 5)
     if inject:
         heading.append(f"SIMULATED: the fault {inject} was injected")
-    parts = (groups.provenance(run).replace("`", ""), f"{versions(run)}. {notes}")
-    caption = [line for part in parts for line in textwrap.wrap(printable(part), 118)[:3]]
+    parts = (notes, groups.provenance(run), f"{versions(run)}.")
+    caption = [line for part in parts for line in _lines(part, 8.5, "normal", 5)]
     top, bottom = 0.14 + 0.22 * len(heading), 0.12 + 0.16 * len(caption)
     height = top + body_in + bottom
     picture = Picture(figsize=(WIDTH_IN, height), dpi=100, facecolor="white")
@@ -65,29 +100,28 @@ def draw(run: Run, layout: Layout, verdict: str) -> Picture:
 
 
 def _draw(run: Run, layout: Layout, verdict: str) -> Picture:
-    has_metric = layout.metric != "status"
-    needed = len(layout.xs) * (0.62 if has_metric else 0.36) + 0.6
+    colour_of, scale = cell_colours(layout)
+    figure_lines = max(len(layout.text_of(record)[1].split()) for record in layout.records)
+    needed = len(layout.xs) * (0.62 if figure_lines else 0.36) + 0.6
     columns = max(1, min(len(layout.panels), 4, int(7.4 // needed)))
     rows = -(-len(layout.panels) // columns)
     columns = -(-len(layout.panels) // rows)
-    cell_in = (7.2 - 0.9 * has_metric) / columns / len(layout.xs)
+    cell_in = (7.2 - 0.9 * (scale is not None)) / columns / len(layout.xs)
     ticks = _ticks(layout.xs)
     slanted = max(len(line) for tick in ticks for line in tick.split("\n")) * 0.08 > cell_in
     if slanted:
         ticks = [tick.partition("\n")[0] for tick in ticks]
         slanted = max(map(len, ticks)) * 0.08 > cell_in
-    row_in = 0.48 if has_metric else 0.34
-    legend = layout.legend()
-    legend_rows = -(-len(legend) // 3)
-    body = rows * (len(layout.ys) * row_in + 0.72 + 0.3 * slanted) + 0.25 * legend_rows + 0.3
-    fixed = f"{title_of(layout.fixed)}. " if layout.fixed else ""
-    what = f"{layout.metric} of {run.name}" if has_metric else run.name
-    picture = framed(run, f"{what}: {verdict.replace('`', '')}", body, fixed + layout.omitted)
-    strips = picture.add_gridspec(
-        2, 1, height_ratios=[0.25 * legend_rows, body - 0.25 * legend_rows - 0.7]
+    row_in = 0.33 + 0.15 * figure_lines
+    legend = _legend_rows(layout.legend())
+    legend_in = 0.25 * len(legend)
+    body = rows * (len(layout.ys) * row_in + 0.72 + 0.3 * slanted) + legend_in + 0.2
+    what = {"status": "", "spill_bytes": "Register spills of "}.get(
+        layout.metric, f"{layout.metric} of "
     )
+    picture = framed(run, f"{what}{run.name}: {verdict}", body, " ".join(layout.notes()))
+    strips = picture.add_gridspec(2, 1, height_ratios=[legend_in, body - legend_in - 0.7])
     panels = strips[1].subgridspec(rows, columns)
-    colour_of, scale = cell_colours(layout)
     drawn = []
     for number, (facet, cells) in enumerate(layout.panels):
         axes = picture.add_subplot(panels[divmod(number, columns)])
@@ -102,40 +136,53 @@ def _draw(run: Run, layout: Layout, verdict: str) -> Picture:
         axes.set_ylabel(layout.y if first and layout.y else "")
         drawn.append(axes)
     if scale is not None:
-        ticks_as = FuncFormatter(lambda value, _: figure(value))
-        picture.colorbar(
-            scale, ax=drawn, format=ticks_as, label=layout.metric, fraction=0.04, pad=0.015
-        )
-    _draw_legend(picture.add_subplot(strips[0]), legend, has_metric)
+        _draw_scale(picture, drawn, scale, layout)
+    _draw_legend(picture.add_subplot(strips[0]), legend, scale)
     return picture
 
 
-def _draw_legend(axes: Any, legend: list[tuple[str, str]], has_metric: bool) -> None:
-    # Under a metric, good cells take the scale's colours and not their own.
-    colours = {
-        s: c
-        for status, (s, c) in STYLES.items()
-        if not (has_metric and status in ("pass", "built"))
-    }
-    handles = [
-        Patch(
-            facecolor=colours.get(symbol, "none"),
-            edgecolor="#888" if symbol in colours else "none",
-            label=f"{symbol} {label_text}",
-        )
-        for symbol, label_text in legend
-    ]
+def _draw_scale(picture: Picture, beside: list[Any], scale: Any, layout: Layout) -> None:
+    bar = picture.colorbar(scale, ax=beside, fraction=0.04, pad=0.015)
+    if not isinstance(scale.norm, SymLogNorm):
+        whole = all(float(value).is_integer() for value in _good_values(layout))
+        bar.locator = MaxNLocator(4, integer=whole)
+    bar.formatter = FuncFormatter(lambda value, _: figure(value))
+    # Failing cells keep their own colours, and their figures may lie far outside the bar.
+    failing = any(record and record.failed for record in layout.records)
+    bar.set_label(layout.metric + ("\n(failures left out)" if failing else ""), size=9)
+
+
+def _legend_rows(legend: list[tuple[str, str]]) -> list[list[tuple[float, str, str]]]:
+    """Each entry with its distance from the left, in inches."""
+    rows: list[list[tuple[float, str, str]]] = [[]]
+    left = 0.0
+    for symbol, words in legend:
+        words = textwrap.shorten(printable(words), 90, placeholder="...")
+        width = 0.5 + _width_in(words, 9)
+        if rows[-1] and left + width > _TEXT_IN:
+            rows.append([])
+            left = 0.0
+        rows[-1].append((left, symbol, words))
+        left += width
+    return rows
+
+
+def _draw_legend(axes: Any, rows: list[list[tuple[float, str, str]]], scale: Any) -> None:
+    """Every symbol stands on a swatch, as it does in the grid."""
+    colours = dict(STYLES.values())
+    if scale is not None:  # good cells take the scale's colours, and not their own
+        colours |= {STYLES[status][0]: scale.cmap(0.3) for status in GOOD}
     axes.axis("off")
-    box = axes.legend(
-        handles=handles,
-        loc="center",
-        ncols=3,
-        frameon=False,
-        fontsize=9,
-        handlelength=1.1,
-        columnspacing=1,
-    )
-    box.set_in_layout(False)
+    place = blended_transform_factory(axes.figure.dpi_scale_trans, axes.transAxes)
+    style = {"transform": place, "va": "center", "size": 9, "in_layout": False}
+    for number, row in enumerate(rows):
+        y = 1 - (number + 0.5) / len(rows)
+        for left, symbol, words in row:
+            colour = colours.get(symbol, "white")
+            box = {"boxstyle": "square,pad=0.15", "fc": colour, "ec": "#888", "lw": 0.6}
+            swatch = {"bbox": box, "family": "DejaVu Sans Mono", "color": ink_on(colour)}
+            axes.text(left + 0.12, y, f" {symbol} ", **swatch, **style)
+            axes.text(left + 0.43, y, words, **style)
 
 
 def _ticks(values: Sequence[Value | None]) -> list[str]:
@@ -145,14 +192,19 @@ def _ticks(values: Sequence[Value | None]) -> list[str]:
     return [" ".join(printable(label(value)).split()) for value in values]
 
 
-def cell_colours(layout: Layout) -> tuple[Callable[[Record | None], Any], Any]:
+def _good_values(layout: Layout) -> list[float]:
     metric = layout.metric
-    values = [r.metrics[metric] for r in layout.records if r and r.good and metric in r.metrics]
+    return [r.metrics[metric] for r in layout.records if r and r.good and metric in r.metrics]
+
+
+def cell_colours(layout: Layout) -> tuple[Callable[[Record | None], Any], Any]:
+    """Each cell's colour, and the scale of the good cells. There is none if they are all alike."""
+    metric, values = layout.metric, _good_values(layout)
     scale: Any = None
-    if values:
+    if len(set(values)) > 1:
         low, high = min(values), max(values)
         smallest = min((abs(value) for value in values if value), default=1)
-        norm = Normalize(low, high if high > low else low + 1)
+        norm = Normalize(low, high)
         if low >= 0 and high > 30 * smallest:
             norm = SymLogNorm(smallest, linscale=0.3, vmin=low, vmax=high)
         blues = matplotlib.colormaps["Blues"]([0.08 + 0.8 * i / 63 for i in range(64)])
@@ -171,6 +223,19 @@ def ink_on(colour: Any) -> str:
     return "black" if 0.299 * red + 0.587 * green + 0.114 * blue > 0.52 else "white"
 
 
+def _fitted(symbol: str, number: str, cell_in: float) -> tuple[str, float]:
+    """A cell's text and its font size. In a narrow cell, 141,888 becomes 142k."""
+    if not number:
+        return symbol, 12
+    exact, *share = (part.strip("()") for part in number.split())
+    short = EngFormatter(places=0, sep="")(float(exact.replace(",", ""))) if "," in exact else exact
+    for lines in ([exact, *share], [short, *share]):
+        size = min(9.5, 104 * cell_in / max(map(len, lines)))
+        if size >= 6:
+            return "\n".join([symbol, *lines]), size
+    return symbol, 10
+
+
 def _draw_cells(
     axes: Any, layout: Layout, cells: Cells, colour_of: Callable[..., Any], cell_in: float
 ) -> None:
@@ -179,20 +244,9 @@ def _draw_cells(
     for y, row in enumerate(cells):
         axes.axhline(y + 0.5, color="white", linewidth=1)
         for x, record in enumerate(row):
-            symbol, number = layout.text_of(record)
-            size = min(9.5, 112 * cell_in / len(number)) if number else 12
-            text = f"{symbol}\n{number}" if number and size >= 6 else symbol
+            text, size = _fitted(*layout.text_of(record), cell_in)
             ink = ink_on(colours[y][x])
-            axes.text(
-                x,
-                y,
-                text,
-                ha="center",
-                va="center",
-                size=size if size >= 6 else 10,
-                color=ink,
-                in_layout=False,
-            )
+            axes.text(x, y, text, ha="center", va="center", size=size, color=ink, in_layout=False)
             if x and opposed(record, row[x - 1]):
                 axes.plot([x - 0.5] * 2, [y - 0.5, y + 0.5], "k", linewidth=2.5, zorder=3)
             if y and opposed(record, cells[y - 1][x]):

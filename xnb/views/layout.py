@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from xnb.findings.markdown import code, plain
 from xnb.model.axes import Axes, Config, Key, Value, describe, is_number, key_of, tile_axis
 from xnb.model.errors import XnbError, require
 from xnb.model.records import Record, Run
 from xnb.model.vendors import INTEL
 from xnb.model.versions import TRITON_AXIS
+from xnb.views.scratch import grid_note, spill_of
 
 UNMEASURED = "not measured"
 # Okabe and Ito's palette: blues are good and warm colours fail, with any colour vision.
@@ -26,8 +28,16 @@ STYLES = {
     "invalid": ("–", "#E4E4E4"),
     UNMEASURED: ("·", "#FFFFFF"),
 }
+_STATUS_WORDS = {
+    "pass": "passes",
+    "built": "compiles, not run",
+    "wrong": "wrong result",
+    "flaky": "wrong in some runs",
+    "runtime_error": "error at run time",
+    "invalid": "ruled out",
+}
 REBUILT = "↻"
-REBUILT_MEANING = "the driver rebuilds it with large GRF"
+REBUILT_MEANING = "rebuilt by the driver with large GRF"
 Cells = list[list[Record | None]]
 
 
@@ -47,12 +57,14 @@ class Layout:
         return [record for _, cells in self.panels for row in cells for record in row]
 
     def text_of(self, record: Record | None) -> tuple[str, str]:
-        """A cell's symbol, and its figure if a metric is shown."""
-        symbol = STYLES[status_of(record)][0]
+        """A cell's symbol and its figure: the metric, or beside the status any spills."""
+        symbol, spill = STYLES[status_of(record)][0], spill_of(record)
+        if spill and (self.metric == "spill_bytes" or (self.metric == "status" and spill.occurs)):
+            if spill.second is not None:
+                symbol += REBUILT
+            return symbol, figure(spill.size) + (f" ({spill.share})" if spill.share else "")
         if record is None or self.metric not in record.metrics:
             return symbol, ""
-        if self.metric == "spill_bytes" and record.metrics.get("rebuilt"):
-            symbol += REBUILT
         return symbol, figure(record.metrics[self.metric])
 
     def legend(self) -> list[tuple[str, str]]:
@@ -60,13 +72,35 @@ class Layout:
         records, entries = self.records, []
         for status, (symbol, _) in STYLES.items():
             causes = {r.cause if r else None for r in records if status_of(r) == status}
-            cause = next(iter(causes)) if len(causes) == 1 else None
-            words = "built, not run" if status == "built" else status
             if causes:
-                entries.append((symbol, f"{words} ({cause})" if cause else words))
+                cause = causes.pop() if len(causes) == 1 else None
+                entries.append((symbol, status_words(status, cause)))
         if any(REBUILT in self.text_of(record)[0] for record in records):
             entries.append((REBUILT, REBUILT_MEANING))
         return entries
+
+    def notes(self) -> list[str]:
+        """Sentences in Markdown: what the figures are, and what the grid does not show."""
+        notes = []
+        spills = list(filter(None, map(spill_of, self.records)))
+        if self.metric == "spill_bytes":
+            notes.append(grid_note(spills))
+        elif self.metric != "status":
+            notes.append(f"Numbers are {code(self.metric)}.")
+        elif any(spill.occurs for spill in spills):
+            notes.append(grid_note(spills))
+        if self.fixed:
+            notes.append(f"All with {code(title_of(self.fixed))}.")
+        if self.omitted:
+            notes.append(plain(self.omitted))
+        return notes
+
+
+def status_words(status: str, cause: str | None = None) -> str:
+    words = _STATUS_WORDS.get(status, status.replace("_", " "))
+    detail = (cause or "").replace("_", " ")
+    # Every wrong result is a mismatch, so that cause adds nothing.
+    return words if detail in ("", "mismatch", words) else f"{words} ({detail})"
 
 
 def status_of(record: Record | None) -> str:
@@ -120,9 +154,11 @@ def lay_out(
             panel[config[x], config[y] if y else None] = record
     slices = slices or {key_of({}): {}}
 
-    def interest(key: Key) -> tuple[bool, bool, int]:
-        failed = {record.failed for record in slices[key].values()}
-        return len(failed) > 1, True in failed, len(slices[key])
+    def interest(key: Key) -> tuple[bool, bool, float, int]:
+        records = slices[key].values()
+        failed = {record.failed for record in records}
+        spills = max((record.metrics.get("spill_bytes", 0) for record in records), default=0)
+        return len(failed) > 1, True in failed, spills, len(records)
 
     kept = set(sorted(slices, key=interest, reverse=True)[:max_panels])
     shown = {key: panel for key, panel in slices.items() if key in kept}

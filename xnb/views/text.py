@@ -25,14 +25,8 @@ def grid_blocks(layout: Layout, *, terminal: bool) -> list[str]:
         else:
             table = markdown.table(rows, centred=True)
             blocks += [markdown.code(title), table] if title else [table]
-    notes = [", ".join(f"{symbol} {quote(words)}" for symbol, words in layout.legend()) + "."]
-    if layout.metric != "status":
-        notes.append(f"Figures are {markdown.code(layout.metric)}.")
-    if layout.fixed:
-        notes.append(f"Fixed: {markdown.code(title_of(layout.fixed))}.")
-    if layout.omitted:
-        notes.append(quote(layout.omitted))
-    return [*blocks, " ".join(notes)]
+    symbols = "; ".join(f"{symbol} {quote(words)}" for symbol, words in layout.legend())
+    return [*blocks, " ".join([f"{symbols}.", *layout.notes()])]
 
 
 def summary_blocks(run: Run, findings: groups.Findings, limit: int | None = None) -> list[str]:
