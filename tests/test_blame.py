@@ -103,7 +103,7 @@ def test_any_doubt_leaves_the_blame_unknown_and_names_two(doubt):
 
     clear = {"interpreter": {"status": "pass"}, "repeats": {"status": "wrong"}}
     assert finding(clear).blame == "compiler"
-    assert finding(clear | doubt).blame == "unknown" and "Either" in finding(clear | doubt).text
+    assert finding(clear | doubt).blame == "unknown" and "It may be" in finding(clear | doubt).text
 
 
 @pytest.mark.parametrize(("cause", "blame"), [("shape_mismatch", "kernel"), (None, "unknown")])
@@ -126,7 +126,7 @@ def test_refine_and_boundary_search_from_the_shell(tmp_path, shell):
             return n
     """
     common = ("sweep", write_case(tmp_path, source), "--target", "interpreter")
-    assert "131,072 is good and 131,073 fails" in " ".join(
+    assert "131,072 passes, and 131,073 fails" in " ".join(
         shell(*common, "--refine", "n", "--diagnose")[1].split()
     )
     assert xnb.load("case.jsonl").findings()[0].rule == "n >= 131073"

@@ -97,7 +97,7 @@ def test_noise_gives_no_rule(seed):
     (finding,) = made_up(
         axes, lambda **_: "wrong" if chance.random() < share else "pass"
     ).findings()
-    assert finding.rule is None and "no simple rule" in finding.text
+    assert finding.rule is None and "No simple condition" in finding.text
 
 
 def test_exceptions_are_listed():
@@ -222,7 +222,9 @@ def test_sweeps_recorded_on_a_gpu(name, rule, blame):
 
 def test_recorded_fault_a():
     (finding,) = xnb.recorded("intel-bmg-register-spill").findings()
-    assert finding.rule == "TILE / num_warps > 4096" and "not monotone" in finding.text
+    assert (
+        finding.rule == "TILE / num_warps > 4096" and "larger `TILE` can work again" in finding.text
+    )
     assert [config["TILE"] for config in finding.exceptions] == [131_072] * 2
     (edge,) = xnb.recorded("intel-bmg-row-length").findings()[0].edges
     assert (edge["passing"]["n"], edge["failing"]["n"]) == (131_072, 131_073)

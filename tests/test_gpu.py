@@ -23,7 +23,7 @@ def processes_on_gpu():
     ("name", "bad", "status"),
     [("illegal_access", [2048, 4096], "runtime_error"), ("zero_step_hang", [1024], "timeout")],
 )
-def test_a_ruined_device_spoils_no_other_cell(name, bad, status, tmp_path):
+def test_a_ruined_device_affects_no_other_cell(name, bad, status, tmp_path):
     before, out = processes_on_gpu(), tmp_path / "out.jsonl"
     options = {"target": "auto", "timeout": 8, "jobs": 1, "out": out}
     # Quick cells go first, so only a second size puts good cells after the bad ones.

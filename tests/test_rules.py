@@ -90,8 +90,9 @@ def test_three_clauses_in_ten_thousand_cells_take_no_long_search():
 def test_rules_that_the_grid_cannot_tell_apart_are_named():
     found = finding("BLOCK / num_warps > 32", BLOCK=[32, 4096], num_warps=[1, 4], n=[65536])
     assert (found.rule, found.rivals) == ("BLOCK >= 4096", ["BLOCK / num_warps > 32"])
-    assert "cannot tell this rule from `BLOCK / num_warps > 32`" in found.text
-    assert found.irrelevant == [] and "cannot show whether `num_warps` or `n` matters" in found.text
+    assert "also fit the condition `BLOCK / num_warps > 32`" in found.text
+    assert found.irrelevant == [] and "do not show whether `num_warps` matters" in found.text
+    assert "used only `n=65536`, so it does not show whether `n` matters" in found.text
 
 
 def test_an_axis_that_never_ran_where_it_fails_is_not_cleared():
@@ -99,7 +100,7 @@ def test_an_axis_that_never_ran_where_it_fails_is_not_cleared():
         return "pass" if BLOCK < 256 else "invalid" if dtype == "int8" else "wrong"
 
     (found,) = made_up({"BLOCK": pow2(5, 9), "dtype": DTYPES}, outcome).findings()
-    assert found.irrelevant == [] and "cannot show whether `dtype` matters" in found.text
+    assert found.irrelevant == [] and "do not show whether `dtype` matters" in found.text
 
 
 @pytest.mark.parametrize(
@@ -113,14 +114,14 @@ def test_an_axis_that_never_ran_where_it_fails_is_not_cleared():
 def test_new_cells_correct_a_coincidence(truth, axes):
     first = finding(truth, **axes).rule
     (found,) = diagnosed(truth, **axes).findings()
-    assert first != found.rule == truth and f"The grid alone suggests `{first}`" in found.text
+    assert first != found.rule == truth and f"The sweep alone suggested `{first}`" in found.text
 
 
 def test_new_cells_rule_out_a_rival_and_so_allow_the_cap():
     axes = {"BLOCK": pow2(6, 12), "n": [1024]}
     assert made_up(axes, outcome_of("BLOCK >= 2048")).recommend().safe[0]["largest_safe"] is None
     sweep = diagnosed("BLOCK >= 2048", **axes)
-    assert sweep.findings()[0].rivals == [] and "predicted all" in sweep.findings()[0].text
+    assert sweep.findings()[0].rivals == [] and "As it predicted" in sweep.findings()[0].text
     assert sweep.recommend().safe[0]["largest_safe"] == 1024
 
 
@@ -130,8 +131,8 @@ def test_a_rule_that_new_cells_break_says_so():
     sweep = with_trials(
         made_up(axes, truth), lambda **c: "pass" if truth(**c) == "wrong" else "wrong"
     )
-    assert "in this grid only" in sweep.findings()[0].headline
-    assert "does not hold outside the grid" in sweep.findings()[0].text
+    assert "in this sweep only" in sweep.findings()[0].headline
+    assert "does not hold outside this sweep" in sweep.findings()[0].text
 
 
 def test_new_cells_keep_to_what_the_case_may_rely_on():
@@ -144,7 +145,7 @@ def test_refused_slow_and_hanging_cells_bound_the_test():
     axes = {"BLOCK": pow2(5, 9), "num_warps": pow2(0, 3), "n": [4096]}
     truth = outcome_of("BLOCK / num_warps > 32")
     refused = with_trials(made_up(axes, truth), lambda **_: "invalid")
-    assert len(refused.run.trials) == 8 and "tested" not in refused.findings()[0].text
+    assert len(refused.run.trials) == 8 and "also tested" not in refused.findings()[0].text
     assert len(with_trials(made_up(axes, truth), lambda **_: "timeout").run.trials) == 3
     slow = made_up(axes, lambda **c: {"status": truth(**c), "metrics": {"cell_s": 30}})
     assert next_trials(slow.run) == next_trials(xnb.recorded("cuda-zero_step_hang").run) == []
@@ -162,7 +163,7 @@ def test_an_export_keeps_the_trials_and_a_damaged_one_is_refused(tmp_path):
 def test_a_diagnosed_sweep_from_elsewhere_still_needs_no_toolchain(tmp_path, capsys):
     file = write_results(xnb.recorded("cuda-running_total_miscompile"), tmp_path / "theirs.jsonl")
     assert xnb.load(file).diagnose().findings()[0].blame == "compiler"
-    assert "not tested on new cells" in capsys.readouterr().err
+    assert "not tested on new configurations" in capsys.readouterr().err
 
 
 CASE = """
@@ -189,7 +190,7 @@ def test_diagnose_stores_trials_aside_and_a_rerun_keeps_the_diagnosis(tmp_path):
     sweep = xnb.sweep(case, target="interpreter", out=out)
     assert sweep.findings()[0].rule == "BLOCK >= 1024"
     diagnosis = sweep.diagnose().findings()
-    assert diagnosis[0].rule == "n % BLOCK != 0" and "No controls" not in diagnosis[0].text
+    assert diagnosis[0].rule == "n % BLOCK != 0" and "No checks" not in diagnosis[0].text
     assert (len(sweep), sweep.axes) == (2, {"BLOCK": [512, 1024], "n": [8704]})
     written = out.read_text()
     assert xnb.sweep(case, target="interpreter", out=out).diagnose().findings() == diagnosis

@@ -67,20 +67,20 @@ def test_undefined_operations_that_are_not_the_cause_do_not_excuse_the_compiler(
     ]
     more = "\n        ".join(lines)
     finding = diagnosed(write_case(tmp_path, MISCOMPILE.format(more=more) + REFERENCE))
-    assert finding.blame == "compiler" and "when it is emulated" in finding.text
+    assert finding.blame == "compiler" and "without the CPU runtime: it also fails" in finding.text
 
 
 def test_the_oracle_needs_a_witness(tmp_path):
     case = write_case(tmp_path, MISCOMPILE.format(more=""))
     finding = diagnosed(case)
     assert finding.blame == "compiler" and "num_warps=16" in finding.text
-    assert "is right" not in finding.text and "reference;" not in finding.text
+    assert "correct" not in finding.text and "matches the reference" not in finding.text
     biased = MISCOMPILE.replace("return dst", "return dst + triton.knobs_of_the_oracle")
     biased += (
         "    import os\n    triton.knobs_of_the_oracle = int(os.environ['TRITON_INTERPRET'])\n"
     )
     finding = diagnosed(write_case(tmp_path, biased.format(more="")))
-    assert finding.blame == "unknown" and "or the interpreter" in finding.text
+    assert finding.blame == "unknown" and "or Triton's interpreter" in finding.text
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_the_oracle_needs_a_witness(tmp_path):
         (
             "tl.store(dst + at, tl.load(src + at).to(tl.bfloat16) - 1)",
             "(src[:32].bfloat16() * -3).float()",
-            "also disagrees",
+            "also wrong in Triton's interpreter",
         ),
     ],
 )

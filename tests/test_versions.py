@@ -205,9 +205,7 @@ def test_one_assertion_is_one_finding_though_its_line_moves():
         return "built" if triton == "3.8.0" else failure
 
     (finding,) = made_up({"triton": ["3.10.0", "3.8.0", "3.9.0"], "n": [1, 2]}, outcome).findings()
-    assert (
-        "fails on Triton 3.9.0, 3.10.0. The same configurations are good on 3.8.0" in finding.text
-    )
+    assert "fails on Triton 3.9.0, 3.10.0. The same configurations compile on 3.8.0" in finding.text
 
 
 @pytest.mark.parametrize(

@@ -94,4 +94,28 @@ def test_a_probes_safe_range_warns_of_a_tail(n, warns):
     sweep = made_up(AXES | {"n": [n]}, large_tiles_fail)
     sweep.run.header["probe"] = {"faults": [{"id": "x", "title": "x"}]}
     (check,) = sweep.faults()
-    assert check.safe_range == "`BLOCK <= 128`" and ("partial tile" in check.note) == warns
+    assert check.safe_range == "`BLOCK <= 128`" and ("is partial" in check.note) == warns
+
+
+def test_a_percent_sign_in_a_value_is_no_remainder():
+    def outcome(BLOCK, n, op):
+        return large_tiles_fail(BLOCK, n) if op == "a % b" else "pass"
+
+    sweep = made_up(AXES | {"op": ["a % b", "a + b"]}, outcome)
+    assert "a % b" in sweep.findings()[0].rule and safe_tiles(sweep) == [128, 512]
+
+
+@pytest.mark.parametrize(
+    ("rule", "is_capped"), [("n < BLOCK", False), ("n <= BLOCK", False), ("n > BLOCK", True)]
+)
+def test_no_cap_when_the_tile_is_too_large_for_n(rule, is_capped):
+    axes = {"BLOCK": xnb.pow2(6, 11), "n": [128, 256, 1024]}
+    sweep = made_up(axes, lambda **config: "wrong" if eval(rule, config) else "pass")
+    assert (sweep.recommend().objection is None) == is_capped
+
+
+def test_the_recommendation_has_plain_headings_and_stable_keys():
+    recommendation = made_up(AXES, large_tiles_fail).recommend()
+    headings = ["largest BLOCK that passed", "smallest BLOCK that failed"]
+    assert recommendation.rows() == [headings, ["128", "256"]]
+    assert {"largest_safe", "first_failing", "margin", "evidence"} <= set(recommendation.df)

@@ -44,11 +44,11 @@ def _boundary_cells(run: Run) -> list[Record]:
 
 def run_controls(evaluator: Evaluator, run: Run, config: Config) -> Controls:
     with evaluator.temporary_folder() as folder:
-        return _Examination(evaluator, run, run.cells[key_of(config)], folder).controls()
+        return _ControlRunner(evaluator, run, run.cells[key_of(config)], folder).controls()
 
 
 @dataclass
-class _Examination:
+class _ControlRunner:
     evaluator: Evaluator
     run: Run
     record: Record
@@ -120,43 +120,50 @@ class _Examination:
         if traced["status"] not in RAN:
             return controls
         if racing := [each for each in suspects if each["rule"] == "race"]:
-            controls["racing"] = self._reaching(racing)
+            controls["racing"] = self._find_culprit(racing)
         suspects = [each for each in suspects if each not in racing]
         if not suspects:
             return controls
-        controls["garbage"] = found = self._reaching(suspects)
+        controls["garbage"] = found = self._find_culprit(suspects)
         uses_lanes = "culprit" in found and found["culprit"]["rule"] == "lanes"
         if uses_lanes and traced["status"] == "pass":
             # Many kernels count on zeros there and get them, so it need not be why this one fails.
             controls["zeros"] = self._on_target(switches={ZEROS_SWITCH: "1"}, repeats=REPEATS)
             if controls["zeros"]["status"] in (self.record.status, "wrong", "flaky"):
-                controls["garbage"] = self._reaching([s for s in suspects if s["rule"] != "lanes"])
+                controls["garbage"] = self._find_culprit(
+                    [s for s in suspects if s["rule"] != "lanes"]
+                )
         return controls
 
-    def _reaching(self, suspects: list[Undefined]) -> Control:
+    def _find_culprit(self, suspects: list[Undefined]) -> Control:
         assumptions = [each for each in suspects if each["rule"] == "assume"]
         if assumptions or not suspects:  # an assumption holds for the whole kernel
             found: Control = {"status": "pass", "message": "", "max_abs_error": 0, "seconds": 0}
-            return found | {"status": "wrong", "culprit": assumptions[0]} if assumptions else found
+            if assumptions:
+                found["status"], found["culprit"] = "wrong", assumptions[0]
+            return found
         found = self._interpreted("garbage", undefined=suspects)
         while found["status"] == "wrong" and len(suspects) > 1:
             half = len(suspects) // 2
             reaches = self._interpreted("garbage", undefined=suspects[:half])["status"] == "wrong"
             suspects = suspects[:half] if reaches else suspects[half:]
-        return found | {"culprit": suspects[0]} if found["status"] == "wrong" else found
+        if found["status"] == "wrong":
+            found["culprit"] = suspects[0]
+        return found
 
     def _points_to_compiler(self, controls: Controls) -> bool:
+        """Whether it would, if the second opinions agreed."""
         confirmed = controls | {"witness": {**controls["interpreter"], "status": "pass"}}
-        return blame.judge(self.run, self.record, confirmed)[0] == "compiler"
+        return blame.judge(self.run, self.record, confirmed).blame == "compiler"
 
     def _add_second_opinions(self, controls: Controls) -> None:
-        """On the stand-in for the GPU, and on the oracle."""
+        """Rule out the CPU runtime and, with no reference, the interpreter."""
         if self.run.abilities.emulates:
             seconds = min(_EMULATION_SECONDS, self.evaluator.options.timeout / 2)
             controls["runtime"] = self._on_target(emulate_s=seconds)
         seen, case = Evidence(self.run, self.record, controls), self.run.header["case"]
-        judged_by_oracle = self.record.status == "wrong" and not seen.has_reference
-        if judged_by_oracle and seen.witness() is None and "num_warps" in case["accepted"]:
+        judged_by_interpreter = self.record.status == "wrong" and not seen.has_reference
+        if judged_by_interpreter and seen.witness() is None and "num_warps" in case["accepted"]:
             for warps in {1, 16} - {self.record.config.get("num_warps")}:
                 change: Config = {"num_warps": warps}
                 controls["witness"] = self._on_target(change) | {

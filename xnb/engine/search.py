@@ -29,7 +29,10 @@ def trace_boundary(axes: Axes, record_of: Lookup) -> Search:
     """Follow one edge along the tile axis, row by row, in each slice of the other axes."""
     along = tile_axis(axes)
     if along is None:
-        raise XnbError('search="boundary" needs a numeric axis with several values.')
+        raise XnbError(
+            'search="boundary" needs a numeric axis with several values, such as BLOCK. '
+            "Add one, or leave `search` out."
+        )
     others = {name: ordered(values) for name, values in axes.items() if name != along}
     across = max(others, key=lambda name: (name != "n", len(others[name])), default=None)
     slices = grid({name: values for name, values in others.items() if name != across})

@@ -34,8 +34,8 @@ AHEAD = "compiling ahead launches nothing"
 WRONG = "a wrong answer is seen as wrong"
 INTERPRETER = "the interpreter computes"
 _NO_INTERPRETER = (
-    "This Triton's interpreter fails xnb's self-check, so it is no oracle and decides no blame. "
-    "`xnb doctor` shows the check."
+    "This Triton's interpreter fails xnb's self-check, so it is not used for expected values or "
+    "to find a failure's cause. `xnb doctor` shows the check."
 )
 
 
@@ -68,9 +68,9 @@ class Gate:
     def require_target(self) -> None:
         if failures := _failures(self._target):
             raise XnbError(
-                f"xnb's self-check failed on {self._target.name}, so its verdicts could be false.\n"
+                f"xnb's self-check failed on {self._target.name}, so its results could be false.\n"
                 f"{failures}\nPlease report this to xnb, with the output of `xnb doctor`. If the "
-                f"stack itself is broken, set {SWITCH}=0 to sweep all the same."
+                f"toolchain itself is broken, set {SWITCH}=0 to sweep anyway."
             )
 
     def refuse_interpreter(self) -> Answer | None:
@@ -89,20 +89,20 @@ def _failures(target: Target) -> str:
 
 
 def _checks_of(target: Target) -> list[Check]:
-    names, mark = _names(target), _mark(target)
+    names, marker = _names(target), _pass_marker(target)
     if not is_on():
         return [Check(name=name, outcome="skipped", detail=f"{SWITCH}=0") for name in names]
     faults = dict.fromkeys(names, "")
-    if not mark.exists():
+    if not marker.exists():
         # An injected fault is meant to be found by the sweep.
         pool = Pool(dataclasses.replace(target, inject=None), 1, DEFAULT_TIMEOUT_S, None)
         with contextlib.closing(pool):
-            trial = _Trial(pool, target)
-            faults = {name: _TRIALS[name](trial) for name in names}
+            checker = _Checker(pool, target)
+            faults = {name: _CHECKS[name](checker) for name in names}
         if not any(faults.values()):
             with contextlib.suppress(OSError):
-                mark.parent.mkdir(parents=True, exist_ok=True)
-                mark.touch()
+                marker.parent.mkdir(parents=True, exist_ok=True)
+                marker.touch()
     return [
         Check(name=name, outcome="fail" if fault else "pass", detail=fault)
         for name, fault in faults.items()
@@ -117,7 +117,7 @@ def _names(target: Target) -> list[str]:
     return [name for name in applies if applies[name]]
 
 
-def _mark(target: Target) -> Path:
+def _pass_marker(target: Target) -> Path:
     survey, vendor = target.survey, target.abilities.vendor
     # The interpreter is NumPy code, and the stamp does not cover NumPy.
     numpy = content_stamp(Path(survey.torch_folder or "").parent / "numpy" / "version.py")
@@ -125,7 +125,7 @@ def _mark(target: Target) -> Path:
     return cache_dir() / "checked" / fingerprint(stack)
 
 
-class _Trial:
+class _Checker:
     """Each check returns what went wrong, or nothing."""
 
     def __init__(self, pool: Pool, target: Target) -> None:
@@ -161,7 +161,7 @@ class _Trial:
         answer = self._ask(role, mode="wrong")
         if answer.status == "wrong":
             return ""
-        return _fault(answer) or "A kernel that adds 5 passed for one that adds 3."
+        return _fault(answer) or "A kernel that adds 5 passed, although the reference adds 3."
 
     def interprets(self) -> str:
         return self.launches_once("interpreter") or self.sees_wrong("interpreter")
@@ -172,13 +172,13 @@ def _fault(answer: Answer) -> str:
         return ""
     if found := re.search(r"CheckFailed\W+([^'\"]+)", answer.message):
         return found[1]
-    return f"A kernel that adds 3 to 64 numbers gave {answer.status}: {gist(answer.message)}"
+    return f"A kernel that adds 3 to 64 numbers ended as {answer.status!r}: {gist(answer.message)}"
 
 
-_TRIALS: dict[str, Callable[[_Trial], str]] = {
-    AHEAD: _Trial.launches_nothing,
-    ONCE: _Trial.launches_once,
-    ANEW: _Trial.compiles_anew,
-    WRONG: _Trial.sees_wrong,
-    INTERPRETER: _Trial.interprets,
+_CHECKS: dict[str, Callable[[_Checker], str]] = {
+    AHEAD: _Checker.launches_nothing,
+    ONCE: _Checker.launches_once,
+    ANEW: _Checker.compiles_anew,
+    WRONG: _Checker.sees_wrong,
+    INTERPRETER: _Checker.interprets,
 }

@@ -1,4 +1,4 @@
-"""Who is at fault, from a cell and its controls. docs/findings.md has the reasoning as a table.
+"""Who is at fault, from a cell and its controls. docs/blame.md has the reasoning as a table.
 
 The compiler is accused only once every other explanation has been tried and has failed.
 """
@@ -7,9 +7,17 @@ from __future__ import annotations
 
 from xnb.findings import edges
 from xnb.findings.blame_values import judge_values
-from xnb.findings.evidence import RAN, Evidence, Verdict, line_of, scale_between
+from xnb.findings.evidence import (
+    CPU_RUNTIME,
+    RAN,
+    Diagnosis,
+    Evidence,
+    line_of,
+    scale_between,
+    undecided,
+)
 from xnb.findings.markdown import code
-from xnb.model.axes import key_of
+from xnb.model.axes import describe, key_of
 from xnb.model.controls import Controls
 from xnb.model.records import Record, Run
 
@@ -18,106 +26,132 @@ _MISUSE = ("cpu_tensor", "no_allocator", "no_output", "undefined_name")
 _MARGIN = 20  # by which a cell must outlast what its size explains, to count as hung
 
 
-def of_group(run: Run, group: list[Record]) -> Verdict:
-    controlled = [record for record in group if key_of(record.config) in run.controls]
-    verdicts = [judge(run, r, run.controls.get(key_of(r.config))) for r in controlled or group[:1]]
-    culprits = sorted({culprit for culprit, _ in verdicts} - {"unknown"})
-    if len(culprits) > 1:
-        return "unknown", f"The cells that were examined disagree: {' and '.join(culprits)}."
-    doubtful = [verdict for verdict in verdicts if verdict[0] == "unknown"]
-    if doubtful and culprits in ([], ["compiler"]):  # one doubt is enough to hold back that one
+def of_group(run: Run, group: list[Record]) -> Diagnosis:
+    examined = [record for record in group if key_of(record.config) in run.controls]
+    diagnoses = [judge(run, r, run.controls.get(key_of(r.config))) for r in examined or group[:1]]
+    decided = [each for each in diagnoses if each.blame != "unknown"]
+    doubtful = [each for each in diagnoses if each.blame == "unknown"]
+    blames = sorted({each.blame for each in decided})
+    if len(blames) > 1:
+        listed = " and ".join(blames)
+        return Diagnosis(
+            "unknown", f"The configurations that were checked point to different causes: {listed}."
+        )
+    if doubtful and blames in ([], ["compiler"]):  # one doubt is enough not to accuse the compiler
         return doubtful[0]
-    return next(verdict for verdict in verdicts if verdict[0] != "unknown")
+    return decided[0]
 
 
-def judge(run: Run, record: Record, controls: Controls | None) -> Verdict:
-    if verdict := _from_the_error(record):
-        return verdict
+def judge(run: Run, record: Record, controls: Controls | None) -> Diagnosis:
+    if diagnosis := _from_the_error(record):
+        return diagnosis
     if not controls:
-        return "unknown", "No controls were run; diagnose runs them."
+        return Diagnosis(
+            "unknown",
+            "No checks were run to find it. xnb runs them with `--diagnose` or `diagnose()`.",
+        )
     seen = Evidence(run, record, controls)
     if seen.facts.get("out_of_bounds"):
-        return _stray_access(seen)
+        return _out_of_bounds(seen)
     if record.cause in ("shape_mismatch", "dtype_mismatch"):  # no kernel decides those
-        if controls["interpreter"].get("cause") == record.cause:
-            return "kernel", "The case returns the same wrong form in the interpreter."
-        return "unknown", "Either the launch code or the target's torch: the interpreter differs."
+        return _wrong_shape_or_dtype(seen)
     if record.phase != "compile" and (place := seen.facts.get("misaligned")):
-        return "kernel", f"In {line_of(place)}, an address is not aligned for its type."
+        return Diagnosis("kernel", f"In {line_of(place)}, an address is not aligned for its type.")
     if record.status in ("wrong", "flaky"):
         return _endless_loop(seen) or judge_values(seen)
     if record.status == "timeout":
         return _timeout(seen)
     if seen.status("interpreter") in ("compile_error", "runtime_error", "crash"):
         if record.phase == "compile" and record.stage != "frontend":
-            return "unknown", "Either the kernel or the compiler: the interpreter fails on it too."
-        return "kernel", f"The interpreter fails too: {code(controls['interpreter']['message'])}."
+            return undecided("the kernel or the compiler", "It also fails in Triton's interpreter.")
+        error = code(controls["interpreter"]["message"])
+        return Diagnosis("kernel", f"It also fails in Triton's interpreter: {error}.")
     if record.phase != "compile" or record.cause == "host_memory":
         return _at_run_time(seen)
     return _at_compile_time(seen)
 
 
-def _from_the_error(record: Record) -> Verdict | None:
+def _from_the_error(record: Record) -> Diagnosis | None:
     if record.stage == "opencl":  # in older files: such a cell is now invalid
-        return (
-            "unknown",
-            "The CPU runtime that stands in for the GPU could not build it. Try a GPU.",
-        )
+        return Diagnosis("unknown", f"It could not be built by {CPU_RUNTIME}. Try it on a GPU.")
     if record.cause == "uni_sram":
-        return "unknown", (
-            "Either resources or the compiler: Kunlunxin's back end reports any failed pass "
-            "as a lack of on-chip memory."
+        return undecided(
+            "a resource limit or the compiler",
+            "Kunlunxin's back end reports any failed pass as a lack of on-chip memory.",
         )
     if record.status == "out_of_resources":
-        return "resources", "The toolchain itself reports the limit."
+        return Diagnosis("resources", "The error itself says that a limit was reached.")
     if record.cause in _MISUSE:
-        return "kernel", "The error is in the case's own code."
+        return Diagnosis("kernel", "The error is in the code of the test case.")
     if record.cause == "case_error":
-        return "unknown", f"It failed in the case's {record.phase} step, outside any kernel."
+        step = code(record.phase)
+        return Diagnosis("unknown", f"The test case failed in its {step} step, outside any kernel.")
     return None
 
 
-def _stray_access(seen: Evidence) -> Verdict:
+def _out_of_bounds(seen: Evidence) -> Diagnosis:
     where = f", in {line_of(seen.facts['stray'])}" if "stray" in seen.facts else ""
-    reason = f"In the interpreter too, it reads or writes outside its tensors' memory{where}."
+    reason = f"In Triton's interpreter, the kernel reads or writes out of bounds{where}."
     overflows = [each for each in seen.facts.get("undefined", []) if each["rule"] == "overflow"]
     if overflows:
         reason += f" Before that, an integer overflows in {line_of(overflows[-1])}."
-    return "kernel", reason
+    return Diagnosis("kernel", reason)
 
 
-def _at_run_time(seen: Evidence) -> Verdict:
+def _wrong_shape_or_dtype(seen: Evidence) -> Diagnosis:
+    what = "shape" if seen.record.cause == "shape_mismatch" else "dtype"
+    if seen.controls["interpreter"].get("cause") == seen.record.cause:
+        return Diagnosis("kernel", f"The {what} is also wrong in Triton's interpreter.")
+    return undecided(
+        "the launch code, or torch on this device",
+        f"Triton's interpreter does not report a wrong {what}.",
+    )
+
+
+def _at_run_time(seen: Evidence) -> Diagnosis:
     record, ran = seen.record, seen.status("interpreter") in RAN
-    if verdict := seen.undefined_behaviour():
-        return verdict
+    if diagnosis := seen.undefined_behaviour():
+        return diagnosis
     is_fault = record.cause in DEVICE_FAULTS and record.phase == "run"
     recurs = seen.status("repeats") == record.status
     traced = ran and seen.looked_for_undefined and seen.facts["launches"]
     if is_fault and recurs and traced and not seen.doubt_about_the_source():
-        return seen.accuse_compiler("the interpreter runs it", "the fault recurs")
-    outcome = "runs it" if ran else "gave no answer"
-    return "unknown", f"Either the launch, the compiler or the driver: the interpreter {outcome}."
-
-
-def _at_compile_time(seen: Evidence) -> Verdict:
-    record, ran = seen.record, seen.status("interpreter") in RAN
-    if record.stage == "frontend" and record.status != "crash":
-        return "unknown", (
-            "Either the kernel or Triton's front end, which refused source that the laxer "
-            "interpreter may accept."
+        return seen.accuse_compiler(
+            "the kernel runs", "Checked by running it again: it fails again."
         )
-    if not ran or seen.status("repeats") != record.status:
-        why = "it did not fail so again" if ran else "the interpreter could not run it"
-        return "unknown", f"Either the compiler or the kernel: {why}."
-    return "compiler", "The front end accepts the source, the interpreter runs it, and it recurs."
+    outcome = "runs the kernel" if ran else "gave no result"
+    return undecided(
+        "the launch code, the compiler or the driver", f"Triton's interpreter {outcome}."
+    )
 
 
-def _timeout(seen: Evidence) -> Verdict:
+def _at_compile_time(seen: Evidence) -> Diagnosis:
+    record = seen.record
+    if record.stage == "frontend" and record.status != "crash":
+        return undecided(
+            "the kernel or Triton's front end",
+            "The front end rejects the source. Triton's interpreter is less strict, so it cannot "
+            "show that the source is valid.",
+        )
+    suspects = "the kernel or the compiler"
+    if seen.status("interpreter") not in RAN:
+        return undecided(suspects, "Triton's interpreter could not run the kernel.")
+    if seen.status("repeats") != record.status:
+        return undecided(suspects, "It did not fail in the same way on a second try.")
+    return Diagnosis(
+        "compiler",
+        "Triton's front end reports no error in the source, the kernel runs in Triton's "
+        "interpreter, and it fails again on a second try.",
+    )
+
+
+def _timeout(seen: Evidence) -> Diagnosis:
     record, facts = seen.record, seen.facts
     if record.phase != "run":
-        return "unknown", f"The {record.phase} phase may be only slow; try a longer timeout."
-    if verdict := _endless_loop(seen) or seen.undefined_behaviour():
-        return verdict
+        step = code(record.phase)
+        return Diagnosis("unknown", f"The {step} step may only be slow. Try a longer timeout.")
+    if diagnosis := _endless_loop(seen) or seen.undefined_behaviour():
+        return diagnosis
     # Programs that wait for each other may deadlock only on a device.
     sound = seen.looked_for_undefined and not (
         facts.get("atomics") or seen.doubt_about_the_source()
@@ -125,15 +159,20 @@ def _timeout(seen: Evidence) -> Verdict:
     recurs = seen.status("repeats") == "timeout"
     if sound and recurs and facts["launches"]:
         seconds = seen.controls["interpreter"]["seconds"]
-        return seen.accuse_compiler(f"the interpreter ends in {seconds:.1f} s", "the hang recurs")
-    return "unknown", "Either the kernel, the compiler or too short a timeout; try a longer one."
+        return seen.accuse_compiler(
+            f"the kernel finishes in {seconds:.1f} s",
+            "Checked by running it again: it times out again.",
+        )
+    return undecided(
+        "the kernel, the compiler, or a timeout that is too short", "Try a longer timeout."
+    )
 
 
-def _endless_loop(seen: Evidence) -> Verdict | None:
+def _endless_loop(seen: Evidence) -> Diagnosis | None:
     """Slow is not hung: it must take far more than its size explains."""
     if seen.facts.get("stuck"):
         place = line_of(seen.facts["loop"])
-        return "kernel", f"The loop in {place} never ends: a turn changes nothing."
+        return Diagnosis("kernel", f"The loop in {place} never ends: an iteration changes nothing.")
     if seen.status("interpreter") != "timeout" or seen.status("neighbour") != "pass":
         return None
     control, nearest = seen.controls["neighbour"], edges.nearest_passing(seen.run, seen.record)
@@ -142,13 +181,18 @@ def _endless_loop(seen: Evidence) -> Verdict | None:
         return None
     scale = scale_between(seen.record.config, config)
     if seen.looked_for_undefined:
-        turns, usual = seen.facts.get("turns", 0), control.get("facts", {}).get("turns", 0)
-        if turns > _MARGIN * scale**2 * (usual + 1) and not seen.facts.get("atomics"):
-            return "kernel", (
-                f"The loop in {line_of(seen.facts['loop'])} does not end in the interpreter. "
-                f"It was stopped after {turns:,} turns; in the nearest good configuration no loop "
-                f"takes over {usual:,}."
+        iterations, usual = seen.facts.get("turns", 0), control.get("facts", {}).get("turns", 0)
+        if iterations > _MARGIN * scale**2 * (usual + 1) and not seen.facts.get("atomics"):
+            return Diagnosis(
+                "kernel",
+                f"The loop in {line_of(seen.facts['loop'])} does not end in Triton's interpreter. "
+                f"It was stopped after {iterations:,} iterations. With {code(describe(config))}, "
+                f"which passes there, no such loop takes more than {usual:,}.",
             )
     elif _MARGIN * scale * control["seconds"] < seen.record.metrics.get("timeout_s", 0):
-        return "kernel", "It hangs in the interpreter too, where its neighbour ends at once."
+        return Diagnosis(
+            "kernel",
+            f"It also hangs in Triton's interpreter. There, {code(describe(config))} finishes in "
+            f"{control['seconds']:.2g} s.",
+        )
     return None

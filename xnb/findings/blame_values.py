@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from xnb.findings.evidence import RAN, Evidence, Verdict, named
+from xnb.findings.evidence import RAN, Diagnosis, Evidence, undecided
+from xnb.findings.markdown import code
+from xnb.model.axes import describe
 from xnb.model.records import Record
 
 _ROUNDING_MARGIN = 16  # one run with bad rounding is a sample of what rounding can do, not a bound
 _NEARLY_ALL = 0.9
 _EPSILON = {"float64": 2**-52, "float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}
+_KERNEL_OR_COMPILER = "the kernel or the compiler"
 
 
-def judge_values(seen: Evidence) -> Verdict:
+def judge_values(seen: Evidence) -> Diagnosis:
     if not seen.facts.get("launches", 1):
-        return "unknown", "No Triton kernel ran, so it is the launch code or torch."
-    if seen.status("float64") == "pass" and not _varies(seen):
-        return "precision", "The output agrees with a float64 reference: the reference lost it."
+        return undecided("the launch code or torch", "No Triton kernel ran.")
+    if seen.status("float64") == "pass" and not seen.varies:
+        return Diagnosis(
+            "precision",
+            "The result matches the reference when that is computed in float64. So it is the "
+            "reference that loses precision.",
+        )
     if seen.status("interpreter") not in RAN:
-        return "unknown", "Either the kernel or the compiler: the interpreter could not run it."
+        return undecided(_KERNEL_OR_COMPILER, "Triton's interpreter could not run the kernel.")
     return (
         _race(seen)
         or _precision(seen)
@@ -27,117 +34,149 @@ def judge_values(seen: Evidence) -> Verdict:
     )
 
 
-def _varies(seen: Evidence) -> bool:
-    return seen.record.status == "flaky" or seen.status("repeats") in ("flaky", "pass")
+def _race(seen: Evidence) -> Diagnosis | None:
+    if not seen.hazard:
+        return None
+    if seen.status("one_warp") == "pass":
+        proof = "With `num_warps=1` it passes."
+    elif seen.varies:
+        proof = "The result changes from run to run."
+    elif seen.controls.get("order_matters"):
+        proof = "The result depends on the order of execution."
+    else:
+        return None
+    return Diagnosis("race", f"{seen.hazard}. {proof}")
 
 
-def _race(seen: Evidence) -> Verdict | None:
-    proofs = {
-        "with one warp it passes": seen.status("one_warp") == "pass",
-        "repeats differ": _varies(seen),
-        "the result depends on who goes first": seen.controls.get("order_matters"),
-    }
-    proof = next((words for words, holds in proofs.items() if holds), None)
-    if seen.hazard and proof:
-        return "race", f"{seen.hazard}, and {proof}."
-    return None
-
-
-def _wrong_in_interpreter(seen: Evidence) -> Verdict | None:
+def _wrong_in_interpreter(seen: Evidence) -> Diagnosis | None:
     if seen.status("interpreter") != "wrong":
         return None
     if seen.facts.get("bf16") and not seen.looked_for_undefined:  # controls in an older file
-        return "unknown", "Either the kernel or the compiler: bfloat16 was only imitated."
-    return "kernel", "The interpreter, which compiles nothing, also disagrees with the reference."
+        return undecided(
+            _KERNEL_OR_COMPILER,
+            "The result is also wrong in Triton's interpreter, but that only approximated bfloat16.",
+        )
+    return Diagnosis(
+        "kernel", "The result is also wrong in Triton's interpreter, which uses no compiler."
+    )
 
 
 def _rounding_can_cause(seen: Evidence, margin: float = _ROUNDING_MARGIN) -> bool:
-    if "rough" in seen.controls and "excess" in seen.controls["rough"]:
-        return seen.controls["rough"]["excess"] <= margin
-    possible = seen.controls["rough"]["max_abs_error"] if seen.status("rough") == "wrong" else 0
+    worst_rounding = seen.controls.get("rough")
+    if worst_rounding is None:
+        return False
+    if "excess" in worst_rounding:
+        return worst_rounding["excess"] <= margin
+    possible = worst_rounding["max_abs_error"] if worst_rounding["status"] == "wrong" else 0
     return 0 < seen.record.metrics.get("max_abs_error", 0) <= margin * possible
 
 
 def _source_of_rounding(seen: Evidence) -> str:
-    return "tf32 in `tl.dot`" if seen.facts.get("tf32") else "rounding in the kernel's own types"
+    if seen.facts.get("tf32"):
+        return "the tf32 rounding of `tl.dot`"
+    return "the worst rounding that the kernel's dtypes allow"
 
 
-def _precision(seen: Evidence) -> Verdict | None:
+def _precision(seen: Evidence) -> Diagnosis | None:
+    reason = _why_it_is_rounding(seen)
+    return Diagnosis("precision", reason) if reason else None
+
+
+def _why_it_is_rounding(seen: Evidence) -> str | None:
     if seen.status("interpreter") == "wrong":
+        also_wrong = "The result is also wrong in Triton's interpreter"
         if seen.status("wide") == "pass":
-            return "precision", "The interpreter is wrong too, and right if it computes in float64."
+            return f"{also_wrong}, but it is correct when the interpreter computes in float64."
         if _in_last_places(seen.record):
-            return "precision", "The interpreter is off too, by the size of rounding."
+            return f"{also_wrong}, and the error on this target is as small as a rounding error."
         return None
     can_cause = _rounding_can_cause(seen)
-    takes_turns = seen.facts.get("atomics") and (
-        _varies(seen) or seen.controls.get("order_matters")
-    )
-    if can_cause and takes_turns:
-        return "precision", (
-            "There is no race, but the order in which programs take their turn changes the "
-            "rounding, and rounding can cause as large an error."
+    order_varies = seen.varies or seen.controls.get("order_matters")
+    if can_cause and seen.facts.get("atomics") and order_varies:
+        return (
+            "No data race was found. The order in which programs reach an atomic operation "
+            "changes the rounding, and rounding can cause an error of this size."
         )
-    as_much = f"Given {_source_of_rounding(seen)}, the interpreter errs by as much"
-    looks_like_it = {"rounding" in digest["patterns"] for digest in seen.record.lanes} == {True}
-    if looks_like_it and can_cause:
-        return "precision", f"{as_much}."
+    similar = (
+        f"With {_source_of_rounding(seen)}, the error in Triton's interpreter is of the same "
+        "order or larger"
+    )
+    outputs = seen.record.lanes
+    looks_like_rounding = bool(outputs) and all("rounding" in each["patterns"] for each in outputs)
+    if looks_like_rounding and can_cause:
+        return f"{similar}."
     if _rounding_can_cause(seen, 2) and seen.controls["rough"].get("reach", 0) >= _NEARLY_ALL:
-        return "precision", f"{as_much}, in the same values."
-    if looks_like_it and seen.facts.get("bf16") and not seen.looked_for_undefined:  # older files
-        return "precision", "The kernel computes in bfloat16, and the error is of that size."
+        return f"{similar}, in nearly all of the same values."
+    if (
+        looks_like_rounding and seen.facts.get("bf16") and not seen.looked_for_undefined
+    ):  # older files
+        return "The kernel computes in bfloat16, and the error is as small as its rounding."
     if _in_last_places(seen.record):
-        return "precision", "The error is a few units in the last place; the tolerance is tighter."
+        return "The error is only a few units in the last place (ULP). The tolerance is tighter."
     return None
 
 
-def _doubt(seen: Evidence) -> Verdict | None:
+def _doubt(seen: Evidence) -> Diagnosis | None:
     if _rounding_can_cause(seen):
-        source = _source_of_rounding(seen)
-        return "unknown", f"Either precision or the compiler: {source} can cause as large an error."
+        return undecided(
+            "floating-point rounding or the compiler",
+            f"An error of this size can come from {_source_of_rounding(seen)}.",
+        )
     if seen.controls.get("order_matters") and seen.looked_for_undefined:
-        return "race", "The wrong values depend on the order in which programs reach an atomic."
-    recurs = seen.status("repeats") in (None, "wrong", "flaky")
-    # Two orders of atomics were tried, and a device has many more.
-    may_vary = seen.facts.get("atomics") or not seen.looked_for_undefined
-    doubts = {
-        "it did not fail in this way again": not recurs,
-        "repeats differ": _varies(seen) and may_vary,
-        "it depends on the order of atomics": seen.controls.get("order_matters"),
-        "`launch` draws random numbers": seen.facts.get("random")
-        and (_varies(seen) or seen.run.abilities.on_device),
-    }
-    present = (words for words, holds in doubts.items() if holds)
-    doubt = seen.doubt_about_the_source() or next(present, None)
-    if doubt:
-        return "unknown", f"Either the kernel or the compiler: no fault was found, but {doubt}."
+        return Diagnosis(
+            "race",
+            "The wrong values depend on the order in which programs reach an atomic operation.",
+        )
+    if doubt := seen.doubt_about_the_source() or _doubt_about_repeats(seen):
+        return undecided(_KERNEL_OR_COMPILER, f"No fault in the kernel was proven. {doubt}")
     return None
 
 
-def _compiler(seen: Evidence) -> Verdict:
+def _doubt_about_repeats(seen: Evidence) -> str | None:
+    if seen.status("repeats") not in (None, "wrong", "flaky"):
+        return "It did not fail in the same way when it was run again."
+    # Two orders of atomics were tried, and a device has many more.
+    if seen.varies and (seen.facts.get("atomics") or not seen.looked_for_undefined):
+        return "The result changes from run to run."
+    if seen.controls.get("order_matters"):
+        return "The result depends on the order of atomic operations."
+    if seen.facts.get("random") and (seen.varies or seen.run.abilities.on_device):
+        return "The launch code uses random numbers."
+    return None
+
+
+def _compiler(seen: Evidence) -> Diagnosis:
+    witness = seen.witness()
     if seen.has_reference:
-        first = "the interpreter agrees with the reference"
-    elif (witness := seen.witness()) is not None:
-        first = f"with no reference, the interpreter agrees with the target at {named(witness)}"
-    elif seen.status("repeats") == "flaky":
-        first = "the interpreter runs it"
-    else:
-        return seen.stand_in_at_fault() or (
-            "unknown",
-            "Either the compiler or the interpreter, which is the only oracle: the two agree in no "
-            "configuration for these inputs. Add `reference(inputs)` to decide.",
+        in_interpreter = "the result matches the reference"
+    elif witness is not None:
+        in_interpreter = (
+            f"its result matches the compiled kernel's with {code(describe(witness))}. "
+            "The test case has no other reference"
         )
-    repeats = "repeats differ, though the source is deterministic"
-    return seen.accuse_compiler(
-        first, "rounding cannot cause such an error", repeats if _varies(seen) else "repeats agree"
-    )
+    elif seen.status("repeats") == "flaky":
+        in_interpreter = "the kernel runs"
+    else:
+        return seen.cpu_runtime_at_fault() or undecided(
+            "the compiler or Triton's interpreter",
+            "The expected values come only from the interpreter, and no tested configuration "
+            "matches them for these inputs. To decide, add `reference(inputs)` to the test case.",
+        )
+    checks = ["Checked floating-point rounding: it cannot cause such an error."]
+    if seen.varies:
+        checks.append(
+            "Checked by running it again: the result changes, but the source is deterministic."
+        )
+    elif seen.status("repeats") == "wrong":
+        checks.append("Checked by running it again: it is wrong each time, and the runs agree.")
+    return seen.accuse_compiler(in_interpreter, *checks)
 
 
 def _in_last_places(record: Record) -> bool:
     """Within rounding of the output's own type: float32's rounding is not float64's."""
-    return bool(record.lanes) and all(
-        "rounding" in digest["patterns"]
-        and digest["patterns"]["rounding"]["relative"]
-        <= _ROUNDING_MARGIN * _EPSILON.get(digest["dtype"], 0)
-        for digest in record.lanes
-    )
+    for output in record.lanes:
+        rounding = output["patterns"].get("rounding")
+        limit = _ROUNDING_MARGIN * _EPSILON.get(output["dtype"], 0)
+        if rounding is None or rounding["relative"] > limit:
+            return False
+    return bool(record.lanes)

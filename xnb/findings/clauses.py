@@ -28,7 +28,7 @@ from xnb.model.axes import (
 _MAX_VALUES = 24  # for a quantity with more, only the promising ones are tried
 _MAX_PRODUCTS = 35  # of each length
 _EXACT = 2**53  # whole numbers from here on are rounded as floats
-_FAR_FETCHED = 12  # such as n * BLOCK: only a large grid can make it believable
+_UNLIKELY = 12  # such as n * BLOCK: only a large grid can make it believable
 _WARP_AXES = ("num_warps", "threads_per_warp")
 _SIGNS: dict[str, Callable[..., np.ndarray]] = {
     ">": operator.gt,
@@ -77,6 +77,7 @@ class Clause:
     axes: frozenset[str]
     cost: float
     holds: Quantity  # not eval(text), since the names in a results file may be anything
+    operation: str = ""  # between its first two terms, such as % or <, unless it is a plain limit
 
 
 def clauses(table: Table, fails: np.ndarray, at_build: bool) -> Iterator[Clause]:
@@ -88,7 +89,7 @@ def clauses(table: Table, fails: np.ndarray, at_build: bool) -> Iterator[Clause]
             yield from _limits(table, name, fails)
     for a, b in itertools.combinations(varied, 2):
         if a not in table.numbers and set(table.values[a]) == set(table.values[b]):
-            yield from _same_words(a, b)
+            yield from _same_strings(a, b)
     for a, b in itertools.permutations(table.counts(), 2):
         if a in varied or b in varied:
             yield from _relations(table, a, b, fails, at_build)
@@ -97,7 +98,8 @@ def clauses(table: Table, fails: np.ndarray, at_build: bool) -> Iterator[Clause]
         if not all(map(is_pow2, table.values[name])) and name not in _WARP_AXES:
             yield from _alignments(name)
     for over, under, cost in _mixes(counts):
-        yield from _mixed_limits(table, over, under, cost, fails)
+        for clause in _mixed_limits(table, over, under, cost, fails):
+            yield replace(clause, operation="*" if len(over) > 1 else "/")
 
 
 def _clause(
@@ -139,7 +141,7 @@ def _choices(table: Table, name: str, fails: np.ndarray) -> Iterator[Clause]:
             yield clause(f"{'in' if inside else 'not in'} {listed!r}", chosen, inside, cost)
 
 
-def _same_words(a: str, b: str) -> Iterator[Clause]:
+def _same_strings(a: str, b: str) -> Iterator[Clause]:
     def same(table: Table) -> np.ndarray:
         return np.array([x == y for x, y in zip(table.columns[a], table.columns[b])])
 
@@ -194,15 +196,15 @@ def _relations(table: Table, a: str, b: str, fails: np.ndarray, at_build: bool) 
     has_tail = ((first > second) & (first % second != 0)).any()
     cost = unseen + ((1.5 if a == "n" else 2.5) if size_and_tile else 7)
     cost += 0 if has_tail else max(fixed, 1.6)  # it is then only a < b
-    yield _clause(f"{a} % {b}", axes, remainder, "!=", 0, cost)
-    yield _clause(f"{a} % {b}", axes, remainder, "==", 0, cost + 2.5 + fixed)
+    for sign, extra in (("!=", 0), ("==", 2.5 + fixed)):
+        yield replace(_clause(f"{a} % {b}", axes, remainder, sign, 0, cost + extra), operation="%")
     if _reading_order(table, a) > _reading_order(table, b):
         return
     related = is_tile_name(a) or is_tile_name(b) or "num_warps" not in axes
     cost = unseen + fixed + (2.5 if size_and_tile else 3.5 if related else 4.5)
     cost += 4 if axes == {"n", "num_warps"} or (fixed and not size_and_tile) else 0
     for sign, extra in {">": 0, "<": 0, ">=": 0.5, "<=": 0.5, "==": 2, "!=": 2}.items():
-        yield Clause(f"{a} {sign} {b}", f"{a} / {b}", axes, cost + extra, compared(sign))
+        yield Clause(f"{a} {sign} {b}", f"{a} / {b}", axes, cost + extra, compared(sign), sign)
     if size_and_tile and not fixed:
         yield from _live_lanes(table, a, b, 2.5 + unseen, fails)
 
@@ -241,7 +243,7 @@ def _alignments(name: str) -> Iterator[Clause]:
             clause = _clause(
                 f"{name} % {modulus}", {name}, remainder(modulus), sign, 0, cost + extra
             )
-            yield replace(clause, subject=f"{name} %")
+            yield replace(clause, subject=f"{name} %", operation="%")
 
 
 def _mixes(counts: list[str]) -> Iterator[tuple[Sequence[str], Sequence[str], float]]:
@@ -265,9 +267,9 @@ def _mixes(counts: list[str]) -> Iterator[tuple[Sequence[str], Sequence[str], fl
     for knob in knobs:
         if "n" in counts:  # the number of tiles, and the number of elements
             yield ["n"], [knob], 5 if knob in tiles else 7
-            yield ["n", knob], (), _FAR_FETCHED if knob in tiles else 5
+            yield ["n", knob], (), _UNLIKELY if knob in tiles else 5
         if "num_warps" in counts:
-            yield [knob, "num_warps"], (), _FAR_FETCHED if knob in tiles else 7
+            yield [knob, "num_warps"], (), _UNLIKELY if knob in tiles else 7
 
 
 def _mixed_limits(

@@ -6,13 +6,44 @@ import math
 from dataclasses import dataclass
 
 from xnb.findings.markdown import code, plain
-from xnb.model.axes import Config, describe, is_number, is_tile_name
+from xnb.model.axes import Config, is_number, is_tile_name
 from xnb.model.controls import Blame, ControlName, Controls, Place, TraceFacts
 from xnb.model.records import Record, Run
 from xnb.model.statuses import Status
 
-Verdict = tuple[Blame, str]  # the blame, and the reason in words
 RAN: tuple[Status, ...] = ("pass", "wrong")
+CPU_RUNTIME = "the OpenCL CPU runtime that was used in place of a GPU"
+_OPENINGS: dict[Blame, str] = {
+    "kernel": "Likely cause: the kernel or its launch code.",
+    "compiler": "Likely cause: the compiler.",
+    "race": "Likely cause: a data race.",
+    "precision": "Likely cause: floating-point rounding.",
+    "resources": "Likely cause: a resource limit.",
+    "unknown": "The cause is not known.",
+}
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    blame: Blame
+    reason: str
+    checks: tuple[str, ...] = ()  # each is a sentence, with the result
+
+    def sentences(self) -> list[str]:
+        return [f"{_OPENINGS[self.blame]} {self.reason}", *self.checks]
+
+
+def undecided(suspects: str, reason: str) -> Diagnosis:
+    return Diagnosis("unknown", f"It may be {suspects}. {reason}")
+
+
+def results_vary(record: Record, controls: Controls | None) -> bool:
+    """Whether one configuration gives different results, so that a pass or a failure is chance."""
+    if record.status == "flaky":
+        return True
+    if controls is None or "repeats" not in controls:
+        return False
+    return controls["repeats"]["status"] in ("flaky", "pass")
 
 
 def line_of(place: Place) -> str:
@@ -51,69 +82,87 @@ class Evidence:
             return plain(self.facts["hazard"])
         return f"{plain(culprit['what'])}, in {line_of(culprit)}"
 
-    def undefined_behaviour(self) -> Verdict | None:
+    @property
+    def varies(self) -> bool:
+        return results_vary(self.record, self.controls)
+
+    def undefined_behaviour(self) -> Diagnosis | None:
         """If there is some, and it reaches what failed."""
         if self.status("garbage") != "wrong":
             return None
         culprit = self.controls["garbage"].get("culprit")
         if culprit is None:
-            return "kernel", "It uses lanes of a masked load with no `other`, which are undefined."
-        why = {
-            "assume": "The compiler may then do anything.",
-            "overflow": "The wrong values depend on it.",
-        }.get(culprit["rule"], "Triton leaves that result open, and the failure depends on it.")
-        return "kernel", f"The kernel, in {line_of(culprit)}, {plain(culprit['what'])}. {why}"
+            return Diagnosis(
+                "kernel",
+                "The kernel uses the masked-out values of a `tl.load` that has no `other`. "
+                "Those values are undefined.",
+            )
+        if culprit["rule"] == "assume":
+            why = "After a false assumption, the compiler may do anything."
+        elif culprit["rule"] == "overflow":
+            why = "The wrong values depend on this overflow."
+        else:
+            why = "The result of this is undefined in Triton, and the failure depends on it."
+        what = plain(culprit["what"])
+        return Diagnosis("kernel", f"The kernel, in {line_of(culprit)}, {what}. {why}")
 
     def doubt_about_the_source(self) -> str | None:
-        """Why the trace does not show that the kernel is sound."""
+        """A sentence on why the trace does not show that the kernel is sound."""
         needed: list[ControlName] = ["rough", "garbage", "reversed"]
-        if hazard := self.hazard:
-            return hazard[:1].lower() + hazard[1:]
+        if self.hazard:
+            return f"There may be a data race. {self.hazard}."
         if self.facts.get("incomplete"):
-            return "not all of its accesses could be checked"
+            return "Not all of its memory accesses could be checked."
         if any(self.status(name) not in (None, *RAN) for name in needed):
-            return "a control did not finish"
+            return "One of the checks did not finish."
         return None
 
-    def stand_in_at_fault(self) -> Verdict | None:
+    def cpu_runtime_at_fault(self) -> Diagnosis | None:
         """The CPU runtime has a compiler of its own, which is no part of a GPU's stack."""
         if self.status("runtime") != "pass":
             return None
-        suspect = "It looks like a fault of the CPU runtime that stands in for the GPU"
+        suspect = f"It looks like a fault of {CPU_RUNTIME}."
         if self.status("repeats") == "flaky":  # the emulator runs the warps in one order only
-            suspect = "Either the compiler or the CPU runtime that stands in for the GPU"
-        return "unknown", (
-            f"{suspect}: the SPIR-V that Triton wrote gives the right answer when it is emulated. "
-            "Try it on a GPU before you report it."
+            suspect = f"It may be the compiler, or {CPU_RUNTIME}."
+        return Diagnosis(
+            "unknown",
+            f"{suspect} In an emulator, the SPIR-V from Triton gives the correct result. "
+            "Try it on a GPU before you report it.",
         )
 
     def witness(self) -> Config | None:
-        """A configuration for the same inputs in which the target agrees with the oracle."""
+        """A configuration for the same inputs in which the target agrees with the interpreter."""
         if self.status("witness") == "pass":
             return self.controls["witness"].get("config", {})
         config, case = self.record.config, self.run.header["case"]
         tiles = {name for name in config if is_tile_name(name)} - set(case.get("input_axes", []))
         free = tiles | {"num_warps", "num_stages", "threads_per_warp", "warp_size", "grf_mode"}
         fixed = [name for name in config if name not in free and not name.startswith("env.")]
-        passing = (record.config for record in self.run.cells.values() if record.status == "pass")
-        return next((c for c in passing if all(c[name] == config[name] for name in fixed)), None)
+        for other in self.run.cells.values():
+            if other.status == "pass" and all(other.config[name] == config[name] for name in fixed):
+                return other.config
+        return None
 
-    def accuse_compiler(self, *checks: str) -> Verdict:
-        """`checks` are those that only this kind of failure has had."""
-        if verdict := self.stand_in_at_fault():
-            return verdict
-        found = ["there is no stray access"]
+    def accuse_compiler(self, in_interpreter: str, *more_checks: str) -> Diagnosis:
+        """`in_interpreter` is what happened there. `more_checks` are for this kind of failure."""
+        if diagnosis := self.cpu_runtime_at_fault():
+            return diagnosis
+        checks = [
+            f"Checked in Triton's interpreter, which uses no compiler: {in_interpreter}.",
+            "Checked for out-of-bounds accesses: none was found.",
+        ]
         if self.looked_for_undefined:
-            found.append("no race and no undefined operation reaches the failure")
+            checks.append(
+                "Checked for data races and undefined behavior: none affects the failure."
+            )
         else:
-            found.append("there is no race")
-        emulated = self.status("runtime")
-        if emulated in ("wrong", "crash"):
-            found.append("the SPIR-V also fails when it is emulated without the CPU runtime")
-        reason = f"Checked: {'; '.join([checks[0], *found, *checks[1:]])}."
-        if emulated not in (None, "wrong", "crash"):
-            reason += " Not checked: a fault of the CPU runtime that stands in for the GPU."
-        return "compiler", reason
+            checks.append("Checked for data races: none was found.")
+        checks += more_checks
+        if self.status("runtime") in ("wrong", "crash"):
+            checks.append("Checked in a SPIR-V emulator, without the CPU runtime: it also fails.")
+        elif self.status("runtime") is not None:
+            checks.append(f"Not checked: whether the fault is in {CPU_RUNTIME}.")
+        return Diagnosis("compiler", "The checks below found no other cause.", tuple(checks))
 
 
 def scale_between(one: Config, other: Config) -> float:
@@ -125,7 +174,3 @@ def scale_between(one: Config, other: Config) -> float:
         if pair[0] != pair[1]:
             scale *= max(sizes) / min(sizes) if len(sizes) == 2 else math.inf
     return scale
-
-
-def named(config: Config) -> str:
-    return code(describe(config))

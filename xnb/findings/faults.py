@@ -37,9 +37,9 @@ def can_show(fault: Fault, target: TargetHeader) -> bool:
 
 
 def needs_another_target(fault: Fault) -> FaultCheck:
-    kinds = {"live": "a live device", "intel-gpu": "a target such as `intel-bmg`"}
+    kinds = {"live": "a real device", "intel-gpu": "an Intel GPU compiler, such as `intel-bmg`"}
     real = [name for name in fault["targets"] if name not in INJECTIONS]
-    note = f"It needs {', or '.join(kinds.get(name) or code(name) for name in real)}."
+    note = f"Testing it needs {', or '.join(kinds.get(name) or code(name) for name in real)}."
     return _result(fault, "not testable", "", note)
 
 
@@ -68,32 +68,35 @@ def _check(run: Run, fault: Fault) -> FaultCheck:
         workaround = workaround_of(record) if "control" in fault else None
         return workaround is not None and workaround.failed
 
-    spared = [record for record in failing if not workaround_fails(record)]
-    spared.sort(key=lambda record: workaround_of(record) is None)
-    showing = [r for r in spared if _has_sign(r, fault.get("signs"))]
+    candidates = [record for record in failing if not workaround_fails(record)]
+    candidates.sort(key=lambda record: workaround_of(record) is None)
+    matching = [r for r in candidates if _has_sign(r, fault.get("signs"))]
     enough = ("pass", "built") if fault.get("shows_at_build") else ("pass",)
     state: FaultState = "not testable"
     note = ""
-    if showing:
+    if matching:
         state, note = "present", f"{len(failing):,} of {len(cells):,} configurations fail."
-        workaround = workaround_of(showing[0])
+        workaround = workaround_of(matching[0])
         if workaround and workaround.status == "pass":
             note += " The workaround passes."
     elif failing:
-        why = "not with this fault's signs" if spared else "so does the workaround"
+        why = "the symptoms are different" if candidates else "its workaround fails too"
         seen = failing[0].lanes
         symptom = lanes.describe(seen[0]) if seen else code(failing[0].cause or failing[0].status)
-        note = f"Another fault: it fails, but {why}. {symptom}"
+        note = f"Another fault: the test fails, but {why}. {symptom}"
     elif any(record.status in enough for record in cells):
         state = "absent"
     elif cells:
         last_line = gist(cells[0].message)
-        note = "It compiled, and was not run." if cells[0].good else code(last_line, 120)
+        note = "It compiled, but was not run." if cells[0].good else code(last_line, 120)
     else:
-        note = "None of its cells was swept."
+        note = "The sweep has no configuration that can show it."
     safe = _safe_range(run, cells) if state != "not testable" else ""
     if safe.startswith("`") and _only_tails_fail(cells, edges.cap_axis(run)):
-        note += " Only cells with a partial tile fail, so another `n` may fail in the safe range."
+        note += (
+            " It fails only when the last tile is partial, so another `n` may fail even in the "
+            "safe range."
+        )
     return _result(fault, state, safe, note)
 
 
@@ -107,7 +110,7 @@ def _only_tails_fail(cells: list[Record], tile: str | None) -> bool:
 
 def _has_sign(record: Record, signs: Iterable[str] | None) -> bool:
     seen = {record.status, record.cause, *(k for k, v in record.metrics.items() if v > 0)}
-    seen |= {name for digest in record.lanes for name in digest["patterns"]}
+    seen |= {name for output in record.lanes for name in output["patterns"]}
     return signs is None or not seen.isdisjoint(signs)
 
 
@@ -115,7 +118,7 @@ def _safe_range(run: Run, cells: list[Record]) -> str:
     if not any(record.failed for record in cells):
         return "all that was tried"
     tile = edges.cap_axis(run)
-    culprit, _ = blame.of_group(run, [record for record in cells if record.failed])
+    culprit = blame.of_group(run, [record for record in cells if record.failed]).blame
     if tile is None or culprit in ("kernel", "race"):
         return "none"
     largest, _ = edges.safe_range(cells, tile, edges.Proof(run, cells))
@@ -123,7 +126,7 @@ def _safe_range(run: Run, cells: list[Record]) -> str:
 
 
 def fault_rows(checks: Iterable[FaultCheck]) -> list[list[str]]:
-    return [["fault", "here", "safe range", "workaround", "note"]] + [
+    return [["known fault", "result", "safe range", "workaround", "note"]] + [
         [f"{plain(c.fault)}: {plain(c.title)}", c.state, c.safe_range, plain(c.workaround), c.note]
         for c in checks
     ]

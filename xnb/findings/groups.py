@@ -10,8 +10,10 @@ from typing import TypedDict
 
 from xnb.findings import blame, edges, known_errors, lanes, toolchain_notes
 from xnb.findings.markdown import code, plain, printable
-from xnb.findings.scope import other_axes, scope_of, sentences
+from xnb.findings.rules import Rule
+from xnb.findings.scope import Scope, other_axes, scope_of, sentences
 from xnb.findings.signature import Signature, signature_of
+from xnb.findings.wording import FAILURES, counted, outcome
 from xnb.model import guesses
 from xnb.model.axes import Axes, Config, describe, tile_axis
 from xnb.model.controls import Blame
@@ -20,6 +22,15 @@ from xnb.model.records import Json, Record, Run
 from xnb.model.statuses import Status
 
 MAX_RULES = 20  # causes are few; this bounds the work on a file that says otherwise
+_MAX_CAVEATS = 8
+_REBUILT_OFF_DEVICE = (
+    "When a kernel spills registers, the driver builds it again in large GRF mode, and does not say "
+    "so. `spill_bytes` is from the first build, and `rebuilt_spill_bytes` is from the second."
+)
+_REBUILT_ON_DEVICE = (
+    "The driver built some kernels again in large GRF mode, and did not say so. "
+    "Their figures are from the second build."
+)
 
 
 class ExactEdge(TypedDict):
@@ -48,6 +59,7 @@ class Finding:
     evidence: list[str]
     rivals: list[str] = dataclasses.field(default_factory=list)
     varies: bool = False
+    size_dependent_rule: str | None = None
 
     @property
     def text(self) -> str:
@@ -93,58 +105,77 @@ def _finding(
     first = group[0]
     members = set(map(id, group))
     scope = scope_of(run, judged, group)
-    rule, odd = scope.rule, scope.exceptions
-    what = code(first.status) + (f" ({code(first.cause)})" if first.cause else "")
-    where = "with no simple rule"
-    if rule:
-        where = f"where {code(rule.text)}" if rule.axes else "in every configuration"
-    share = f"{len(group):,} of {len(judged):,} configurations"
-    share += ", other failures aside" if rule and len(scope.cells) < len(judged) else ""
-    share += f", with {len(odd):,} exception{'s' if len(odd) > 1 else ''}" if odd else ""
-    share += ", in this grid only" if scope.broken else ""
-    headline = f"{what} {where}: {share}."
-
+    rule = scope.rule
     irrelevant, left_open = other_axes(scope)
-    evidence = sentences(scope, irrelevant, left_open)
+    evidence = _symptoms(first) + toolchain_notes.versions_affected(run, judged, group)
+    evidence += sentences(scope, axes, irrelevant, left_open)
     own_edges = [edge for edge in along_n if id(edge.failing) in members]
     sharp = [edge for edge in own_edges if abs(edge.values[0] - edge.values[1]) == 1]
-    if rule and "%" not in rule.text:
+    if rule and not rule.has_remainder:
         if "n" in rule.subjects or sharp:
             evidence += _edge_in_n(sharp or own_edges)
         evidence += _recovery(judged, members, tile_axis(axes))
-    evidence += toolchain_notes.versions_affected(run, judged, group)
-    evidence += _symptoms(first)
-    culprit, reason = blame.of_group(run, group)
-    evidence.append(f"Blame: {culprit}. {reason}")
+    diagnosis = blame.of_group(run, group)
+    evidence += diagnosis.sentences()
     neighbour = edges.nearest_passing(run, first, axes)
     return Finding(
         status=first.status,
         cause=first.cause,
         count=len(group),
         rule=rule.text if rule else None,
-        exceptions=[record.config for record in odd],
+        exceptions=[record.config for record in scope.exceptions],
         irrelevant=irrelevant,
         smallest=first.config,
         neighbour=neighbour.config if neighbour else None,
         edges=[{"passing": e.passing.config, "failing": e.failing.config} for e in sharp],
-        patterns=list(dict.fromkeys(name for d in first.lanes for name in d["patterns"])),
+        patterns=list(dict.fromkeys(name for each in first.lanes for name in each["patterns"])),
         stage=first.stage,
         compiler_pass=signature_of(first).compiler_pass,
-        blame=culprit,
-        headline=headline,
+        blame=diagnosis.blame,
+        headline=_headline(first.status, scope, len(group), len(judged)),
         evidence=evidence,
         rivals=[rival.text for rival in rule.rivals] if rule else [],
         varies=scope.varies,
+        size_dependent_rule=_size_dependent(rule, edges.cap_axis(run)),
     )
+
+
+def _headline(status: Status, scope: Scope, count: int, judged: int) -> str:
+    what, rule = FAILURES[status], scope.rule
+    text = f"{what} in {count:,} of {judged:,} configurations"
+    if count == judged and not (rule and rule.axes):
+        share = "the only configuration" if judged == 1 else f"all {judged:,} configurations"
+        return f"{what} in {share}."
+    if rule is None:
+        return f"{text}." if scope.varies else f"{text}. No simple condition describes them."
+    if not rule.axes:
+        return f"{text}. The others fail in another way."
+    limits = []
+    if scope.exceptions:
+        limits.append(f"with {counted(len(scope.exceptions), 'exception')}")
+    if len(scope.cells) < judged:
+        limits.append("ignoring other failures")
+    if scope.broken:
+        limits.append("in this sweep only")
+    text += f", where {code(rule.text)}"
+    return f"{text} ({'; '.join(limits)})." if limits else f"{text}."
+
+
+def _size_dependent(rule: Rule | None, tile: str | None) -> str | None:
+    if rule is None or tile is None:
+        return None
+    return next((each.text for each in (rule, *rule.rivals) if each.moves_with_n(tile)), None)
 
 
 def _edge_in_n(found: list[edges.Edge]) -> list[str]:
     if len({edge.values for edge in found}) != 1:
         return []
     passing, failing = found[0].values
+    verb = "passes" if all(edge.passing.status == "pass" for edge in found) else "compiles"
+    text = f"{passing:,} {verb}, and {failing:,} fails."
     if abs(passing - failing) == 1:
-        return [f"The edge in `n` is exact: {passing:,} is good and {failing:,} fails."]
-    return [f"The exact edge in `n` is not known: {passing:,} is good and {failing:,} fails."]
+        return [f"The exact limit of `n` is known: {text}"]
+    return [f"The exact limit of `n` is not known: {text}"]
 
 
 def _recovery(judged: list[Record], members: set[int], tile: str | None) -> list[str]:
@@ -154,25 +185,28 @@ def _recovery(judged: list[Record], members: set[int], tile: str | None) -> list
     for line in edges.lines_along(judged, tile):
         for before, after in zip(line[1:], line[2:]):
             if line[0].good and id(before) in members and after.good:
-                larger = f"{tile}={after.config[tile]}"
+                larger = outcome({tile: after.config[tile]}, after.status)
                 return [
-                    f"The edge is not monotone: {code(describe(before.config))} fails, and "
-                    f"{code(larger)} there is good. Do not trust the rule outside this grid."
+                    f"A larger {code(tile)} can work again: {outcome(before.config, before.status)}"
+                    f", but the same with {larger}. Do not rely on the condition for values that "
+                    "were not tested."
                 ]
     return []
 
 
 def _symptoms(record: Record) -> list[str]:
-    at = f"At {code(describe(record.config))}"
+    example = f"With {code(describe(record.config))}"
     if record.lanes:
-        return [f"{at}, " + " ".join(map(lanes.describe, record.lanes))]
-    symptoms = [f"{at}: {code(known_errors.gist(record.message))}"]
-    if meaning := known_errors.meaning(record.cause):
+        return [f"{example}: " + " ".join(map(lanes.describe, record.lanes))]
+    symptoms = [f"{example}, the error is: {code(known_errors.gist(record.message))}"]
+    meaning = known_errors.meaning(record.cause)
+    # An output of the wrong shape has the same cause id as tiles that do not broadcast.
+    if meaning and record.status != "wrong":
         symptoms.insert(0, meaning)
     if record.phase == "compile" and record.stage and record.status != "out_of_resources":
         name = signature_of(record).compiler_pass
         inside = f", in {code(name)}" if name else ""
-        symptoms.append(f"It stops in the stage {code(record.stage)}{inside}.")
+        symptoms.append(f"Compilation stops at the {code(record.stage)} stage{inside}.")
     return symptoms
 
 
@@ -184,8 +218,8 @@ def verdict(run: Run, findings: Findings) -> str:
     if not judged:
         text = "No configuration could be tested."
     elif judged == 1:
-        outcome = "compiles. It was not run" if counts["built"] else "passes"
-        text = f"The only configuration {'fails' if failed else outcome}."
+        ending = "compiles. It was not run" if counts["built"] else "passes"
+        text = f"The only configuration {'fails' if failed else ending}."
     elif failed:
         rule = findings[0].rule if len(findings) == 1 and not findings[0].exceptions else None
         where = f", where {code(rule)}" if rule and failed < judged else ""
@@ -216,7 +250,7 @@ def check(runs: Iterable[Run], verdict: str) -> None:
 
 def provenance(run: Run) -> str:
     target = run.header["target"]
-    return f"{code(run.name)} on {code(target['name'])}: {plain(target['summary'])}."
+    return f"Test case {code(run.name)}, target {code(target['name'])}: {plain(target['summary'])}."
 
 
 def caveats(run: Run) -> list[str]:
@@ -224,27 +258,35 @@ def caveats(run: Run) -> list[str]:
     notes, records = [], run.cells.values()
     if inject := run.header["target"]["inject"]:
         notes.append(
-            f"SIMULATED: xnb injected the fault {code(inject)}. This is no measurement of a "
-            "real compiler's fault."
+            f"SIMULATED: xnb injected the fault {code(inject)} on purpose. This is not a "
+            "measurement of a fault in a real compiler."
         )
     if not run.header["case"].get("has_reference") and any(
         r.status in ("pass", "wrong") for r in records
     ):
         notes.append(
-            "The case has no reference, so a pass means that the interpreter agrees, and the "
-            "interpreter can be wrong too."
+            "The test case has no reference, so the expected values come from Triton's "
+            "interpreter. The interpreter can be wrong too."
         )
     notes += guesses.caveats(run.header["environment"])
-    if not run.abilities.on_device and any(r.metrics.get("rebuilt") for r in records):
-        notes.append(
-            "Where a kernel spills, the driver silently builds it again with large GRF. "
-            "`spill_bytes` is the first build's, and `rebuilt_spill_bytes` the second's."
+    if any(record.metrics.get("rebuilt") for record in records):
+        notes.append(_REBUILT_ON_DEVICE if run.abilities.on_device else _REBUILT_OFF_DEVICE)
+    return (notes + _not_tested(records))[:_MAX_CAVEATS] + toolchain_notes.caveats(run)
+
+
+def _not_tested(records: Iterable[Record]) -> list[str]:
+    """For each cause, the cells that stopped early without failing."""
+    groups: dict[tuple[Status, str], list[Record]] = {}
+    for record in records:
+        if record.cause and not record.failed:
+            groups.setdefault((record.status, record.cause), []).append(record)
+    notes = []
+    for (status, _), group in groups.items():
+        were = "was" if len(group) == 1 else "were"
+        fate = {"invalid": f"{were} skipped", "built": f"{were} only compiled"}.get(
+            status, "passed"
         )
-    elif any(r.metrics.get("rebuilt") for r in records):
-        notes.append("The driver silently rebuilt some kernels with large GRF, and reports those.")
-    for cause in dict.fromkeys(r.cause for r in records if not r.failed and r.cause):
-        example = next(r for r in records if r.cause == cause and not r.failed)
-        notes.append(
-            f"Some cells are {example.status} ({code(cause)}): {code(known_errors.gist(example.message))}"
-        )
-    return notes[:8] + toolchain_notes.caveats(run)
+        message = code(known_errors.gist(group[0].message))
+        reason = "The reason" if len(group) == 1 else "The reason for the first"
+        notes.append(f"{counted(len(group), 'configuration')} {fate}. {reason} is: {message}")
+    return notes

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypedDict
 
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 
 # The axes' values, then largest_safe, first_failing, margin, scratch_headroom_bytes and evidence.
 SafeRow = dict[str, Value | None]
-SOME_NOT_JUDGED = "some smaller tiles not judged"
+_SOME_NOT_JUDGED = "some smaller tiles not judged"
 
 
 class Fastest(TypedDict):
@@ -43,22 +42,51 @@ class Recommendation:
 
         return pd.DataFrame(self.safe)
 
+    @property
+    def verb(self) -> str:
+        """What is true of every safe tile: one that was only compiled did not pass."""
+        evidence = [str(row["evidence"]) for row in self.safe if row["largest_safe"]]
+        return "passed" if all(each.startswith("pass") for each in evidence) else "compiled"
+
     def rows(self) -> list[list[str]]:
-        names = [name for name in self.safe[0] if any(row[name] is not None for row in self.safe)]
-        return [list(map(markdown.plain, names))] + [
-            [show_value(row[name]) for name in names] for row in self.safe
-        ]
+        """The table for a reader. `safe` and `df` have the same under stable names."""
+        tile = markdown.plain(self.tile)
+        headings = {name: markdown.plain(name) for name in self.safe[0]}
+        headings["largest_safe"] = f"largest {tile} that {self.verb}"
+        headings["first_failing"] = f"smallest {tile} that failed"
+        headings["scratch_headroom_bytes"] = "free scratch memory (bytes)"
+        del headings["margin"], headings["evidence"]
+        names = [name for name in headings if any(row[name] is not None for row in self.safe)]
+        body = [[_shown(row, name) for name in names] for row in self.safe]
+        return [[headings[name] for name in names], *body]
+
+    def table_notes(self) -> list[str]:
+        """What the table's headings do not say."""
+        safe = [row for row in self.safe if row["largest_safe"]]
+        notes = []
+        if any(row["first_failing"] for row in safe):
+            notes.append("Values above the smallest that failed are not counted.")
+        if any(_SOME_NOT_JUDGED in str(row["evidence"]) for row in safe):
+            notes.append("Some smaller values were not tested.")
+        if 0 < len(safe) < len(self.safe):
+            notes.append('Where the table says "none", no value is known to be safe.')
+        return notes
 
     def notes(self) -> list[str]:
         if not (self.safe or self.fastest):
-            return ["No tile axis was swept, and no cell has a time."]
+            return [
+                "There is nothing to recommend: there are no tile sizes to compare, and no timings "
+                "of a compiled kernel that passed."
+            ]
+        notes = self.table_notes()
+        if self.objection:
+            tile = markdown.code(self.tile)
+            notes.append(f"No value of {tile} is known to be safe: {self.objection}.")
         clock = "" if self.ran_on_gpu else " on the CPU, which says little about a GPU"
-        objections = [f"No cap on the tile is safe: {self.objection}."] if self.objection else []
-        return objections + [
-            f"Fastest passing: {markdown.code(describe(best['config']))}, "
-            f"{best['run_ms']:.3g} ms{clock}."
-            for best in self.fastest[:12]
-        ]
+        for best in self.fastest[:12]:
+            config = markdown.code(describe(best["config"]))
+            notes.append(f"Fastest that passed: {config}, in {best['run_ms']:.3g} ms{clock}.")
+        return notes
 
     def __str__(self) -> str:
         table = [markdown.aligned(self.rows())] if self.safe else []
@@ -69,8 +97,11 @@ class Recommendation:
         return "\n\n".join(table + self.notes())
 
 
-def show_value(value: object, missing: str = "–") -> str:
-    return missing if value is None else f"{value:,}" if is_int(value) else markdown.plain(value)
+def _shown(row: SafeRow, name: str) -> str:
+    value = row[name]
+    if value is None:
+        return "none" if name == "largest_safe" else "–"
+    return f"{value:,}" if is_int(value) else markdown.plain(value)
 
 
 def recommend(run: Run, findings: Findings | None = None) -> Recommendation:
@@ -86,7 +117,8 @@ def recommend(run: Run, findings: Findings | None = None) -> Recommendation:
             if all(record.config[name] in axes[name] for name in fixed if name != "n"):
                 lines.get(key_of(record.config, tile, "n", *fixed), []).append(record)
         proof = edges.Proof(run, records)
-        objections = (_objection(f, tile) for f in (find(run) if findings is None else findings))
+        findings = find(run) if findings is None else findings
+        objections = (_objection(finding, tile) for finding in findings)
         objection = next(filter(None, objections), None)
         safe = [_safe(tile, key, line, axes[tile], proof, objection) for key, line in lines.items()]
 
@@ -117,15 +149,13 @@ def _objection(finding: Finding, tile: str) -> str | None:
     if finding.status == "timeout":  # it may be a stall, which says nothing of the other tiles
         return None
     if finding.varies:
-        return "the results vary from run to run, so a pass may be chance"
+        return "the results change from run to run, so a pass may be chance"
     n, size = finding.smallest.get("n"), finding.smallest[tile]
     if "tail_tile" in finding.patterns and is_int(n) and is_int(size) and size and n % size:
         return "only the last, partial tile is wrong, and any tile can be partial"
-    # A remainder, or a tile that is too large for n: then another n moves the edge.
-    moving_edge = re.compile(rf" % |\bn [*/<=!]=? {re.escape(tile)}\b")
-    for rule in (finding.rule or "", *finding.rivals):
-        if moving_edge.search(rule):
-            return f"the failures fit {markdown.code(rule)}, so other sizes may fail with any tile"
+    if finding.size_dependent_rule:
+        rule = markdown.code(finding.size_dependent_rule)
+        return f"the failures fit {rule}, so other sizes may fail with any tile"
     return None
 
 
@@ -148,7 +178,7 @@ def _safe(
     smaller = [size for size in planned if is_number(size) and size < (largest or 0)]
     sizes = {n for _, n in judged if not proof.sizes} | proof.sizes
     if any((size, n) not in judged for size in smaller for n in sizes):
-        evidence = f"{evidence}; {SOME_NOT_JUDGED}"
+        evidence = f"{evidence}; {_SOME_NOT_JUDGED}"
     return {
         **dict(key),
         "largest_safe": largest,

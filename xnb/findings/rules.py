@@ -55,6 +55,17 @@ class Rule:
             return f"({texts[0]} {inner} {texts[1]}) {outer} {texts[2]}"
         return f" {self.joints[0]} ".join(texts) if self.joints else "".join(texts) or _ALL
 
+    @property
+    def has_remainder(self) -> bool:
+        return any(clause.operation == "%" for clause in self.clauses)
+
+    def moves_with_n(self, tile: str) -> bool:
+        """Whether another n could fail with a small tile: by a remainder, or by being too small."""
+        return self.has_remainder or any(
+            clause.axes == {"n", tile} and clause.operation in ("*", "/", "<", "<=", "==", "!=")
+            for clause in self.clauses
+        )
+
     def predicts(self, configs: Sequence[Config]) -> list[bool]:
         """For each configuration, whether the rule says that it fails."""
         if not (configs and self.clauses):
@@ -156,11 +167,13 @@ class _Search:
             # Each of these has a row for each step, and a column for each clause.
             cost, covered, hit = np.stack([self._filled(step) for step in steps], axis=1)
             covered, hit = covered.astype(int), hit.astype(int)
-            spared, missed = covered - hit, self.failures - hit
-            length = cost + self._choose(covered, spared) + 2 * np.log2(1 + spared + missed)
+            false_alarms, missed = covered - hit, self.failures - hit
+            length = (
+                cost + self._choose(covered, false_alarms) + 2 * np.log2(1 + false_alarms + missed)
+            )
             length += self._choose(self.total - covered, missed)
-            exact = spared + missed == 0
-            nearly = (4 * missed <= self.failures) & (3 * spared <= covered)
+            exact = false_alarms + missed == 0
+            nearly = (4 * missed <= self.failures) & (3 * false_alarms <= covered)
             believed = nearly & (length <= self.list_bits + np.where(exact, slack, -self.surprise))
             length += np.where(exact, 0, _INEXACT_BITS)
             for fit in self._best(steps, cost, length, believed):
@@ -168,7 +181,7 @@ class _Search:
                 yield fit
             # A part of an `and` misses no failure, and a part of an `or` takes in nothing else.
             useful = ~exact & (cost + 2 <= limit) & (hit * self.total > covered * self.failures)
-            kinds = (useful, useful & (missed == 0), useful & (spared == 0))
+            kinds = (useful, useful & (missed == 0), useful & (false_alarms == 0))
             beam = {
                 fit.rule: fit for kind in kinds for fit in self._best(steps, cost, length, kind)
             }

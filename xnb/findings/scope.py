@@ -8,12 +8,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from xnb.findings import edges
+from xnb.findings.evidence import results_vary
 from xnb.findings.markdown import code
 from xnb.findings.rules import Rule, find_rule
 from xnb.findings.signature import Signature, signature_of
-from xnb.model.axes import Config, describe, key_of
+from xnb.findings.wording import counted, outcome
+from xnb.model.axes import Axes, Config, describe, key_of
 from xnb.model.records import Record, Run, Trial
 from xnb.model.statuses import GOOD
+
+_MAX_EXCEPTIONS = 4
 
 
 @dataclass
@@ -41,27 +45,20 @@ def scope_of(run: Run, judged: list[Record], group: list[Record]) -> Scope:
         rule = find_rule([record.config for record in cells], failing, at_build=at_build)
         return Scope(cells, failing, rule)
 
-    def demerit(scope: Scope) -> tuple[bool, int, bool]:
+    def penalty(scope: Scope) -> tuple[bool, int, bool]:
         rule = scope.rule
         return rule is None, len(scope.exceptions), rule is not None and len(rule.clauses) > 2
 
-    if _varies(run, group):
+    if any(results_vary(r, run.controls.get(key_of(r.config))) for r in group):
         return Scope(judged, [id(record) in members for record in judged], varies=True)
     # A cell that ran out of time may yet have passed, or have failed in this way.
     scope = fitted([r for r in judged if r.status != "timeout" or id(r) in members])
     # Another failure can hide this one, so those cells are left out if that gives a better rule.
     unhidden = [record for record in judged if record.good or id(record) in members]
-    if any(demerit(scope)) and len(group) < len(unhidden) < len(scope.cells):
-        scope = min(scope, fitted(unhidden), key=demerit)
+    if any(penalty(scope)) and len(group) < len(unhidden) < len(scope.cells):
+        scope = min(scope, fitted(unhidden), key=penalty)
     _weigh_trials(scope, list(_trials(run, group[0])), at_build)
     return scope
-
-
-def _varies(run: Run, group: list[Record]) -> bool:
-    """Whether the same cell gives different results, so that which cells fail is chance."""
-    examined = (run.controls.get(key_of(record.config)) for record in group)
-    repeats = {each["repeats"]["status"] for each in examined if each and "repeats" in each}
-    return group[0].status == "flaky" or not repeats.isdisjoint(("pass", "flaky"))
 
 
 def trial_of(record: Record) -> Trial:
@@ -138,44 +135,67 @@ def _is_shown(scope: Scope, failing: list[Config], axis: str) -> bool:
     return paired == {record.config[axis] for record in scope.cells}
 
 
-def sentences(scope: Scope, cleared: list[str], left_open: list[str]) -> list[str]:
-    """How far the rule can be trusted."""
+def sentences(scope: Scope, axes: Axes, cleared: list[str], left_open: list[str]) -> list[str]:
+    """How far the rule can be trusted. To a reader it is "the condition"."""
     if scope.varies:
-        return ["The results vary from run to run, so a rule over the axes would be chance."]
+        return ["The results change from run to run, so which configurations fail may be chance."]
     if scope.rule is None:
         return []
     said = []
+    if scope.exceptions:
+        said.append(_exceptions(scope))
     if cleared:
-        verb = "makes" if len(cleared) == 1 else "make"
-        said.append(f"{', '.join(map(code, cleared))} {verb} no difference.")
-    if odd := scope.exceptions:
-        listed = "; ".join(f"{code(describe(r.config))} is {r.status}" for r in odd[:4])
-        said.append(f"Exceptions ({len(odd):,}): {listed}{'; ...' if len(odd) > 4 else ''}.")
+        said.append(f"The tested values of {_listed(cleared, 'and')} make no difference.")
     if scope.rule.rivals:
-        rivals = _one_of([rival.text for rival in scope.rule.rivals])
-        said.append(f"The grid cannot tell this rule from {rivals}.")
-    if left_open:
-        said.append(f"The grid cannot show whether {_one_of(left_open)} matters.")
+        rivals = [rival.text for rival in scope.rule.rivals]
+        said.append(f"The same results also fit the condition {_listed(rivals, 'or')}.")
+    if fixed := {name: axes[name][0] for name in left_open if len(axes[name]) == 1}:
+        said.append(
+            f"The sweep used only {code(describe(fixed))}, so it does not show whether "
+            f"{_listed(list(fixed), 'or')} matters."
+        )
+    if varied := [name for name in left_open if name not in fixed]:
+        said.append(f"These results do not show whether {_listed(varied, 'or')} matters.")
+    return said + _on_trials(scope)
+
+
+def _exceptions(scope: Scope) -> str:
+    exceptions = scope.exceptions
+    in_group = {id(record) for record, fails in zip(scope.cells, scope.failing) if fails}
+    shown = []
+    for record in exceptions[:_MAX_EXCEPTIONS]:
+        another_way = " in another way" if record.failed and id(record) not in in_group else ""
+        shown.append(outcome(record.config, record.status) + another_way)
+    if len(exceptions) > len(shown):
+        shown.append(f"and {len(exceptions) - len(shown):,} more")
+    return f"Exceptions to the condition: {'; '.join(shown)}."
+
+
+def _on_trials(scope: Scope) -> list[str]:
+    said = []
     if scope.disproved:
         rule, trial = scope.disproved
-        said.append(f"The grid alone suggests {code(rule.text)}, but {_outcome(trial)}.")
+        said.append(
+            f"The sweep alone suggested {code(rule.text)}, but an extra test showed that "
+            f"{outcome(trial['config'], trial['status'])}."
+        )
     if scope.broken:
-        said.append(f"The rule does not hold outside the grid: {_outcome(scope.broken[0])}.")
+        trial = scope.broken[0]
+        said.append(
+            "The condition does not hold outside this sweep: "
+            f"{outcome(trial['config'], trial['status'])}."
+        )
     elif scope.held:
         failed = sum(map(_fails, scope.held))
         said.append(
-            f"The rule was tested on new configurations, and predicted all of them: "
-            f"{failed} failing and {len(scope.held) - failed} good."
+            f"The condition was also tested on {counted(len(scope.held), 'new configuration')}. "
+            f"As it predicted, {failed} failed and {len(scope.held) - failed} did not."
         )
     elif scope.disproved:
-        said.append("The new rule was not tested on other configurations.")
+        said.append("The corrected condition was not tested on further configurations.")
     return said
 
 
-def _one_of(texts: list[str]) -> str:
+def _listed(texts: list[str], conjunction: str) -> str:
     *others, last = map(code, texts)
-    return f"{', '.join(others)} or {last}" if others else last
-
-
-def _outcome(trial: Trial) -> str:
-    return f"{code(describe(trial['config']))} {'fails' if _fails(trial) else 'is good'}"
+    return f"{', '.join(others)} {conjunction} {last}" if others else last

@@ -30,8 +30,9 @@ def _age(run: Run) -> list[str]:
     if run.abilities.vendor is not INTEL or newest != _OLD_INTEL:
         return []
     return [
-        f"Intel's Triton {_OLD_INTEL} is from March 2025, so this says nothing of later changes. "
-        "`--triton latest` (`triton=` in Python) takes a newer one from PyTorch's XPU index."
+        f"Intel's Triton {_OLD_INTEL} is from March 2025, so newer versions may behave differently. "
+        "xnb can test a newer one from PyTorch's XPU index, with `--triton latest` or "
+        '`triton="latest"`.'
     ]
 
 
@@ -41,8 +42,9 @@ def _left_out(run: Run) -> list[str]:
     if not any(_uses_matrix_engine(ir) or _BLOCK_POINTERS.search(ir) for ir in _ttirs(run)):
         return []
     return [
-        "`intel-cpu` compiles without the matrix engine (DPAS) and 2D block IO. On a GPU this "
-        "kernel can use them, and a fault there cannot show here. `intel-bmg` compiles with both."
+        "This kernel was compiled for the CPU, without the matrix engine (DPAS) and 2D block IO. "
+        "On a GPU it can use them, and this test cannot find a fault in them. "
+        "xnb's target `intel-bmg` compiles with both."
     ]
 
 
@@ -67,14 +69,15 @@ def versions_affected(run: Run, judged: list[Record], group: list[Record]) -> li
     failing = {run.triton_of(record.config) for record in group}
     places = {key_of(record.config, TRITON_AXIS) for record in group}
     there = [record for record in judged if key_of(record.config, TRITON_AXIS) in places]
-    good = {run.triton_of(r.config) for r in there} - {
-        run.triton_of(r.config) for r in there if r.failed
-    }
-    if not good:
+    with_failure = {run.triton_of(record.config) for record in there if record.failed}
+    unaffected = [record for record in there if run.triton_of(record.config) not in with_failure]
+    if not unaffected:
         return []
-    bad_ones, good_ones = (
-        ", ".join(v for v in run.tritons if v in each) for each in (failing, good)
-    )
+    good = {run.triton_of(record.config) for record in unaffected}
+    verb = "pass" if all(record.status == "pass" for record in unaffected) else "compile"
+    failing_versions = ", ".join(version for version in run.tritons if version in failing)
+    good_versions = ", ".join(version for version in run.tritons if version in good)
     return [
-        f"It fails on Triton {plain(bad_ones)}. The same configurations are good on {plain(good_ones)}."
+        f"It fails on Triton {plain(failing_versions)}. "
+        f"The same configurations {verb} on {plain(good_versions)}."
     ]

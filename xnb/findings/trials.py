@@ -60,7 +60,7 @@ def next_trials(run: Run) -> list[Config]:
 def _pick(scope: Scope, rule: Rule, candidates: list[_Candidate]) -> list[Config]:
     picked: list[_Candidate] = []
 
-    def demerit(each: _Candidate) -> tuple[bool, int, int, float, float]:
+    def penalty(each: _Candidate) -> tuple[bool, int, int, float, float]:
         same_side = sum(other.fails == each.fails for other in picked)
         same_change = sum(other.change == each.change for other in picked)
         size = edges.size_of(Record(each.config, "pass"))
@@ -68,12 +68,12 @@ def _pick(scope: Scope, rule: Rule, candidates: list[_Candidate]) -> list[Config
 
     for rival in rule.rivals:
         says = rival.predicts([each.config for each in candidates])
-        telling = [each for each, fails in zip(candidates, says) if fails != each.fails]
-        if telling and not any(each in picked for each in telling):
-            picked.append(min(telling, key=demerit))
+        disagreeing = [each for each, fails in zip(candidates, says) if fails != each.fails]
+        if disagreeing and not any(each in picked for each in disagreeing):
+            picked.append(min(disagreeing, key=penalty))
     usual = [each for each in candidates if each.is_usual and each not in picked]
     while usual and len(picked) + len(scope.held) < _ENOUGH:
-        picked.append(min(usual, key=demerit))
+        picked.append(min(usual, key=penalty))
         usual.remove(picked[-1])
     return [each.config for each in picked]
 
@@ -86,7 +86,7 @@ def _candidates(scope: Scope, rule: Rule, taken: set[Key]) -> list[_Candidate]:
         if all(is_int(config[name]) for config in configs) and not name.startswith(ENV_PREFIX)
     }
     involved = rule.axes.union(*(rival.axes for rival in rule.rivals))
-    habits = list(_habits(configs, whole))
+    invariants = list(_invariants(configs, whole))
     found: dict[Key, _Candidate] = {}
     starts = _starts(scope, involved)
     for name in (name for name in whole if name in involved):
@@ -97,7 +97,7 @@ def _candidates(scope: Scope, rule: Rule, taken: set[Key]) -> list[_Candidate]:
                 if key in taken:
                     continue
                 if key not in found:
-                    is_usual = all(habit(config) for habit in habits)
+                    is_usual = all(holds(config) for holds in invariants)
                     found[key] = _Candidate(config, (name, value), fails, is_usual)
                 each, old = found[key], start.number(name)
                 growth = value / old if min(value, old) > 0 else 1.0
@@ -140,7 +140,7 @@ def _values_to_try(name: str, whole: dict[str, list[int]]) -> list[int]:
     return sorted(v for v in values.union(swept) if name != "num_warps" or v <= _MAX_WARPS)
 
 
-def _habits(
+def _invariants(
     configs: list[Config], whole: dict[str, list[int]]
 ) -> Iterator[Callable[[Config], bool]]:
     """What holds in every measured cell. The case may rely on it, and fail for that reason without."""
@@ -160,6 +160,6 @@ def _habits(
     yield from map(like_the_others, whole)
     for a, b in itertools.permutations(whole, 2):
         if "num_warps" not in (a, b):
-            yield from (
-                habit for habit in (divides(a, b), fits_in(a, b)) if all(map(habit, configs))
-            )
+            for holds in (divides(a, b), fits_in(a, b)):
+                if all(holds(config) for config in configs):
+                    yield holds

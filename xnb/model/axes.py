@@ -57,7 +57,10 @@ def parse_values(text: str) -> list[Value]:
         if len(ends) == 2 and all(map(is_int, ends)):
             low, high = ends
             if not (is_pow2(low) and is_pow2(high) and low <= high):
-                raise XnbError(f"{word!r}: a range runs up over powers of two, as in 64..1024.")
+                raise XnbError(
+                    f"Cannot read the range {word!r}. Give two powers of two, the smaller first, "
+                    "as in 64..1024."
+                )
             values += pow2(low.bit_length() - 1, high.bit_length() - 1)
         elif re.fullmatch(r"[1-9]\d*(?:[ ;]+\d+)+|0\d\d", word):
             raise XnbError(
@@ -123,7 +126,7 @@ def _plain(name: str, value: Any) -> Value:
         return float(value)
     raise XnbError(
         f"The axis {name} has the value {value!r}. Use finite numbers, booleans and strings; "
-        'a dtype goes by name, such as "float16".'
+        'give a dtype by its name, such as "float16".'
     )
 
 
@@ -131,7 +134,7 @@ def check_size(axes: Axes) -> None:
     count = math.prod(map(len, axes.values()))
     if count > MAX_CELLS:
         raise XnbError(
-            f"This sweep has {count:,} cells, and the limit is {MAX_CELLS:,}. Shorten an axis."
+            f"This sweep has {count:,} configurations, and the limit is {MAX_CELLS:,}. Shorten an axis."
         )
 
 

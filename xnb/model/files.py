@@ -23,7 +23,9 @@ def user_path(path: StrPath) -> Path:
     try:
         return Path(path).expanduser()
     except RuntimeError:
-        raise XnbError(f"{path} starts with the home of an unknown user. Check the path.") from None
+        raise XnbError(
+            f"{path} starts with the home folder of an unknown user. Check the path."
+        ) from None
 
 
 def cache_dir() -> Path:

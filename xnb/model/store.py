@@ -42,7 +42,9 @@ def _unzipped(raw: bytes, path: StrPath) -> bytes:
         raise XnbError(
             f"{path} is a zip with no readable {NAME_IN_ZIP}. Name the results.zip of an export."
         ) from None
-    raise XnbError(f"{path} holds results of over {MAX_BYTES >> 20} MiB, the limit. Export fewer.")
+    raise XnbError(
+        f"{path} holds results of over {MAX_BYTES >> 20} MiB, the limit. Export a smaller sweep."
+    )
 
 
 def _parse(text: str, path: StrPath) -> tuple[dict[str, Run], bool]:
@@ -149,7 +151,7 @@ class Store:
     def __init__(self, path: StrPath) -> None:
         self.path = user_path(path).resolve()
         if self.path.exists() and not self.path.is_file():
-            raise XnbError(f"{self.path} is not a file. Name one, such as results.jsonl.")
+            raise XnbError(f"{self.path} is not a file. Give a file name, such as results.jsonl.")
         self.runs: dict[str, Run] = {}
         self._lock = filelock.FileLock(self.path.with_name(f".{self.path.name}.lock"))
         try:
@@ -189,8 +191,8 @@ class Store:
             with contextlib.suppress(OSError):
                 os.truncate(self.path, self._size)
             raise XnbError(
-                f"Cannot write to {self.path}: {error.strerror}. The cells written so far are "
-                "safe. Put that right, and the same call resumes."
+                f"Cannot write to {self.path}: {error.strerror}. The results written so far are "
+                "safe. Fix the problem, then repeat the call to continue."
             ) from None
         self._size += len(data)
         self._separator = ""

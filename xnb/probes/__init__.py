@@ -59,7 +59,9 @@ def checkup(target: str = "auto", *, extra: Iterable[StrPath] = (), **options: A
     """Run every probe at small sizes, and those in `extra`. `options` are xnb.sweep's."""
     probes = [*ALL.values(), *map(find, extra)]
     if unknown := options.keys() - Probe.OPTIONS:
-        raise XnbError(f"A checkup sets its own axes, and takes no {min(unknown)}. Run one probe.")
+        raise XnbError(
+            f"A checkup sets its own axes, and takes no {min(unknown)}. To set it, run a single probe."
+        )
     wanted = [] if options.get("triton") is None else clean_values("triton", options["triton"])
     if len(wanted) > 1:
         raise XnbError("A checkup takes one version of Triton. Run it for each, or run one probe.")
