@@ -32,7 +32,7 @@ from xnb.model.jobs import (
     OracleJob,
     TensorsJob,
 )
-from xnb.model.records import Record
+from xnb.model.records import FOR_FAILURES, Record
 from xnb.model.source import Source
 from xnb.model.stamps import FileStamps
 from xnb.targets.python import helpers_stamp
@@ -119,6 +119,17 @@ class Evaluator:
             answer = _judged(answer, oracle)
         return Evaluation(record_of(config, answer, self.target), answer.artifacts)
 
+    def assemble(self, source: Source, config: Config) -> Evaluation:
+        """A cell with all its stages, down to the assembly. Nothing runs on a device."""
+        device = self.describe(source).device
+        case = self._assignment(source, switches_of(config))
+        if self.target.abilities.on_device:
+            job = CellJob(config, 1, "", device.arch, assembly=True)
+            answer = self._pool.ask("ahead", case, job)
+        else:
+            answer = self._pool.ask("run", case, CellJob(config, 1, "", assembly=True))
+        return Evaluation(record_of(config, answer, self.target), answer.artifacts)
+
     def save_tensors(
         self, source: Source, config: Config, folder: str, ask_interpreter: bool
     ) -> Record:
@@ -173,7 +184,19 @@ class Evaluator:
         return Assignment(source, self.helpers_stamp(source), switches, reads)
 
 
+def _without_large_stages(answer: Answer) -> Answer:
+    """The worker sent them before it was known whether the cell fails."""
+    kernels = [kernel.copy() for kernel in answer.kernels]
+    artifacts: dict[str, str] = {}
+    for kernel in kernels:
+        kernel["ir"] = {k: name for k, name in kernel["ir"].items() if k not in FOR_FAILURES}
+        artifacts |= {name: answer.artifacts[name] for name in kernel["ir"].values()}
+    return dataclasses.replace(answer, kernels=kernels, artifacts=artifacts)
+
+
 def _judged(answer: Answer, oracle: Answer) -> Answer:
+    if oracle.status != "wrong":
+        answer = _without_large_stages(answer)
     if oracle.status not in ("pass", "wrong"):
         message = (
             "It ran, but cannot be judged: the case has no reference, and the interpreter "

@@ -10,7 +10,7 @@ from typing import Literal, TypedDict
 from xnb.model.axes import Config, describe
 from xnb.model.errors import XnbError
 from xnb.model.join import split
-from xnb.model.records import Record, Run
+from xnb.model.records import ASSEMBLY, FOR_FAILURES, Record, Run
 from xnb.model.switches import publishable
 
 SIDES = ("a", "b")  # a diff's values on the axis `target`
@@ -69,7 +69,7 @@ def verdict(a: Run, b: Run) -> str:
     counts = ", ".join(f"{len(cells)} {kind}" for kind, cells in cell_changes(a, b).items())
     shared = len(a.cells.keys() & b.cells.keys())
     alone = len(a.cells) + len(b.cells) - 2 * shared
-    text = f"From a to b: {counts}, of {shared} cells."
+    text = f"From a to b: {counts}, of {shared} configurations."
     return f"{text} {alone} are in one only." if alone else text
 
 
@@ -101,9 +101,14 @@ def ir_diff(run: Run, passing: Record, failing: Record, stage: str | None = None
     good, bad = run.ir(passing), run.ir(failing)
     shared = [name for name in bad if name in good and not name.endswith(".spv")]
     stages = list(dict.fromkeys(name.rpartition(".")[2] for name in shared))
+    if stage in FOR_FAILURES or stage in ASSEMBLY:
+        raise XnbError(
+            f"No {stage} is stored for a configuration that passes. `.assembly()` compiles any "
+            "configuration again, and gives every stage."
+        )
     if not stages or (stage and stage not in stages):
         raise XnbError(
-            f"The two cells have no {stage or 'IR'} in common; they share "
+            f"The two configurations have no {stage or 'IR'} in common; they share "
             f"{', '.join(stages) or 'no stage'}. The interpreter and crashed workers leave no IR."
         )
     diffs = (

@@ -101,7 +101,7 @@ class CellJob:
     arch: int | None = None
     keep: str | None = None  # a folder for its inputs and wrong lanes, which experiments read
     emulate_s: float | None = None  # emulate the binary, and give up after so long
-    assembly: bool = False  # only compile, and keep every stage down to the assembly
+    assembly: bool = False  # judge nothing, and keep every stage down to the assembly
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ Json = dict[str, Any]  # only for what enters or leaves xnb as JSON
 Metrics = dict[str, float]  # a case may add names of its own
 
 MAX_ARTIFACT_BYTES = 64 << 20
+FOR_FAILURES = ("llir", "spv")  # the stages that are too large to store for every cell
+ASSEMBLY = ("ptx", "sass", "asm")  # never stored
 
 
 class _CompiledKernel(TypedDict):

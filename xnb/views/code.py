@@ -119,7 +119,8 @@ class Code(str):
 class Listings(dict[str, str]):
     """A compiler's output by file name. A notebook shows each file folded, and one open."""
 
-    def __init__(self, files: dict[str, str] | None = None, opened: str = "ttgir") -> None:
+    def __init__(self, files: dict[str, str] | None = None, opened: str | None = "ttgir") -> None:
+        """`opened` is the stage to show. Failing that, it is the last file."""
         named = dict(files or {})
         super().__init__({name: Code(text, _stage(name)) for name, text in named.items()})
         self._opened = opened

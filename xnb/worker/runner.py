@@ -72,18 +72,23 @@ class Runner:
         if not isinstance(job, CellJob):
             return answer
         answer.metrics = self.watch.summary() | answer.metrics
-        if answer.status != "built" or not self.backend.setup.ahead:  # else the run reports them
-            keep_binary = answer.status in FAILING or answer.awaits_oracle
-            answer.kernels, answer.artifacts = self.watch.kernels_and_artifacts(keep_binary)
+        run_reports_them = answer.status == "built" and self.backend.setup.ahead
+        if job.assembly or not run_reports_them:
+            may_have_failed = answer.status in FAILING or answer.awaits_oracle
+            answer.kernels, answer.artifacts = self.watch.kernels_and_artifacts(may_have_failed)
         return answer
 
     def _cell(self, job: CellJob) -> Answer:
         config = job.config
+        self.watch.wants_assembly = job.assembly
         if job.arch is not None:
             self.backend.settings["arch"] = job.arch
         inputs = self._make_inputs(config)
         if not self.backend.runs:
             return self._build(inputs, config)
+        if job.assembly:
+            self._launch(inputs, config)
+            return Answer("built")
         if job.keep and not tensors.holds_addresses(inputs):
             with contextlib.suppress(Exception):  # experiments can also make their own
                 tensors.save(tensors.to_host(inputs), Path(job.keep, "partial"))

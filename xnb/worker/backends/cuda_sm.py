@@ -14,7 +14,20 @@ from triton.backends.compiler import GPUTarget
 from xnb.model.jobs import Setup
 from xnb.model.records import Metrics
 from xnb.worker.backends.standin import StandIn
-from xnb.worker.backends.watch import Announce
+from xnb.worker.backends.watch import Announce, Watch
+
+
+def _read_cubin(cubin: bytes, tool: str, option: str) -> str:
+    program = Path(triton.__file__).parent / "backends" / "nvidia" / "bin" / tool
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.cubin").write_bytes(cubin)
+        command = [str(program), option, "kernel.cubin"]
+        return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+
+
+def _keep_sass(watch: Watch, kernel: Any) -> None:
+    if watch.wants_assembly and (sass := _read_cubin(kernel.asm["cubin"], "nvdisasm", "-c")):
+        watch.current.ir["sass"] = sass
 
 
 class CudaSm(StandIn):
@@ -26,13 +39,10 @@ class CudaSm(StandIn):
     def load(self, kernel: Any) -> None:
         super().load(kernel)
         self.watch.current.metrics |= kernel.function
+        _keep_sass(self.watch, kernel)
 
     def build(self, name: str, binary: bytes, metadata: Any) -> Metrics:
-        tool = Path(triton.__file__).parent / "backends" / "nvidia" / "bin" / "cuobjdump"
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "kernel.cubin").write_bytes(binary)
-            command = [str(tool), "--dump-resource-usage", "kernel.cubin"]
-            usage = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+        usage = _read_cubin(binary, "cuobjdump", "--dump-resource-usage")
         figures = {key: int(value) for key, value in re.findall(r"\b([A-Z]+):(\d+)", usage)}
         if "REG" not in figures:
             return {}
@@ -50,3 +60,4 @@ class CudaAhead(StandIn):
 
     def load(self, kernel: Any) -> None:
         """The worker that runs it loads it."""
+        _keep_sass(self.watch, kernel)

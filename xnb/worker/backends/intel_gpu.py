@@ -80,7 +80,8 @@ class IntelGpu(StandIn):
         command = arguments("kernel.spv", self.settings["ocloc"], flags)
         key = hashlib.sha256(repr((command, self.settings["version"])).encode() + spirv)
         cache = get_cache_manager(key.hexdigest())
-        if cached := cache.get_file("ocloc.json"):
+        cached = cache.get_file("ocloc.json")
+        if cached and not self.watch.wants_assembly:
             build = json.loads(Path(cached).read_text())
         else:
             with tempfile.TemporaryDirectory() as folder:
@@ -94,6 +95,8 @@ class IntelGpu(StandIn):
                 )
                 made = [f for f in Path(folder).iterdir() if f.suffix in ("", ".bin")]
                 zebin = made[0].read_bytes() if made else b""
+                if made and self.watch.wants_assembly:
+                    self._disassemble(made[0])
             log = re.sub(r"\n\s*\n", "\n", done.stdout)
             if done.returncode < 0:  # perhaps killed from outside, so not worth keeping
                 print(log, file=sys.stderr)
@@ -104,3 +107,12 @@ class IntelGpu(StandIn):
             cache.put(json.dumps(build), "ocloc.json", binary=False)
         print(f"$ ocloc {' '.join(command)}\n{build['log']}", file=sys.stderr)
         return build
+
+    def _disassemble(self, zebin: Path) -> None:
+        """After a rebuild with large GRF, the second build's code replaces the first's."""
+        command = [self.settings["program"], "disasm", "-file", zebin.name, "-dump", "dump"]
+        command += ["-device", self.settings["ocloc"]]
+        subprocess.run(command, cwd=zebin.parent, stdout=sys.stderr)
+        name = self.watch.current.name
+        for listing in zebin.parent.glob(f"dump/.text.{name}.asm"):
+            self.watch.current.ir["asm"] = listing.read_text(errors="replace")

@@ -14,13 +14,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xnb.model.jobs import Position
-from xnb.model.records import KernelEntry, Metrics
+from xnb.model.records import ASSEMBLY, FOR_FAILURES, KernelEntry, Metrics
 from xnb.model.statuses import Phase
 
 Announce = Callable[[Position], None]
-KEPT_STAGES = ("ttir", "ttgir", "ttxir", "spv")
+KEPT_STAGES = ("ttir", "ttgir", "ttxir", "llir", "spv", "ptx")
 MAX_KERNELS = 16
 MAX_ARTIFACT_BYTES = 16 << 20
+MAX_STORED_LLIR_BYTES = 1 << 20
 # Two patterns that each start with plain text are several times faster than one with both.
 _LOCATION = re.compile(r" loc\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
 _LOCATION_ALIAS = re.compile(r"#loc(?<![^\n]#loc)\d* = .*\n?")
@@ -47,6 +48,7 @@ class Watch:
         self.kernels: dict[Any, Kernel] = {}
         self.current = Kernel("")
         self.indexed: set[int] = set()  # the ids of those that were given a grid
+        self.wants_assembly = False
         self.launches = 0
         self.compile_s = 0.0
         self._run_ms: list[float] = []
@@ -94,18 +96,25 @@ class Watch:
                     values.add(float(word or ast.literal_eval(digits)) * (-1 if sign else 1))
         return values
 
-    def kernels_and_artifacts(self, keep_binary: bool) -> tuple[list[KernelEntry], dict[str, str]]:
+    def kernels_and_artifacts(self, failed: bool) -> tuple[list[KernelEntry], dict[str, str]]:
         entries: list[KernelEntry] = []
         artifacts = {}
         for kernel in list(self.kernels.values())[-MAX_KERNELS:]:
             ir = {}
             for stage, content in kernel.ir.items():
-                if (keep_binary or isinstance(content, str)) and len(content) <= MAX_ARTIFACT_BYTES:
+                if self._keeps(stage, len(content), failed):
                     name, packed = _pack(content)
                     ir[stage] = name
                     artifacts[name] = packed
             entries.append({"name": kernel.name, "ir": ir, "flags": kernel.flags})
         return entries, artifacts
+
+    def _keeps(self, stage: str, size: int, failed: bool) -> bool:
+        if self.wants_assembly:
+            return True
+        if stage in ASSEMBLY or (stage in FOR_FAILURES and not failed):
+            return False
+        return size <= (MAX_STORED_LLIR_BYTES if stage == "llir" else MAX_ARTIFACT_BYTES)
 
 
 def without_locations(ir: str) -> str:
