@@ -1,43 +1,119 @@
-"""A wrong cell's digest, in words."""
+"""A wrong output's digest, in words."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import cast
 
 from xnb.findings.markdown import code
-from xnb.model.lanes import LaneDigest
+from xnb.model.lanes import LaneDigest, first_wrong, has_all_runs, number, output_name, row_length
 
-_WORDS = {
-    "never_written": "{count:,} were never written",
-    "other_leak": "they hold {value}, the `other` value of a masked load",
-    "not_finite": "they are not finite",
-    "constant": "they all hold {value:g}",
-    "rounding": "the error is of the size of rounding, {relative:.1g} relative at most",
-    "constant_excess": "off by {excess:+,.10g}",
-    "fraction_lost": "{fraction:.0%} of the value is lost",
-    "misplaced": "they hold the right values of other positions",
-    "everywhere": "all over the output",
-    "tail_tile": "only in the last tile, from index {start:,}",
-    "lanes_from": "in every lane from {lane:,} on",
-    "periodic": "with a period of {period}, at {of} of its positions",
+_HOW = {
+    "other_leak": "{they} hold {value}, the `other` value of a masked load.",
+    "not_finite": "Some or all are NaN or infinite.",
+    "constant": "{they} are {value}.",
+    "rounding": "The error is of the size of rounding: {relative:.1g} relative, at most.",
+    "constant_excess": "{they} are off by {excess:+,.10g}.",
+    "fraction_lost": "{they} are {fraction:.0%} too small.",
+    "misplaced": "{they} hold values that belong at other positions.",
 }
 
 
 def describe(digest: LaneDigest) -> str:
-    name, count, total = code(digest["output"]), digest["count"], digest["total"]
-    details = cast(Mapping[str, Mapping[str, object]], digest["patterns"])
-    patterns = [text.format_map(details[kind]) for kind, text in _WORDS.items() if kind in details]
+    name = "the output" if digest["output"] == "output" else code(output_name(digest["output"]))
+    count, total = digest["count"], digest["total"]
     if total == 1:
-        _, got, want = digest["samples"][0]
-        head = f"{name} is {_value(got)} where {_value(want)} was expected"
-    else:
-        head = f"{count:,} of {total:,} values of {name} are wrong"
-        if sum(last - first + 1 for first, last in digest["runs"][:4]) == count < total:
-            spans = (f"{a:,}" if a == b else f"{a:,} to {b:,}" for a, b in digest["runs"])
-            head += f" (index {', '.join(spans)})"
-    return f"{head}: {'; '.join(patterns)}." if patterns else f"{head}, in no known pattern."
+        return f"{name[0].upper()}{name[1:]} is wrong. {first_wrong(digest)}"
+    if count == 1:
+        return f"1 of {total:,} values of {name} is wrong. {first_wrong(digest)}"
+    share = f"All {total:,}" if count == total else f"{count:,} of {total:,}"
+    sentences = [f"{share} values of {name} are wrong."]
+    bounds, how = _bounds(digest), _how(digest)
+    region = _region(bounds, digest["shape"])
+    fills_region = region and count == math.prod(last - first + 1 for first, last in bounds)
+    if fills_region and how and how[0].startswith("{they}"):
+        is_plural = region.partition(" ")[0].endswith("s")
+        how[0] = how[0].replace("{they}", region if is_plural else f"The values in {region}")
+    elif fills_region:
+        sentences.append(f"They fill {region}.")
+    elif repetition := _repetition(digest):
+        sentences.append(repetition)
+    elif region:
+        sentences.append(f"They lie within {region}.")
+    sentences += [text.replace("{they}", "They") for text in how]
+    return " ".join(text[0].upper() + text[1:] for text in [*sentences, first_wrong(digest)])
 
 
-def _value(value: float | str) -> str:
-    return code(value) if isinstance(value, str) else f"{value:,.12g}"
+def _how(digest: LaneDigest) -> list[str]:
+    """Sentences in which `{they}` still stands for the wrong values."""
+    patterns = digest["patterns"]
+    details = cast(Mapping[str, Mapping[str, object]], patterns)
+    sentences, subject = [], "{they}"
+    if "never_written" in patterns:
+        unwritten = patterns["never_written"]["count"]
+        if unwritten == digest["count"]:
+            return ["{they} were never written."]
+        sentences.append(f"Of these, {unwritten:,} {'was' if unwritten == 1 else 'were'} never written.")
+        subject = "The others"
+    for kind, text in _HOW.items():
+        if kind in details:
+            facts = {**details[kind], "they": subject}
+            if "value" in facts:
+                facts["value"] = number(cast(float, facts["value"]), digest["dtype"])
+            sentences.append(text.format_map(facts))
+    return sentences
+
+
+def _region(bounds: list[tuple[int, int]], shape: list[int]) -> str:
+    """Such as "columns 1 to 3". Empty if the bounds take in the whole output."""
+    whole = [bound == (0, size - 1) for bound, size in zip(bounds, shape)]
+    if all(whole):
+        return ""
+    if len(shape) > 2 and not all(whole[:-1]):
+        slices = (
+            ":" if is_whole else str(first) if first == last else f"{first}:{last + 1}"
+            for (first, last), is_whole in zip(bounds, whole)
+        )
+        return f"the slice `[{', '.join(slices)}]`"
+    names = ["position"] if len(shape) == 1 else ["row"] * (len(shape) - 1) + ["column"]
+    spans = zip(names, bounds, whole)
+    return " of ".join(reversed([_span(name, *ends) for name, ends, full in spans if not full]))
+
+
+def _span(name: str, first: int, last: int) -> str:
+    return f"{name} {first:,}" if first == last else f"{name}s {first:,} to {last:,}"
+
+
+def _bounds(digest: LaneDigest) -> list[tuple[int, int]]:
+    """An older record has them only if its runs are complete. Otherwise they are the whole."""
+    shape, runs = digest["shape"], digest["runs"]
+    if "bounds" in digest:
+        return [(first, last) for first, last in digest["bounds"]]
+    if not has_all_runs(digest):
+        return [(0, size - 1) for size in shape]
+    bounds = []
+    for dim, size in enumerate(shape):
+        stride = math.prod(shape[dim + 1 :])
+        spans = [(first // stride, last // stride) for first, last in runs]
+        if any(first // size != last // size for first, last in spans):
+            bounds.append((0, size - 1))
+        else:
+            bounds.append((min(a % size for a, _ in spans), max(b % size for _, b in spans)))
+    return bounds
+
+
+def _repetition(digest: LaneDigest) -> str:
+    """The patterns hold along a row, or along the flat output if its rows are very short."""
+    patterns, tile = digest["patterns"], digest["tile"]
+    along_rows = row_length(digest["shape"]) < digest["total"]
+    unit = "columns" if along_rows else "values"
+    if "lanes_from" in patterns and tile < row_length(digest["shape"]):
+        group = "tile" if digest.get("block", [])[-1:] == [tile] else "group"
+        right = patterns["lanes_from"]["lane"]
+        first = "the first is" if right == 1 else f"the first {right:,} are"
+        return f"In each {group} of {tile:,} {unit}, {first} right."
+    if "periodic" in patterns:
+        period, places = patterns["periodic"]["period"], patterns["periodic"]["of"]
+        return f"They recur every {period:,} {unit}, at {places:,} of the {period:,} positions."
+    return ""

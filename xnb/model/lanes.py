@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
+import re
+from collections.abc import Sequence
 from typing import TypedDict
 
 Number = float | str  # JSON has no NaN or infinity, so those are text
+WrongValue = tuple[int, Number | None, Number]  # as a sample, but None was never written
 
 
 class NoDetails(TypedDict):
@@ -75,7 +79,24 @@ class Patterns(TypedDict, total=False):
     periodic: Periodic
 
 
-class LaneDigest(TypedDict):
+class Window(TypedDict):
+    """The values around the first wrong one. The lists and the marks are in row-major order."""
+
+    start: list[int]
+    shape: list[int]
+    got: list[Number | None]
+    want: list[Number]
+    map: str  # 0 is right, and 9 wrong
+
+
+class Overview(TypedDict):
+    """The whole output as rows of its last dimension."""
+
+    step: tuple[int, int]  # the rows and columns behind one mark
+    map: list[str]
+
+
+class _Digest(TypedDict):
     output: str
     dtype: str
     shape: list[int]
@@ -83,9 +104,71 @@ class LaneDigest(TypedDict):
     total: int
     rtol: float
     atol: float
-    tile: int  # its size
+    tile: int  # the width at which `map` is folded: an axis such as BLOCK, or else a guess
     runs: list[tuple[int, int]]  # the first and last flat index of the first wrong stretches
     samples: list[tuple[int, Number, Number]]  # an index, the result and the right value
     tiles: int
     map: list[str]  # a row for each band of tiles: 0 is right, 9 all wrong, a blank no element
     patterns: Patterns
+
+
+class LaneDigest(_Digest, total=False):
+    first: list[WrongValue]
+    bounds: list[tuple[int, int]]  # the first and last wrong index in each dimension
+    window: Window
+    overview: Overview
+    block: list[int]  # the tile that the kernel stores, along the last dimensions
+    against: str  # "interpreter" or "repeat", where it is not the case's reference
+
+
+def row_length(shape: Sequence[int]) -> int:
+    """`map` and the patterns run along the last dimension, unless that is very short."""
+    return shape[-1] if len(shape) > 1 and shape[-1] > 2 else math.prod(shape)
+
+
+def index_in(shape: Sequence[int], flat: int) -> list[int]:
+    return [flat // math.prod(shape[dim + 1 :]) % size for dim, size in enumerate(shape)]
+
+
+def has_all_runs(digest: LaneDigest) -> bool:
+    return sum(last - first + 1 for first, last in digest["runs"]) == digest["count"]
+
+
+def output_name(stored: str) -> str:
+    """The members of a tuple are stored under their numbers."""
+    return re.sub(r"^(\d+)(?=$|\[)", r"output[\1]", stored)
+
+
+def wrong_values(digest: LaneDigest) -> list[WrongValue]:
+    """The first few. An older record has a few from all over, which start with the first."""
+    if "first" in digest:
+        return digest["first"]
+    unwritten = digest["patterns"].get("never_written", {"count": 0})["count"] == digest["count"]
+    return [(at, None if unwritten else got, want) for at, got, want in digest["samples"]]
+
+
+def number(value: Number, dtype: str, digits: int = 7) -> str:
+    if isinstance(value, str):
+        return {"inf": "inf", "-inf": "-inf"}.get(value, "NaN")
+    if dtype == "bool":
+        return str(bool(value))
+    return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
+
+
+def numbers(got: Number | None, want: Number, dtype: str) -> tuple[str, str]:
+    """With enough digits to tell them apart."""
+    for digits in range(5 if "16" in dtype else 7, 18):
+        result = "never written" if got is None else number(got, dtype, digits)
+        expected = number(want, dtype, digits)
+        if result != expected:
+            break
+    return result, expected
+
+
+def first_wrong(digest: LaneDigest) -> str:
+    at, got, want = wrong_values(digest)[0]
+    result, expected = numbers(got, want, digest["dtype"])
+    place = f"At {index_in(digest['shape'], at)} the" if digest["total"] > 1 else "The"
+    others = {"interpreter": "Triton's interpreter gives", "repeat": "another run gives"}
+    other = others.get(digest.get("against", ""), "should be")
+    return f"{place} result {'was' if got is None else 'is'} {result}, and {other} {expected}."

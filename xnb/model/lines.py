@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Literal, TypedDict, cast
 
@@ -81,11 +82,28 @@ def checked(line: Json) -> Line:
 
 
 def _is_whole(digest: LaneDigest) -> bool:
-    """What a type cannot say: that nothing is empty, and that the map is a rectangle of marks."""
-    marks = set("".join(digest["map"]))
-    widths = {len(row) for row in digest["map"]}
-    filled = all((digest["runs"], digest["samples"], marks))
-    return filled and len(widths) == 1 and marks <= set(" 0123456789")
+    """What a type cannot say: that nothing is empty, and that the parts fit the output's shape."""
+    shape = digest["shape"]
+    sizes = [*shape, digest["tile"], digest["tiles"], *digest.get("block", [])]
+    checks = [digest["runs"], digest["samples"], digest.get("first", True), _is_map(digest["map"])]
+    checks.append(math.prod(shape) == digest["total"])
+    checks.append("bounds" not in digest or len(digest["bounds"]) == len(shape))
+    if "overview" in digest:
+        sizes += digest["overview"]["step"]
+        checks.append(_is_map(digest["overview"]["map"]))
+    if "window" in digest:
+        window = digest["window"]
+        sizes += window["shape"]
+        lengths = {len(window["got"]), len(window["want"]), len(window["map"])}
+        checks.append(lengths == {math.prod(window["shape"])})
+        checks.append(len(window["start"]) == len(window["shape"]) == len(shape))
+        checks.append(sum(size > 1 for size in window["shape"]) in (1, 2))
+    return all(checks) and min(sizes) > 0
+
+
+def _is_map(rows: list[str]) -> bool:
+    marks = set("".join(rows))
+    return bool(marks) and len(set(map(len, rows))) == 1 and marks <= set(" 0123456789")
 
 
 def plan_line(run_id: str, axes: Axes, reads: FileStamps) -> PlanLine:

@@ -1,48 +1,104 @@
-"""Where a wrong cell is wrong, by tile and lane."""
+"""A wrong output in its own shape: where it is wrong, its values, and a table of the first few."""
 
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, cast
 
 import matplotlib
-from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.ticker import MaxNLocator
 
 from xnb.findings import lanes
+from xnb.findings.markdown import printable
 from xnb.model.axes import describe
+from xnb.model.lanes import LaneDigest, index_in, numbers, wrong_values
 from xnb.model.records import Record, Run
 from xnb.views.heatmap import STYLE, Picture, framed
-from xnb.views.layout import STYLES
+from xnb.views.lanes_map import AddAxes, draw_map, map_height
+from xnb.views.lanes_window import WINDOW_IN, draw_window, error_of
 
-_SHADES = LinearSegmentedColormap.from_list("wrong", ["#FBD9BF", STYLES["wrong"][1]]).with_extremes(
-    under=STYLES["built"][1], bad="white"
-)
+_MAX_DRAWN = 2  # outputs; the others get their words and their table
+_LINE_IN = 0.175
+Strip = tuple[float, Callable[[AddAxes], None]]  # a height in inches, and what draws there
 
 
 def draw_lanes(run: Run, record: Record) -> Picture:
-    # A single number has no lanes, so it is drawn only if there is nothing else.
-    digests = [digest for digest in record.lanes if digest["total"] > 1] or record.lanes
-    heights = [0.4 + min(2.0, 0.14 * len(digest["map"])) for digest in digests]
+    drawn = [digest for digest in record.lanes if digest["total"] > 1][:_MAX_DRAWN]
+    strips = [s for digest in record.lanes for s in _strips(run, digest, digest in drawn)]
+    is_old = any("window" not in digest for digest in drawn)
+    notes = "This record has only the values in the table. A rerun stores more." if is_old else ""
     with matplotlib.rc_context(STYLE):
-        title = f"Wrong lanes of {run.name} at {describe(record.config)}"
-        notes = "Blue is right; orange is wrong, and darker where more of the lanes are."
-        picture = framed(run, title, sum(heights) + 0.95 * len(digests), notes)
-        panels = picture.subplots(len(digests), squeeze=False, height_ratios=heights)[:, 0]
-        for axes, digest in zip(panels, digests):
-            marks = [[float("nan" if m == " " else m) for m in row] for row in digest["map"]]
-            extent = (0, digest["tile"], digest["tiles"] - 0.5, -0.5)
-            axes.imshow(
-                marks,
-                _SHADES,
-                vmin=0.5,
-                vmax=9,
-                extent=extent,
-                aspect="auto",
-                interpolation="nearest",
-            )
-            words = lanes.describe(digest).replace("`", "")
-            axes.set_title(textwrap.fill(words, 100), size=9.5, loc="left")
-            axes.set(xlabel="lane", ylabel="tile")
-            axes.set_xticks(sorted({digest["tile"] * part // 8 for part in range(9)}))
-            axes.yaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+        title = f"Wrong values of {run.name} at {describe(record.config)}"
+        picture = framed(run, title, sum(height for height, _ in strips), notes)
+        _, bottom, _, body = cast(Any, picture.get_layout_engine()).get()["rect"]
+        picture.set_layout_engine("none")
+        top = (bottom + body) * picture.get_figheight()
+        for height, draw in strips:
+            top -= height
+            draw(partial(_add_axes, picture, top))
     return picture
+
+
+def _add_axes(
+    picture: Picture, floor: float, left: float, bottom: float, width: float, height: float
+) -> Any:
+    across, up = picture.get_size_inches()
+    axes = picture.add_axes((left / across, (floor + bottom) / up, width / across, height / up))
+    axes.tick_params(labelsize=8)
+    return axes
+
+
+def _strips(run: Run, digest: LaneDigest, with_pictures: bool) -> Iterator[Strip]:
+    lines = textwrap.wrap(printable(lanes.describe(digest)).replace("`", ""), 108)
+    facts = f"Shape {digest['shape']}, {printable(digest['dtype'])}."
+    if "float" in digest["dtype"]:
+        facts += f" Compared with rtol={digest['rtol']:.3g} and atol={digest['atol']:.3g}."
+    yield _LINE_IN * (len(lines) + 1) + 0.12, partial(_draw_words, lines, facts)
+    other = _compared_with(run, digest)
+    if with_pictures:
+        window = digest.get("window")
+        if window is None or window["shape"] != digest["shape"]:
+            yield map_height(digest), partial(draw_map, digest)
+        if window:
+            yield WINDOW_IN, partial(draw_window, digest, other)
+    if digest["total"] > 1:
+        rows = _table(digest, other)
+        yield _LINE_IN * len(rows) + 0.25, partial(_draw_table, rows)
+
+
+def _compared_with(run: Run, digest: LaneDigest) -> str:
+    """An older record does not say, but its case does."""
+    usual = "reference" if run.header["case"].get("has_reference", True) else "expected"
+    names = {"interpreter": "interpreter", "repeat": "another run"}
+    return names.get(digest.get("against", ""), usual)
+
+
+def _draw_words(lines: list[str], facts: str, add_axes: AddAxes) -> None:
+    axes = add_axes(0.1, 0.08, 8, _LINE_IN)
+    axes.set_axis_off()
+    for height, line in enumerate(reversed(lines), 1):
+        axes.text(0, height, line, size=9.5)
+    axes.text(0, 0, facts, size=8.5, color="#444")
+
+
+def _table(digest: LaneDigest, other: str) -> list[list[str]]:
+    which = "first" if "first" in digest else "some"
+    rows = [[f"{which} wrong values", "result", other, "error"]]
+    for at, got, want in wrong_values(digest):
+        error = error_of(got, want)
+        size = "" if error is None else f"{error:+d}" if isinstance(error, int) else f"{error:+.3g}"
+        place = str(index_in(digest["shape"], at))
+        rows.append([place, *numbers(got, want, digest["dtype"]), size])
+    return [row[:3] for row in rows] if digest["dtype"] == "bool" else rows
+
+
+def _draw_table(rows: list[list[str]], add_axes: AddAxes) -> None:
+    axes = add_axes(0.1, 0.15, 7.6, _LINE_IN * len(rows))
+    axes.set_axis_off()
+    axes.set(xlim=(0, 4), ylim=(len(rows), 0))
+    axes.axhline(1, 0.06, len(rows[0]) / 4, color="#888", linewidth=0.6)
+    for down, row in enumerate(rows):
+        style = {"family": "DejaVu Sans Mono"} if down else {"weight": "bold"}
+        for across, text in enumerate(row, 1):
+            axes.text(across, down + 0.58, text, size=8.5, ha="right", va="center", **style)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import torch
 
+from xnb.model.lanes import output_name
 from xnb.worker.poison import as_integers, is_poison
 
 RTOL = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
@@ -56,14 +57,15 @@ def mismatch_in_form(got: Outputs, want: Outputs) -> tuple[str, str] | None:
     if not got:
         return "no_output", "launch returned no tensor. Return the kernel's output."
     if got.keys() != want.keys():
-        return "shape_mismatch", f"launch returned {list(got)}, and the reference {list(want)}."
+        returned, expected = (list(map(output_name, each)) for each in (got, want))
+        return "shape_mismatch", f"launch returned {returned}, and the reference {expected}."
     for name, tensor in got.items():
         if tensor.shape != want[name].shape:
             shapes = f"{tuple(tensor.shape)}, and the reference {tuple(want[name].shape)}"
-            return "shape_mismatch", f"{name} has shape {shapes}."
+            return "shape_mismatch", f"{output_name(name)} has shape {shapes}."
         if tensor.dtype != want[name].dtype:
             return "dtype_mismatch", (
-                f"{name} is {tensor.dtype}, and the reference {want[name].dtype}. "
+                f"{output_name(name)} is {tensor.dtype}, and the reference {want[name].dtype}. "
                 f"If that is meant, end reference with .to({tensor.dtype})."
             )
     return None

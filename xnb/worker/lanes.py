@@ -5,13 +5,13 @@ An output may have 10**8 wrong values, so nothing here lists all their indices a
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 import torch
 
-from xnb.model.lanes import LaneDigest, Number, Patterns
+from xnb.model.lanes import LaneDigest, Patterns, index_in, row_length
 from xnb.worker.compare import CHUNK, Difference, chunks
+from xnb.worker.values import for_json, mark, overview, values_at, window
 
 MAP_ROWS, MAP_COLUMNS = 24, 64
 MAX_RUNS, MAX_SAMPLES = 32, 6
@@ -24,15 +24,15 @@ _MOSTLY = 0.9  # a wrong value can equal the right one by chance
 def digest(difference: Difference, tile: int | None, others: set[float]) -> LaneDigest:
     """`tile` is the cell's tile size, and `others` the `other=` values of its loads."""
     shape, count = difference.shape, difference.count
-    # Tiles run along the last dimension.
-    length = shape[-1] if len(shape) > 1 and shape[-1] > 2 else difference.wrong.numel()
+    length = row_length(shape)
     wrong = difference.wrong.view(-1, length)
     tile = min(tile or 1024, length)
     ranks = torch.linspace(0, count - 1, min(count, MAX_SAMPLES), dtype=float).long()
     picks = _nth_true(difference.wrong, ranks)
     got, want = (values.tolist() for values in difference.values_at(picks))
     tiles, picture, first_lane = _map(wrong, tile)
-    return {
+    first = _nth_true(difference.wrong, torch.arange(min(count, MAX_SAMPLES)))
+    found: LaneDigest = {
         "output": difference.name,
         "dtype": str(difference.dtype).removeprefix("torch."),
         "shape": list(shape),
@@ -42,15 +42,28 @@ def digest(difference: Difference, tile: int | None, others: set[float]) -> Lane
         "atol": difference.atol,
         "tile": tile,
         "runs": _first_runs(difference.wrong),
-        "samples": list(zip(picks.tolist(), map(_for_json, got), map(_for_json, want))),
+        "samples": list(zip(picks.tolist(), map(for_json, got), map(for_json, want))),
         "tiles": tiles,
         "map": picture,
         "patterns": _how(difference, others) | _where(wrong, count, tile, first_lane),
+        "first": list(zip(first.tolist(), *values_at(difference, first))),
     }
+    if wrong.numel() > 1:
+        found["bounds"] = _bounds(difference, int(picks[0]), int(picks[-1]))
+        found["window"] = window(difference, int(first[0]))
+        found["overview"] = overview(difference)
+    return found
 
 
-def _for_json(value: float) -> Number:
-    return value if math.isfinite(value) else str(value)
+def _bounds(difference: Difference, first: int, last: int) -> list[tuple[int, int]]:
+    shape = difference.shape
+    bounds = [(index_in(shape, first)[0], index_in(shape, last)[0])]
+    marks = difference.wrong.view(torch.uint8).view(shape)
+    for dim in range(1, len(shape)):
+        along = marks.amax([other for other in range(len(shape)) if other != dim])
+        ends = _nth_true(along, torch.tensor([0, int(along.count_nonzero()) - 1]))
+        bounds.append((int(ends[0]), int(ends[1])))
+    return bounds
 
 
 def _nth_true(mask: torch.Tensor, ranks: torch.Tensor) -> torch.Tensor:
@@ -101,7 +114,7 @@ def _map(wrong: torch.Tensor, tile: int) -> tuple[int, list[str], int]:
         first_lane = min([first_lane, *bad.nonzero().flatten()[:1].tolist()])
         by_column = torch.zeros(2, width, dtype=torch.int64)
         by_column.index_add_(1, column_of_lane, torch.stack([bad, every]))
-        picture.append("".join(map(_mark, *by_column.tolist())))
+        picture.append("".join(map(mark, *by_column.tolist())))
     return len(tiles), picture, first_lane
 
 
@@ -109,12 +122,6 @@ def _bands(tiles: int) -> Iterator[tuple[int, int]]:
     height = min(tiles, MAP_ROWS)
     starts = [-(-band * tiles // height) for band in range(height + 1)]
     return zip(starts, starts[1:])
-
-
-def _mark(bad: int, every: int) -> str:
-    if not every:
-        return " "
-    return "9" if bad == every else str(math.ceil(8 * bad / every))
 
 
 def _where(wrong: torch.Tensor, count: int, tile: int, first_lane: int) -> Patterns:
@@ -167,7 +174,7 @@ def _how_written_values_differ(
     first = got[0].item()
     constant = bool((got == first).all())
     if constant and first in others:
-        return {"other_leak": {"value": _for_json(first)}}
+        return {"other_leak": {"value": for_json(first)}}
     if not got.isfinite().all():
         return {"not_finite": {"nan": bool(got.isnan().any())}}
     if not want.isfinite().all():

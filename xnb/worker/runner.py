@@ -23,16 +23,18 @@ from xnb.model.jobs import (
     OracleJob,
     TensorsJob,
 )
+from xnb.model.lanes import LaneDigest, first_wrong, output_name
 from xnb.model.records import Metrics
 from xnb.model.source import Source
 from xnb.model.statuses import FAILING
 from xnb.worker import compare, tensors
 from xnb.worker.backends.base import Backend
-from xnb.worker.compare import Outputs
+from xnb.worker.compare import Difference, Outputs
 from xnb.worker.lanes import digest
 from xnb.worker.loaded_case import LoadedCase
 from xnb.worker.references import References
 from xnb.worker.refusal import Refusal
+from xnb.worker.values import stored_block
 
 MAX_DIGESTS = 4
 
@@ -46,6 +48,10 @@ class Runner:
         with backend.tensor_mode():
             self.case = LoadedCase(source)
         backend.adopt(self.case.module)
+        if not backend.abilities.compiles:  # a vendor's interpreter is imported only where it is used
+            from xnb.worker.backends.interpreter.stores import watch_stores
+
+            watch_stores(self.watch)
 
     def describe(self) -> Hello:
         accepted = self.backend.accepted_names(self.case.module)
@@ -102,7 +108,7 @@ class Runner:
             again, _ = self._launch(self._make_inputs(config), config)
             if got and not compare.agree(again, got, self.case.tol):
                 worse = again if want and compare.agree(got, want, self.case.tol) else got
-                answer = self._judge(worse, want or again, config, metrics, job.keep)
+                answer = self._judge(worse, want or again, config, metrics, job.keep, "repeat")
                 answer.status, answer.cause = "flaky", "varies"
                 answer.message = f"Repeats of the same launch disagree. {answer.message}"
                 return answer
@@ -224,8 +230,9 @@ class Runner:
         return want
 
     def _judge(
-        self, got: Outputs, want: Outputs, config: Config, metrics: Metrics, keep: str | None = None
+        self, got: Outputs, want: Outputs, config: Config, metrics: Metrics, keep: str | None = None, against: str = "interpreter"
     ) -> Answer:
+        """`against` is where `want` is from, if the case has no reference."""
         self.watch.enter("compare")
         if mismatch := compare.mismatch_in_form(got, want):
             cause, message = mismatch
@@ -242,21 +249,28 @@ class Runner:
         if keep:
             sizes = {each.name: (each.wrong, compare.size_of_error(each)) for each in wrong}
             torch.save(sizes, Path(keep, "wrong"))
-        tiles = [v for name, v in config.items() if is_tile_name(name) and is_int(v) and v > 1]
-        others = self.watch.other_values()
-        lanes = [digest(each, tiles[-1] if tiles else None, others) for each in wrong[:MAX_DIGESTS]]
-        first = lanes[0]
-        index, value, right = first["samples"][0]
+        lanes = [self._digest(each, got, config) for each in wrong[:MAX_DIGESTS]]
+        if not sound:
+            for each in lanes:
+                each["against"] = against
         unwritten = all(each.unwritten_count == each.count for each in wrong)
-        cause, how = (
-            ("never_written", "were never written") if unwritten else ("mismatch", "differ")
-        )
-        expected = f"should be {right}" if sound else f"was expected to be {right}"
-        message = (
-            f"{first['count']:,} of {first['total']:,} values of {first['output']} {how}; "
-            f"at index {index} it is {value}, and {expected}."
-        )
+        cause = "never_written" if unwritten else "mismatch"
+        first = lanes[0]
+        name = "the output" if first["output"] == "output" else output_name(first["output"])
+        how = "were never written" if unwritten else "differ"
+        share = f"{first['count']:,} of {first['total']:,} values of {name}"
+        message = f"{share} {how}. {first_wrong(first)}"
         return Answer("wrong", cause, message, metrics=metrics, lanes=lanes)
+
+    def _digest(self, difference: Difference, got: Outputs, config: Config) -> LaneDigest:
+        tiles = [v for name, v in config.items() if is_tile_name(name) and is_int(v) and v > 1]
+        found = digest(difference, tiles[-1] if tiles else None, self.watch.other_values())
+        stores = self.watch.stores()
+        if any(output.numel() == 1 for output in got.values()):  # that explains a scalar store
+            stores = {(bits, shape) for bits, shape in stores if math.prod(shape) > 1}
+        if block := stored_block(got[difference.name], stores):
+            found["block"] = block
+        return found
 
     def _failure(self, error: Exception) -> Answer:
         """The outcome by where the error arose. The parent refines it by what it says."""

@@ -18,6 +18,7 @@ from xnb.model.records import ASSEMBLY, FOR_FAILURES, KernelEntry, Metrics
 from xnb.model.statuses import Phase
 
 Announce = Callable[[Position], None]
+Store = tuple[int, tuple[int, ...]]  # the bits of an element, and the shape that is stored
 KEPT_STAGES = ("ttir", "ttgir", "ttxir", "llir", "spv", "ptx")
 MAX_KERNELS = 16
 MAX_ARTIFACT_BYTES = 16 << 20
@@ -25,6 +26,8 @@ MAX_STORED_LLIR_BYTES = 1 << 20
 # Two patterns that each start with plain text are several times faster than one with both.
 _LOCATION = re.compile(r" loc\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
 _LOCATION_ALIAS = re.compile(r"#loc(?<![^\n]#loc)\d* = .*\n?")
+_STORE = re.compile(r"tt\.(?:store|atomic_rmw|\w*descriptor_store)\b.* : (.*)")
+_STORED_TYPE = re.compile(r"<((?:\d+x)*)(?:!tt\.ptr<)?[a-z]+(\d+)")
 _OTHER = re.compile(r"\bother\s*=\s*(-?)\s*(?:float\(\s*['\"]([-+\w]+)['\"]\s*\)|([\d.e+-]+))")
 
 
@@ -35,6 +38,7 @@ class Kernel:
     ir: dict[str, str | bytes] = field(default_factory=dict)
     metrics: Metrics = field(default_factory=dict)
     flags: str | None = None  # for Intel's GPU compiler
+    stores: set[Store] = field(default_factory=set)  # where there is no IR to tell
 
 
 class Watch:
@@ -95,6 +99,15 @@ class Watch:
                 with contextlib.suppress(ValueError, SyntaxError):
                     values.add(float(word or ast.literal_eval(digits)) * (-1 if sign else 1))
         return values
+
+    def stores(self) -> set[Store]:
+        found: set[Store] = set()
+        for kernel in self.kernels.values():
+            found |= kernel.stores
+            for types in _STORE.findall(str(kernel.ir.get("ttir", ""))):
+                if match := _STORED_TYPE.search(types):
+                    found.add((int(match[2]), tuple(map(int, match[1].split("x")[:-1]))))
+        return found
 
     def kernels_and_artifacts(self, failed: bool) -> tuple[list[KernelEntry], dict[str, str]]:
         entries: list[KernelEntry] = []
