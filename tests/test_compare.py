@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import subprocess
 import sys
 
@@ -90,8 +91,8 @@ def test_lane_patterns(corrupt, patterns):
     assert required.keys() <= found["patterns"].keys() <= patterns.keys()
     for name, facts in required.items():
         assert facts.items() <= found["patterns"][name].items()
-    assert ("no known pattern" in describe(found)) == (not patterns)
-    assert len(json.dumps(found, allow_nan=False)) < 4000
+    assert not re.search("lane|tile|{", describe(found))
+    assert len(json.dumps(found, allow_nan=False)) < 5500
 
 
 @pytest.mark.parametrize("shape", [(5000,), (40, 130), (3, 4, 64)])

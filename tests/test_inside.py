@@ -78,3 +78,25 @@ def test_tensors_say_why_there_are_none(tmp_path):
         xnb.sweep(case_that(tmp_path, "os.abort()"), {"n": 1}, target="interpreter").tensors()
     with pytest.raises(xnb.XnbError, match="only compiles"):
         xnb.sweep(case_that(tmp_path, "pass"), {"n": 1}, target="cuda-sm90").tensors()
+
+
+def test_llvm_ir_is_stored_only_where_it_fails(tmp_path):
+    source = (CASES / "running_total_miscompile.py").read_text() + "\ndel reference"
+    axes = {"BLOCK": 64, "num_warps": [1, 2], "GRAND_TOTAL": True, "n": 4096}
+    sweep = xnb.sweep(write_case(tmp_path, source), axes, target="intel-cpu")
+    assert "define spir_kernel" in sweep.ir(num_warps=1)["totals_so_far.llir"]
+    assert set(sweep.cell(num_warps=2).kernels[0]["ir"]) == {"ttir", "ttgir"}
+    assert "and Triton's interpreter gives" in sweep.cell().message
+    assert "totals_so_far.llir" in sweep.assembly(num_warps=2)
+
+
+@pytest.mark.parametrize(
+    ("target", "listings"),
+    [("intel-bmg", {"asm": "send.ugm"}), ("cuda-sm90", {"ptx": "ld.global", "sass": "LDG"})],
+)
+def test_assembly_comes_on_request(target, listings):
+    axes = {"BLOCK": 64, "num_warps": 1, "GRAND_TOTAL": True, "n": 4096}
+    sweep = xnb.sweep(CASES / "running_total_miscompile.py", axes, target=target)
+    files = sweep.assembly()
+    assert all(word in files[f"totals_so_far.{stage}"] for stage, word in listings.items())
+    assert len(sweep.run.artifacts) == len(sweep.ir()) == 2

@@ -11,12 +11,12 @@ from xnb.model.lanes import LaneDigest, first_wrong, has_all_runs, number, outpu
 
 _HOW = {
     "other_leak": "{they} hold {value}, the `other` value of a masked load.",
-    "not_finite": "Some or all are NaN or infinite.",
+    "not_finite": "Among them are {kind} values.",
     "constant": "{they} are {value}.",
     "rounding": "The error is of the size of rounding: {relative:.1g} relative, at most.",
     "constant_excess": "{they} are off by {excess:+,.10g}.",
-    "fraction_lost": "{they} are {fraction:.0%} too small.",
-    "misplaced": "{they} hold values that belong at other positions.",
+    "fraction_lost": "{they} have lost {fraction:.0%} of their value.",
+    "misplaced": "Most or all of the wrong values belong at other positions.",
 }
 
 
@@ -54,11 +54,14 @@ def _how(digest: LaneDigest) -> list[str]:
         unwritten = patterns["never_written"]["count"]
         if unwritten == digest["count"]:
             return ["{they} were never written."]
-        sentences.append(f"Of these, {unwritten:,} {'was' if unwritten == 1 else 'were'} never written.")
+        sentences.append(
+            f"Of these, {unwritten:,} {'was' if unwritten == 1 else 'were'} never written."
+        )
         subject = "The others"
     for kind, text in _HOW.items():
         if kind in details:
             facts = {**details[kind], "they": subject}
+            facts["kind"] = "NaN" if facts.get("nan") else "infinite"
             if "value" in facts:
                 facts["value"] = number(cast(float, facts["value"]), digest["dtype"])
             sentences.append(text.format_map(facts))

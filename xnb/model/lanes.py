@@ -152,7 +152,10 @@ def number(value: Number, dtype: str, digits: int = 7) -> str:
         return {"inf": "inf", "-inf": "-inf"}.get(value, "NaN")
     if dtype == "bool":
         return str(bool(value))
-    return str(value) if isinstance(value, int) else f"{value:.{digits}g}"
+    if isinstance(value, int):
+        return str(value)
+    is_whole = "int" in dtype or (value.is_integer() and abs(value) < 10 ** (digits + 3))
+    return f"{value:.0f}" if is_whole else f"{value:.{digits}g}"
 
 
 def numbers(got: Number | None, want: Number, dtype: str) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -50,7 +51,8 @@ def _add_axes(
 
 
 def _strips(run: Run, digest: LaneDigest, with_pictures: bool) -> Iterator[Strip]:
-    lines = textwrap.wrap(printable(lanes.describe(digest)).replace("`", ""), 108)
+    words = printable(lanes.describe(digest)).replace("`", "")
+    lines = textwrap.wrap(re.sub(r"(?<=[\d:],) ", "\N{NO-BREAK SPACE}", words), 108)
     facts = f"Shape {digest['shape']}, {printable(digest['dtype'])}."
     if "float" in digest["dtype"]:
         facts += f" Compared with rtol={digest['rtol']:.3g} and atol={digest['atol']:.3g}."
@@ -58,13 +60,13 @@ def _strips(run: Run, digest: LaneDigest, with_pictures: bool) -> Iterator[Strip
     other = _compared_with(run, digest)
     if with_pictures:
         window = digest.get("window")
-        if window is None or window["shape"] != digest["shape"]:
+        window_has_all = window and window["shape"] == digest["shape"]
+        if digest["count"] < digest["total"] and not window_has_all:
             yield map_height(digest), partial(draw_map, digest)
         if window:
             yield WINDOW_IN, partial(draw_window, digest, other)
-    if digest["total"] > 1:
-        rows = _table(digest, other)
-        yield _LINE_IN * len(rows) + 0.25, partial(_draw_table, rows)
+    rows = _table(digest, other)
+    yield _LINE_IN * len(rows) + 0.25, partial(_draw_table, rows)
 
 
 def _compared_with(run: Run, digest: LaneDigest) -> str:
@@ -83,14 +85,15 @@ def _draw_words(lines: list[str], facts: str, add_axes: AddAxes) -> None:
 
 
 def _table(digest: LaneDigest, other: str) -> list[list[str]]:
-    which = "first" if "first" in digest else "some"
-    rows = [[f"{which} wrong values", "result", other, "error"]]
+    which = "first wrong values" if "first" in digest else "some wrong values"
+    rows = [[which if digest["count"] > 1 else "index", "result", other, "error"]]
     for at, got, want in wrong_values(digest):
         error = error_of(got, want)
-        size = "" if error is None else f"{error:+d}" if isinstance(error, int) else f"{error:+.3g}"
+        size = "" if error is None else f"{error:+d}" if isinstance(error, int) else f"{error:+.6g}"
         place = str(index_in(digest["shape"], at))
         rows.append([place, *numbers(got, want, digest["dtype"]), size])
-    return [row[:3] for row in rows] if digest["dtype"] == "bool" else rows
+    has_errors = digest["dtype"] != "bool" and any(row[3] for row in rows[1:])
+    return rows if has_errors else [row[:3] for row in rows]
 
 
 def _draw_table(rows: list[list[str]], add_axes: AddAxes) -> None:

@@ -54,7 +54,9 @@ def _draw_overview(digest: LaneDigest, axes: Any) -> str:
     rows = rows if len(rows) <= _MAX_BORDERS else []
     draw_borders(axes, columns, rows)
     if columns or rows:
-        notes.append(f"Dashes mark the tiles of {' × '.join(map(str, block))} that the kernel stores.")
+        notes.append(
+            f"Dashes mark the tiles of {' × '.join(map(str, block))} that the kernel stores."
+        )
     if len(starts) <= _MAX_BORDERS:
         for start in starts[1:]:
             axes.axhline(start - 0.5, color="white", linewidth=1.5)

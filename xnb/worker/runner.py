@@ -48,7 +48,9 @@ class Runner:
         with backend.tensor_mode():
             self.case = LoadedCase(source)
         backend.adopt(self.case.module)
-        if not backend.abilities.compiles:  # a vendor's interpreter is imported only where it is used
+        if (
+            not backend.abilities.compiles
+        ):  # a vendor's interpreter is imported only where it is used
             from xnb.worker.backends.interpreter.stores import watch_stores
 
             watch_stores(self.watch)
@@ -230,7 +232,13 @@ class Runner:
         return want
 
     def _judge(
-        self, got: Outputs, want: Outputs, config: Config, metrics: Metrics, keep: str | None = None, against: str = "interpreter"
+        self,
+        got: Outputs,
+        want: Outputs,
+        config: Config,
+        metrics: Metrics,
+        keep: str | None = None,
+        against: str = "interpreter",
     ) -> Answer:
         """`against` is where `want` is from, if the case has no reference."""
         self.watch.enter("compare")
@@ -259,7 +267,8 @@ class Runner:
         name = "the output" if first["output"] == "output" else output_name(first["output"])
         how = "were never written" if unwritten else "differ"
         share = f"{first['count']:,} of {first['total']:,} values of {name}"
-        message = f"{share} {how}. {first_wrong(first)}"
+        summary = f"{share} {how}." if first["total"] > 1 else f"The value of {name} is wrong."
+        message = f"{summary} {first_wrong(first)}"
         return Answer("wrong", cause, message, metrics=metrics, lanes=lanes)
 
     def _digest(self, difference: Difference, got: Outputs, config: Config) -> LaneDigest:

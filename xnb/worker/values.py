@@ -25,9 +25,10 @@ def mark(bad: int, every: int) -> str:
     return "9" if bad == every else str(math.ceil(8 * bad / every))
 
 
-def values_at(found: Difference, at: torch.Tensor) -> tuple[list[Number | None], list[Number]]:
+def values_at(
+    found: Difference, at: torch.Tensor, digits: int = 17
+) -> tuple[list[Number | None], list[Number]]:
     """The result, with None where it was never written, and the reference."""
-    digits = _DIGITS.get(found.got.element_size(), 5)
 
     def short(value: float) -> Number:
         return value if isinstance(value, int) else for_json(float(f"{value:.{digits}g}"))
@@ -48,7 +49,7 @@ def window(found: Difference, first: int) -> Window:
     at = torch.zeros(1, dtype=torch.int64)
     for size, begin, count in zip(found.shape, start, shape):
         at = (at[:, None] * size + torch.arange(begin, begin + count)).flatten()
-    got, want = values_at(found, at)
+    got, want = values_at(found, at, _DIGITS.get(found.got.element_size(), 5))
     marks = "".join("9" if wrong else "0" for wrong in found.wrong[at].tolist())
     return {"start": start, "shape": shape, "got": got, "want": want, "map": marks}
 
