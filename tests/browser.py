@@ -72,8 +72,11 @@ class Lab:
         self.page.evaluate(f"{_PANEL}.context.save()")
         return nbformat.read(self.folder / NOTEBOOK, 4)
 
-    def restart_and_reload(self):
+    def restart(self):
         self.page.evaluate(f"{_PANEL}.sessionContext.restartKernel()")
+
+    def restart_and_reload(self):
+        self.restart()
         self.page.reload()
         self.wait_until_idle()
 
@@ -119,6 +122,9 @@ def _server(folder):
         "JUPYTERLAB_WORKSPACES_DIR",
     )
     env = os.environ | {name: str(folder / f".{name}") for name in private}
+    settings = Path(env["JUPYTERLAB_SETTINGS_DIR"], "@jupyterlab", "apputils-extension")
+    settings.mkdir(parents=True, exist_ok=True)
+    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
     options = [
         "--no-browser",
         "--allow-root",

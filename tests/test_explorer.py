@@ -1,134 +1,239 @@
-"""The explorer in JupyterLab, in a real browser. Set SCREENSHOTS to a folder to keep pictures."""
+"""The explorer and progress: the widgets' logic, and then JupyterLab in a real browser."""
 
-import json
-import os
-import shutil
-import socket
-import subprocess
-import sys
-import uuid
+import re
+import runpy
 
-import nbformat
 import pytest
-from helpers import CASES, ROOT, wait_for
-from playwright.sync_api import expect, sync_playwright
+from browser import NOTEBOOK, needs_chromium, open_lab
+from helpers import CASES, case_that, made_up, write_case
+from matplotlib.colors import to_hex
+from nbconvert import HTMLExporter
+from playwright.sync_api import expect
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
-# The last cell waits for the test, which can so see the heat map while it fills in.
-SOURCE = f"""import pathlib, xnb
-text = pathlib.Path({str(CASES / "running_total_miscompile.py")!r}).read_text()
-pause = "    while config['BLOCK'] == 512 and not __import__('os').path.exists('go'): __import__('time').sleep(0.1)"
-pathlib.Path("case.py").write_text(text.replace("    n = src.shape[1]", pause + "\\n    n = src.shape[1]"))
+import xnb
+from xnb.views.explorer.widget import Explorer
+from xnb.views.heatmap import cell_colours
+from xnb.views.layout import lay_out
+
+ON = {"target": "interpreter"}
+
+
+def logging_sweep():
+    axes = {"BLOCK": [1, 2, 4], "num_warps": [1, 2], "MODE": ["a", "<b>"], "n": [8]}
+
+    def outcome(BLOCK, MODE, **_):
+        return {"status": "crash" if BLOCK == 4 else "pass", "log": f"{MODE} of {BLOCK}"}
+
+    return made_up(axes, outcome)
+
+
+def open_page(explorer):
+    return explorer.tabs.children[explorer.tabs.selected_index].children[0].value
+
+
+def test_the_details_follow_the_slice_and_name_their_configuration():
+    explorer = Explorer(logging_sweep())
+    explorer.select({"BLOCK": 2, "num_warps": 2, "MODE": "a"})
+    explorer.tabs.selected_index = explorer.tabs.titles.index("Log")
+    assert "a of 2" in open_page(explorer)
+    explorer.slices["MODE"].value = "<b>"
+    assert "&lt;b&gt; of 2" in open_page(explorer)
+    assert re.search("BLOCK=2, num_warps=2, MODE=.*&lt;b&gt;", explorer.title.value)
+
+
+def test_the_same_axis_twice_swaps_them():
+    explorer = Explorer(logging_sweep())
+
+    def shape():
+        return explorer.x.value, explorer.y.label, explorer.grid.markup.count("<button")
+
+    explorer.x.value = "num_warps"
+    assert shape() == ("num_warps", "BLOCK", 6)
+    explorer.y.value = "num_warps"
+    assert shape() == ("BLOCK", "num_warps", 6)
+    explorer.y.label = "none"
+    assert shape() == ("BLOCK", "none", 3)
+    explorer.y.value = "BLOCK"
+    assert shape() == ("num_warps", "BLOCK", 6)
+    lone = Explorer(made_up({"n": [1, 2]}, lambda n: "pass"))
+    lone.y.value = "n"
+    assert (lone.x.value, lone.y.label) == ("n", "none")
+
+
+def test_the_grid_has_the_heat_maps_colours_and_boundary():
+    sweep = xnb.recorded("intel-bmg-register-spill")
+    layout = lay_out(sweep.run)
+    colour_of, _ = cell_colours(layout)
+    markup = Explorer(sweep).grid.markup
+    drawn = re.findall(r"<td [^>]*background:(#\w+)", markup)
+    assert drawn == [to_hex(colour_of(record)) for record in layout.records]
+    assert "xnb-bar" in markup
+    assert Explorer(logging_sweep()).grid.markup.count("xnb-edge-right") == 2
+
+
+def test_every_tab_of_every_recorded_sweep_opens():
+    for name in set(xnb.recorded()) - {"cuda-checkup"}:
+        explorer = Explorer(xnb.recorded(name))
+        for index in (2, 3, 4, 0):  # the values are a picture, which takes time
+            explorer.tabs.selected_index = index
+            assert open_page(explorer)
+
+
+@pytest.mark.parametrize("folder", ["", "  "])
+def test_an_export_needs_a_folder(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    explorer = Explorer(logging_sweep())
+    explorer.folder.value = folder
+    explorer.export.click()
+    assert "name of a folder" in explorer.notice.value
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("loaded", [False, True])
+def test_an_explorer_of_an_edited_file_is_out_of_date(loaded, tmp_path, capsys):
+    case, out = case_that(tmp_path, "n += 1"), tmp_path / "out.jsonl"
+    sweep = xnb.sweep(case, out=out, **ON)
+    explorer = Explorer(xnb.load(out) if loaded else sweep)
+    explorer.rerun.click()
+    assert "again: wrong" in explorer.notice.value
+    case_that(tmp_path, "pass")
+    for button in (explorer.rerun, explorer.diagnose):
+        explorer.notice.value = ""
+        button.click()
+        assert "out of date" in explorer.notice.value
+    assert sweep.rerun().status == "wrong"
+    assert "its old source" in capsys.readouterr().err
+
+
+def test_an_explorer_of_cells_that_were_swept_anew_is_out_of_date(tmp_path):
+    def swept(mistake):
+        source = f"""
+        import torch
+        def make_inputs(n, device): return n
+        def launch(n): return torch.tensor(n + {mistake})
+        def reference(n): return torch.tensor(n)
+        """
+        cells = runpy.run_path(str(write_case(tmp_path, source, f"cells{mistake}.py")))
+        case = xnb.Case(cells["make_inputs"], cells["launch"], cells["reference"], sizes=[1])
+        return Explorer(xnb.sweep(case, **ON))
+
+    old, new = swept(1), swept(0)
+    old.rerun.click()
+    new.rerun.click()
+    assert "out of date" in old.notice.value
+    assert "again: passes" in new.notice.value
+
+
+# While the file `hold` exists, the largest BLOCK waits. So the test sees a call under way.
+HOLD = """
+    while config["BLOCK"] == 512 and __import__("os").path.exists("hold"):
+        __import__("time").sleep(0.1)
+    n = src.shape[1]"""
+CELLS = [
+    """import xnb
 xnb.views.progress._REDRAW_S = 0
-axes = {{"BLOCK": [128, 256, 512], "num_warps": [4, 8], "GRAND_TOTAL": [True, False]}}
-xnb.sweep("case.py", axes, target="intel-cpu", jobs=1, out="results.jsonl").explore()"""
+axes = {"BLOCK": [128, 256, 512], "num_warps": [4, 8], "GRAND_TOTAL": [True]}
+sweep = xnb.sweep("case.py", axes, target="intel-cpu", jobs=1, out="results.jsonl")""",
+    "sweep.explore()",
+    'xnb.recorded("intel-bmg-register-spill").explore()',
+]
+CUT_OFF = """grid => [...grid.querySelectorAll("button, small")]
+    .filter(it => it.scrollWidth > it.clientWidth || it.scrollHeight > it.clientHeight + 1).length"""
 
 
-@pytest.fixture
-def lab(tmp_path):
-    notebook = nbformat.read(ROOT / "notebooks" / "tour.ipynb", 4)
-    notebook.cells = [nbformat.v4.new_code_cell(SOURCE)]
-    nbformat.write(notebook, tmp_path / "explore.ipynb")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    token = uuid.uuid4().hex
-    folders = (
-        "JUPYTER_CONFIG_DIR",
-        "JUPYTER_RUNTIME_DIR",
-        "JUPYTERLAB_SETTINGS_DIR",
-        "JUPYTERLAB_WORKSPACES_DIR",
-    )
-    env = os.environ | {name: str(tmp_path / f".{name}") for name in folders}
-    command = [
-        sys.executable,
-        "-m",
-        "jupyterlab",
-        "--no-browser",
-        "--allow-root",
-        "--ip=127.0.0.1",
-        f"--port={port}",
-    ]
-    command += [
-        f"--IdentityProvider.token={token}",
-        "--LabApp.expose_app_in_browser=True",
-        "--LabApp.news_url=None",
-    ]
-    command += [
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-        "--LabApp.extension_manager=readonly",
-    ]
-    server = subprocess.Popen(command, cwd=tmp_path, env=env, stderr=subprocess.DEVNULL)
-
-    def listening():
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", port)) == 0
-
-    try:
-        wait_for(listening)
-        yield f"http://127.0.0.1:{port}/doc/tree/explore.ipynb?token={token}"
-    finally:
-        server.terminate()
-        server.wait()
+@needs_chromium
+def test_in_jupyterlab(tmp_path):
+    """One story, since a server and a browser are slow to start."""
+    text = (CASES / "running_total_miscompile.py").read_text()
+    write_case(tmp_path, text.replace("\n    n = src.shape[1]", HOLD))
+    with open_lab(tmp_path, CELLS, height=1900) as lab:
+        interrupt_and_resume(lab)
+        click_through(lab)
+        act(lab)
+        save_and_reopen(lab)
 
 
-def test_clicking_through_a_sweep(lab, tmp_path):
-    expect.set_options(timeout=120_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page = browser.new_page(viewport={"width": 1250, "height": 1000})
+def interrupt_and_resume(lab):
+    hold, output = lab.folder / "hold", lab.output(0)
+    hold.touch()
+    lab.run_all()
+    expect(output).to_contain_text("4 of 6 configurations, 1 failing")
+    expect(output.locator("img")).to_be_visible()
+    under_way = output.locator("img").get_attribute("src")
+    lab.interrupt()
+    expect(output).to_contain_text("Interrupted. The results so far (4 of 6")
+    assert len(output.inner_text().strip().splitlines()) == 1
+    assert output.locator("img").get_attribute("src") != under_way
+    lab.wait_until_idle()
+    assert lab.output(1).inner_text() == ""  # "Run all" stopped
+    lab.screenshot("interrupted")
 
-        def command(name, **arguments):
-            page.evaluate(f"void jupyterapp.commands.execute({name!r}, {json.dumps(arguments)})")
+    lab.run_all()
+    expect(output).to_contain_text("(resumed): 4 of 6 configurations, 1 failing")
+    hold.unlink()
+    expect(output).to_contain_text("an earlier call had measured 4 of 6")
 
-        def screenshot(name):
-            page.screenshot(
-                path=os.path.join(os.environ.get("SCREENSHOTS", tmp_path), f"{name}.png")
-            )
 
-        page.goto(lab)
-        ready = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'"
-        page.wait_for_function(f"window.jupyterapp && {ready}", timeout=120_000)
-        command("notebook:run-all-cells")
-        output = page.locator(".jp-OutputArea")
-        expect(output.locator("progress")).to_be_visible()
-        expect(output.locator("img")).to_be_visible()
-        screenshot("under-way")
-        (tmp_path / "go").touch()
+def click_through(lab):
+    output, spills = lab.output(1), lab.output(2)
+    expect(spills.locator(".xnb-map button")).to_have_count(32)
+    assert spills.locator(".xnb-map").evaluate(CUT_OFF) == 0
+    expect(spills.locator("img")).to_be_hidden()
 
-        output.get_by_title("BLOCK=256, num_warps=4, GRAND_TOTAL=True, n=4096: wrong").click()
-        expect(output).to_contain_text("24 of 32 values of output differ")
-        output.get_by_text("Lanes", exact=True).click()
-        expect(output.locator("img.widget-image")).to_be_visible()
-        screenshot("light")
-        output.get_by_text("IR diff", exact=True).click()
-        expect(output).to_contain_text("+++ totals_so_far.ttgir")
-        output.get_by_text("Rerun cell").click()
-        expect(output).to_contain_text("again: wrong")
-        output.get_by_label("GRAND_TOTAL").select_option("False")
-        output.get_by_label("show").select_option("shared_bytes")
-        output.get_by_title(
-            "BLOCK=512, num_warps=8, GRAND_TOTAL=False, n=4096: compile_error"
-        ).click()
-        output.get_by_text("Log", exact=True).click()
-        expect(output).to_contain_text("OptimizeThreadLocality")
-        output.get_by_role("button", name="Export").click()
-        expect(output).to_contain_text("gh issue comment")
-        command("apputils:change-theme", theme="JupyterLab Dark")
-        page.wait_for_selector("body[data-jp-theme-light=false]", state="attached")
-        expect(page.locator("#jupyterlab-splash")).to_have_count(0)
-        screenshot("dark")
-        command("docmanager:save")
-        wait_for(lambda: "widget-view" in (tmp_path / "explore.ipynb").read_text())
-        browser.close()
-    saved = nbformat.read(tmp_path / "explore.ipynb", 4)
+    output.get_by_title("BLOCK=128, num_warps=4: pass").click()
+    expect(output).to_contain_text("BLOCK=128, num_warps=4, GRAND_TOTAL=True, n=4096: passes")
+    for key in ("Enter", "ArrowRight", "ArrowRight", "ArrowDown"):
+        lab.page.keyboard.press(key)
+    expect(output).to_contain_text("BLOCK=512, num_warps=8, GRAND_TOTAL=True, n=4096: wrong")
+    expect(output.get_by_title("BLOCK=512, num_warps=8")).to_be_focused()
+    output.get_by_role("tab", name="IR diff").click()
+    expect(output).to_contain_text("+++ totals_so_far.ttgir")
+    output.get_by_role("tab", name="Values").click()
+    expect(output.locator("img.widget-image")).to_be_visible()
+
+
+def act(lab):
+    hold, output = lab.folder / "hold", lab.output(1)
+
+    def press(name):
+        output.get_by_role("button", name=name).click()
+
+    hold.touch()
+    press("Diagnose")
+    expect(output).to_contain_text(re.compile(r"Diagnosing case: \d of 2 configurations"))
+    lab.interrupt()
+    expect(output).to_contain_text("Interrupted.")
+    hold.unlink()
+    press("Rerun")
+    expect(output).to_contain_text("again: wrong")
+    press("Diagnose")
+    expect(output).to_contain_text("The diagnosis is in the findings")
+    press("Export")
+    expect(output).to_contain_text("gh issue comment")
+    assert (lab.folder / "issue" / "comment.md").exists()
+    lab.screenshot("light")
+    lab.use_dark_theme()
+    lab.screenshot("dark")
+
+
+def save_and_reopen(lab):
+    output = lab.output(1)
+    saved = lab.save()
     assert "widgets" not in saved.metadata  # what makes GitHub refuse a notebook
-    assert "cells fail" in saved.cells[0].outputs[-1].data["text/plain"]
-    assert (tmp_path / "results.jsonl").read_text().count('"kind":"cell"') == 13
-    assert (tmp_path / "issue" / "comment.md").exists()
+    assert "widget-view" not in (lab.folder / NOTEBOOK).read_text()
+    summary, picture = saved.cells[1].outputs
+    diagnosed = xnb.load(lab.folder / "results.jsonl")
+    assert diagnosed.findings()[0].blame == "compiler"
+    assert picture.data["text/plain"] == str(diagnosed)
+    page, _ = HTMLExporter().from_notebook_node(saved)
+    assert picture.data["image/png"].strip() in page and summary.data["text/html"] in page
+
+    lab.page.reload()  # the kernel lives, and so does the explorer
+    expect(output.get_by_role("button", name="Rerun")).to_be_visible()
+    lab.restart()
+    expect(output.locator(".xnb-explorer")).to_have_count(0)
+    lab.restart_and_reload()
+    expect(output.locator("img")).to_be_visible()
+    expect(output.get_by_text("3 of 6 configurations fail")).to_be_visible()
+    assert "widget" not in output.inner_text()
+    lab.screenshot("reopened")

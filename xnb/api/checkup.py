@@ -10,8 +10,10 @@ from xnb.findings.faults import FaultCheck, fault_rows
 from xnb.model import store
 from xnb.model.files import StrPath
 from xnb.model.lines import lines_of
+from xnb.model.notes import brief_interrupt
 from xnb.model.records import Json, Run
 from xnb.views.layout import versions
+from xnb.views.progress import Bar
 from xnb.views.table import as_csv
 from xnb.views.text import faults_for_terminal
 
@@ -57,9 +59,11 @@ class Checkup:
     def findings(self) -> groups.Findings:
         return groups.Findings(f for sweep in self.sweeps.values() for f in sweep.findings())
 
-    def diagnose(self) -> Checkup:
-        for sweep in self.sweeps.values():
-            sweep.diagnose()
+    @brief_interrupt()
+    def diagnose(self, *, progress: bool = True) -> Checkup:
+        failing = [sweep for sweep in self.sweeps.values() if sweep.failed]
+        with Bar("Diagnosing the checkup", len(failing), "probes", progress) as bar:
+            bar.follow(sweep.diagnose(progress=progress) for sweep in failing)
         return self
 
     @property
@@ -67,7 +71,7 @@ class Checkup:
         return any(sweep.failed for sweep in self.sweeps.values())
 
     def check(self) -> None:
-        """Raise XnbError if a cell fails, or if none was judged."""
+        """Raise XnbError if a configuration fails, or if none was judged."""
         groups.check((sweep.run for sweep in self.sweeps.values()), self.verdict)
 
     @property

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Diff:
-    """`fixed`, `broken` and `changed` list cells; `environment` maps a name to [a, b]."""
+    """`fixed`, `broken` and `changed` list configurations; `environment` maps a name to [a, b]."""
 
     def __init__(self, a: Sweep, b: Sweep) -> None:
         self.a, self.b = a, b

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from xnb.api.cell_views import CellViews
 from xnb.engine.controls import undiagnosed
-from xnb.engine.identity import require_same_reads
+from xnb.engine.identity import is_out_of_date, require_same_reads
 from xnb.engine.session import Session
 from xnb.engine.trust import require_own
 from xnb.findings import faults, groups, trials
@@ -18,11 +18,11 @@ from xnb.findings.recommend import Recommendation, recommend
 from xnb.model.axes import Axes, Value, check_refinable
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath
-from xnb.model.notes import notebook_kernel, say
+from xnb.model.notes import brief_interrupt, notebook_kernel, say
 from xnb.model.records import Json, Record, Run
 from xnb.views import table, text
 from xnb.views.layout import lay_out
-from xnb.views.progress import Progress, is_watched
+from xnb.views.progress import Bar, Progress, is_watched
 
 if TYPE_CHECKING:  # these take a second to import, and many calls need none of them
     import pandas as pd
@@ -34,8 +34,8 @@ if TYPE_CHECKING:  # these take a second to import, and many calls need none of 
 class Sweep(CellViews):
     """The records of one sweep, and all that can be made from them.
 
-    Methods that take a cell take its axes as keywords. Those left out are the ones of the
-    smallest failing cell that fits.
+    Methods that take a configuration take its axes as keywords. Those left out come from the
+    smallest failing configuration that fits.
     """
 
     def __init__(self, run: Run, path: Path | None = None, *, trust: bool = False) -> None:
@@ -57,12 +57,12 @@ class Sweep(CellViews):
         return any(record.failed for record in self.run.cells.values())
 
     def check(self) -> None:
-        """Raise XnbError if a cell fails, or if none was judged."""
+        """Raise XnbError if a configuration fails, or if none was judged."""
         groups.check([self.run], self.verdict)
 
     @property
     def df(self) -> pd.DataFrame:
-        """One row for each cell: axes, status, cause, metrics and message."""
+        """One row for each configuration: axes, status, cause, metrics and message."""
         import pandas as pd
 
         rows = table.cell_rows(self.records)
@@ -101,10 +101,11 @@ class Sweep(CellViews):
         """Widgets in JupyterLab. A batch run gets the sweep's ordinary display."""
         if not is_watched():
             return self
-        from xnb.views.explorer import Explorer
+        from xnb.views.explorer.widget import Explorer
 
         return Explorer(self)
 
+    @brief_interrupt()
     def export(
         self,
         folder: StrPath,
@@ -126,15 +127,17 @@ class Sweep(CellViews):
 
     # These three run the case again, so they need its target and toolchain, and trust in its code.
 
-    def diagnose(self) -> Sweep:
-        """Run controls on the boundary cells for the blame, and test the rules on new cells."""
+    def diagnose(self, *, progress: bool = True) -> Sweep:
+        """Run controls at the boundary for the blame, and test the rules on new configurations."""
         if configs := undiagnosed(self.run):
-            with self._resumed() as session:
-                session.diagnose(self.run, configs)
+            bar = Bar(f"Diagnosing {self.run.name}", len(configs), "configurations", progress)
+            with bar, self._resumed() as session:
+                bar.follow(session.diagnose(self.run, configs))
         if trials.next_trials(self.run):
+            bar = Bar("Testing the rules", None, "new configurations", progress)
             try:
-                with self._resumed(trials.TIMEOUT_S) as session:
-                    session.test_rules()
+                with bar, self._resumed(trials.TIMEOUT_S) as session:
+                    bar.follow(session.test_rules())
             except XnbError as error:  # the diagnosis stands, also where the case cannot run
                 say(f"the rules were not tested on new configurations. {error}")
         return self
@@ -151,9 +154,10 @@ class Sweep(CellViews):
         return self
 
     def rerun(self, **config: Value) -> Record:
-        """Measure one cell again. The new record replaces the old, and a diagnosis is kept."""
-        self._check_axes(config)
-        config = config if config.keys() == self.axes.keys() else self.cell(**config).config
+        """Measure a configuration again. Its record is replaced, and a diagnosis is kept."""
+        config = self._complete(config)
+        if is_out_of_date(self.run):
+            say(f"{self.run.name} has changed since this sweep. This runs its old source.")
         with self._resumed() as session:
             return session.rerun(config)
 
@@ -161,7 +165,7 @@ class Sweep(CellViews):
     def _resumed(self, max_timeout: float = math.inf) -> Iterator[Session]:
         if not self._trust:
             require_own(self.run)
-        with Session.resume(self.run, self.path, max_timeout) as session:
+        with brief_interrupt(), Session.resume(self.run, self.path, max_timeout) as session:
             try:
                 yield session
             finally:  # an interrupt keeps what was measured

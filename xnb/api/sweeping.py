@@ -7,11 +7,13 @@ from typing import Any
 
 from xnb.api.results import Sweep
 from xnb.cases.case import Case, as_case
+from xnb.engine.identity import note_latest
 from xnb.engine.options import DEFAULT_TIMEOUT_S, Options
 from xnb.engine.session import Session
 from xnb.model.axes import check_size, clean_axes, clean_values, grid, ordered
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath
+from xnb.model.notes import brief_interrupt
 from xnb.model.versions import TRITON_AXIS
 from xnb.targets import catalog
 from xnb.views.progress import Progress
@@ -19,6 +21,7 @@ from xnb.views.progress import Progress
 SEARCHES = ("full", "boundary")
 
 
+@brief_interrupt()
 def sweep(
     case: Case | StrPath,
     axes: Mapping[str, Any] | None = None,
@@ -40,16 +43,16 @@ def sweep(
     """Measure a case at every combination of its axes. The same call resumes.
 
     axes: replace or add to the case's SPACE; `n` replaces its SIZES.
-    out: the results file, which is appended to as cells finish.
-    timeout: seconds for one cell, compiling included.
+    out: the results file, which is appended to as configurations finish.
+    timeout: seconds for one configuration, compiling included.
     jobs: workers; by default one for each core.
     python: the interpreter of another environment, which need not have xnb.
     inject: simulate a known fault in the target.
-    search: "boundary" measures only the cells that trace the edge.
+    search: "boundary" measures only the configurations that trace the edge.
     refine: then bisect the edges along this axis, as Sweep.refine does.
-    repeats: launches of each cell; they give the best time, and `flaky` if they disagree.
-    memory_gb: what one cell may take; by default 80% of the free memory.
-    again: measure anew the cells that `out` already holds.
+    repeats: launches of each configuration; they give the best time, and `flaky` if they disagree.
+    memory_gb: what one configuration may take; by default 80% of the free memory.
+    again: measure anew the configurations that `out` already holds.
     triton: a version, "latest" or a wheel's path, to install in xnb's cache. Several are an axis.
     """
     case = as_case(case)
@@ -75,14 +78,16 @@ def sweep(
         given[TRITON_AXIS] = ordered(tritons)
     with Session(source, ready, options, out, tritons) as session:
         planned = session.plan(given, case.probe, refine)
+        note_latest(source.name, case)
         if again:
             session.measure_anew()
+        resumed = sum(session.is_done(record.config) for record in session.result().records)
         if search == "full":
-            missing = [config for config in grid(planned) if not session.is_done(config)]
-            records, total = session.measure(missing), len(missing)
+            configs = list(grid(planned))
+            records, total = session.measure(configs), len(configs)
         else:
             records, total = session.trace_boundary(planned), None
-        with Progress(source.name, total, session.result, progress) as bar:
+        with Progress(source.name, total, session.result, progress, resumed=resumed) as bar:
             bar.follow(records)
         if refine:
             with Progress(source.name, None, session.result, progress) as bar:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from typing import TypeVar
 
+from xnb.cases.case import Case
 from xnb.model.axes import Config
 from xnb.model.errors import XnbError
 from xnb.model.records import Run
@@ -16,6 +18,7 @@ from xnb.targets.python import find_python, helpers_stamp, survey_of
 from xnb.targets.target import Target
 
 Fact = TypeVar("Fact")
+_latest_cases: dict[str, Case] = {}  # by name, as this process swept them
 
 
 def identity(source: Source, helpers: str, target: Target, *, by_version: bool = False) -> str:
@@ -44,15 +47,31 @@ def changed_reads(run: Run, source: Source) -> list[str]:
 def require_same_reads(run: Run) -> None:
     if changed := changed_reads(run, run.source):
         raise XnbError(
-            f"{changed[0]} has changed since {run.name} read it, so new cells would not be "
-            "comparable. Run the sweep again."
+            f"{changed[0]} has changed since {run.name} read it, so new results could not be "
+            "compared with these. Run the sweep again."
         )
+
+
+def note_latest(name: str, case: Case) -> None:
+    _latest_cases[name] = case
+
+
+def is_out_of_date(run: Run) -> bool:
+    """Whether the case of that name has another source now, in its file or its notebook."""
+    path = run.source.path
+    try:
+        cases = [_latest_cases[run.name]] if run.name in _latest_cases else []
+        if path and os.path.isfile(path):
+            cases.append(Case.from_file(path))
+        return any(case.source != run.source.text for case in cases)
+    except XnbError:  # it is being edited, and does not load
+        return True
 
 
 def require_exact(version: object) -> str:
     """A stored version is never a path, and never one whose meaning moves."""
     if not is_version(version):
-        raise XnbError(f"A cell needs an exact version of Triton, such as 3.6.0, not {version!r}.")
+        raise XnbError(f"Give an exact version of Triton, such as 3.6.0, not {version!r}.")
     return str(version)
 
 
@@ -80,6 +99,6 @@ def target_as_swept(run: Run, config: Config | None = None, *, install: bool = F
     if run.header.get("identity") != identity(run.source, helpers, target, by_version=by_version):
         raise XnbError(
             f"These results come from another toolchain, machine or version of {run.name}'s "
-            "imports, so new cells would not be comparable. Run the sweep again here."
+            "imports, so new results could not be compared with these. Run the sweep again here."
         )
     return target

@@ -43,6 +43,7 @@ from xnb.model.faults import ProbeFacts
 from xnb.model.files import StrPath, cache_dir
 from xnb.model.header import CaseHeader, Header
 from xnb.model.jobs import Hello
+from xnb.model.notes import explain_interrupt, notebook_kernel
 from xnb.model.records import Record, Run
 from xnb.model.source import Source
 from xnb.model.stamps import WRITTEN, fingerprint, merged_stamp
@@ -82,19 +83,25 @@ class Session:
     def __enter__(self) -> Session:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
         try:
             self._evaluator.close()
-            if kind is None and not self._keep:
+            if error is None and not self._keep:
                 self._store.path.unlink(missing_ok=True)
         finally:
             self._store.close()
-        if kind is KeyboardInterrupt and self._store.runs:
-            print(
-                f"\nxnb: interrupted. The finished cells are in {self._store.path}, "
-                "and the same call resumes.",
-                file=sys.stderr,
-            )
+        if isinstance(error, KeyboardInterrupt) and self._plans:
+            line = f"Interrupted. {self._work_done()}, and the same call resumes."
+            explain_interrupt(error, line)
+            if notebook_kernel() is None:
+                print(f"\nxnb: {line}", file=sys.stderr)
+
+    def _work_done(self) -> str:
+        run = self.result()
+        done = f"{len(run.cells):,} of {len(run.cells) + run.unmeasured:,} configurations measured"
+        if run.controls:
+            done += f" and {len(run.controls):,} diagnosed"
+        return f"The results so far ({done}) are in {self._store.path}"
 
     @property
     def path(self) -> Path | None:
@@ -129,8 +136,8 @@ class Session:
             self._store.append(*new, lines.plan_line(run_id, axes, dict(reads)))
         self._stored = runs[run_id]
         self._store_reads()
-        self._plans, self._asked = [axes], dict.fromkeys(map(key_of, grid(axes)))
         self._header = self._as_run_here(self._stored.header)
+        self._plans, self._asked = [axes], dict.fromkeys(map(key_of, grid(axes)))
         note_swept_here(self._header, self.result().tritons)
         return axes
 
@@ -293,7 +300,8 @@ class Session:
     def _record(self, config: Config) -> Record:
         return self._stored.cells[key_of(config)]
 
-    def diagnose(self, run: Run, configs: Iterable[Config]) -> None:
+    def diagnose(self, run: Run, configs: Iterable[Config]) -> Iterator[Config]:
+        """Run the controls. Each configuration is yielded when it has them."""
         # The file may have had controls added since `run` was read.
         missing = [config for config in configs if key_of(config) not in self._stored.controls]
         if not missing:
@@ -307,16 +315,19 @@ class Session:
             )
             for config, each in found:
                 self._store.append(lines.controls_line(run, config, each))
+                yield config
 
-    def test_rules(self) -> None:
+    def test_rules(self) -> Iterator[Record]:
         """Measure a few cells outside the grid. They are stored aside, so the grid stays whole."""
         require_same_reads(self.result())
         while True:
             configs = next_trials(self.result())
             if not configs:
                 return
-            found = self._evaluations(configs)
-            records = {key_of(done.record.config): done.record for done in found}
+            records = {}
+            for done in self._evaluations(configs):
+                records[key_of(done.record.config)] = done.record
+                yield done.record
             trials = [trial_of(records[key_of(config)]) for config in configs]
             self._store.append(lines.trials_line(self._stored, self._stored.trials + trials))
 
@@ -330,7 +341,7 @@ class Session:
         if _fails_alike(before, record):
             self._store.append(lines.controls_line(self._stored, config, found))
         else:
-            self.diagnose(self.result(), controls.undiagnosed(self.result()))
+            list(self.diagnose(self.result(), controls.undiagnosed(self.result())))
         return record
 
 

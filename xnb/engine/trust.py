@@ -53,8 +53,9 @@ def is_own(run: Run) -> bool:
 def require_own(run: Run) -> None:
     if not is_own(run):
         raise XnbError(
-            f"These results of {run.name} were not swept here, and this would run the code and the "
-            "Python that they name, and install any Triton that they name. Read `sweep.run.source.text` and `sweep.run.header['target']`. "
+            f"These results of {run.name} were not swept here. This call would run the code and "
+            "the Python that they name, and install any Triton that they name. Read "
+            "`sweep.run.source.text` and `sweep.run.header['target']` first. "
             "If you trust them, open the file with xnb.load(file, trust=True)."
         )
 

@@ -9,7 +9,7 @@ from xnb.model.errors import XnbError, require
 from xnb.model.files import StrPath, bundled
 from xnb.model.injections import INJECTIONS
 from xnb.model.jobs import Settings
-from xnb.model.notes import say
+from xnb.model.notes import brief_interrupt, say
 from xnb.model.survey import Survey
 from xnb.model.vendors import INTEL, NVIDIA, VENDORS
 from xnb.targets import releases, toolchain
@@ -29,6 +29,7 @@ KINDS: dict[str, Kind] = {
 ALIASES = {f"intel-{gpu['ocloc']}": f"intel-{name}" for name, gpu in INTEL_GPUS.items()}
 
 
+@brief_interrupt()
 def resolve(
     name: str,
     *,

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import html
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any
 
 from tqdm import tqdm
 
+from xnb.model.axes import key_of
 from xnb.model.notes import notebook_kernel
 from xnb.model.records import Record, Run
 
 _REDRAW_S = 2.0
+_BAR_EVERY_S, _BAR_FOR_EACH = 0.1, 500  # Jupyter drops messages above 1,000 a second
+_listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
 
 
 def is_watched() -> bool:
@@ -18,59 +25,139 @@ def is_watched() -> bool:
     return bool(getattr(notebook_kernel(), "_allow_stdin", False))
 
 
-class Progress:
-    """It uses plain display updates: widget state would be saved into the notebook."""
+@contextlib.contextmanager
+def bars_sent_to(listener: Callable[[str], None]) -> Iterator[None]:
+    """Meanwhile a bar is no output of a notebook's cell: the listener gets its HTML."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
-    def __init__(self, name: str, total: int | None, so_far: Callable[[], Run], show: bool) -> None:
-        self._name, self._total, self._so_far = name, total, so_far
-        self._done = self._failed = 0
-        self._next_bar = 0.0
-        self._next_picture = time.monotonic() + _REDRAW_S
-        self._displays = []
+
+def _new_display() -> Any:
+    """Plain display updates, since a widget's state would be saved into the notebook."""
+    from IPython.display import display
+
+    return display({}, raw=True, display_id=True)
+
+
+class Bar:
+    """How far some work is. It leaves nothing behind."""
+
+    def __init__(self, title: str, total: int | None, unit: str, show: bool, done: int = 0) -> None:
+        self._title, self._total, self._unit, self._done = title, total, unit, done
+        self._remark = ""
         show = show and total != 0
-        in_notebook = show and notebook_kernel() is not None
-        hidden = None if show and not in_notebook else True  # None: unless it is a terminal
-        self._bar = tqdm(desc=name, total=total, unit="cell", leave=False, disable=hidden)
-        if in_notebook:
-            from IPython.display import display
+        self._listener = _listener.get() if show else None
+        self._display = None
+        hidden: bool | None = True
+        if show and not self._listener:
+            if notebook_kernel() is None:
+                hidden = None  # tqdm then shows it if stderr is a terminal
+            else:
+                self._display = _new_display()
+        self._tqdm = tqdm(
+            desc=title, total=total, initial=done, unit=f" {unit}", leave=False, disable=hidden
+        )
 
-            self._displays = [display({}, raw=True, display_id=True) for _ in range(2)]
-            self._show_bar()
-
-    def __enter__(self) -> Progress:
+    def __enter__(self) -> Bar:
+        self._show()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._bar.close()
-        if kind is None:  # after an interrupt, what was drawn stays
-            for display in self._displays:
-                display.update({"text/plain": ""}, raw=True)
+        self._tqdm.close()
+        if self._display:
+            self._display.update({"text/plain": self._last_words(kind)}, raw=True)
 
-    def follow(self, records: Iterable[Record]) -> None:
-        for record in records:
+    def _last_words(self, error: type[BaseException] | None) -> str:
+        return ""
+
+    def follow(self, steps: Iterable[Any]) -> None:
+        for _ in steps:
+            self._advance_to(self._done + 1)
+            self._show()
+
+    def _advance_to(self, done: int) -> None:
+        self._tqdm.update(done - self._done)
+        self._done = done
+
+    def _show(self) -> None:
+        count = f"{self._done:,} of {self._total:,}" if self._total else f"{self._done:,}"
+        words = f"{self._title}: {count} {self._unit}{self._remark}"
+        share = f'value="{self._done}" max="{self._total}"' if self._total else ""
+        markup = f"<progress {share}></progress> {html.escape(words)}"
+        if self._listener:
+            self._listener(markup)
+        elif self._display:
+            self._display.update({"text/html": markup, "text/plain": words}, raw=True)
+
+
+class Progress(Bar):
+    """A sweep's. It counts all that its picture shows, also what an earlier call measured."""
+
+    def __init__(
+        self,
+        name: str,
+        total: int | None,
+        so_far: Callable[[], Run],
+        show: bool,
+        *,
+        resumed: int = 0,
+    ) -> None:
+        """`resumed` is the number of configurations that this call need not measure."""
+        run = so_far()
+        self._so_far, self._resumed = so_far, resumed
+        self._seen = set(run.cells)
+        self._failing = {key for key, record in run.cells.items() if record.failed}
+        title = f"{name} (resumed)" if resumed else name
+        super().__init__(title, total, "configurations", show, len(self._seen))
+        self._remark = f", {len(self._failing):,} failing"
+        self._picture = _new_display() if self._display and is_watched() else None
+        self._next_showing, self._next_picture = 0.0, time.monotonic() + _REDRAW_S
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        super().__exit__(kind)
+        if self._picture and kind is not None and self._seen:
+            self._draw("Interrupted" if kind is KeyboardInterrupt else "Stopped")
+        elif self._picture:
+            self._picture.update({"text/plain": ""}, raw=True)
+
+    def _last_words(self, error: type[BaseException] | None) -> str:
+        if error or not self._resumed:
+            return ""
+        count = f"{self._resumed:,} of {len(self._seen):,}"
+        return f"The sweep resumed: an earlier call had measured {count} configurations."
+
+    def follow(self, steps: Iterable[Record]) -> None:
+        for record in steps:
             self._add(record)
 
     def _add(self, record: Record) -> None:
-        self._done += 1
-        self._failed += record.failed
-        self._bar.set_postfix_str(f"{self._failed} failing", refresh=False)
-        self._bar.update()
+        key = key_of(record.config)
+        self._seen.add(key)
+        self._failing.discard(key)
+        if record.failed:
+            self._failing.add(key)
+        self._remark = f", {len(self._failing):,} failing"
+        self._tqdm.set_postfix_str(f"{len(self._failing)} failing", refresh=False)
+        self._advance_to(len(self._seen))
         now = time.monotonic()
-        if self._displays and now >= self._next_bar:
-            self._show_bar()
-            self._next_bar = now + 0.1
-        if self._displays and is_watched() and now >= self._next_picture:
-            from xnb.views.heatmap import draw
-            from xnb.views.layout import lay_out
-
-            run = self._so_far()
-            self._displays[1].update(draw(run, lay_out(run), "under way"))
+        redraws = self._picture and now >= self._next_picture
+        if redraws or now >= self._next_showing or self._done <= _BAR_FOR_EACH:
+            self._show()
+            self._next_showing = now + _BAR_EVERY_S
+        if redraws:
+            self._draw("")
             # Drawing must not slow the sweep.
             self._next_picture = now + max(_REDRAW_S, 10 * (time.monotonic() - now))
 
-    def _show_bar(self) -> None:
-        share = f'value="{self._done}" max="{self._total}"' if self._total else ""
-        count = f"{self._done} of {self._total}" if self._total else self._done
-        words = f"{count} cells, {self._failed} failing"
-        bundle = {"text/html": f"<progress {share}></progress> {words}", "text/plain": words}
-        self._displays[0].update(bundle, raw=True)
+    def _draw(self, ending: str) -> None:
+        from xnb.findings import groups
+        from xnb.views.heatmap import draw
+        from xnb.views.layout import lay_out
+
+        assert self._picture
+        run = self._so_far()
+        title = f"{ending}. {groups.verdict(run, groups.find(run))}" if ending else "under way"
+        self._picture.update(draw(run, lay_out(run), title))

@@ -1,0 +1,91 @@
+"""One slice of the heat map as HTML, so that it can be clicked and never cuts a figure off."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import traitlets
+from matplotlib.colors import to_hex
+
+from xnb.model.axes import Value
+from xnb.model.statuses import GOOD
+from xnb.views.explorer.markup import escape
+from xnb.views.heatmap import cell_colours, ink_on, opposed
+from xnb.views.layout import STYLES, Layout, figure, label, status_of, title_of
+
+
+class Grid(anywidget.AnyWidget):
+    """It sends {"row", "column"} when a configuration is chosen."""
+
+    _esm = Path(__file__).with_name("explorer.js")
+    _css = Path(__file__).with_name("explorer.css")
+    markup = traitlets.Unicode().tag(sync=True)
+    chosen = traitlets.List(traitlets.Int()).tag(sync=True)  # its row and its column
+    explorer_id = traitlets.Unicode().tag(sync=True)
+
+
+def grid_html(layout: Layout, whole: Layout) -> str:
+    """The colours are those of `whole`, so that they mean the same in every slice."""
+    colour_of, scale = cell_colours(whole)
+    cells = layout.panels[0][1]
+    rows = []
+    for y, (down, records) in enumerate(zip(layout.ys, cells)):
+        row = [f'<th scope="row">{_value(down) if layout.y else ""}</th>']
+        for x, (across, record) in enumerate(zip(layout.xs, records)):
+            sides = {
+                "right": x + 1 < len(records) and opposed(record, records[x + 1]),
+                "below": y + 1 < len(cells) and opposed(record, cells[y + 1][x]),
+            }
+            edges = " ".join(f"xnb-edge-{side}" for side, is_edge in sides.items() if is_edge)
+            place: dict[str, Any] = {layout.x: across} | ({layout.y: down} if layout.y else {})
+            name = escape(f"{title_of(place)}: {status_of(record)}")
+            symbol, number = layout.text_of(record)
+            row.append(
+                f'<td class="{edges}" style="{_painted(colour_of(record))}">'
+                f'<button data-row="{y}" data-column="{x}" title="{name}" aria-label="{name}">'
+                f"{symbol}<small>{escape(number)}</small></button></td>"
+            )
+        rows.append(f"<tr>{''.join(row)}</tr>")
+    ticks = "".join(f'<th scope="col">{_value(value)}</th>' for value in layout.xs)
+    rows.append(f"<tr><th></th>{ticks}</tr>")
+    rows.append(f'<tr><th></th><th colspan="{len(layout.xs)}">{escape(layout.x)}</th></tr>')
+    return (
+        f'<div class="xnb-map"><div class="xnb-upright">{escape(layout.y or "")}</div>'
+        f'<div class="xnb-scroll"><table>{"".join(rows)}</table></div>'
+        f"{_colour_bar(scale, whole) if scale else ''}</div>{_legend(layout, scale)}"
+    )
+
+
+def _value(value: Value | None) -> str:
+    return escape(label(value) or "''")
+
+
+def _painted(colour: Any) -> str:
+    return f"background:{to_hex(colour)};color:{ink_on(colour)}"
+
+
+def _colour_bar(scale: Any, whole: Layout) -> str:
+    stops = ",".join(to_hex(scale.cmap(step / 8)) for step in range(9))
+    low, high = scale.norm.vmin, scale.norm.vmax
+    # The middle shows whether the scale is logarithmic.
+    middle = float(f"{float(scale.norm.inverse(0.5)):.2g}")
+    ticks = "".join(f"<span>{figure(value)}</span>" for value in (high, middle, low))
+    failing = any(record and record.failed for record in whole.records)
+    name = escape(whole.metric) + ("<br>(failures left out)" if failing else "")
+    return (
+        f'<div class="xnb-bar" style="background:linear-gradient(to top,{stops})"></div>'
+        f'<div class="xnb-ticks">{ticks}</div><div class="xnb-upright xnb-bar-name">{name}</div>'
+    )
+
+
+def _legend(layout: Layout, scale: Any) -> str:
+    colours: dict[str, Any] = dict(STYLES.values())
+    if scale:  # good cells take the scale's colours, and not their own
+        colours |= {STYLES[status][0]: scale.cmap(0.3) for status in GOOD}
+    entries = (
+        f'<span><i style="{_painted(colours.get(symbol, "white"))}">{symbol}</i>{escape(words)}</span>'
+        for symbol, words in layout.legend()
+    )
+    return f'<div class="xnb-legend">{"".join(entries)}</div>'

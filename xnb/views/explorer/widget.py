@@ -1,0 +1,258 @@
+"""The explorer's pickers and buttons, and how it is shown."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets as w
+from IPython.display import display
+
+from xnb.engine.identity import is_out_of_date
+from xnb.findings import groups
+from xnb.model.axes import Config, Value, describe, key_of
+from xnb.model.errors import XnbError, require
+from xnb.views.explorer.actions import on_main_thread, outcome_of
+from xnb.views.explorer.details import TABS, content_of
+from xnb.views.explorer.grid import Grid, grid_html
+from xnb.views.explorer.markup import as_text, escape, from_markdown
+from xnb.views.explorer.saved import PICTURE_SIZE, SavedOutput, picture_of
+from xnb.views.layout import label, lay_out, metrics_of, status_of, status_words
+
+if TYPE_CHECKING:
+    from xnb.api.results import Sweep
+
+_NO_AXIS = ""  # a Dropdown shows None as a blank
+_MAX_SIDE = 64
+_NARROW = {"layout": {"width": "auto"}, "style": {"description_width": "initial"}}
+
+
+def _row(*children: w.Widget) -> w.HBox:
+    return w.HBox(children).add_class("xnb-row")
+
+
+class Explorer(w.VBox):
+    """There is a picker in `slices` for every axis, and together they are the selection."""
+
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep = sweep
+        self._adjusting = self._is_working = False
+        self._saved: list[SavedOutput] = []
+        self._buttons: list[w.Button] = []
+        self._make_pickers()
+        self.heading, self.notes, self.notice, self.title, self.findings = (
+            w.HTML() for _ in range(5)
+        )
+        self.grid = Grid()
+        self.grid.on_msg(lambda _, place, __: self._choose(place["row"], place["column"]))
+        self.tabs = w.Tab(children=[w.VBox() for _ in TABS], titles=list(TABS))
+        self.tabs.observe(lambda _: self._show_details(), "selected_index")
+        self.rerun = self._button("Rerun", self._rerun)
+        self.diagnose = self._button("Diagnose", self._diagnose)
+        self.export = self._button("Export", self._export)
+        self.folder = w.Text("issue", description="to the folder", **_NARROW)
+        super().__init__(
+            [
+                self.heading,
+                _row(self.x, self.y, self.metric, *self.slices.values()),
+                self.grid,
+                self.notes,
+                _row(*self._buttons, self.folder),
+                self.notice,
+                self.title,
+                self.tabs,
+                self.findings,
+            ]
+        )
+        self.add_class("xnb-explorer")
+        self.grid.explorer_id = self.model_id
+        self._draw()
+
+    def _make_pickers(self) -> None:
+        run = self.sweep.run
+        layout, names = lay_out(run), list(run.axes)
+        self.x = w.Dropdown(options=names, value=layout.x, description="across", **_NARROW)
+        down = [("none", _NO_AXIS), *zip(names, names)]
+        self.y = w.Dropdown(options=down, value=layout.y or _NO_AXIS, description="down", **_NARROW)
+        self.metric = w.Dropdown(
+            options=metrics_of(run), value=layout.metric, description="show", **_NARROW
+        )
+        findings = self.sweep.findings()
+        first = findings[0].smallest if findings else next((r.config for r in run.records), {})
+        self.slices = {
+            name: w.Dropdown(
+                options=_options(values),
+                value=first.get(name, values[0]),
+                description=name,
+                **_NARROW,
+            )
+            for name, values in run.axes.items()
+        }
+        for picker in (self.x, self.y, self.metric, *self.slices.values()):
+            picker.observe(self._picked, "value")
+
+    # Choosing
+
+    @property
+    def selected(self) -> Config:
+        return {name: picker.value for name, picker in self.slices.items()}
+
+    def select(self, config: Config) -> None:
+        with self._adjusted():
+            for name, value in config.items():
+                require("axis", name, self.slices)
+                self.slices[name].value = value
+        self._draw()
+
+    def _choose(self, row: int, column: int) -> None:
+        layout = self._layout
+        if row < len(layout.ys) and column < len(layout.xs):  # the axes may just have changed
+            down: dict[str, Any] = {layout.y: layout.ys[row]} if layout.y else {}
+            self.select({layout.x: layout.xs[column]} | down)
+
+    def _picked(self, change: Any) -> None:
+        if self._adjusting:
+            return
+        with self._adjusted():
+            self.y.value = self.y.value or _NO_AXIS
+            if self.x.value == self.y.value:
+                if change.owner is self.x:
+                    self.y.value = change.old
+                else:
+                    self.x.value = change.old or self._other_axis()
+                    if self.x.value == self.y.value:  # there is only one
+                        self.y.value = _NO_AXIS
+        self._draw()
+
+    def _other_axis(self) -> str:
+        axes = self.sweep.axes
+        return max(axes, key=lambda name: (name != self.y.value, len(axes[name])))
+
+    @contextlib.contextmanager
+    def _adjusted(self) -> Iterator[None]:
+        """Pickers that are set meanwhile draw nothing."""
+        self._adjusting = True
+        try:
+            yield
+        finally:
+            self._adjusting = False
+
+    # Drawing
+
+    def _draw(self) -> None:
+        run, selected = self.sweep.run, self.selected
+        x, y = self.x.value, self.y.value or None
+        where = {name: value for name, value in selected.items() if name not in (x, y)}
+        self._renew_options(where)
+        metric = self.metric.value
+        self._layout = layout = lay_out(run, metric, x, y, where, max_side=_MAX_SIDE)
+        whole = lay_out(run, metric, x, y, max_panels=sys.maxsize, max_side=_MAX_SIDE)
+        across, down = selected[x], selected[y] if y else None
+        is_shown = across in layout.xs and down in layout.ys
+        with self.grid.hold_sync():
+            self.grid.markup = grid_html(layout, whole)
+            self.grid.chosen = [layout.ys.index(down), layout.xs.index(across)] if is_shown else []
+        verdict = f"**{self.sweep.verdict}** {groups.provenance(run)}"
+        self.heading.value = from_markdown(verdict, *groups.caveats(run))
+        self.notes.value = from_markdown(" ".join(layout.notes()))
+        findings = self.sweep.findings()
+        self.findings.value = from_markdown(findings._repr_markdown_()) if findings else ""
+        self._show_details()
+
+    def _renew_options(self, sliced: Config) -> None:
+        """A rerun can add a metric, and refine() adds values."""
+        run = self.sweep.run
+        with self._adjusted():
+            _offer(self.metric, _options(metrics_of(run)))
+            for name, values in run.axes.items():
+                _offer(self.slices[name], _options(values))
+                is_needed = name in sliced and len(values) > 1
+                self.slices[name].layout.display = None if is_needed else "none"
+
+    def _show_details(self) -> None:
+        """Only the open tab is filled, since pictures and diffs take time."""
+        config, index = self.selected, self.tabs.selected_index or 0
+        record = self.sweep.run.cells.get(key_of(config))
+        status = status_words(status_of(record), record.cause if record else None)
+        self.title.value = f"<b>{escape(describe(config))}</b>: {escape(status)}"
+        content = content_of(list(TABS)[index], self.sweep, config)
+        for number, page in enumerate(self.tabs.children):
+            stale, page.children = page.children, [content] if number == index else []
+            for widget in stale:
+                widget.close()
+
+    # Actions. Each returns what the notice then says.
+
+    def _button(self, name: str, action: Callable[[], str]) -> w.Button:
+        button = w.Button(description=name, layout={"width": "8em"})
+        button.on_click(lambda _: self._start(action))
+        self._buttons.append(button)
+        return button
+
+    def _start(self, action: Callable[[], str]) -> None:
+        def show_bar(markup: str) -> None:
+            self.notice.value = markup
+
+        def finish() -> None:
+            try:
+                outcome = outcome_of(action, show_bar)
+                self.notice.value = as_text(outcome)
+                self._draw()
+                for saved in self._saved:
+                    saved.show(update=True)
+            finally:
+                self._is_working = False
+
+        if not self._is_working:  # disabled buttons would lose the keyboard's focus
+            self._is_working = True
+            show_bar("<progress></progress> Working. Interrupt the kernel to stop.")
+            on_main_thread(finish)
+
+    def _require_current(self) -> None:
+        if is_out_of_date(self.sweep.run):
+            raise XnbError(
+                f"This explorer is out of date: the source of {self.sweep.run.name} has changed "
+                "since this sweep. Call explore() on a sweep of the new source."
+            )
+
+    def _rerun(self) -> str:
+        self._require_current()
+        record = self.sweep.rerun(**self.selected)
+        return f"Ran {describe(record.config)} again: {status_words(record.status, record.cause)}."
+
+    def _diagnose(self) -> str:
+        if not self.sweep.failed:
+            return "No configuration fails, so there is nothing to diagnose."
+        self._require_current()
+        self.sweep.diagnose()
+        return "The diagnosis is in the findings below."
+
+    def _export(self) -> str:
+        if not self.folder.value.strip():
+            return "Type the name of a folder to export to."
+        return str(self.sweep.export(self.folder.value.strip(), metric=self.metric.value))
+
+    # Showing
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
+        return super()._repr_mimebundle_(**kwargs) | picture_of(self.sweep)
+
+    def _ipython_display_(self) -> None:
+        if "JPY_SESSION_NAME" in os.environ:  # a Jupyter server started this kernel
+            self._saved.append(SavedOutput(self.sweep, self.model_id))
+            self._saved[-1].show()
+        else:  # editors run no widget unless it is an output
+            display(self._repr_mimebundle_(), raw=True, metadata=PICTURE_SIZE)
+
+
+def _options(values: list[Value] | list[str]) -> tuple[tuple[str, Value], ...]:
+    return tuple((label(value) or "''", value) for value in values)
+
+
+def _offer(picker: w.Dropdown, options: tuple[tuple[str, Value], ...]) -> None:
+    if picker.options != options:
+        value, picker.options = picker.value, options
+        picker.value = value if value in dict(options).values() else options[0][1]
