@@ -34,6 +34,8 @@ def record_of(config: Config, answer: Answer, target: Target) -> Record:
     )
     if record.failed and record.cause in _VAGUE_CAUSES:
         _recognise(record)
+    if placed := _error_in_kernel(record.log):
+        record.message = placed
     if record.failed:
         _rule_out(record)
     metrics = record.metrics
@@ -46,6 +48,13 @@ def record_of(config: Config, answer: Answer, target: Target) -> Record:
     log = re.sub(r"\nExtension modules: .*", "", record.log)  # faulthandler's
     record.log = _shorten(log, 3000, 5000) if record.failed else _shorten(log, 500, 1000)
     return record
+
+
+def _error_in_kernel(log: str) -> str | None:
+    """The worker's words for it, if the log ends with them."""
+    log = log.replace(os.linesep, "\n").rstrip()
+    found = [match for match in known_errors.PLACED.finditer(log) if match.end() == len(log)]
+    return found[0][0] if found else None
 
 
 def _recognise(record: Record) -> None:
@@ -69,6 +78,8 @@ def _rule_out(record: Record) -> None:
     elif record.status in ("compile_error", "runtime_error"):
         _, _, raised = record.log.partition("Traceback (most recent call last)")
         if mismatch := triton_versions.explain(f"{record.message}\n{raised}"):
+            if placed := known_errors.PLACED.match(record.message):
+                mismatch = f"{placed['place']}: {mismatch}{placed['calls']}"
             record.status, record.cause, record.message = "invalid", "triton_version", mismatch
 
 

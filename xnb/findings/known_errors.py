@@ -9,10 +9,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypedDict
 
+from xnb.findings import triton_versions
 from xnb.model.files import bundled
 from xnb.model.statuses import Status
 
 Figures = dict[str, int | str]
+
+# How a worker tells an error in a kernel, with the calls that led there.
+PLACED = re.compile(r'(?P<place>In \w+, line \d+, ".{0,100}?"): .*(?P<calls>(?:\nCalled from .*)*)')
 
 _LINE_CHARS = 400
 _OTHER_CODE = "level_zero_error"
@@ -71,7 +75,9 @@ def recognise(text: str) -> Match | None:
 
 
 def gist(message: str) -> str:
-    """The one line of an error that says most: a known one, or else the last."""
+    """The one line of an error that says most: a kernel's, a known one, or else the last."""
+    if PLACED.match(message):
+        return message.partition("\n")[0]
     if match := recognise(message):
         return match.line
     return next((line for line in reversed(message.splitlines()) if line.strip(" ^")), "")
@@ -87,6 +93,8 @@ def find_all(text: str) -> Iterator[Match]:
     seen: set[str] = set()
     for entry in table():
         hits = (hit for pattern in entry["patterns"] for hit in _search(pattern, text))
+        if entry["cause"] == "undefined_name":  # a name that another release has is no typo
+            hits = (hit for hit in hits if not triton_versions.explain(hit[0]))
         if hit := coded.get(entry["cause"]) or next(hits, None):
             yield Match(
                 entry["cause"],

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import hashlib
 import os
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -22,7 +23,7 @@ from xnb.model.controls import ZEROS_SWITCH
 from xnb.model.injections import Injection
 from xnb.model.jobs import Device, Setup
 from xnb.model.statuses import Phase, Status
-from xnb.worker.backends import intel, shortcuts
+from xnb.worker.backends import intel, kernel_errors, shortcuts
 from xnb.worker.backends.cache import verify_entries
 from xnb.worker.backends.intel import Keywords
 from xnb.worker.backends.watch import KEPT_STAGES, Announce, Watch
@@ -110,6 +111,9 @@ class Backend:
         return True
 
     def classify(self, error: Exception, phase: Phase | None) -> tuple[Status, str | None]:
+        """The status and the cause. Where a kernel's line is at fault, the log ends with it."""
+        if told := kernel_errors.from_compiler(error):
+            print(told, file=sys.stderr)
         chain: list[BaseException] = [error]
         while chain[-1].__cause__ is not None and len(chain) < 20:
             chain.append(chain[-1].__cause__)
@@ -128,6 +132,7 @@ class Backend:
             self._hook_stages(backend.compiler)
         self._hook_cache()
         self._hook_launches()
+        kernel_errors.remember_kernels()
         if os.environ.get(ZEROS_SWITCH):
             define_masked_lanes()
 

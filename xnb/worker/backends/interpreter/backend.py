@@ -5,24 +5,28 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import re
+import traceback
 from collections.abc import Callable
 from typing import Any
 
+import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime import interpreter
 
+from xnb.model.axes import is_pow2
 from xnb.model.errors import XnbError
 from xnb.model.statuses import Phase, Status
+from xnb.model.vendors import KUNLUNXIN
 from xnb.worker.backends import intel
 from xnb.worker.backends.interpreter.fixes import apply_fixes
 from xnb.worker.backends.interpreter.launch import launch, use_rewritten_functions
 from xnb.worker.backends.standin import StandIn
+from xnb.worker.refusal import Refusal
 
 # It ignores launch options, so it takes those of the usual back ends.
 _OPTIONS = {"num_warps", "num_stages", "num_ctas", "maxnreg", "grf_mode", "enable_fp_fusion"}
-_UNSUPPORTED = re.compile(r"NotImplementedError|not supported in interpreter")
-_FRONT_END = re.compile(r"^\W*(InterpreterError\W+)*(Name|Attribute|Type|Value|UnboundLocal)Error")
+# A compiler's front end would raise these too.
+_FRONT_END = (NameError, AttributeError, TypeError, ValueError, ZeroDivisionError, KeyError)
 
 
 class Interpreter(StandIn):
@@ -45,6 +49,7 @@ class Interpreter(StandIn):
             self.fault.in_interpreter()
 
         def call(executor: Any, *args: Any, **options: Any) -> None:
+            _check_options(options)
             if options.get("warmup"):
                 return
             self.watch.begin_kernel(executor.fn.__name__, _source(executor.fn))
@@ -58,18 +63,34 @@ class Interpreter(StandIn):
 
     def classify(self, error: Exception, phase: Phase | None) -> tuple[Status, str | None]:
         if type(error).__name__ == "InterpreterError":
-            frame, inner = None, error.__cause__
-            while inner is not None:
-                frame, inner = inner.__traceback__, inner.__cause__
-            while frame is not None and frame.tb_next is not None:
-                frame = frame.tb_next
-            if frame is not None and "static_assert" in frame.tb_frame.f_code.co_name:
+            root: BaseException = error
+            while root.__cause__ is not None:
+                root = root.__cause__
+            frames = traceback.extract_tb(root.__traceback__)
+            if frames and "static_assert" in frames[-1].name:
                 return "invalid", "ruled_out"
-            if _UNSUPPORTED.search(str(error)):
+            raised = error.__cause__
+            if isinstance(raised, NotImplementedError) or "not supported in interpreter" in str(error):
                 return "invalid", "unsupported"
-            if _FRONT_END.search(str(error).replace("\\", "")):  # a compiler would refuse it
+            if isinstance(raised, _FRONT_END):
                 return "compile_error", None
         return super().classify(error, phase)
+
+
+def _check_options(options: intel.Keywords) -> None:
+    """Refuse what Intel's and NVIDIA's compilers both refuse."""
+    if KUNLUNXIN.triton_backend in triton.backends.backends:  # it has no warps, and may take any
+        return
+    for name in ("num_warps", "num_ctas", "num_stages"):
+        value = options.get(name)
+        if value is None:
+            continue
+        if not hasattr(value, "__index__"):
+            message = f"{name} must be a whole number, and it is {value!r}."
+            raise Refusal("bad_option", message, "compile_error")
+        if name != "num_stages" and not is_pow2(int(value)):
+            message = f"{name} must be a power of 2, and it is {value}."
+            raise Refusal("not_power_of_two", message, "compile_error")
 
 
 @functools.cache

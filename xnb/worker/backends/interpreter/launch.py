@@ -12,6 +12,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.errors import InterpreterError
 
+from xnb.worker.backends import kernel_errors
 from xnb.worker.backends.interpreter import floats, language
 from xnb.worker.backends.interpreter.ops import tensor_of
 from xnb.worker.backends.interpreter.rewrite import rewritten
@@ -58,7 +59,7 @@ def launch(executor: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> No
             builder.set_grid_idx(*program)
             kernel(**arguments)
     except Exception as error:
-        raise InterpreterError(repr(error)) from error
+        raise InterpreterError(kernel_errors.from_interpreter(error, language.NAME)) from error
 
 
 def _argument(value: Any, dtype: Any, specialised: bool) -> Any:
