@@ -9,7 +9,7 @@ SIZES = [4]
 
 @triton.jit
 def name(pointer):
-    offsets = tl.arange(0, 4)
+    offsets = tl.arange(0, 4)  # noqa: F841
     return tl.load(pointer + ofsets)  # noqa: F821
 
 

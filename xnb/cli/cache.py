@@ -51,7 +51,7 @@ def describe() -> str:
     table = aligned([["name", "size"], *([name, readable(size)] for name, size in sizes.items())])
     return (
         f"{table}\n\nToolchains are in {toolchain_dir()}, and install themselves again when needed."
-        f"\nKernels are in {found['kernel_cache']}, and are pruned to "
+        f"\nKernels are in {found['kernel_cache']}, and the oldest are deleted above "
         f"{readable(found['kernel_limit_bytes'])} ({kernel_cache.LIMIT_VARIABLE})."
         "\nTo remove some: xnb cache --remove NAME, or kernels, toolchains or all."
     )

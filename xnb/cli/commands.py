@@ -1,4 +1,4 @@
-"""The command line. A finished sweep exits 0, or 1 with --check if a cell fails; misuse exits 2."""
+"""The command line. A finished sweep exits 0, or 1 with --check if anything fails; misuse exits 2."""
 
 from __future__ import annotations
 
@@ -37,68 +37,120 @@ def _parser() -> argparse.ArgumentParser:
         if "json" in flags:
             sub.add_argument("--json", action="store_true", help="print JSON")
         if "python" in flags:
-            sub.add_argument("--python", help="use the torch and Triton of this other Python")
+            sub.add_argument("--python", help="use the torch and Triton of another Python")
         if "check" in flags:
             sub.add_argument(
-                "--check", action="store_true", help="exit 1 if a cell fails, 2 if none is judged"
+                "--check",
+                action="store_true",
+                help="exit with 1 if a configuration fails, and with 2 if none could be checked",
             )
         if "folder" in flags:
             sub.add_argument("--out", required=True, metavar="DIR", help="the folder to write")
         return sub
 
     command("doctor", _doctor, "show the environment, and which targets work", "json", "python")
-    command("setup", _setup, "fetch the GPU-free Intel toolchain ahead of time", "python")
-    disk = command("cache", _cache, "show what toolchains and kernels take on disk", "json")
+    command("setup", _setup, "download Intel's compilers, which work without a GPU", "python")
+    disk = command("cache", _cache, "show the disk space of compilers and compiled kernels", "json")
     disk.add_argument(
-        "--remove", nargs="+", metavar="NAME", help="as listed; also toolchains or all"
+        "--remove",
+        nargs="+",
+        metavar="NAME",
+        help="delete these: names from the list, toolchains or all",
     )
     command("init", _init, "copy the notebooks into a folder").add_argument("dir", metavar="DIR")
 
     flags = ("json", "python", "check")
-    probe = command("probe", _probe, "run a ready-made sweep", *flags)
+    probe = command("probe", _probe, "test for a known fault, with a ready-made kernel", *flags)
     names = ", ".join([*probes.ALL, "checkup"])
     probe.add_argument("name", metavar="NAME", help=f"{names}, or your own probe's file")
-    probe.add_argument("--case", metavar="CASE.py", help="your own kernel, in the probe's place")
-    probe.add_argument("--extra", action="append", metavar="PROBE.py", help="add to a checkup")
-    sweep = command("sweep", _sweep, "sweep your own kernel", *flags)
-    sweep.add_argument("name", metavar="CASE.py")
+    probe.add_argument("--case", metavar="CASE.py", help="test your kernel instead of the probe's")
+    probe.add_argument(
+        "--extra", action="append", metavar="PROBE.py", help="add your probe to a checkup"
+    )
+    sweep = command("sweep", _sweep, "try your kernel in many configurations", *flags)
+    sweep.add_argument("name", metavar="CASE.py", help="a kernel with its inputs and its launch")
     for sub in (probe, sweep):
         add = sub.add_argument
-        add("--target", default="auto", help="`xnb doctor` lists them (default: auto)")
-        add("--triton", metavar="VERSION", help="also latest, or a wheel; several are an axis")
-        add("--axis", action="append", metavar="NAME=V1,V2", help="also 2**6..2**12; repeatable")
+        add(
+            "--target",
+            default="auto",
+            help="where to compile and run; `xnb doctor` lists the targets (default: auto)",
+        )
+        add(
+            "--triton",
+            metavar="VERSION",
+            help="the Triton to use: a version, latest or a wheel. Several, with commas, are compared",
+        )
+        add(
+            "--axis",
+            action="append",
+            metavar="NAME=V1,V2",
+            help="values to try, as in BLOCK=64,128 or BLOCK=64..4096. Give it once for each name",
+        )
         add("--out", metavar="FILE", help="the results file (default: NAME.jsonl)")
-        add("--timeout", type=float, metavar="S", help="seconds for one cell")
-        add("--jobs", type=int, metavar="N", help="workers (default: one for each core)")
-        add("--repeats", type=int, metavar="N", help="launches of each cell")
-        add("--memory-gb", type=float, metavar="GB", help="memory for one cell")
-        add("--search", choices=SEARCHES, help="boundary measures only along the edge")
-        add("--inject", metavar="FAULT", help=f"simulate one of: {', '.join(INJECTIONS)}")
-        add("--refine", metavar="AXIS", help="bisect the edges along this axis")
-        add("--again", action="store_true", help="measure anew what the results file holds")
-        add("--diagnose", action="store_true", help="run controls, to say who is to blame")
+        add(
+            "--timeout",
+            type=float,
+            metavar="S",
+            help="time limit for one configuration, in seconds",
+        )
+        add("--jobs", type=int, metavar="N", help="processes to use (default: one for each core)")
+        add("--repeats", type=int, metavar="N", help="how often to run each configuration")
+        add("--memory-gb", type=float, metavar="GB", help="memory limit for one configuration")
+        add(
+            "--search",
+            choices=SEARCHES,
+            help="boundary tries only the configurations near the change from pass to fail",
+        )
+        add("--inject", metavar="FAULT", help=f"simulate a fault: {', '.join(INJECTIONS)}")
+        add("--refine", metavar="AXIS", help="find the exact value at which failures start")
+        add("--again", action="store_true", help="also rerun what the results file already has")
+        add(
+            "--diagnose",
+            action="store_true",
+            help="run more checks, to tell a fault of the kernel from one of the compiler",
+        )
 
-    show = command("show", _show, "print the verdict and the grid", "json", "check")
-    show.add_argument("--csv", action="store_true", help="print one row for each cell")
-    show.add_argument("--metric", help="show this metric in the grid")
-    export = command("export", _export, "write the comment, pictures, reproducer and zip", "folder")
-    export.add_argument("--form", help="intel-xpu-backend-for-triton, torch-xpu-ops or flaggems")
-    export.add_argument("--no-run", action="store_true", help="do not try repro.py")
-    export.add_argument("--metric", help="show this metric in the heat map")
+    show = command("show", _show, "print the results of an earlier sweep", "json", "check")
+    show.add_argument("--csv", action="store_true", help="print one row for each configuration")
+    show.add_argument("--metric", help="numbers to show in the grid, such as run_ms")
+    export = command(
+        "export", _export, "write an issue comment, with pictures and a reproducer", "folder"
+    )
+    export.add_argument(
+        "--form",
+        help="follow the bug form of intel-xpu-backend-for-triton, torch-xpu-ops or flaggems",
+    )
+    export.add_argument("--no-run", action="store_true", help="write repro.py, but do not run it")
+    export.add_argument("--metric", help="numbers to show in the heat map, such as run_ms")
     for sub in (show, export):
-        sub.add_argument("files", nargs="+", metavar="FILE", help="several are joined")
-        sub.add_argument("--run", type=int, help="an earlier sweep in the file; 0 is the oldest")
+        sub.add_argument(
+            "files", nargs="+", metavar="FILE", help="results files; several are shown together"
+        )
+        sub.add_argument(
+            "--run", type=int, metavar="N", help="which sweep in the file; 0 is the oldest"
+        )
 
     diff = command("diff", _diff, "compare two sweeps", "json")
-    diff.add_argument("a", metavar="A")
-    diff.add_argument("b", metavar="B")
-    explain = command("explain", _explain, "name the error in a log", "json")
+    diff.add_argument("a", metavar="A", help="the results file from before the change")
+    diff.add_argument("b", metavar="B", help="the results file from after it")
+    explain = command("explain", _explain, "explain the error in a log", "json")
     explain.add_argument("log", metavar="LOG", help="a file, or - for standard input")
-    inductor = command("import", _import, "write a case for each Inductor kernel", "folder")
+    inductor = command(
+        "import", _import, "write a case file for each kernel in Inductor's output", "folder"
+    )
     inductor.add_argument("file", metavar="FILE", help="output_code.py, or text that holds one")
-    capture = command("capture", _capture, "write a case for each launch", "folder", "python")
+    capture = command(
+        "capture",
+        _capture,
+        "run a script, and write a case file for each kernel launch",
+        "folder",
+        "python",
+    )
     capture.add_argument("script", metavar="SCRIPT.py", help="its own arguments go after --")
-    capture.add_argument("--grid", metavar="EXPR", help="the grid, where xnb cannot work it out")
+    capture.add_argument(
+        "--grid", metavar="EXPR", help="the launch grid, if xnb cannot find its formula"
+    )
     return parser
 
 
@@ -173,7 +225,7 @@ def _finish(args: Arguments, result: Any) -> bool:
 
 def _fails_check(result: Any) -> bool:
     if not result.failed:
-        result.check()  # with no cell judged this raises: the case or the call is at fault
+        result.check()  # with nothing judged this raises: the case or the call is at fault
     return bool(result.failed)
 
 

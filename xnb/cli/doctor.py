@@ -130,7 +130,7 @@ def describe(found: Examination) -> str:
         for check in each
     ]
     if checks:
-        blocks.append(aligned([["self-check on", "that", "outcome", ""], *checks]))
+        blocks.append(aligned([["self-check on", "checks that", "result", ""], *checks]))
     return "\n\n".join(blocks + [f"Warning: {warning}" for warning in found["warnings"]])
 
 

@@ -72,8 +72,8 @@ def _rule_out(record: Record) -> None:
     if record.stage == "opencl" or _RUNTIME_GIVES_UP in record.log:
         record.status, record.cause = "invalid", "cpu_runtime"
         record.message += (
-            "\nThe CPU runtime that stands in for the GPU cannot take this kernel. That is no "
-            "part of a GPU's stack: try intel-bmg or a GPU."
+            "\nThe CPU runtime that stands in for the GPU cannot take this kernel. A GPU does not "
+            "use that runtime, so try intel-bmg or a GPU."
         )
     elif record.status in ("compile_error", "runtime_error"):
         _, _, raised = record.log.partition("Traceback (most recent call last)")

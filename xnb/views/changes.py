@@ -8,7 +8,7 @@ from xnb.findings import changes, groups, markdown
 from xnb.findings.markdown import code, plain
 from xnb.model.axes import describe
 from xnb.model.records import Run
-from xnb.views.layout import versions
+from xnb.views.layout import status_words, versions
 
 _LISTED = 12
 
@@ -19,7 +19,7 @@ def change_blocks(a: Run, b: Run, *, terminal: bool) -> list[str]:
     blocks = [
         " ".join(
             [
-                f"{side}: {groups.provenance(run)} It has {plain(versions(run))}.",
+                f"{side}: {groups.provenance(run)} It used {plain(versions(run))}.",
                 *groups.caveats(run),
             ]
         )
@@ -29,7 +29,9 @@ def change_blocks(a: Run, b: Run, *, terminal: bool) -> list[str]:
         [plain(name), *(code(value) if value else "" for value in pair)]
         for name, pair in changes.environment_changes(a, b).items()
     ]
-    blocks.append(table([["", "a", "b"], *facts[:40]]) if facts else "The environments are alike.")
+    blocks.append(
+        table([["", "a", "b"], *facts[:40]]) if facts else "Both have the same environment."
+    )
     for kind, cells in changes.cell_changes(a, b).items():
         rows = [
             [code(describe(cell["config"])), _side(cell["a"]), _side(cell["b"])]
@@ -47,16 +49,19 @@ def change_blocks(a: Run, b: Run, *, terminal: bool) -> list[str]:
 def _transitions(cells: list[changes.CellChange]) -> str:
     counts = Counter((_status(cell["a"]), _status(cell["b"])) for cell in cells)
     return "; ".join(
-        f"{count:,} went from {before} to {after}"
+        f"{count:,} configuration{'s' * (count > 1)} went from {before} to {after}"
         for (before, after), count in counts.most_common(_LISTED)
     )
 
 
 def _status(outcome: changes.Outcome) -> str:
-    return code(outcome["status"]) + (f" ({code(outcome['cause'])})" if outcome["cause"] else "")
+    return f'"{_words(outcome)}"'
+
+
+def _words(outcome: changes.Outcome) -> str:
+    return plain(status_words(str(outcome["status"]), str(outcome["cause"] or "")))
 
 
 def _side(outcome: changes.Outcome) -> str:
-    figures = dict(outcome)
-    words = [figures.pop("status"), figures.pop("cause"), describe(figures)]
-    return plain(" ".join(str(word) for word in words if word))
+    figures = {name: value for name, value in outcome.items() if name not in ("status", "cause")}
+    return _words(outcome) + (f", {plain(describe(figures))}" if figures else "")

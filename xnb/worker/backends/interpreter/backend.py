@@ -70,7 +70,9 @@ class Interpreter(StandIn):
             if frames and "static_assert" in frames[-1].name:
                 return "invalid", "ruled_out"
             raised = error.__cause__
-            if isinstance(raised, NotImplementedError) or "not supported in interpreter" in str(error):
+            if isinstance(raised, NotImplementedError) or "not supported in interpreter" in str(
+                error
+            ):
                 return "invalid", "unsupported"
             if isinstance(raised, _FRONT_END):
                 return "compile_error", None
