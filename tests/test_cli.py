@@ -33,7 +33,7 @@ ON = ("--target", "interpreter")
         (("sweep", TAIL, "--python", "nowhere"), "no Python at nowhere"),
         (("sweep", TAIL, "--inject", "drop-lanes"), "Did you mean 'drop-sum-lanes'?"),
         (("sweep", TAIL, *ON, "--refine", "m"), "no axis 'm'"),
-        (("sweep", TAIL, *(f"--axis={name}=1..2**60" for name in "abc")), "226,981 cells"),
+        (("sweep", TAIL, *(f"--axis={name}=1..2**60" for name in "abc")), "226,981 configurations"),
         (("probe", "sum-lane"), "Did you mean 'sum-lanes'?"),
         (("sweep", TAIL, *ON, "--out", "/"), "/ is not a file"),
         (("sweep", TAIL, *ON, "--out", "~nouser/x"), "unknown user"),
@@ -56,7 +56,7 @@ def test_bad_usage_gets_one_line_and_starts_no_sweep(words, message, shell, tmp_
 def test_sweep_show_and_check(shell):
     words = ("sweep", TAIL, *ON, "--axis", "BLOCK=512,1024", "--axis", "n=8704")
     code, out, _ = shell(*words)
-    assert code == 0 and "2 of 4 cells fail" in out and "✓     ✗" in out
+    assert code == 0 and "2 of 4 configurations fail" in out and "✓     ✗" in out
     assert shell(*words, "--check")[0] == 1
     shown = json.loads(shell("show", "unmasked_tail.jsonl", "--json")[1])
     assert shown["cells"][0]["config"] == {"BLOCK": 512, "num_warps": 1, "n": 8704}
@@ -101,7 +101,7 @@ def test_a_file_with_only_a_header_is_not_exported(shell, tmp_path):
     file.write_text(file.read_text().splitlines()[0])
     code, _, error = shell("export", file, "--out", "issue")
     assert (code, error.count("\n")) == (2, 1) and "no measured cell" in error
-    assert "No cell could be judged" in shell("show", file)[1]
+    assert "No configuration could be tested" in shell("show", file)[1]
 
 
 def test_init_keeps_edited_notebooks(shell, tmp_path):
@@ -122,7 +122,7 @@ def test_check_does_not_pass_when_no_cell_was_judged(shell, tmp_path):
     sweep = made_up({"n": [1, 2]}, lambda n: typo)
     file = write_results(sweep, tmp_path / "out.jsonl")
     code, _, error = shell("show", file, "--check")
-    assert code == 2 and "no cell was judged" in error and "troch" in error
+    assert code == 2 and "no configuration could be tested" in error and "troch" in error
     assert shell("show", file)[0] == 0
     sweep.run.header["probe"] = {"skipped": []}
     for result in (sweep, xnb.Checkup([sweep]), made_up({"n": [1]}, lambda n: "wrong")):

@@ -6,6 +6,7 @@ from collections import Counter
 
 from xnb.findings import changes, groups, markdown
 from xnb.findings.markdown import code, plain
+from xnb.findings.wording import counted
 from xnb.model.axes import describe
 from xnb.model.records import Run
 from xnb.views.layout import status_words, versions
@@ -49,7 +50,7 @@ def change_blocks(a: Run, b: Run, *, terminal: bool) -> list[str]:
 def _transitions(cells: list[changes.CellChange]) -> str:
     counts = Counter((_status(cell["a"]), _status(cell["b"])) for cell in cells)
     return "; ".join(
-        f"{count:,} configuration{'s' * (count > 1)} went from {before} to {after}"
+        f"{counted(count, 'configuration')} went from {before} to {after}"
         for (before, after), count in counts.most_common(_LISTED)
     )
 

@@ -127,7 +127,8 @@ def _draw(run: Run, layout: Layout, verdict: str) -> Picture:
         axes = picture.add_subplot(panels[divmod(number, columns)])
         _draw_cells(axes, layout, cells, colour_of, cell_in)
         axes.set_xticks(range(len(ticks)), ticks, size=9, rotation=45 * slanted)
-        axes.set_title(textwrap.fill(printable(title_of(facet)), 90 // columns), size=9.5)
+        letters = int(12 * cell_in * len(layout.xs))
+        axes.set_title(textwrap.fill(printable(title_of(facet)), letters), size=9.5)
         if number + columns >= len(layout.panels):
             axes.set_xlabel(layout.x)
         first = number % columns == 0
@@ -143,7 +144,12 @@ def _draw(run: Run, layout: Layout, verdict: str) -> Picture:
 
 def _draw_scale(picture: Picture, beside: list[Any], scale: Any, layout: Layout) -> None:
     bar = picture.colorbar(scale, ax=beside, fraction=0.04, pad=0.015)
-    if not isinstance(scale.norm, SymLogNorm):
+    norm = scale.norm
+    if isinstance(norm, SymLogNorm):  # ticks under the smallest figure would run into the 0
+        ticks = [tick for tick in bar.get_ticks() if tick == 0 or tick >= norm.linthresh]
+        bar.set_ticks([tick for tick in ticks if norm.vmin <= tick <= norm.vmax])
+        bar.minorticks_off()
+    else:
         whole = all(float(value).is_integer() for value in _good_values(layout))
         bar.locator = MaxNLocator(4, integer=whole)
     bar.formatter = FuncFormatter(lambda value, _: figure(value))

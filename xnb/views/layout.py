@@ -32,8 +32,7 @@ _STATUS_WORDS = {
     "pass": "passes",
     "built": "compiles, not run",
     "wrong": "wrong result",
-    "flaky": "wrong in some runs",
-    "runtime_error": "error at run time",
+    "flaky": "result changes between runs",
     "invalid": "ruled out",
 }
 REBUILT = "↻"
@@ -99,8 +98,10 @@ class Layout:
 def status_words(status: str, cause: str | None = None) -> str:
     words = _STATUS_WORDS.get(status, status.replace("_", " "))
     detail = (cause or "").replace("_", " ")
-    # Every wrong result is a mismatch, so that cause adds nothing.
-    return words if detail in ("", "mismatch", words) else f"{words} ({detail})"
+    if words in detail:  # "run timeout"
+        return detail
+    # These causes only repeat their status.
+    return words if detail in ("", "mismatch", "varies") else f"{words} ({detail})"
 
 
 def status_of(record: Record | None) -> str:
