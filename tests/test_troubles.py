@@ -84,7 +84,7 @@ def test_a_timeout_is_no_evidence_for_another_causes_rule():
 def test_a_timeout_does_not_show_that_an_axis_makes_no_difference():
     sweep = made_up({"TILE": [1, 2], "n": [1, 2]}, lambda TILE, n: ("wrong", "timeout")[TILE > 1])
     (wrong,) = (finding for finding in sweep.findings() if finding.status == "wrong")
-    assert wrong.irrelevant == ["n"] and "other failures aside" in wrong.headline
+    assert wrong.irrelevant == ["n"] and "The others fail in another way" in wrong.headline
 
 
 def test_again_measures_what_the_file_holds(tmp_path, shell):
