@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from xnb.export import reproducing
 from xnb.export.evidence import Evidence
+from xnb.export.kernels import kernel_blocks, method
+from xnb.export.repro import WHAT_HAPPENS
+from xnb.export.trial import Trial
 from xnb.findings import changes
 from xnb.findings.groups import Findings
-from xnb.findings.markdown import code, details, fence, plain, table
+from xnb.findings.markdown import code, details, plain, table
 from xnb.findings.workaround import workaround_blocks
 from xnb.model.axes import Config, describe, key_of
 from xnb.model.errors import require
 from xnb.model.join import split
-from xnb.model.records import Run
+from xnb.model.records import Record, Run
 from xnb.version import __version__
 from xnb.views.changes import change_blocks
 from xnb.views.layout import figure, lay_out
@@ -31,16 +35,23 @@ REPOSITORIES = {
     "torch-xpu-ops": "intel/torch-xpu-ops",
     "flaggems": "flagos-ai/FlagGems",
 }
-_SIDE_BY_SIDE = ("spill_bytes", "scratch_headroom_bytes", "shared_bytes", "max_abs_error")
+_SIDE_BY_SIDE = {
+    "spill_bytes": "register spills, bytes",
+    "scratch_headroom_bytes": "scratch memory left, bytes",
+    "shared_bytes": "shared memory, bytes",
+    "wrong_elements": "wrong values",
+    "max_abs_error": "largest absolute error",
+}
 # What to show, from most to least: panels, values along a side, scripts, and characters of a log.
-_SIZES = ((8, 24, 4, 10_000), (8, 24, 1, 3000), (3, 16, 1, 1000), (1, 8, 1, 500), (1, 8, 0, 200))
+# A kernel gets twice a log's characters.
+_SIZES = ((8, 24, 4, 10_000), (8, 24, 1, 6000), (3, 16, 0, 3000), (1, 8, 0, 1000), (1, 8, 0, 200))
 
 
 @dataclass(frozen=True)
 class Attachments:
     pictures: dict[str, str]  # file name to alt text
     evidence: list[Evidence]  # for each finding
-    outcomes: list[str]  # of trying each one's script
+    trials: list[Trial]  # of each one's script
 
 
 def check_form(form: str | None) -> str:
@@ -50,22 +61,26 @@ def check_form(form: str | None) -> str:
     return name
 
 
-def comment(run: Run, findings: Findings, attachments: Attachments, form: str) -> str:
+def comment(
+    run: Run, findings: Findings, attachments: Attachments, form: str, metric: str | None = None
+) -> str:
     """Each attempt shows less, and then whole blocks are left out. None is cut."""
     changed = _what_changed(run)
     workaround = workaround_blocks(run, findings) if findings else []
     for panels, side, scripts, log in _SIZES:
-        layout = lay_out(run, max_panels=panels, max_side=side)
-        report = changed + summary_blocks(run, findings, panels + 2)
+        layout = lay_out(run, metric, max_panels=panels, max_side=side)
+        verdict, *summary = summary_blocks(run, findings, panels + 2)
+        report = [*changed, verdict, *filter(None, [method(run)]), *summary]
         report += grid_blocks(layout, terminal=False)
         report += [f"![{alt}]({name})" for name, alt in attachments.pictures.items()]
-        for index, evidence in enumerate(attachments.evidence):
+        report += kernel_blocks(run, [each.needs for each in attachments.evidence], 2 * log)
+        for index, (evidence, tried) in enumerate(zip(attachments.evidence, attachments.trials)):
             finding = evidence.finding
             if len(findings) > 1:
-                report.append(f"**Finding {index + 1}:** {finding.headline}")
+                report.append(f"**Failure {index + 1} of {len(findings)}:** {finding.headline}")
             report += _pair(run, finding.smallest, finding.neighbour)
             report += workaround if index == 0 else []
-            report += _reproducing(evidence, attachments.outcomes[index], index < scripts, log)
+            report += reproducing.blocks(evidence, tried, index == 0, index < scripts, log)
         text = assemble(report, run, form)
         if len(text) <= MAX_CHARACTERS:
             break
@@ -84,7 +99,10 @@ def assemble(report: list[str], run: Run, form: str) -> str:
         if environment_field
         else [details("Environment", facts)]
     )
-    blocks.append(f"<sub>Made with xnb {__version__}. The zip holds every record and the IR.</sub>")
+    blocks.append(
+        f"<sub>Made with xnb {__version__}, a tool that tests a Triton kernel over many "
+        "configurations. The attached results.zip holds every result.</sub>"
+    )
     return "\n\n".join(blocks) + "\n"
 
 
@@ -96,7 +114,7 @@ def _what_changed(run: Run) -> list[str]:
     head = f"**{changes.verdict(a, b)}**"
     if tuple(sides) != changes.SIDES:
         head += " Below, a is {} and b is {}.".format(*map(code, sides))
-    return [head, *change_blocks(a, b, terminal=False), "Both sweeps together:"]
+    return [head, *change_blocks(a, b, terminal=False), "Both together:"]
 
 
 def environment_table(run: Run) -> str:
@@ -118,26 +136,20 @@ def environment_table(run: Run) -> str:
 
 
 def _pair(run: Run, failing: Config, passing: Config | None) -> list[str]:
-    cells = {"smallest failing": run.cells[key_of(failing)]}
+    cells = {"smallest that fails": run.cells[key_of(failing)]}
     if passing:
-        cells["nearest good"] = run.cells[key_of(passing)]
+        good = run.cells[key_of(passing)]
+        cells[f"nearest that {'passes' if good.status == 'pass' else 'compiles'}"] = good
     metrics = [m for m in _SIDE_BY_SIDE if any(r.metrics.get(m) for r in cells.values())]
-    rows = [["", "configuration", "status", *metrics]] + [
-        [name, code(describe(record.config)), record.status]
+    rows = [["", "configuration", "outcome", *(_SIDE_BY_SIDE[m] for m in metrics)]] + [
+        [name, code(describe(record.config)), _outcome(record)]
         + [figure(record.metrics[m]) if m in record.metrics else "" for m in metrics]
         for name, record in cells.items()
     ]
     return [table(list(zip(*rows)))]
 
 
-def _reproducing(evidence: Evidence, outcome: str, with_script: bool, log_size: int) -> list[str]:
-    fits = with_script and len(evidence.script) <= MAX_CHARACTERS // 2
-    script = fence(evidence.script, "python") if fits else "It is long, so see the zip."
-    body = f"{evidence.about_script} {outcome}\n\n{script}"
-    blocks = [details(f"Reproducer: <code>{evidence.script_name}</code>", body)]
-    if evidence.ocloc_line:
-        body = f"Unpack the zip, and run:\n\n{fence(evidence.ocloc_line, 'sh')}"
-        blocks.append(details("Reproducer without Python or a GPU", body))
-    # torch-xpu-ops reads a line that starts so as a list of tests to skip.
-    log = evidence.log[-log_size:].replace("Cases:", "Cases :")
-    return [*blocks, details("Log", fence(log))]
+def _outcome(record: Record) -> str:
+    if record.failed:
+        return WHAT_HAPPENS[record.status]
+    return "passes" if record.status == "pass" else "compiles, and was not run"

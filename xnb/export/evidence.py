@@ -3,30 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import re
 from dataclasses import dataclass
 
-from xnb.export import repro, shell, trial
+from xnb.export import repro, shell
+from xnb.export.needs import Needs
 from xnb.findings import edges
 from xnb.findings.groups import Finding
-from xnb.findings.markdown import code
 from xnb.model import ocloc
 from xnb.model.axes import Config, key_of
 from xnb.model.errors import XnbError
 from xnb.model.join import part_with
 from xnb.model.records import Record, Run
-from xnb.model.source import helper_modules
-
-_helper_modules = functools.lru_cache(8)(helper_modules)  # each finding asks
 
 
 @dataclass(frozen=True)
 class Evidence:
     finding: Finding
+    needs: Needs
     script_name: str
     script: str
-    about_script: str  # what it needs
     log: str
     ocloc_line: str | None
     files: dict[str, bytes]  # for the zip
@@ -35,45 +31,25 @@ class Evidence:
 def gather(run: Run, finding: Finding, number: int) -> Evidence:
     """The first finding's files are at the top of the zip, and the second's in finding_2/."""
     name, folder = (f"repro_{number}.py", f"finding_{number}/") if number > 1 else ("repro.py", "")
-    part, failing = part_with(run, finding.smallest)
-    script = repro.script(part, failing, _passing(part, failing), name)
+    needs = needs_of(run, finding.smallest)
+    part, failing = needs.run, needs.failing
+    script = repro.script(needs, name)
     log = failing.log if failing.message in failing.log else f"{failing.log}\n{failing.message}"
-    files = {name: script.encode(), f"{folder}log.txt": log.encode(errors="replace")}
+    files = {f"{folder}log.txt": log.encode(errors="replace")}
     for side, config in (("failing", finding.smallest), ("passing", finding.neighbour)):
         found = _ir(run, run.cells[key_of(config)]) if config else {}
         files |= {f"{folder}{side}/{_safe(file)}": ir for file, ir in found.items()}
     line = _ocloc_line(part, failing, folder)
     if line:
         files[f"{folder}ocloc.sh"] = f"#!/bin/sh\n{line}\n".encode()
-    return Evidence(finding, name, script, _about_script(part, failing), log.strip(), line, files)
+    return Evidence(finding, needs, name, script, log.strip(), line, files)
 
 
-def try_script(private: Run, config: Config, script: str) -> str:
-    part, failing = part_with(private, config)
-    return trial.try_it(part, failing, _passing(part, failing), script)
-
-
-def _passing(part: Run, failing: Record) -> Config | None:
+def needs_of(run: Run, config: Config) -> Needs:
     """A finding's own neighbour may be on another target or Triton, which the script cannot switch to."""
+    part, failing = part_with(run, config)
     neighbour = edges.nearest_passing(part.on_triton(part.triton_of(failing.config)), failing)
-    return neighbour.config if neighbour else None
-
-
-def _about_script(part: Run, failing: Record) -> str:
-    others = [code(name) for name in sorted(_helper_modules(part.source.text))[:10]]
-    version = part.triton_of(failing.config)
-    triton = f"Triton {code(version)}" if version else "Triton"
-    words = [f"It needs {', '.join(['torch', *others])} and {triton}, and not xnb."]
-    if repro.uses_interpreter(part, failing):
-        words.append(
-            "The case has no reference, so it compares with Triton's interpreter, "
-            "which can be wrong too."
-        )
-    if part.header["target"]["kind"] == "joined":
-        words.append(
-            "It has the source of the first joined sweep, the only one that the file kept."
-        )
-    return " ".join(words)
+    return Needs(part, failing, neighbour.config if neighbour else None)
 
 
 def _ir(run: Run, record: Record) -> dict[str, bytes]:

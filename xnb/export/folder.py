@@ -7,17 +7,19 @@ import hashlib
 import io
 import itertools
 import json
+import os
 import re
 import time
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xnb.export import shell
+from xnb.export import repro, shell, trial
 from xnb.export.comment import REPOSITORIES, Attachments, check_form, comment
-from xnb.export.evidence import Evidence, gather, try_script
+from xnb.export.evidence import Evidence, gather, needs_of
 from xnb.export.scrub import scrubbed, scrubber_for
 from xnb.findings import changes, groups
+from xnb.findings.markdown import printable
 from xnb.model import store
 from xnb.model.axes import key_of
 from xnb.model.errors import XnbError
@@ -51,8 +53,11 @@ def export(
     private: Run, folder: StrPath, form: str | None, run_repro: bool, metric: str | None = None
 ) -> Export:
     form = check_form(form)
+    _check_folder(folder)
     if not (private.cells or private.plans):
-        raise XnbError(f"The sweep of {private.name} has no measured cell yet. Run it again first.")
+        raise XnbError(
+            f"The sweep of {private.name} has no measured configuration yet. Run it again first."
+        )
     run = scrubbed(private)
     findings = groups.find(run)
     sides = changes.before_and_after(run)
@@ -63,34 +68,51 @@ def export(
     failing = run.cells[key_of(findings[0].smallest)] if findings else None
     if failing and any(digest["total"] > 1 for digest in failing.lanes):
         files["lanes.png"] = lanes.draw_lanes(run, failing).png()
-        alt["lanes.png"] = "The wrong lanes of the smallest failing cell, by tile and lane"
+        alt["lanes.png"] = "Result, reference and error of the smallest failing configuration"
     gathered = [gather(run, finding, number) for number, finding in enumerate(findings, 1)]
-    outcomes = (
-        _try_all(private, run, gathered) if run_repro else ["It was not run."] * len(gathered)
-    )
+    trials = [trial.not_tried(evidence.needs) for evidence in gathered]
+    if run_repro:
+        trials = _try_all(private, run, gathered)
+        gathered = list(map(_as_tried, gathered, trials))
     zipped = {store.NAME_IN_ZIP: store.dump(*lines_of(run)).encode()}
     notes = []
-    for evidence, outcome in zip(gathered, outcomes):
+    for evidence, tried in zip(gathered, trials):
         files[evidence.script_name] = evidence.script.encode()
-        zipped |= evidence.files
-        notes.append(f"{evidence.script_name}: {outcome}")
-    text = comment(run, findings, Attachments(alt, gathered, outcomes), form)
+        zipped |= {evidence.script_name: evidence.script.encode(), **evidence.files}
+        command = shell.join(trial.command(evidence.needs, evidence.script_name, tried.plain))
+        notes.append(f"{printable(command)}\n  {tried.words}")
+    text = comment(run, findings, Attachments(alt, gathered, trials), form, metric)
     files = {"comment.md": text.encode(), **files, "results.zip": zip_of(zipped)}
     return write_folder(folder, files, form, alt, notes)
 
 
-def _try_all(private: Run, public: Run, gathered: list[Evidence]) -> list[str]:
+def _check_folder(folder: object) -> None:
+    name = os.fspath(folder) if isinstance(folder, str | os.PathLike) else None
+    if not (isinstance(name, str) and name.strip()):
+        raise XnbError(f'Export needs the name of a folder, such as "issue", not {folder!r}.')
+
+
+def _try_all(private: Run, public: Run, gathered: list[Evidence]) -> list[trial.Trial]:
     # Scrubbing keeps the cells and their order.
     configs = {key_of(a.config): b.config for a, b in zip(public.records, private.records)}
     deadline = time.monotonic() + _TRIALS_S
-    outcomes = []
+    trials = []
     for evidence in gathered:
+        needs = needs_of(private, configs[key_of(evidence.finding.smallest)])
         if time.monotonic() > deadline:
-            outcomes.append("It was not run: the earlier reproducers took too long.")
+            trials.append(trial.not_tried(needs, "the earlier ones took too long"))
         else:
-            config = configs[key_of(evidence.finding.smallest)]
-            outcomes.append(try_script(private, config, evidence.script))
-    return list(map(scrubber_for([private], *outcomes).text, outcomes))
+            trials.append(trial.try_it(needs, evidence.script))
+    scrubber = scrubber_for([private], *(each.words for each in trials))
+    return [replace(each, words=scrubber.text(each.words)) for each in trials]
+
+
+def _as_tried(evidence: Evidence, tried: trial.Trial) -> Evidence:
+    """A script must not say that it passes where it never failed. Only its words change."""
+    if not tried.needs_fixes:
+        return evidence
+    script = repro.script(evidence.needs, evidence.script_name, needs_fixes=True)
+    return replace(evidence, script=script)
 
 
 def _alt(text: str) -> str:
@@ -111,6 +133,7 @@ def write_folder(
     path: StrPath, files: dict[str, bytes], form: str, pictures: dict[str, str], notes: list[str]
 ) -> Export:
     """An earlier export is replaced. A file that someone wrote or edited is kept, as .bak."""
+    _check_folder(path)
     folder = user_path(path)
     ours: dict[str, str] = {}
     with contextlib.suppress(OSError, ValueError, TypeError):
@@ -118,7 +141,7 @@ def write_folder(
     try:
         folder.mkdir(parents=True, exist_ok=True)
         scripts = [file.name for file in folder.glob("repro*.py")]
-        for name in dict.fromkeys([*files, *scripts, "lanes.png", "heatmap.png"]):
+        for name in dict.fromkeys([*files, *scripts, "lanes.png", "heatmap.png", "spills.png"]):
             file = folder / name
             if file.exists() and _hash(file.read_bytes()) == ours.get(name):
                 file.unlink()

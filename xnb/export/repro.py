@@ -1,117 +1,211 @@
-"""repro.py: a small harness and the case. The harness, harness.py.in, judges as a worker does."""
+"""repro.py: the case, and then a check for one failure. repro.py.in is its outline."""
 
 from __future__ import annotations
 
-import ast
-import functools
-import inspect
 import re
 import string
-from collections import Counter
-from pathlib import Path
+import textwrap
 
-from xnb.export.python_text import identifiers_in, parsed
-from xnb.model.axes import Config, for_launch, switches_of
-from xnb.model.grf import has_numeric_grf_modes, spell_grf_mode
+from xnb.export import case_code, script_text
+from xnb.export.needs import Needs
+from xnb.export.running import WITH_FIXES, place_of
+from xnb.export.script_text import block, keywords, literal, wrapped
+from xnb.model.axes import Config, describe, switches_of
+from xnb.model.files import PACKAGE
 from xnb.model.records import Record, Run
+from xnb.model.statuses import Status
 from xnb.model.switches import switches_in
-from xnb.model.vendors import INTEL
+from xnb.model.vendors import INTEL, KUNLUNXIN
 from xnb.model.versions import is_version
-from xnb.version import __version__
 
-PATIENCE_S = 600  # for imports, inputs and the reference
-_SWEEP_ONLY = ("SPACE", "SIZES", "FAULTS", "CHECKUP", "METRIC")
+REPEATS = 20
+WHAT_HAPPENS: dict[Status, str] = {
+    "wrong": "gives a wrong result",
+    "flaky": "gives a result that varies",
+    "compile_error": "does not compile",
+    "out_of_resources": "exceeds a hardware limit",
+    "runtime_error": "raises an error",
+    "crash": "crashes the process",
+    "timeout": "does not finish in time",
+}
 
 
-def uses_interpreter(run: Run, failing: Record) -> bool:
-    """With no reference, the script asks Triton's own interpreter, which lacks xnb's fixes."""
-    return failing.status == "wrong" and not run.header["case"].get("has_reference")
-
-
-def script(run: Run, failing: Record, passing: Config | None, file: str = "repro.py") -> str:
-    """`run` is no joined one: it has the source and the target that the cell was measured with."""
-    case = run.header["case"]
-    future, source = _split_source(case["source"])
-    for_inputs = [name for name in failing.config if name in case.get("input_axes", [])]
-    launch_axes = list(for_launch(failing.config, for_inputs, case.get("launch_axes", [])))
-    reference, oracle = bool(case.get("has_reference")), uses_interpreter(run, failing)
-    flaky = failing.status == "flaky"
-    # Intel renamed these two options. A name that the case spells out is a parameter of its own.
-    grf = "grf_mode" in launch_axes and any(
-        config["grf_mode"] != "default" for config in (failing.config, passing or failing.config)
-    )
-    warp_size = [
-        name
-        for name in ("warp_size", "threads_per_warp")
-        if name in launch_axes and name not in identifiers_in(source)
-    ]
-    is_intel = bool(run.abilities.vendor and run.abilities.vendor.has_grf_modes)
-    respell = grf or (is_intel and bool(warp_size))
-    changed = {name for name, value in (passing or {}).items() if value != failing.config[name]}
-    same_inputs = bool(changed) and changed <= set(launch_axes) - {"n", *for_inputs}
-    parts = {
-        "future": bool(future),
-        "triton": bool(_needed_triton(run, failing)),
-        "switches": bool(switches_of(failing.config) or _ambient_switches(run)),
-        "reference": reference,
-        "oracle": oracle,
-        "flaky": flaky,
-        "compare": reference or oracle or flaky,
-        "not compare": not (reference or oracle or flaky),
-        "grf": grf,
-        "warp_size": is_intel and bool(warp_size),
-        "respell": respell,
-        "second opinion": oracle and same_inputs and not respell,
+def script(needs: Needs, file: str = "repro.py", *, needs_fixes: bool = False) -> str:
+    """`needs_fixes` is for a failure that Triton's interpreter shows only with xnb's fixes."""
+    run, failing, passing = needs.run, needs.failing, needs.passing
+    target = run.header["target"]
+    seen_on = place_of(target["name"], run.abilities, target["inject"])
+    seen_on += WITH_FIXES if needs_fixes else ""
+    parts = _parts(needs, seen_on)
+    tuned = [name for name in needs.case.get("tuned", []) if re.fullmatch(r"[\w.]+", name)]
+    launching = [f"pin(__TUNED_{number}__, config)" for number in range(len(tuned))]
+    options = keywords(needs.launch_axes)
+    if needs.grf or needs.warp_size:
+        launching += [f"options = {wrapped('respell(', options, ')')}"]
+        options = ["**options"]
+    launch = wrapped("launch(", ["inputs", *options], ")")
+    preparing, testing = _steps(needs, parts, launching, launch)
+    values = {
+        **_docstring(needs, file, seen_on),
+        "failing": literal(failing.config),
+        "passing": literal(passing),
+        "seen_on": literal(seen_on),
+        "ambient": literal(ambient_switches(run)),
+        "switch_names": literal(list(switches_of(failing.config))),
+        "device": literal(_torch_device(run)),
+        "seeds": block(_seeds(needs), 1),
+        "make_inputs": block([_make_inputs(needs)], 1),
+        "input_axes": "".join(f", {each}" for each in keywords(needs.input_axes)),
+        "launching": block([*launching, f"return {launch}"], 1),
+        "preparing": block(preparing, 1),
+        "testing": block(testing, 2),
+        "finished": "FINISHED" if parts["silent exit"] else "0",
+        "argv": "ARGUMENTS" if parts["argv"] else "",
+        "arguments": "ARGUMENTS" if parts["argv"] else "sys.argv[1:]",
+        "unchecked": "" if needs.compares else " (the result is not checked)",
     }
-    judgement = f"_difference(got, want, tol{', want_is_sound=False' * oracle})"
-    fails_early = failing.phase in ("inputs", "reference")
-    harness = string.Template(_harness(parts)).substitute(
-        file=file,
-        version=__version__,
-        future=future,
-        triton=_needed_triton(run, failing),
-        failing=repr(failing.config),
-        passing=repr(passing),
-        device=repr(_torch_device(run)),
-        switches=repr(_ambient_switches(run)),
-        own_switches=repr([switches_of(failing.config), switches_of(passing or {})]),
-        launch_axes=repr(launch_axes),
-        input_arguments="".join(f", {n}=config[{n!r}]" for n in for_inputs if n.isidentifier()),
-        warp_size=repr(min(warp_size, default="")),
-        grf=f"{inspect.getsource(has_numeric_grf_modes)}\n\n{inspect.getsource(spell_grf_mode).rstrip()}",
-        preparing=f'"running", {time_limit(failing)}'
-        if fails_early
-        else '"make_inputs or reference failed"',
-        patience=max(PATIENCE_S, time_limit(failing)),
-        timeout=time_limit(failing),
-        first_judgement=judgement if reference or oracle else "None",
-        from_oracle=" from the interpreter's" if oracle else "",
+    outline = script_text.template("repro.py.in", parts)
+    library = [script_text.template("helpers.py.in", parts)]
+    library += [(PACKAGE / "model" / "grf.py").read_text("utf-8")]
+    library += [(PACKAGE / "worker" / "autotune.py").read_text("utf-8")] if tuned else []
+    without_helpers = string.Template(outline.replace("$helpers\n\n\n", "")).substitute(values)
+    helpers = script_text.helpers_for(without_helpers, "\n".join(library))
+    harness = string.Template(outline).substitute(values, helpers=helpers)
+    return script_text.assemble(harness if helpers else without_helpers, needs.source, tuned)
+
+
+def _parts(needs: Needs, seen_on: str) -> dict[str, bool]:
+    """Which parts of the templates are on."""
+    failing, passing = needs.failing, needs.passing
+    unknown_inputs = case_code.function_named(needs.source, "make_inputs") is None
+    second_opinion = needs.oracle and bool(passing) and needs.same_inputs and not needs.repeats
+    said = failing.message + failing.log
+    return {
+        "passing": bool(passing),
+        "no passing": not passing,
+        "argv": needs.mentions("^argv$|^argparse$"),
+        "ambient": bool(ambient_switches(needs.run)),
+        "switches": bool(switches_of(failing.config)),
+        "silent exit": failing.cause == "exit",
+        "unknown inputs": unknown_inputs,
+        "new inputs": unknown_inputs or second_opinion or needs.repeats,
+        "run": needs.oracle or needs.repeats,
+        "fails late": failing.phase not in ("inputs", "reference"),
+        "refuses": needs.mentions("NotImplementedError") and "NotImplementedError" not in said,
+        "seen on interpreter": seen_on.startswith("interpreter"),
+        "seen elsewhere": not seen_on.startswith("interpreter"),
+        "reference": not needs.oracle,
+        "no reference": needs.oracle,
+        "oracle": needs.oracle,
+        "oracle and passing": needs.oracle and bool(passing),
+        "second opinion": second_opinion,
+        "caches": needs.run.abilities.vendor is KUNLUNXIN
+        or needs.imports_others
+        or needs.mentions("kernel_cache|libentry"),
+        "marks": needs.marks,
+        "tol": bool(needs.case.get("tol")),
+        "metrics": "metrics" in needs.source or needs.imports_others,
+        "complex": needs.mentions("(?i)complex|cfloat|cdouble|polar|fft") or needs.imports_others,
+        "grf": needs.grf,
+        "warp size": needs.warp_size,
+    }
+
+
+def _steps(
+    needs: Needs, parts: dict[str, bool], launching: list[str], launch: str
+) -> tuple[list[str], list[str]]:
+    """The lines of `check`: those whose errors mean "cannot test", and those that may fail."""
+    preparing = ["inputs = new_inputs(config, device)"]
+    if not parts["new inputs"]:
+        preparing = [*_seeds(needs), f"inputs = {_make_inputs(needs)}"]
+    if needs.reference and needs.careful_copy:
+        preparing += ["expected = reference(to_cpu(inputs, {}))"]
+    elif needs.reference:
+        preparing += [
+            'on_cpu = tree_map_only(torch.Tensor, lambda x: x.to("cpu", copy=True), inputs)',
+            "expected = reference(on_cpu)",
+        ]
+    elif needs.oracle:
+        preparing += ["expected = interpret(inputs, config)"]
+
+    limit = f"faulthandler.dump_traceback_later({time_limit(needs.failing)}, exit=True)  # a hang"
+    if needs.repeats:
+        launching, launch = [], "run(new_inputs(config, device), config)"
+    elif parts["run"]:
+        launching, launch = [], "run(inputs, config)"
+    testing = [*launching, f"result = {launch}" if needs.compares else launch]
+    testing += [] if needs.tolerance else ["getattr(torch, device).synchronize()"]
+    if needs.compares and needs.run.abilities.vendor is KUNLUNXIN:
+        testing += ["result = to_cpu(result, {})"]
+    if tolerance := needs.tolerance:
+        testing += [_assert_close(*tolerance)]
+    elif needs.compares:
+        testing += ["compare(result, expected)"]
+    if not parts["fails late"]:
+        return [], [limit, *preparing, *testing]
+    if not needs.repeats:
+        return preparing, [limit, *testing]
+    loop = f"for _ in range({REPEATS}):  # it does not fail every time"
+    first = (
+        []
+        if needs.reference or needs.oracle
+        else [limit, "expected = to_cpu(run(inputs, config), {})"]
     )
-    return f"{harness}{source.strip()}\n"
+    return preparing, [*first, loop, *(f"    {line}" for line in [limit, *testing])]
 
 
-def _harness(parts: dict[str, bool]) -> str:
-    """The template, less what stands between `#if NAME` and `#end` for each part that is off."""
-    kept, inside = [], []
-    for line in Path(__file__).with_name("harness.py.in").read_text("utf-8").splitlines(True):
-        if line.startswith("#if "):
-            inside.append(parts[line.removeprefix("#if ").strip()])
-        elif line.startswith("#end"):
-            inside.pop()
-        elif all(inside):
-            kept.append(line)
-    return "".join(kept)
+def _assert_close(rtol: float, atol: float) -> str:
+    tolerance = f"rtol={float(rtol):.3g}, atol={float(atol):.3g}"
+    return f"torch.testing.assert_close(result.cpu(), expected, {tolerance}, equal_nan=True)"
 
 
-def _needed_triton(run: Run, failing: Record) -> str:
+def _seeds(needs: Needs) -> list[str]:
+    seeds = ["random.seed(0)"] if needs.mentions("^random$") or needs.imports_others else []
+    seeds += ["numpy.random.seed(0)"] if needs.mentions("^numpy$") or needs.imports_others else []
+    return [*seeds, "torch.manual_seed(0)"]
+
+
+def _make_inputs(needs: Needs) -> str:
+    """`n` and `device` go by name if it has both names, and otherwise first."""
+    fixed = ['config["n"]', "device"]
+    if function := case_code.function_named(needs.source, "make_inputs"):
+        first = [each.arg for each in function.args.posonlyargs + function.args.args][:2]
+        named = {each.arg for each in function.args.args + function.args.kwonlyargs}
+        if {"n", "device"} <= named and first != ["n", "device"]:
+            fixed = ['n=config["n"]', "device=device"]
+    return wrapped("make_inputs(", [*fixed, *keywords(needs.input_axes)], ")")
+
+
+def _docstring(needs: Needs, file: str, seen_on: str) -> dict[str, str]:
+    run, failing, passing = needs.run, needs.failing, needs.passing or {}
+    kernel = failing.kernels[-1]["name"] if failing.kernels else run.name
+    swept = [name for name, values in run.axes.items() if len(values) > 1] or list(failing.config)
     version = run.triton_of(failing.config)
-    if not is_version(version):  # it goes into a comment, and the file may be someone else's
-        return ""
-    maker = "Intel's " if run.abilities.vendor is INTEL else ""
-    return f"{maker}Triton {version}"
+    about = f"Seen on {seen_on}: {run.header['target']['summary']}."
+    if version and is_version(version):
+        maker = "Intel's " if run.abilities.vendor is INTEL else ""
+        about += f" It needs {maker}Triton {version} to show the bug."
+    elif "triton" in run.environment:
+        about += f" Triton was {run.environment['triton']}."
+
+    def values(config: Config) -> str:
+        return _in_docstring(describe({name: config[name] for name in swept if name in config}))
+
+    return {
+        "file": file,
+        "title": _in_docstring(f"{kernel} {WHAT_HAPPENS[failing.status]}."),
+        "failing_words": f"fails:  {values(failing.config)}",
+        "passing_words": f"passes: {values(passing)}",
+        "about": textwrap.fill(_in_docstring(about), 100, break_on_hyphens=False),
+    }
 
 
-def _ambient_switches(run: Run) -> dict[str, str]:
+def _in_docstring(text: str) -> str:
+    """The file may be someone else's, and its words must not become code."""
+    return re.sub(r"[^\w ,.:;=()'/+*-]", "?", text)[:300]
+
+
+def ambient_switches(run: Run) -> dict[str, str]:
     """Those that the whole sweep ran under. A path would mean nothing on another machine."""
     switches = switches_in(run.header["environment"])
     return {name: value for name, value in switches if not re.search(r"[/\\~]", value)}
@@ -129,32 +223,3 @@ def time_limit(record: Record) -> int:
     return compiling + int(
         record.metrics.get("timeout_s") or 300 + 4 * record.metrics.get("cell_s", 0)
     )
-
-
-@functools.lru_cache(8)  # each finding asks
-def _split_source(source: str) -> tuple[str, str]:
-    """The `__future__` imports, which must come first, and the rest that the harness needs."""
-    tree = parsed(source)
-    if tree is None:
-        return "", source
-    read = Counter(node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
-    on_line = Counter(line for node in tree.body for line in {node.lineno, node.end_lineno})
-    lines, future = source.split("\n"), []
-    for node in reversed(tree.body):
-        is_future = isinstance(node, ast.ImportFrom) and node.module == "__future__"
-        alone = on_line[node.lineno] == on_line[node.end_lineno] == 1  # no semicolons
-        if alone and (is_future or _is_for_sweeping(node, read)):
-            future += [ast.unparse(node)] if is_future else []
-            del lines[node.lineno - 1 : node.end_lineno]
-    return "\n".join(future), "\n".join(lines)
-
-
-def _is_for_sweeping(node: ast.stmt, read: Counter[str]) -> bool:
-    """The default axes, or a main block."""
-    if isinstance(node, ast.Assign):
-        return all(
-            name in _SWEEP_ONLY and read[name] == 1 for name in map(ast.unparse, node.targets)
-        )
-    if isinstance(node, ast.If):
-        return ast.unparse(node.test) == "__name__ == '__main__'" and not node.orelse
-    return False

@@ -1,124 +1,150 @@
-"""Try repro.py before it is sent to anyone."""
+"""The command that reproduces a failure, and trying it before it is sent to anyone."""
 
 from __future__ import annotations
 
 import contextlib
-import math
 import re
 import subprocess
 from dataclasses import dataclass
-from typing import Any
 
 from xnb.engine.identity import changed_reads, target_as_swept
-from xnb.engine.pool import reaper, recipe
 from xnb.engine.pool.warm import Guard
 from xnb.engine.trust import was_swept_here
-from xnb.export.repro import PATIENCE_S, uses_interpreter
+from xnb.export import running
+from xnb.export.needs import Needs
 from xnb.findings import known_errors
 from xnb.findings.markdown import code
 from xnb.findings.signature import Ending, shows_same_failure
-from xnb.model.axes import Config, switches_of
 from xnb.model.errors import XnbError
-from xnb.model.records import Record, Run
+from xnb.model.records import Record
 from xnb.targets.target import Target
 
+_PATIENCE_S = 1800  # the script's own limit for a launch comes first
 _MAX_OUTPUT_BYTES = 1 << 20
-_WRONG_VALUES = re.compile(
-    r"([\d,]+) of [\d,]+ values of .* at index (\d+) it is \S+, against (\S+)\."
-)
+_COMPARISON = re.compile(r"in (compare|assert_close)\n(.*\n){1,3}AssertionError: ")
+_NOT_TRIED = "This command was not tried"
 
 
 @dataclass(frozen=True)
-class _Attempt:
-    state: str  # the harness's last: "right", "wrong", "running", or why it cannot test
-    output: str
+class Trial:
+    """`plain` is for `python repro.py`, and otherwise the command is `xnb repro`."""
 
-    @property
-    def ending(self) -> Ending:
-        if self.state == "wrong":
-            return "wrong"
-        if re.search(r"^Timeout \(\d+:", self.output, re.MULTILINE):  # from faulthandler
-            return "timeout"
-        return "raised" if "Traceback (most recent" in self.output else "died"
+    plain: bool
+    words: str
+    needs_fixes: bool = False  # Triton's own interpreter was tried, and did not show it
 
 
-def try_it(run: Run, failing: Record, passing: Config | None, script: str) -> str:
+def not_tried(needs: Needs, reason: str = "") -> Trial:
+    return Trial(_ways(needs)[-1], f"{_NOT_TRIED}: {reason}." if reason else f"{_NOT_TRIED}.")
+
+
+def _ways(needs: Needs) -> list[bool]:
+    """Plain Python first, wherever it may do, since every reader has that."""
+    run = needs.run
+    if run.header["target"]["inject"] or run.triton_of(needs.failing.config):
+        return [False]
+    if run.abilities.on_device:
+        return [True]
+    return [False] if run.abilities.compiles else [True, False]
+
+
+def command(needs: Needs, script_name: str, plain: bool) -> list[str]:
+    if plain:
+        return ["python", script_name]
+    target, triton = needs.run.header["target"], needs.run.triton_of(needs.failing.config)
+    words = ["xnb", "repro", script_name, "--target", target["name"]]
+    words += ["--triton", triton] if triton else []
+    return words + (["--inject", target["inject"]] if target["inject"] else [])
+
+
+def try_it(needs: Needs, script: str) -> Trial:
     """Run the script where that is possible and safe, and say what happened.
 
-    `run` is the unscrubbed one, which knows its Python and its case's folder.
+    `needs` has the unscrubbed run, which knows its Python and its case's folder.
     """
-    if not was_swept_here(
-        run.header, run.tritons
-    ):  # opening someone's results must not run their code
-        return "It was not run: these results were made elsewhere."
+    run, failing = needs.run, needs.failing
+    if not was_swept_here(run.header, run.tritons):  # someone's results must not run their code
+        return not_tried(needs, "these results were made elsewhere")
     if failing.metrics.get("timeout_s", 0) > 30:
-        return "It was not run: it would wait for the whole time limit."
+        return not_tried(needs, "it would wait for the whole time limit")
     if failing.cause == "host_memory":
-        return "It was not run: nothing would stop it from filling the memory."
+        return not_tried(needs, "nothing would stop it from filling the memory")
     if changed_reads(run, run.source):
-        return "It was not run: a file that the case reads has changed since the sweep."
+        return not_tried(needs, "a file that the script reads has changed since the test")
     try:
         target = target_as_swept(run, failing.config)
     except XnbError:
-        return "It was not run: the sweep's toolchain has changed, or does not work here."
-    ran = f"xnb ran it on the target {code(target.name)}"
-    if target.triton:
-        ran += f" with Triton {code(target.triton)}"
-    if target.inject:
-        ran += ", with the fault injected"
-    attempt = _attempt(target, failing.config, script)
-    gist = code(known_errors.gist(attempt.output))
-    if attempt.state == "right" or (attempt.state == "wrong" and not target.abilities.runs):
-        return f"{ran}, and it did NOT reproduce the failure."
-    if attempt.state not in ("wrong", "running"):
-        said = f" {gist}" if attempt.output.strip() else ""
-        return f"{ran}, and it could NOT test: {attempt.state}.{said}"
-    if not shows_same_failure(failing, attempt.ending, attempt.output):
-        return f"{ran}, and it failed in ANOTHER way: {gist}"
-    as_oracle = uses_interpreter(run, failing)
-    if failing.status == "wrong" and (as_oracle or not target.abilities.compiles):
-        # The sweep's interpreter has xnb's fixes. The script's has none, and may be all that is off.
-        doubt = "Triton's own interpreter lacks xnb's fixes, and may be what is wrong"
-        if not _has_same_values(failing, attempt.output):
-            return f"{ran}, and it failed in ANOTHER way: {gist} {doubt}."
-        if (
-            as_oracle
-            and passing
-            and _attempt(target, passing, script, "--passing").state == "wrong"
-        ):
-            return f"{ran}, and it could NOT test: it fails where the sweep passed too. {doubt}."
-    return f"{ran}, and it reproduced the failure."
+        return not_tried(needs, "the toolchain has changed since the test, or does not work here")
+    ways = _ways(needs)
+    for plain in ways:
+        problem = _problem(needs, target, script, plain)
+        if not problem:
+            break
+    said = problem or "reproduced the failure."
+    return Trial(plain, f"This command was tried, and it {said}", needs_fixes=plain != ways[0])
+
+
+def _problem(needs: Needs, target: Target, script: str, plain: bool) -> str | None:
+    failing = needs.failing
+    outcome, output = _attempt(target, script, plain)
+    gist = code(_gist(output))
+    if outcome == "passed":
+        return "did NOT reproduce the failure."
+    if outcome == "cannot test":
+        return f"could NOT test: {gist}"
+    if not shows_same_failure(failing, _ending(output), output):
+        return f"failed in ANOTHER way: {gist}"
+    # The sweep's interpreter has xnb's fixes. Triton's own has none, and may be all that is off.
+    if failing.status == "wrong" and (needs.oracle or (plain and not target.abilities.compiles)):
+        doubt = "The script relies on Triton's interpreter, which may be what is wrong."
+        if not _has_same_values(failing, output):
+            return f"failed in ANOTHER way: {gist} {doubt}"
+        if needs.oracle and needs.passing and not plain:  # the script does this for itself
+            outcome, _ = _attempt(target, script, plain, passing=True)
+            if outcome == "failed":
+                return f"could NOT test: the passing configuration fails too. {doubt}"
+    return None
+
+
+def _gist(output: str) -> str:
+    """Not the script's own verdict, and of assert_close's lines the one with the count."""
+    output = re.sub(r"(?m)^(FAILS on |Cannot test: see ).*", "", output)
+    counted = re.search(r"Mismatched elements: .*", output)
+    return counted[0] if counted else known_errors.gist(output)
+
+
+def _ending(output: str) -> Ending:
+    if _COMPARISON.search(output):
+        return "wrong"
+    if re.search(r"^Timeout \(\d+:", output, re.MULTILINE):  # from faulthandler
+        return "timeout"
+    return "raised" if "Traceback (most recent" in output else "died"
 
 
 def _has_same_values(record: Record, output: str) -> bool:
-    """As many are wrong, from the same index, and the same value is expected there."""
-    seen = _WRONG_VALUES.search(output)
-    if not (seen and record.lanes):
-        return not (seen or record.lanes)  # both are about shapes or dtypes
+    """As many are wrong, and in the same way."""
+    if not record.lanes:  # it is about shapes or dtypes
+        return "Mismatched elements" not in output
     digest = record.lanes[0]
-    index, _, expected = digest["samples"][0]
-    alike = seen[3] == str(expected) or math.isclose(
-        float(seen[3]), float(expected), rel_tol=digest["rtol"], abs_tol=digest["atol"]
-    )
-    return alike and (seen[1], seen[2]) == (f"{digest['count']:,}", str(index))
+    if "values of" in output and "were never written\n" in output:
+        return record.cause == "never_written" or "never_written" in digest["patterns"]
+    counted = re.search(r"Mismatched elements: (\d+) /", output)
+    return (int(counted[1]) if counted else 1) == digest["count"]  # a scalar has no count
 
 
-def _attempt(target: Target, config: Config, script: str, *flags: str) -> _Attempt:
-    """The guard ends the script and all that it started, even if this process is killed."""
-    abilities = target.abilities
-    # As its reader will run it, wherever no stand-in or injected fault is needed.
-    plain = not target.inject and (abilities.on_device or not abilities.compiles)
-    command = [target.python] if plain else recipe.script_command(target)
+def _attempt(
+    target: Target, text: str, plain: bool, passing: bool = False
+) -> tuple[running.Outcome, str]:
+    """In a folder that holds the script alone, as its reader's does."""
     with contextlib.closing(Guard()) as guard, open(guard.folder / "log", "w+b") as log:
-        (guard.folder / "repro.py").write_text(script, encoding="utf-8")
-        command += ["repro.py", *flags, "--child", str(guard.folder)]
-        command += [] if abilities.on_device else ["--device", "cpu"]
-        env = recipe.environment(target, switches_of(config))
-        env |= {reaper.TAG: guard.tag, "TRITON_ALWAYS_COMPILE": "1"}
-        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-        with contextlib.suppress(subprocess.TimeoutExpired):  # the script's own limits come first
-            subprocess.run(command, cwd=guard.folder, env=env, timeout=3 * PATIENCE_S, **streams)
+        file = guard.folder / "repro.py"
+        file.write_text(text, encoding="utf-8")
+        try:
+            script = running.Script.read(file)
+            outcome = running.run(
+                script, target, passing=passing, plain=plain, log=log, timeout=_PATIENCE_S
+            )
+        except (XnbError, subprocess.TimeoutExpired) as error:
+            return "cannot test", str(error)
         log.seek(max(0, log.seek(0, 2) - _MAX_OUTPUT_BYTES))
-        state = guard.folder / "state"
-        reached = state.read_text() if state.exists() else "it did not start"
-        return _Attempt(reached, log.read().decode(errors="replace"))
+        return outcome, log.read().decode(errors="replace").replace("\r\n", "\n")
