@@ -118,7 +118,7 @@ def test_every_finding_has_its_reproducer_log_and_ir(tmp_path):
     text = (tmp_path / "comment.md").read_text()
     with zipfile.ZipFile(tmp_path / "results.zip") as archive:
         for block, script, folder in (("2", "repro.py", ""), ("3", "repro_2.py", "finding_2/")):
-            assert f"FAILING = {{'BLOCK': {block}" in (tmp_path / script).read_text()
+            assert f'FAILING = {{"BLOCK": {block}' in (tmp_path / script).read_text()
             assert archive.read(script).decode().strip() in text and f"said {block}" in text
             found = (
                 archive.read(folder + n) for n in ("failing/k.ttir", "passing/k.ttir", "log.txt")
@@ -146,8 +146,60 @@ def test_a_diffs_comment_says_what_changed_and_names_both_toolchains(tmp_path):
     for both in (xnb.load(tmp_path / "results.zip"), xnb.load(files)):
         both.export(tmp_path / "again")
         assert (tmp_path / "again" / "comment.md").read_text().startswith("**From a to b: 1 fixed")
-        assert (tmp_path / "again" / "repro.py").read_text().endswith("NEW = 1\n")
-        assert (tmp_path / "again" / "repro_2.py").read_text().endswith("OLD = 1\n")
+        assert (tmp_path / "again" / "repro.py").read_text().count("NEW = 1\n")
+        assert (tmp_path / "again" / "repro_2.py").read_text().count("OLD = 1\n")
+
+
+KERNELS = """
+import triton
+SCALE = triton.language.constexpr(2)
+@triton.jit
+def helper(x): return x * SCALE
+@triton.jit
+def unrelated(x): pass
+@triton.jit
+def kernel(x): helper(x)
+"""
+
+
+def open_text(source, folder, name="kernel"):
+    """What a reader sees of the comment without unfolding anything."""
+    failure = {"status": "crash", "kernels": [{"name": name, "ir": {}}]}
+    made_up({"n": [1]}, lambda n: failure, source=source).export(folder)
+    return re.sub("<details>.*?</details>", "", (folder / "comment.md").read_text(), flags=re.S)
+
+
+@pytest.mark.parametrize("rest", ["", f"DATA = {'x' * 200_000!r}", "x = 1\n" * 20_000], ids=len)
+def test_the_comment_shows_the_kernel_however_long_the_case_is(rest, tmp_path):
+    text = open_text(KERNELS + rest, tmp_path)
+    assert all(part in text for part in ("SCALE = ", "def helper", "def kernel"))
+    assert "unrelated" not in text and not re.search(r"\bcells?\b", text)
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["from lib.ops import k as mine", "import lib.ops\nlib.ops.k", "from lib import ops\nops.k"],
+)
+def test_the_comment_names_a_librarys_kernel(source, tmp_path):
+    assert "**The kernel** is `lib.ops.k`." in open_text(source, tmp_path, "k")
+
+
+def test_the_metric_and_the_spills_reach_the_comment(tmp_path):
+    xnb.recorded("intel-bmg-register-spill").export(tmp_path, metric="scratch_headroom_bytes")
+    text = (tmp_path / "comment.md").read_text()
+    assert re.search(r"^\| 4 \|.* -35,392 \|", text, re.M) and "](spills.png)" in text
+    assert "```sh\nxnb repro repro.py --target intel-bmg\n```" in text
+    assert "xnb/targets" not in text and (tmp_path / "spills.png").exists()
+    made_up({"n": [1]}, lambda n: "pass").export(tmp_path)
+    assert not (tmp_path / "spills.png").exists()
+
+
+@pytest.mark.parametrize("folder", [None, "", " \t", 3])
+def test_export_needs_a_folder(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(xnb.XnbError, match="name of a folder"):
+        made_up({"n": [1]}, lambda n: "pass").export(folder)
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_edited_file_is_kept(tmp_path):
@@ -236,6 +288,7 @@ def test_repro_spells_grf_mode_by_the_back_end_as_the_worker_does(
     (tmp_path / "triton" / "backends" / "intel").mkdir(parents=True)
     (tmp_path / "triton" / "__init__.py").write_text(f"__version__ = {version!r}")
     (tmp_path / "triton" / "backends" / "intel" / "compiler.py").write_text(backend)
+    (tmp_path / "torch.py").write_text("manual_seed = id\nclass cpu: synchronize = list")
     command = [sys.executable, tmp_path / "repro.py", "--child", "--device", "cpu"]
     assert subprocess.check_output(command, text=True) == f"{spelt}\n"
 
@@ -263,7 +316,7 @@ def test_fault_a_fails_from_the_zip_with_ocloc_alone(tmp_path):
     assert (sweep.faults()[0].state, sweep.findings()[0].blame) == ("present", "resources")
     sweep.export(tmp_path / "issue", run_repro=False)
     zipfile.ZipFile(tmp_path / "issue" / "results.zip").extractall(tmp_path / "empty")
-    (line,) = re.findall("```sh\n(.*)\n", (tmp_path / "issue" / "comment.md").read_text())
+    (line,) = re.findall("```sh\n(ocloc .*)\n", (tmp_path / "issue" / "comment.md").read_text())
     path = f"{Path(toolchain.ocloc('bmg').program).parent}:{os.defpath}"
     done = subprocess.run(
         line, shell=True, cwd=tmp_path / "empty", env={"PATH": path}, capture_output=True

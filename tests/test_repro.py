@@ -1,15 +1,19 @@
 """repro.py judges as a worker does, and the export says truly whether it reproduced."""
 
+import argparse
 import os
+import re
+import shlex
 import subprocess
 import sys
 
 import psutil
 import pytest
 import torch
-from helpers import made_up, our_workers, wait_for, write_case
+from helpers import CASES, made_up, our_workers, wait_for, write_case
 
 import xnb
+from xnb.cli import repro
 from xnb.export.evidence import gather
 from xnb.worker import compare
 from xnb.worker.poison import PoisonMode
@@ -18,10 +22,12 @@ CASE = """
 from __future__ import annotations
 import os, numpy, torch
 device, config = "the case's own", "names"
+check = main = compare = FAILING = SEEN_ON = sys = copy = random = "the case's own too"
 def make_inputs(n, device): return torch.tensor(numpy.random.rand(n)), lambda: "no pickle"
 def reference(inputs): return inputs[0], torch.zeros(4, dtype=torch.int8)
 def launch(inputs, how):
     assert (device, config) == ("the case's own", "names") and "UNSET" not in os.environ
+    assert {check, main, compare, FAILING, SEEN_ON, sys, copy, random} == {"the case's own too"}
     assert inputs[0][0] == numpy.random.RandomState(0).rand()
     zeros = torch.empty(4, dtype=torch.int8)
     return inputs[0], zeros if how == "no_write" else zeros.zero_()
@@ -40,6 +46,27 @@ def run(folder, script, *flags):
     return done.returncode, done.stdout + done.stderr
 
 
+def interpreted(axes, outcome, source, **case):
+    """A made-up sweep on the interpreter, with no reference unless the source has one."""
+    sweep = made_up(axes, outcome, source=source, name="interpreter", kind="interpreter")
+    sweep.run.header["case"] |= {"has_reference": "def reference" in source, **case}
+    return sweep
+
+
+def xnb_repro(*words):
+    parser = argparse.ArgumentParser()
+    parser.set_defaults(python=None)
+    repro.add_arguments(parser)
+    return repro.run(parser.parse_args(words))
+
+
+@pytest.fixture
+def no_torch(folder):
+    """With an empty torch too, for scripts that compare nothing."""
+    (folder / "torch.py").write_text("manual_seed = id\nclass cpu: synchronize = list")
+    return folder
+
+
 @pytest.fixture
 def folder(tmp_path):
     """With an empty Triton, which saves its import."""
@@ -47,8 +74,24 @@ def folder(tmp_path):
     return tmp_path
 
 
-def test_it_compares_as_the_worker_does():
-    exec(script_of(made_up({"n": [1]}, lambda n: "wrong", source="import torch")), script := {})
+def test_it_compares_as_the_worker_does(monkeypatch):
+    monkeypatch.setattr(sys, "excepthook", sys.excepthook)  # the script sets it
+
+    def differs(got, want, tol, sound):
+        scripts[sound]["TOL"] = tol
+        try:
+            scripts[sound]["compare"](got, want)
+        except AssertionError:
+            return True
+        return False
+
+    scripts = {True: {"__name__": "repro"}, False: {"__name__": "repro"}}
+    for sound, names in scripts.items():
+        source = "import torch\ntorch.empty, torch.complex64"
+        sweep = interpreted(
+            {"n": [1]}, lambda n: "wrong", source, has_reference=sound, tol={"x": 1}
+        )
+        exec(script_of(sweep), names)
     torch.manual_seed(0)
     verdicts = []
     dtypes = "float64 float32 float16 bfloat16 float8_e5m2 complex64 int64 int8 uint16 bool"
@@ -70,7 +113,7 @@ def test_it_compares_as_the_worker_does():
                         each.count
                         for each in compare.differences(got, want, tol, want_is_sound=sound)
                     )
-                    assert bool(script["_difference"](got, want, tol, sound)) == wrong, (got, want)
+                    assert differs(got, want, tol, sound) == wrong, (got, want)
                     verdicts.append(wrong)
     assert 0.2 < sum(verdicts) / len(verdicts) < 0.8
 
@@ -78,47 +121,132 @@ def test_it_compares_as_the_worker_does():
 @pytest.mark.parametrize(("how", "code"), [("no_write", 1), ("ok", 0)])
 def test_a_joined_sweeps_script_runs_the_failing_source_as_the_worker_does(how, code, folder):
     axes = {"how": [how], "n": [4], "env.UNSET": [""]}
-    old = made_up(axes, lambda **_: "pass", source="raise SystemExit('the other source')")
-    new = made_up(axes, lambda **_: "crash", source=CASE)
+    old = interpreted(axes, lambda **_: "pass", "raise SystemExit('the other source')")
+    new = interpreted(axes, lambda **_: "crash", CASE)
     found, output = run(folder, script_of(xnb.diff(old, new).both))
-    assert found == code and ("4 were never written" in output) == (how == "no_write"), output
+    assert found == code and ("4 values of output[1] were never" in output) == (
+        how == "no_write"
+    ), output
 
 
 def test_an_axis_of_the_users_own_may_be_called_target():
     sweep = made_up({"n": [1], "target": ["x"]}, lambda **_: "crash")
-    assert "for name in ['target']" in script_of(sweep)
+    assert 'target=config["target"]' in script_of(sweep)
 
 
-@pytest.mark.parametrize(
-    "broken", ["raise ImportError", "import os; os.abort()", "exit(0)", "import os; os._exit(3)"]
-)
-def test_it_cannot_test_where_torch_does_not_import(broken, folder):
-    (folder / "torch.py").write_text(broken)
-    assert run(folder, script_of(made_up({"n": [1]}, lambda n: "crash", source=CASE)))[0] == 125
-
-
-def test_it_cannot_test_where_triton_or_the_case_does_not_import(folder):
-    (folder / "torch.py").touch()
-    sweep = made_up({"n": [1]}, lambda n: "crash", source=WANT_NOTHING.format("1 / 0"))
-    sweep.run.header["case"]["has_reference"] = False
-    script = script_of(sweep)
-    code, output = run(folder, f"{script}import absent\n")
-    assert code == 125 and "No module named 'absent'" in output
-    (folder / "triton.py").write_text("raise OSError('no libsycl')")
-    code, output = run(folder, script)
+@pytest.mark.parametrize("broken", ["torch", "triton", "absent"])
+def test_it_cannot_test_where_an_import_fails(broken, no_torch):
+    (no_torch / f"{broken}.py").write_text("raise OSError('no libsycl')")
+    source = f"{WANT_NOTHING.format('1 / 0')}import absent\n"
+    code, output = run(no_torch, script_of(interpreted({"n": [1]}, lambda n: "crash", source)))
     assert code == 125 and "no libsycl" in output
 
 
-@pytest.mark.parametrize(("does", "code"), [("exit(0)", 1), ("raise NotImplementedError", 125)])
-def test_a_silent_exit_fails_and_a_refusal_does_not(does, code, folder):
-    (folder / "torch.py").write_text("manual_seed = id")
-    sweep = made_up({"n": [1]}, lambda n: "crash", source=WANT_NOTHING.format(does))
-    sweep.run.header["case"]["has_reference"] = False
-    assert run(folder, script_of(sweep))[0] == code
+@pytest.mark.parametrize(
+    ("does", "cause", "code"),
+    [
+        ("exit(0)", "exit", 1),
+        ("import os; os._exit(0)", "exit", 1),
+        ("pass", "exit", 0),
+        ("import os; os.abort()", None, 1),
+        ("raise NotImplementedError", None, 125),
+    ],
+)
+def test_a_death_fails_and_a_refusal_does_not(does, cause, code, no_torch):
+    failure = {"status": "crash", "cause": cause}
+    sweep = interpreted({"n": [1]}, lambda n: failure, WANT_NOTHING.format(does))
+    assert run(no_torch, script_of(sweep))[0] == code
+
+
+def test_a_hang_fails(no_torch):
+    failure = {"status": "timeout", "metrics": {"timeout_s": -9}}  # which leaves one second
+    source = WANT_NOTHING.format("import time; time.sleep(600)")
+    code, output = run(no_torch, script_of(interpreted({"n": [1]}, lambda n: failure, source)))
+    assert code == 1 and "Timeout" in output
 
 
 @pytest.mark.parametrize(
-    ("oracle", "said"), [("os.abort()", "interpreter cannot run it"), ("B", "agrees with PASSING")]
+    "target",
+    [
+        {"name": "cuda", "kind": "live"},
+        {"name": "intel-bmg", "kind": "intel-gpu"},
+        {"name": "interpreter", "kind": "interpreter", "inject": "drop-sum-lanes"},
+    ],
+)
+def test_it_does_not_pass_where_the_bug_was_never_seen(target, no_torch):
+    source = WANT_NOTHING.format("pass")
+    sweep = made_up({"n": [1, 2]}, lambda n: ["pass", "crash"][n - 1], source=source, **target)
+    sweep.run.header["case"]["has_reference"] = False
+    code, output = run(no_torch, script_of(sweep))
+    assert code == 125 and "passes" not in output and f"seen on {target['name']}" in output
+    assert run(no_torch, script_of(sweep), "--passing")[0] == 0
+
+
+@pytest.mark.parametrize(
+    "defined",
+    [
+        "def make_inputs(n, B, device): return n, B, device",
+        "def make_inputs(size, where, B): return size, B, where",
+        "def mine(device, *, B, n): return n, B, device\nmake_inputs = mine",
+        "make_inputs = lambda device, B, n: (n, B, device)",
+    ],
+)
+def test_make_inputs_takes_its_parameters_in_any_order(defined, no_torch):
+    source = f"{defined}\ndef launch(inputs): print(inputs)\n"
+    sweep = interpreted({"n": [5], "B": [2]}, lambda **_: "crash", source, input_axes=["B"])
+    assert run(no_torch, script_of(sweep))[1].startswith("(5, 2, 'cpu')\n")
+
+
+def test_a_result_that_varies_fails(folder):
+    source = (
+        "import itertools, torch\ncalls = itertools.count()\ndef make_inputs(n, device): return n\n"
+        "def launch(n): return torch.tensor(next(calls) == 9)\n"
+    )
+    assert (
+        run(folder, script_of(interpreted({"n": [1]}, lambda n: "flaky", source)), "--child")[0]
+        == 1
+    )
+
+
+def test_a_plain_mismatch_gets_a_plain_script():
+    script = script_of(xnb.recorded("intel-cpu-running_total_miscompile"))
+    defined = re.findall(r"^(?:def|class) (\w+)", script, re.MULTILINE)
+    assert defined == [
+        "cannot_test",
+        "totals_so_far",
+        "make_inputs",
+        "launch",
+        "reference",
+        "check",
+        "main",
+    ]
+    assert script[: script.index("@triton.jit")].count("\n") < 40 and "xnb" not in script
+    assert "assert_close(result.cpu(), expected, rtol=0, atol=0" in script
+
+
+def test_the_comments_command_reproduces_an_injected_fault(tmp_path, monkeypatch, capfd):
+    axes = {"BLOCK": [256], "num_warps": 4, "GRAND_TOTAL": True}
+    case = CASES / "running_total_miscompile.py"
+    xnb.sweep(case, axes, target="interpreter", inject="drop-sum-lanes").export(
+        tmp_path, run_repro=False
+    )
+    (line,) = re.findall("```sh\nxnb repro (.*)\n", (tmp_path / "comment.md").read_text())
+    monkeypatch.chdir(tmp_path)
+    assert xnb_repro(*shlex.split(line)) == 1
+    assert "FAILS on interpreter with the simulated fault" in capfd.readouterr().out
+    assert xnb_repro("repro.py", "--target", "interpreter") == 125
+    assert "does not show a fix" in capfd.readouterr().out
+    for words, said in (
+        (["repro.py", "--target", "cuda-sm90"], "only compiles"),
+        (["repro.py", "--target", "interpreter", "--passing"], "no passing configuration"),
+        ([str(case), "--target", "interpreter"], "not a reproducer"),
+    ):
+        with pytest.raises(xnb.XnbError, match=said):
+            xnb_repro(*words)
+
+
+@pytest.mark.parametrize(
+    ("oracle", "said"), [("os.abort()", "interpreter cannot run"), ("B", "agrees with PASSING")]
 )
 def test_it_cannot_test_where_its_oracle_fails_or_is_off(oracle, said, folder):
     source = (
@@ -126,9 +254,8 @@ def test_it_cannot_test_where_its_oracle_fails_or_is_off(oracle, said, folder):
         f"def launch(_, B): return torch.tensor(1 if 'n_made' in globals() else {oracle})\n"
     )
     axes = {"n": [1], "B": [1, 2]}
-    sweep = made_up(axes, lambda n, B: "wrong" if B == 2 else "pass", source=source)
-    sweep.run.header["case"]["has_reference"] = False
-    code, output = run(folder, script_of(sweep))
+    sweep = interpreted(axes, lambda n, B: "wrong" if B == 2 else "pass", source)
+    code, output = run(folder, script_of(sweep), "--child")
     assert code == 125 and said in output
     assert "right answer" not in script_of(sweep)
 
@@ -143,7 +270,7 @@ def test_the_passing_configuration_does_not_get_the_failing_kernel_from_a_cache(
     )
     sweep = made_up({"n": [1], "B": [1, 2]}, lambda n, B: ["pass", "wrong"][B - 1], source=source)
     sweep.run.header["case"]["has_reference"] = False
-    assert run(folder, script_of(sweep))[0] == 1
+    assert run(folder, script_of(sweep), "--child")[0] == 1
 
 
 def test_a_trial_is_not_misled_by_the_plain_interpreter_and_ends_with_the_export(tmp_path):
@@ -160,11 +287,12 @@ def test_a_trial_is_not_misled_by_the_plain_interpreter_and_ends_with_the_export
     out = tmp_path / "r.jsonl"
     sweep = xnb.sweep(write_case(tmp_path, source), {"n": 4}, target="interpreter", out=out)
     said = str(xnb.diff(sweep, sweep).export(tmp_path / "issue"))
-    assert "ANOTHER way" in said and "lacks xnb's fixes" in said
+    assert "xnb repro repro.py --target interpreter" in said and "it reproduced" in said
+    assert "SEEN_ON = \"interpreter with xnb's fixes" in (tmp_path / "issue/repro.py").read_text()
 
     def trials():
         try:
-            return [process for process in our_workers() if "repro.py" in process.cmdline()]
+            return [process for process in our_workers() if "repro.py" in str(process.cmdline())]
         except psutil.Error:
             return []
 

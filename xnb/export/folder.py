@@ -26,7 +26,7 @@ from xnb.model.errors import XnbError
 from xnb.model.files import StrPath, user_path
 from xnb.model.lines import lines_of
 from xnb.model.records import Run
-from xnb.views import heatmap, lanes
+from xnb.views import heatmap, lanes, spills
 from xnb.views.layout import lay_out
 
 _MANIFEST = ".xnb-export.json"
@@ -64,7 +64,11 @@ def export(
     verdict = changes.verdict(*sides.values()) if sides else groups.verdict(run, findings)
     layout = lay_out(run, metric)
     files = {"heatmap.png": heatmap.draw(run, layout, verdict).png()}
-    alt = {"heatmap.png": _alt(f"Heat map of {layout.metric} over {layout.x}. {verdict}")}
+    over = " and ".join(filter(None, [layout.x, layout.y]))
+    alt = {"heatmap.png": _alt(f"Heat map of {layout.metric} over {over}. {verdict}")}
+    if spills.has_spills(run):
+        files["spills.png"] = spills.draw_spills(run).png()
+        alt["spills.png"] = "Bytes of register spills for each size of the tile"
     failing = run.cells[key_of(findings[0].smallest)] if findings else None
     if failing and any(digest["total"] > 1 for digest in failing.lanes):
         files["lanes.png"] = lanes.draw_lanes(run, failing).png()

@@ -7,10 +7,12 @@ import math
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 from xnb.export import case_code
 from xnb.export.python_text import identifiers_in, strings_in
 from xnb.model.axes import Config, for_launch, is_number, key_of
+from xnb.model.controls import Controls
 from xnb.model.header import CaseHeader
 from xnb.model.records import Record, Run
 from xnb.model.source import helper_modules
@@ -43,6 +45,11 @@ class Needs:
         return bool(helper_modules(self.source))
 
     @property
+    def tuned(self) -> list[str]:
+        """The case's names for its autotuned kernels."""
+        return cast(list[str], self.case.get("tuned", []))
+
+    @property
     def input_axes(self) -> list[str]:
         return [name for name in self.failing.config if name in self.case.get("input_axes", [])]
 
@@ -50,7 +57,7 @@ class Needs:
     def launch_axes(self) -> list[str]:
         named = self.case.get("launch_axes", [])
         axes = list(for_launch(self.failing.config, self.input_axes, named))
-        if not self.case.get("tuned"):
+        if not self.tuned:
             return axes
         # An autotuned kernel's axes reach it without launch, which may not take them.
         if launch := case_code.function_named(self.source, "launch"):
@@ -82,7 +89,7 @@ class Needs:
 
     @property
     def repeats(self) -> bool:
-        controls = self.run.controls.get(key_of(self.failing.config), {})
+        controls: Controls = self.run.controls.get(key_of(self.failing.config), {})
         varies = "repeats" in controls and controls["repeats"]["status"] == "flaky"
         return varies or self.failing.status == "flaky"
 

@@ -37,7 +37,7 @@ def script(needs: Needs, file: str = "repro.py", *, needs_fixes: bool = False) -
     seen_on = place_of(target["name"], run.abilities, target["inject"])
     seen_on += WITH_FIXES if needs_fixes else ""
     parts = _parts(needs, seen_on)
-    tuned = [name for name in needs.case.get("tuned", []) if re.fullmatch(r"[\w.]+", name)]
+    tuned = [name for name in needs.tuned if re.fullmatch(r"[\w.]+", name)]
     launching = [f"pin(__TUNED_{number}__, config)" for number in range(len(tuned))]
     options = keywords(needs.launch_axes)
     if needs.grf or needs.warp_size:
@@ -62,6 +62,7 @@ def script(needs: Needs, file: str = "repro.py", *, needs_fixes: bool = False) -
         "finished": "FINISHED" if parts["silent exit"] else "0",
         "argv": "ARGUMENTS" if parts["argv"] else "",
         "arguments": "ARGUMENTS" if parts["argv"] else "sys.argv[1:]",
+        "same_process": "" if parts["switches"] else ', "--child"',
         "unchecked": "" if needs.compares else " (the result is not checked)",
     }
     outline = script_text.template("repro.py.in", parts)
@@ -92,7 +93,6 @@ def _parts(needs: Needs, seen_on: str) -> dict[str, bool]:
         "run": needs.oracle or needs.repeats,
         "fails late": failing.phase not in ("inputs", "reference"),
         "refuses": needs.mentions("NotImplementedError") and "NotImplementedError" not in said,
-        "seen on interpreter": seen_on.startswith("interpreter"),
         "seen elsewhere": not seen_on.startswith("interpreter"),
         "reference": not needs.oracle,
         "no reference": needs.oracle,

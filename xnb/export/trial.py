@@ -114,7 +114,7 @@ def _gist(output: str) -> str:
 
 
 def _ending(output: str) -> Ending:
-    if _COMPARISON.search(output):
+    if _COMPARISON.search(output) and ", in launch\n" not in output:  # not the case's own check
         return "wrong"
     if re.search(r"^Timeout \(\d+:", output, re.MULTILINE):  # from faulthandler
         return "timeout"
