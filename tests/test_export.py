@@ -87,7 +87,11 @@ def test_a_huge_sweep_fits_a_comment(tmp_path):
     made_up(axes, outcome, source="x = 1\n" * 20_000).export(tmp_path)
     assert len((tmp_path / "comment.md").read_text()) <= 65_536
     html = render(tmp_path)
-    assert "<sub>Made with xnb" in html and "720 of 2,880 cells fail" in html and "Showing" in html
+    assert (
+        "<sub>Made with xnb" in html
+        and "720 of 2,880 configurations fail" in html
+        and "Showing" in html
+    )
 
 
 @pytest.mark.parametrize(
@@ -169,7 +173,9 @@ def open_text(source, folder, name="kernel"):
     return re.sub("<details>.*?</details>", "", (folder / "comment.md").read_text(), flags=re.S)
 
 
-@pytest.mark.parametrize("rest", ["", f"DATA = {'x' * 200_000!r}", "x = 1\n" * 20_000], ids=len)
+@pytest.mark.parametrize(
+    "rest", ["", f"DATA = {'x' * 200_000!r}", f"x = {10**99}\n" * 700], ids=len
+)
 def test_the_comment_shows_the_kernel_however_long_the_case_is(rest, tmp_path):
     text = open_text(KERNELS + rest, tmp_path)
     assert all(part in text for part in ("SCALE = ", "def helper", "def kernel"))

@@ -13,6 +13,7 @@ import torch
 from helpers import CASES, made_up, our_workers, wait_for, write_case
 
 import xnb
+from xnb import probes
 from xnb.cli import repro
 from xnb.export.evidence import gather
 from xnb.worker import compare
@@ -225,11 +226,10 @@ def test_a_plain_mismatch_gets_a_plain_script():
 
 
 def test_the_comments_command_reproduces_an_injected_fault(tmp_path, monkeypatch, capfd):
-    axes = {"BLOCK": [256], "num_warps": 4, "GRAND_TOTAL": True}
-    case = CASES / "running_total_miscompile.py"
-    xnb.sweep(case, axes, target="interpreter", inject="drop-sum-lanes").export(
-        tmp_path, run_repro=False
+    sweep = probes.masked_load(
+        "interpreter", BLOCK=4096, num_warps=4, n=5120, inject="coarse-tail-mask"
     )
+    sweep.export(tmp_path, run_repro=False)
     (line,) = re.findall("```sh\nxnb repro (.*)\n", (tmp_path / "comment.md").read_text())
     monkeypatch.chdir(tmp_path)
     assert xnb_repro(*shlex.split(line)) == 1
@@ -238,8 +238,7 @@ def test_the_comments_command_reproduces_an_injected_fault(tmp_path, monkeypatch
     assert "does not show a fix" in capfd.readouterr().out
     for words, said in (
         (["repro.py", "--target", "cuda-sm90"], "only compiles"),
-        (["repro.py", "--target", "interpreter", "--passing"], "no passing configuration"),
-        ([str(case), "--target", "interpreter"], "not a reproducer"),
+        ([str(CASES / "increment.py"), "--target", "interpreter"], "not a reproducer"),
     ):
         with pytest.raises(xnb.XnbError, match=said):
             xnb_repro(*words)

@@ -6,15 +6,18 @@ import ast
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from xnb.export.python_text import identifiers_in, parsed, strings_in
+from xnb.model.source import helper_modules
 
 _SWEEP_ONLY = ("SPACE", "SIZES", "FAULTS", "CHECKUP", "METRIC")
 _IS_MAIN = ("__name__ == '__main__'", "'__main__' == __name__")
 _LOOKS_UP_NAMES = {"globals", "vars", "locals", "eval", "exec", "modules"}
 _DATA_CHARACTERS = 1000
+
+other_modules = functools.lru_cache(8)(helper_modules)
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,13 @@ def statements(source: str) -> list[ast.stmt]:
     return tree.body if tree else []
 
 
+@functools.lru_cache(8)
+def _lines(source: str) -> list[str]:
+    return source.split("\n")
+
+
 def text_of(source: str, node: ast.stmt) -> str:
-    return "\n".join(source.split("\n")[_first_line(node) - 1 : node.end_lineno])
+    return "\n".join(_lines(source)[_first_line(node) - 1 : node.end_lineno])
 
 
 def _first_line(node: ast.stmt) -> int:
@@ -53,12 +61,19 @@ def names_bound_by(node: ast.AST) -> set[str]:
     return set().union(*map(names_bound_by, ast.iter_child_nodes(node)))
 
 
-def used_by(source: str, names: Iterable[str]) -> list[ast.stmt]:
-    """The statements that define these names and all that they use, in the source's order."""
-    defining: dict[str, list[ast.stmt]] = {}
+@functools.lru_cache(8)  # a case may be long, and each finding asks
+def definitions(source: str) -> Mapping[str, list[ast.stmt]]:
+    """The statements that bind each name."""
+    found: dict[str, list[ast.stmt]] = {}
     for node in statements(source):
         for name in names_bound_by(node):
-            defining.setdefault(name, []).append(node)
+            found.setdefault(name, []).append(node)
+    return found
+
+
+def used_by(source: str, names: Iterable[str]) -> list[ast.stmt]:
+    """The statements that define these names and all that they use, in the source's order."""
+    defining = dict(definitions(source))
     found, pending = [], list(names)
     for name in pending:
         for node in defining.pop(name, []):
@@ -69,17 +84,16 @@ def used_by(source: str, names: Iterable[str]) -> list[ast.stmt]:
 
 def function_named(source: str, name: str) -> ast.FunctionDef | None:
     """Also through `make_inputs = my_inputs`. None if it is imported or computed."""
-    for node in reversed(statements(source)):
-        if name not in names_bound_by(node):
-            continue
-        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Name):
-            name = node.value.id
-        else:
+    defining = dict(definitions(source))
+    while name in defining:
+        node = defining.pop(name)[-1]
+        if not (isinstance(node, ast.Assign) and isinstance(node.value, ast.Name)):
             return node if isinstance(node, ast.FunctionDef) else None
+        name = node.value.id
     return None
 
 
-@functools.lru_cache(8)  # each finding asks
+@functools.lru_cache(8)
 def trimmed(source: str, needed: frozenset[str], imported: frozenset[str]) -> Trimmed:
     """Less its docstring, its default axes, its main block and the functions that nothing calls.
 
@@ -141,7 +155,8 @@ def _unused(source: str, needed: frozenset[str]) -> set[ast.stmt]:
     return set(filter(may_go, body)) - set(used)
 
 
-def kernel_source(source: str, launched: list[str]) -> str:
+@functools.lru_cache(8)
+def kernel_source(source: str, launched: tuple[str, ...]) -> str:
     """The kernels that were launched, with the functions and constants that they use.
 
     Where their names are not known, or none is defined here, it is every jit function.
@@ -170,6 +185,7 @@ def _is_constexpr(node: ast.stmt) -> bool:
     return isinstance(node, ast.Assign | ast.AnnAssign) and "constexpr" in ast.unparse(node)
 
 
+@functools.lru_cache(32)
 def imported_as(source: str, name: str) -> str | None:
     """The full dotted name, if the source imports it or reads it from an imported module."""
     nodes = list(ast.walk(parsed(source) or ast.Pass()))

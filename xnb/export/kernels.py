@@ -10,7 +10,6 @@ from xnb.export.needs import Needs
 from xnb.findings.markdown import code, details, fence
 from xnb.model.axes import ENV_PREFIX
 from xnb.model.records import Run
-from xnb.model.source import helper_modules
 
 _MAX_OPEN_LINES = 60
 _MAX_NAMES = 8
@@ -54,7 +53,7 @@ def kernel_blocks(run: Run, failures: list[Needs], size: int) -> list[str]:
 
 
 def _of_one_source(source: str, launched: list[str], size: int) -> list[str]:
-    text = textwrap.dedent(case_code.kernel_source(source, launched))
+    text = textwrap.dedent(case_code.kernel_source(source, tuple(launched)))
     blocks = []
     for name in launched[:_MAX_NAMES]:
         if not re.search(rf"\bdef {re.escape(name)}\b", text):
@@ -73,6 +72,6 @@ def _of_one_source(source: str, launched: list[str], size: int) -> list[str]:
 def _naming(source: str, name: str) -> str:
     if full_name := case_code.imported_as(source, name):
         return f"**The kernel** is {code(full_name)}."
-    modules = sorted(helper_modules(source))
+    modules = sorted(case_code.other_modules(source))
     through = f" The test reaches it through {_listed(modules)}." if modules else ""
     return f"**The kernel** is {code(name)}.{through}"

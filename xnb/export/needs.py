@@ -6,7 +6,6 @@ import ast
 import math
 import re
 from dataclasses import dataclass
-from functools import cached_property
 from typing import cast
 
 from xnb.export import case_code
@@ -15,7 +14,6 @@ from xnb.model.axes import Config, for_launch, is_number, key_of
 from xnb.model.controls import Controls
 from xnb.model.header import CaseHeader
 from xnb.model.records import Record, Run
-from xnb.model.source import helper_modules
 from xnb.model.vendors import KUNLUNXIN
 
 _PLAIN_DTYPES = re.compile(r"(torch\.)?(b?float(16|32|64)|int\d+|uint8|bool)")
@@ -40,9 +38,9 @@ class Needs:
         """In its code, and not in its comments or its data."""
         return any(re.search(pattern, name) for name in identifiers_in(self.source))
 
-    @cached_property
+    @property
     def imports_others(self) -> bool:
-        return bool(helper_modules(self.source))
+        return bool(case_code.other_modules(self.source))
 
     @property
     def tuned(self) -> list[str]:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 
-from xnb.export import shell, trial
+from xnb.export import case_code, shell, trial
 from xnb.export.evidence import Evidence
 from xnb.export.needs import Needs
 from xnb.findings.markdown import code, details, fence
-from xnb.model.source import helper_modules
 
 _MAX_SCRIPT_CHARACTERS = 32_768
 _OWN_FRAME = re.compile(
@@ -52,7 +51,9 @@ def _where(needs: Needs) -> str:
 
 
 def _about_command(needs: Needs) -> list[str]:
-    words = ["The script is below, and in results.zip. It exits with 1 while the failure is there."]
+    words = [
+        "The reproducer is below, and in results.zip. It exits with 1 while the failure is there."
+    ]
     if needs.passing:
         words.append("With `--passing` it runs the nearest configuration that works.")
     return words
@@ -80,7 +81,7 @@ def _about_xnb(needs: Needs, name: str) -> str:
 
 
 def _about_script(needs: Needs) -> str:
-    others = [code(name) for name in sorted(helper_modules(needs.source))[:10]]
+    others = [code(name) for name in sorted(case_code.other_modules(needs.source))[:10]]
     version = needs.run.triton_of(needs.failing.config)
     triton = f"Triton {code(version)}" if version else "Triton"
     words = [f"It needs {', '.join(['torch', *others])} and {triton}."]

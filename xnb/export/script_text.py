@@ -120,7 +120,7 @@ def assemble(harness: str, source: str, tuned: list[str]) -> str:
 def _with_imports(code: str, lines: list[str]) -> str:
     """Those that it lacks go after the imports that it starts with."""
     body = case_code.statements(code)
-    present = {ast.unparse(node) for node in body}
+    present = {ast.unparse(n) for n in body if isinstance(n, ast.Import | ast.ImportFrom)}
     missing = [line for line in lines if line not in present]
     end = 0
     for node in body:
@@ -133,18 +133,20 @@ def _with_imports(code: str, lines: list[str]) -> str:
 
 def _free_names(own: set[str], source: str) -> dict[str, str]:
     """A new name for each of the script's that the case binds to something else."""
-    taken = set()
-    for node in ast.walk(ast.Module(case_code.statements(source), [])):
-        if isinstance(node, ast.Import):  # `import os` means the same to both
-            own = own - {each.name.partition(".")[0] for each in node.names if not each.asname}
-    for node in case_code.statements(source):
-        taken |= case_code.names_bound_by(node)
+    taken = case_code.definitions(source)
+    clashes = {name for name in own & taken.keys() if not _only_imports(taken[name], name)}
     new_names = {}
-    for name in own & taken:
+    for name in clashes:
         new_names[name] = f"{name}_"
         while new_names[name] in taken:
             new_names[name] += "_"
     return new_names
+
+
+def _only_imports(nodes: list[ast.stmt], module: str) -> bool:
+    """Then the name means the same to the case and to the script."""
+    lines = (ast.unparse(node) for node in nodes)
+    return all(line.startswith("import ") and f" as {module}" not in line for line in lines)
 
 
 def _renamed(code: str, new_names: Mapping[str, str]) -> str:

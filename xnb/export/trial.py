@@ -70,7 +70,7 @@ def try_it(needs: Needs, script: str) -> Trial:
     if failing.cause == "host_memory":
         return not_tried(needs, "nothing would stop it from filling the memory")
     if changed_reads(run, run.source):
-        return not_tried(needs, "a file that the script reads has changed since the test")
+        return not_tried(needs, "a file that the reproducer reads has changed since the test")
     try:
         target = target_as_swept(run, failing.config)
     except XnbError:
@@ -96,7 +96,7 @@ def _problem(needs: Needs, target: Target, script: str, plain: bool) -> str | No
         return f"failed in ANOTHER way: {gist}"
     # The sweep's interpreter has xnb's fixes. Triton's own has none, and may be all that is off.
     if failing.status == "wrong" and (needs.oracle or (plain and not target.abilities.compiles)):
-        doubt = "The script relies on Triton's interpreter, which may be what is wrong."
+        doubt = "It relies on Triton's interpreter, which may be what is wrong."
         if not _has_same_values(failing, output):
             return f"failed in ANOTHER way: {gist} {doubt}"
         if needs.oracle and needs.passing and not plain:  # the script does this for itself
