@@ -11,7 +11,6 @@ from typing import cast
 from xnb.export import case_code
 from xnb.export.python_text import identifiers_in, strings_in
 from xnb.model.axes import Config, for_launch, is_number, key_of
-from xnb.model.controls import Controls
 from xnb.model.header import CaseHeader
 from xnb.model.records import Record, Run
 from xnb.model.vendors import KUNLUNXIN
@@ -87,9 +86,9 @@ class Needs:
 
     @property
     def repeats(self) -> bool:
-        controls: Controls = self.run.controls.get(key_of(self.failing.config), {})
-        varies = "repeats" in controls and controls["repeats"]["status"] == "flaky"
-        return varies or self.failing.status == "flaky"
+        controls = self.run.controls.get(key_of(self.failing.config))
+        varies = controls and "repeats" in controls and controls["repeats"]["status"] == "flaky"
+        return bool(varies) or self.failing.status == "flaky"
 
     @property
     def compares(self) -> bool:
