@@ -11,9 +11,11 @@ from nbconvert import HTMLExporter
 from playwright.sync_api import expect
 
 import xnb
+from xnb.api.checkup import Checkup
 from xnb.views.explorer.widget import Explorer
 from xnb.views.heatmap import cell_colours
 from xnb.views.layout import lay_out
+from xnb.views.progress import bars_sent_to
 
 ON = {"target": "interpreter"}
 
@@ -69,6 +71,24 @@ def test_the_grid_has_the_heat_maps_colours_and_boundary():
     assert drawn == [to_hex(colour_of(record)) for record in layout.records]
     assert "xnb-bar" in markup
     assert Explorer(logging_sweep()).grid.markup.count("xnb-edge-right") == 2
+
+
+def test_a_wide_grid_goes_on_below():
+    markup = Explorer(made_up({"n": list(range(100_000, 100_030))}, lambda n: "pass")).grid.markup
+    assert [row.count("<button") for row in markup.split("<tr>") if "<button" in row] == [10] * 3
+
+
+def test_diagnosing_a_checkup_shows_its_progress(tmp_path):
+    sweep = xnb.sweep(case_that(tmp_path, "n += 1"), {"n": [1]}, **ON)
+    bars = []
+    with bars_sent_to(bars.append):
+        Checkup([sweep]).diagnose()
+    words = [bar.partition("</progress> ")[2] for bar in bars]
+    assert words[:2] == [
+        "Diagnosing the checkup: 0 of 1 probes",
+        "Diagnosing case: 0 of 1 configurations",
+    ]
+    assert words[-1] == "Diagnosing the checkup: 1 of 1 probes"
 
 
 def test_every_tab_of_every_recorded_sweep_opens():
@@ -131,6 +151,7 @@ HOLD = """
     n = src.shape[1]"""
 CELLS = [
     """import xnb
+from xnb.api.checkup import Checkup
 xnb.views.progress._REDRAW_S = 0
 axes = {"BLOCK": [128, 256, 512], "num_warps": [4, 8], "GRAND_TOTAL": [True]}
 sweep = xnb.sweep("case.py", axes, target="intel-cpu", jobs=1, out="results.jsonl")""",

@@ -99,8 +99,8 @@ class Session:
     def _work_done(self) -> str:
         run = self.result()
         done = f"{len(run.cells):,} of {len(run.cells) + run.unmeasured:,} configurations measured"
-        if run.controls:
-            done += f" and {len(run.controls):,} diagnosed"
+        if not run.unmeasured:
+            done += f", {len(run.controls):,} diagnosed"
         return f"The results so far ({done}) are in {self._store.path}"
 
     @property

@@ -42,6 +42,11 @@ def _new_display() -> Any:
     return display({}, raw=True, display_id=True)
 
 
+def _leave(display: Any, words: str) -> None:
+    # As plain text, no words would still take a line.
+    display.update({"text/html": html.escape(words), "text/plain": words}, raw=True)
+
+
 class Bar:
     """How far some work is. It leaves nothing behind."""
 
@@ -68,7 +73,7 @@ class Bar:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._tqdm.close()
         if self._display:
-            self._display.update({"text/plain": self._last_words(kind)}, raw=True)
+            _leave(self._display, self._last_words(kind))
 
     def _last_words(self, error: type[BaseException] | None) -> str:
         return ""
@@ -121,7 +126,7 @@ class Progress(Bar):
         if self._picture and kind is not None and self._seen:
             self._draw("Interrupted" if kind is KeyboardInterrupt else "Stopped")
         elif self._picture:
-            self._picture.update({"text/plain": ""}, raw=True)
+            _leave(self._picture, "")
 
     def _last_words(self, error: type[BaseException] | None) -> str:
         if error or not self._resumed:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +12,13 @@ import traitlets
 from matplotlib.colors import to_hex
 
 from xnb.model.axes import Value
+from xnb.model.records import Record
 from xnb.model.statuses import GOOD
 from xnb.views.explorer.markup import escape
 from xnb.views.heatmap import cell_colours, ink_on, opposed
 from xnb.views.layout import STYLES, Layout, figure, label, status_of, title_of
+
+_WIDTH_PX, _CELL_PX, _LETTER_PX = 740, 61, 8  # what a window of 1100 px leaves for the grid
 
 
 class Grid(anywidget.AnyWidget):
@@ -29,32 +34,46 @@ class Grid(anywidget.AnyWidget):
 def grid_html(layout: Layout, whole: Layout) -> str:
     """The colours are those of `whole`, so that they mean the same in every slice."""
     colour_of, scale = cell_colours(whole)
-    cells = layout.panels[0][1]
     rows = []
-    for y, (down, records) in enumerate(zip(layout.ys, cells)):
-        row = [f'<th scope="row">{_value(down) if layout.y else ""}</th>']
-        for x, (across, record) in enumerate(zip(layout.xs, records)):
-            sides = {
-                "right": x + 1 < len(records) and opposed(record, records[x + 1]),
-                "below": y + 1 < len(cells) and opposed(record, cells[y + 1][x]),
-            }
-            edges = " ".join(f"xnb-edge-{side}" for side, is_edge in sides.items() if is_edge)
-            place: dict[str, Any] = {layout.x: across} | ({layout.y: down} if layout.y else {})
-            name = escape(f"{title_of(place)}: {status_of(record)}")
-            symbol, number = layout.text_of(record)
-            row.append(
-                f'<td class="{edges}" style="{_painted(colour_of(record))}">'
-                f'<button data-row="{y}" data-column="{x}" title="{name}" aria-label="{name}">'
-                f"{symbol}<small>{escape(number)}</small></button></td>"
-            )
-        rows.append(f"<tr>{''.join(row)}</tr>")
-    ticks = "".join(f'<th scope="col">{_value(value)}</th>' for value in layout.xs)
-    rows.append(f"<tr><th></th>{ticks}</tr>")
-    rows.append(f'<tr><th></th><th colspan="{len(layout.xs)}">{escape(layout.x)}</th></tr>')
+    for band in _bands(layout):
+        for y, down in enumerate(layout.ys):
+            cells = "".join(_cell(layout, y, x, colour_of) for x in band)
+            rows.append(f'<th scope="row">{_value(down) if layout.y else ""}</th>{cells}')
+        rows.append("<th></th>" + "".join(f"<th>{_value(layout.xs[x])}</th>" for x in band))
+    rows.append(f'<th></th><th colspan="{len(_bands(layout)[0])}">{escape(layout.x)}</th>')
+    table = "".join(f"<tr>{row}</tr>" for row in rows)
     return (
         f'<div class="xnb-map"><div class="xnb-upright">{escape(layout.y or "")}</div>'
-        f'<div class="xnb-scroll"><table>{"".join(rows)}</table></div>'
+        f'<div class="xnb-scroll"><table>{table}</table></div>'
         f"{_colour_bar(scale, whole) if scale else ''}</div>{_legend(layout, scale)}"
+    )
+
+
+def _bands(layout: Layout) -> list[range]:
+    """Columns that do not fit beside the others go on below them."""
+    words = [word for record in layout.records for word in layout.text_of(record)[1].split()]
+    widest = max(len(word) for word in [*words, *map(label, layout.xs)])
+    fitting = max(1, _WIDTH_PX // max(_CELL_PX, _LETTER_PX * (widest + 2)))
+    count = len(layout.xs)
+    size = math.ceil(count / math.ceil(count / fitting))
+    return [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def _cell(layout: Layout, y: int, x: int, colour_of: Callable[[Record | None], Any]) -> str:
+    cells = layout.panels[0][1]
+    record = cells[y][x]
+    sides = {
+        "right": x + 1 < len(layout.xs) and opposed(record, cells[y][x + 1]),
+        "below": y + 1 < len(layout.ys) and opposed(record, cells[y + 1][x]),
+    }
+    edges = " ".join(f"xnb-edge-{side}" for side, is_edge in sides.items() if is_edge)
+    down: dict[str, Any] = {layout.y: layout.ys[y]} if layout.y else {}
+    name = escape(f"{title_of({layout.x: layout.xs[x]} | down)}: {status_of(record)}")
+    symbol, number = layout.text_of(record)
+    return (
+        f'<td class="{edges}" style="{_painted(colour_of(record))}">'
+        f'<button data-row="{y}" data-column="{x}" title="{name}" aria-label="{name}">'
+        f"{symbol}<small>{escape(number)}</small></button></td>"
     )
 
 
@@ -70,7 +89,7 @@ def _colour_bar(scale: Any, whole: Layout) -> str:
     stops = ",".join(to_hex(scale.cmap(step / 8)) for step in range(9))
     low, high = scale.norm.vmin, scale.norm.vmax
     # The middle shows whether the scale is logarithmic.
-    middle = float(f"{float(scale.norm.inverse(0.5)):.2g}")
+    middle = float(scale.norm.inverse(0.5))
     ticks = "".join(f"<span>{figure(value)}</span>" for value in (high, middle, low))
     failing = any(record and record.failed for record in whole.records)
     name = escape(whole.metric) + ("<br>(failures left out)" if failing else "")
