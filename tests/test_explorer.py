@@ -157,6 +157,7 @@ axes = {"BLOCK": [128, 256, 512], "num_warps": [4, 8], "GRAND_TOTAL": [True]}
 sweep = xnb.sweep("case.py", axes, target="intel-cpu", jobs=1, out="results.jsonl")""",
     "sweep.explore()",
     'xnb.recorded("intel-bmg-register-spill").explore()',
+    'xnb.model.notes.say("a harmless note")',
 ]
 CUT_OFF = """grid => [...grid.querySelectorAll("button, small")]
     .filter(it => it.scrollWidth > it.clientWidth || it.scrollHeight > it.clientHeight + 1).length"""
@@ -209,6 +210,7 @@ def click_through(lab):
     expect(output.get_by_title("BLOCK=512, num_warps=8")).to_be_focused()
     output.get_by_role("tab", name="IR diff").click()
     expect(output).to_contain_text("+++ totals_so_far.ttgir")
+    lab.screenshot("ir-diff", output)
     output.get_by_role("tab", name="Values").click()
     expect(output.locator("img.widget-image")).to_be_visible()
 
@@ -240,14 +242,15 @@ def act(lab):
 def save_and_reopen(lab):
     output = lab.output(1)
     saved = lab.save()
+    assert [output.name for output in saved.cells[3].outputs] == ["stdout"]  # stderr is red
     assert "widgets" not in saved.metadata  # what makes GitHub refuse a notebook
     assert "widget-view" not in (lab.folder / NOTEBOOK).read_text()
-    summary, picture = saved.cells[1].outputs
+    _, picture = saved.cells[1].outputs
     diagnosed = xnb.load(lab.folder / "results.jsonl")
     assert diagnosed.findings()[0].blame == "compiler"
     assert picture.data["text/plain"] == str(diagnosed)
     page, _ = HTMLExporter().from_notebook_node(saved)
-    assert picture.data["image/png"].strip() in page and summary.data["text/html"] in page
+    assert picture.data["image/png"].strip() in page and "3 of 6 configurations fail" in page
 
     lab.page.reload()  # the kernel lives, and so does the explorer
     expect(output.get_by_role("button", name="Rerun")).to_be_visible()
