@@ -45,7 +45,7 @@ _BOX = (
 
 
 class _IrLexer(RegexLexer):
-    """For MLIR and GPU assembly, which Pygments does not know."""
+    """For MLIR, which Pygments does not know, and for GPU assembly."""
 
     tokens = {
         "root": [
@@ -61,7 +61,7 @@ class _IrLexer(RegexLexer):
 
 
 def _lexer(language: str) -> Lexer:
-    known = {"llir": "llvm", "ptx": "ptx", "diff": "diff", "log": "pytb", "text": "text"}
+    known = {"llir": "llvm", "diff": "diff", "log": "pytb", "text": "text"}
     return get_lexer_by_name(known[language]) if language in known else _IrLexer()
 
 
