@@ -120,9 +120,9 @@ def _as_tried(evidence: Evidence, tried: trial.Trial) -> Evidence:
 
 
 def _alt(text: str) -> str:
-    return re.sub(r"[^\w ,.=/%*!-]+", " ", text.replace(">", " above ").replace("<", " below "))[
-        :300
-    ]
+    for sign, words in ((">=", "at least"), ("<=", "at most"), (">", "above"), ("<", "below")):
+        text = text.replace(sign, f" {words} ")
+    return " ".join(re.sub(r"[^\w ,.=/%*!-]+", " ", text.replace("`", "")).split())[:300]
 
 
 def zip_of(files: dict[str, bytes]) -> bytes:

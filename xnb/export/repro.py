@@ -6,7 +6,7 @@ import re
 import string
 import textwrap
 
-from xnb.export import case_code, script_text
+from xnb.export import case_code, script_text, shell, trial
 from xnb.export.needs import Needs
 from xnb.export.running import WITH_FIXES, place_of
 from xnb.export.script_text import block, keywords, literal, wrapped
@@ -45,6 +45,8 @@ def script(needs: Needs, file: str = "repro.py", *, needs_fixes: bool = False) -
         options = ["**options"]
     launch = wrapped("launch(", ["inputs", *options], ")")
     preparing, testing = _steps(needs, parts, launching, launch)
+    command = _in_docstring(shell.join(trial.command(needs, file, plain=False)))
+    gpu_free = not run.abilities.on_device
     values = {
         **_docstring(needs, file, seen_on),
         "failing": literal(failing.config),
@@ -62,6 +64,8 @@ def script(needs: Needs, file: str = "repro.py", *, needs_fixes: bool = False) -
         "finished": "FINISHED" if parts["silent exit"] else "0",
         "argv": "ARGUMENTS" if parts["argv"] else "",
         "arguments": "ARGUMENTS" if parts["argv"] else "sys.argv[1:]",
+        "command": command,
+        "hint": f" This needs no GPU: {command}" if parts["needs xnb"] and gpu_free else "",
         "same_process": "" if parts["switches"] else ', "--child"',
         "unchecked": "" if needs.compares else " (the result is not checked)",
     }
@@ -82,6 +86,7 @@ def _parts(needs: Needs, seen_on: str) -> dict[str, bool]:
     second_opinion = needs.oracle and bool(passing) and needs.same_inputs and not needs.repeats
     said = failing.message + failing.log
     return {
+        "needs xnb": True not in trial.ways(needs) or seen_on.endswith(WITH_FIXES),
         "passing": bool(passing),
         "no passing": not passing,
         "argv": needs.mentions("^argv$|^argparse$"),

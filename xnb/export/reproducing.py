@@ -45,7 +45,7 @@ def blocks(
 
 def _where(needs: Needs) -> str:
     abilities = needs.run.abilities
-    if not abilities.on_device:
+    if not abilities.on_device and needs.run.header["target"]["kind"] != "joined":
         return "with no GPU"
     return f"on {abilities.vendor.hardware}" if abilities.vendor else "on the GPU"
 

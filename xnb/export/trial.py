@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 import subprocess
 from dataclasses import dataclass
@@ -35,12 +36,14 @@ class Trial:
 
 
 def not_tried(needs: Needs, reason: str = "") -> Trial:
-    return Trial(_ways(needs)[-1], f"{_NOT_TRIED}: {reason}." if reason else f"{_NOT_TRIED}.")
+    return Trial(ways(needs)[-1], f"{_NOT_TRIED}: {reason}." if reason else f"{_NOT_TRIED}.")
 
 
-def _ways(needs: Needs) -> list[bool]:
-    """Plain Python first, wherever it may do, since every reader has that."""
+def ways(needs: Needs) -> list[bool]:
+    """The values of `plain` to try. Plain Python is first, since every reader has that."""
     run = needs.run
+    if run.header["target"]["kind"] == "joined":  # an older file, which kept no single target
+        return [True]
     if run.header["target"]["inject"] or run.triton_of(needs.failing.config):
         return [False]
     if run.abilities.on_device:
@@ -75,13 +78,14 @@ def try_it(needs: Needs, script: str) -> Trial:
         target = target_as_swept(run, failing.config)
     except XnbError:
         return not_tried(needs, "the toolchain has changed since the test, or does not work here")
-    ways = _ways(needs)
-    for plain in ways:
+    for plain in ways(needs):
         problem = _problem(needs, target, script, plain)
         if not problem:
             break
     said = problem or "reproduced the failure."
-    return Trial(plain, f"This command was tried, and it {said}", needs_fixes=plain != ways[0])
+    return Trial(
+        plain, f"This command was tried, and it {said}", needs_fixes=plain != ways(needs)[0]
+    )
 
 
 def _problem(needs: Needs, target: Target, script: str, plain: bool) -> str | None:
@@ -98,7 +102,7 @@ def _problem(needs: Needs, target: Target, script: str, plain: bool) -> str | No
     if failing.status == "wrong" and (needs.oracle or (plain and not target.abilities.compiles)):
         doubt = "It relies on Triton's interpreter, which may be what is wrong."
         if not _has_same_values(failing, output):
-            return f"failed in ANOTHER way: {gist} {doubt}"
+            return f"failed in ANOTHER way: {gist}. {doubt}"
         if needs.oracle and needs.passing and not plain:  # the script does this for itself
             outcome, _ = _attempt(target, script, plain, passing=True)
             if outcome == "failed":
@@ -122,14 +126,15 @@ def _ending(output: str) -> Ending:
 
 
 def _has_same_values(record: Record, output: str) -> bool:
-    """As many are wrong, and in the same way."""
+    """About as many are wrong, and in the same way."""
     if not record.lanes:  # it is about shapes or dtypes
         return "Mismatched elements" not in output
     digest = record.lanes[0]
     if "values of" in output and "were never written\n" in output:
         return record.cause == "never_written" or "never_written" in digest["patterns"]
     counted = re.search(r"Mismatched elements: (\d+) /", output)
-    return (int(counted[1]) if counted else 1) == digest["count"]  # a scalar has no count
+    count = int(counted[1]) if counted else 1  # a scalar has no count
+    return math.isclose(count, digest["count"], rel_tol=0.01)  # the two interpreters round apart
 
 
 def _attempt(
