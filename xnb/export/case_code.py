@@ -61,11 +61,15 @@ def names_bound_by(node: ast.AST) -> set[str]:
     return set().union(*map(names_bound_by, ast.iter_child_nodes(node)))
 
 
-@functools.lru_cache(8)  # a case may be long, and each finding asks
 def definitions(source: str) -> Mapping[str, list[ast.stmt]]:
     """The statements that bind each name."""
+    return _definitions(parsed(source))
+
+
+@functools.lru_cache(8)  # by the tree and not by the text, which may be parsed again
+def _definitions(tree: ast.Module | None) -> Mapping[str, list[ast.stmt]]:
     found: dict[str, list[ast.stmt]] = {}
-    for node in statements(source):
+    for node in tree.body if tree else []:
         for name in names_bound_by(node):
             found.setdefault(name, []).append(node)
     return found
@@ -99,8 +103,8 @@ def trimmed(source: str, needed: frozenset[str], imported: frozenset[str]) -> Tr
 
     `imported` are the modules that the script imports anyway.
     """
-    body = statements(source)
     unused = set() if identifiers_in(source) & _LOOKS_UP_NAMES else _unused(source, needed)
+    body = statements(source)
     on_line = Counter(line for node in body for line in {node.lineno, node.end_lineno})
     lines, future, data = source.split("\n"), [], ""
     for node in reversed(body):

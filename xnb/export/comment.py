@@ -70,7 +70,7 @@ def comment(
     for panels, side, scripts, log in _SIZES:
         layout = lay_out(run, metric, max_panels=panels, max_side=side)
         verdict, *summary = summary_blocks(run, findings, panels + 2)
-        report = [*changed, verdict, *filter(None, [method(run)]), *summary]
+        report = [*changed, verdict, method(run), *summary]
         report += grid_blocks(layout, terminal=False)
         report += [f"![{alt}]({name})" for name, alt in attachments.pictures.items()]
         report += kernel_blocks(run, [each.needs for each in attachments.evidence], 2 * log)
@@ -99,10 +99,7 @@ def assemble(report: list[str], run: Run, form: str) -> str:
         if environment_field
         else [details("Environment", facts)]
     )
-    blocks.append(
-        f"<sub>Made with xnb {__version__}, a tool that tests a Triton kernel over many "
-        "configurations. The attached results.zip holds every result.</sub>"
-    )
+    blocks.append(f"<sub>Made with xnb {__version__}. results.zip holds every result.</sub>")
     return "\n\n".join(blocks) + "\n"
 
 

@@ -24,7 +24,7 @@ def _listed(names: list[str]) -> str:
 def method(run: Run) -> str:
     """What a configuration is, for a reader who did not make the sweep."""
     swept = [name for name, values in run.axes.items() if len(values) > 1]
-    words = []
+    words = ["This report is from xnb, a tool that tests a Triton kernel in many configurations."]
     if swept:
         choice = "one value of" if len(swept) == 1 else "one combination of"
         words.append(f"A configuration is {choice} {_listed(swept)}.")

@@ -61,10 +61,7 @@ def _about_command(needs: Needs) -> list[str]:
 
 def _about_xnb(needs: Needs, name: str) -> str:
     abilities = needs.run.abilities
-    words = [
-        "`xnb` is the tool that made this report. It is not on PyPI: `pip install .` in its "
-        "source folder installs it."
-    ]
+    words = ["xnb is not on PyPI: `pip install .` in its source folder installs it."]
     plain = code(f"python {name}")
     if needs.run.header["target"]["inject"]:
         words.append(f"The fault is simulated by xnb, so {plain} alone does not show it.")
