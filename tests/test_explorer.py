@@ -151,7 +151,6 @@ HOLD = """
     n = src.shape[1]"""
 CELLS = [
     """import xnb
-from xnb.api.checkup import Checkup
 xnb.views.progress._REDRAW_S = 0
 axes = {"BLOCK": [128, 256, 512], "num_warps": [4, 8], "GRAND_TOTAL": [True]}
 sweep = xnb.sweep("case.py", axes, target="intel-cpu", jobs=1, out="results.jsonl")""",

@@ -197,14 +197,14 @@ class Explorer(w.VBox):
             self.notice.value = markup
 
         def finish() -> None:
+            outcome = outcome_of(action, show_bar)
             try:
-                outcome = outcome_of(action, show_bar)
-                self.notice.value = as_text(outcome)
                 self._draw()
                 for saved in self._saved:
                     saved.show(update=True)
             finally:
                 self._is_working = False
+                self.notice.value = as_text(outcome)  # last: whoever reads it can click again
 
         if not self._is_working:  # disabled buttons would lose the keyboard's focus
             self._is_working = True
