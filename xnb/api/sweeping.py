@@ -83,7 +83,7 @@ def sweep(
             session.measure_anew()
         resumed = sum(session.is_done(record.config) for record in session.result().records)
         if search == "full":
-            configs = list(grid(planned))
+            configs = [config for plan in planned for config in grid(plan)]
             records, total = session.measure(configs), len(configs)
         else:
             records, total = session.trace_boundary(planned), None

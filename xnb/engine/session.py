@@ -21,27 +21,26 @@ from xnb.engine.identity import (
     without_triton,
 )
 from xnb.engine.options import Options
+from xnb.engine.planning import axes_of, plans_for
 from xnb.engine.trust import note_swept_here
 from xnb.findings.scope import trial_of
 from xnb.findings.signature import signature_of
 from xnb.findings.trials import next_trials
 from xnb.model import lines
 from xnb.model.axes import (
-    ENV_PREFIX,
     Axes,
     Config,
     Key,
     Value,
     check_refinable,
-    check_size,
     grid,
     key_of,
     ordered,
 )
-from xnb.model.errors import XnbError, suggest
+from xnb.model.errors import XnbError
 from xnb.model.faults import ProbeFacts
 from xnb.model.files import StrPath, cache_dir
-from xnb.model.header import CaseHeader, Header
+from xnb.model.header import Header
 from xnb.model.jobs import Hello
 from xnb.model.notes import explain_interrupt, notebook_kernel
 from xnb.model.records import Record, Run
@@ -112,14 +111,15 @@ class Session:
         asked = [key for key in self._asked if key not in self._outdated]
         return dataclasses.replace(self._stored.narrowed(self._plans, asked), header=self._header)
 
-    def plan(self, given: Axes, probe: ProbeFacts | None, refine: str | None) -> Axes:
+    def plan(self, given: Axes, probe: ProbeFacts | None, refine: str | None) -> list[Axes]:
         """Check the axes against the case, and open the run that they belong to."""
         runs = self._store.runs
         same_case = [run for run in runs.values() if run.header.get("identity") == self._identity]
         current = {run.id: run for run in same_case if not changed_reads(run, self.source)}
         known = [run.header for run in current.values()]
         header = self._as_run_here(known[0]) if known else self._new_header()
-        axes = _complete_axes(header["case"], given, self.target.name)
+        plans = plans_for(header["case"], given, self.target.name)
+        axes = axes_of(plans)
         if refine is not None:
             check_refinable(axes, refine)
         run_id = self._run_id(axes, probe, outdated=runs.keys() - current.keys())
@@ -130,16 +130,19 @@ class Session:
             if probe:
                 header["probe"] = probe
             new.append(header)
-        if list(runs)[-1:] != [run_id] or runs[run_id].plans[-1:] != [axes]:
+        if list(runs)[-1:] != [run_id] or runs[run_id].plans[-len(plans) :] != plans:
             # A header that is taken over holds only while the files behind it do.
             reads = current[known[0]["id"]].reads if known else {}
-            self._store.append(*new, lines.plan_line(run_id, axes, dict(reads)))
+            self._store.append(
+                *new, *(lines.plan_line(run_id, each, dict(reads)) for each in plans)
+            )
         self._stored = runs[run_id]
         self._store_reads()
         self._header = self._as_run_here(self._stored.header)
-        self._plans, self._asked = [axes], dict.fromkeys(map(key_of, grid(axes)))
+        self._plans = plans
+        self._asked = {key_of(config): None for each in plans for config in grid(each)}
         note_swept_here(self._header, self.result().tritons)
-        return axes
+        return plans
 
     def _run_id(self, axes: Axes, probe: ProbeFacts | None, outdated: set[str]) -> str:
         extras = {"probe": probe} if probe else {}
@@ -284,10 +287,12 @@ class Session:
     def _evaluate(self, config: Config) -> Evaluation:
         return self._evaluator.evaluate(self.source, config, repeats=self.options.repeats)
 
-    def trace_boundary(self, axes: Axes) -> Iterator[Record]:
+    def trace_boundary(self, plans: list[Axes]) -> Iterator[Record]:
         # A search takes many steps, and each change of version starts new workers.
-        parts: list[Axes] = [{**axes, TRITON_AXIS: [version]} for version in self._tritons]
-        for part in parts or [axes]:
+        parts: list[Axes] = [
+            {**axes, TRITON_AXIS: [version]} for version in self._tritons for axes in plans
+        ]
+        for part in parts or plans:
             for batch in search.trace_boundary(part, self._record):
                 yield from self.measure(batch)
 
@@ -365,28 +370,3 @@ def _store_in_cache(name: str) -> Store:
         return Store(folder / f"{name}.jsonl")
     except XnbError:  # another call has it
         return Store(folder / f"{uuid.uuid4().hex}.jsonl")
-
-
-def _complete_axes(case: CaseHeader, given: Axes, target: str) -> Axes:
-    if TRITON_AXIS in case["space"] and TRITON_AXIS not in given:
-        raise XnbError(
-            f"The SPACE of {case['name']} has triton, but a case is loaded by the Triton that was "
-            "chosen. Take it out, and pass triton= (--triton)."
-        )
-    for name in given:
-        if name not in (*case["accepted"], TRITON_AXIS) and not name.startswith(ENV_PREFIX):
-            raise XnbError(
-                f"The case {case['name']} takes no axis {name!r} on {target}."
-                f"{suggest(name, case['accepted'])} Its default axes are "
-                f"{', '.join(case['space']) or 'none'}. If launch does use {name}, add it to SPACE."
-            )
-    axes = case["space"] | given
-    for name in ("n", *case["required"]):
-        if name not in axes:
-            where = "SIZES" if name == "n" else "SPACE"
-            raise XnbError(
-                f"The case {case['name']} needs values for {name}. Add them to its {where}, "
-                "or give them as an axis."
-            )
-    check_size(axes)
-    return axes

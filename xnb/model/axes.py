@@ -130,8 +130,8 @@ def _plain(name: str, value: Any) -> Value:
     )
 
 
-def check_size(axes: Axes) -> None:
-    count = math.prod(map(len, axes.values()))
+def check_size(axes: Axes, times: int = 1) -> None:
+    count = times * math.prod(map(len, axes.values()))
     if count > MAX_CELLS:
         raise XnbError(
             f"This sweep has {count:,} configurations, and the limit is {MAX_CELLS:,}. Shorten an axis."

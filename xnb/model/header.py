@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 from xnb.model.abilities import Kind
-from xnb.model.axes import Axes
+from xnb.model.axes import Axes, Config
 from xnb.model.faults import ProbeFacts
 from xnb.model.stamps import FileStamps
 
@@ -23,6 +23,8 @@ class CaseFacts(TypedDict, total=False):
     launch_axes: list[str]  # and those of launch
     tol: dict[str, float]
     has_reference: bool
+    tuned: list[str]  # the kernels under @triton.autotune, as the source names them
+    tuned_configs: list[Config]  # those of the one such kernel, which are the default grid
 
 
 class _CaseText(CaseFacts):

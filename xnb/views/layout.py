@@ -11,6 +11,7 @@ from xnb.model.errors import XnbError, require
 from xnb.model.records import Record, Run
 from xnb.model.vendors import INTEL
 from xnb.model.versions import TRITON_AXIS
+from xnb.views.listed import LIST_AXIS, as_list, listed_names
 from xnb.views.scratch import grid_note, spill_of
 
 UNMEASURED = "not measured"
@@ -33,7 +34,7 @@ _STATUS_WORDS = {
     "built": "compiles, not run",
     "wrong": "wrong result",
     "flaky": "result changes between runs",
-    "invalid": "ruled out",
+    "invalid": "skipped",
 }
 REBUILT = "↻"
 REBUILT_MEANING = "rebuilt by the driver with large GRF"
@@ -50,6 +51,7 @@ class Layout:
     fixed: Config  # the axes with one value
     panels: list[tuple[Config, Cells]]
     omitted: str  # says what did not fit, or is empty
+    listed: list[str]  # the axes that stand together as autotune's configurations
 
     @property
     def records(self) -> list[Record | None]:
@@ -88,6 +90,10 @@ class Layout:
             notes.append(f"Numbers are {code(self.metric)}.")
         elif any(spill.occurs for spill in spills):
             notes.append(grid_note(spills))
+        if self.listed:
+            notes.append(
+                f"A configuration of autotune is written as {code(','.join(self.listed))}."
+            )
         if self.fixed:
             notes.append(f"All with {code(title_of(self.fixed))}.")
         if self.omitted:
@@ -133,7 +139,13 @@ def lay_out(
     max_panels: int = 12,
     max_side: int = 24,
 ) -> Layout:
-    axes, where = run.axes, where or {}
+    where, listed = where or {}, listed_names(run)
+    if listed and not {x, y, *where} & set(listed):
+        run = as_list(run)
+        y = y or (None if x == LIST_AXIS or LIST_AXIS in where else LIST_AXIS)
+    else:
+        listed = []
+    axes = run.axes
     metric = metric or default_metric(run)
     require("metric", metric, metrics_of(run))
     for name in filter(None, (x, y, *where)):
@@ -187,6 +199,7 @@ def lay_out(
         },
         [(dict(k), [[p.get((a, b)) for a in xs] for b in ys]) for k, p in shown.items()],
         f"Showing {' and '.join(omitted)}." if omitted else "",
+        listed,
     )
 
 
@@ -219,7 +232,11 @@ def _thin(values: list[Value], failing: set[Value | None], limit: int) -> list[V
 
 def label(value: Value | None) -> str:
     text = "" if value is None else str(value)
-    return text if is_number(value) or len(text) <= 24 else f"{text[:10]}...{text[-11:]}"
+    return (
+        text
+        if is_number(value) or len(text) <= 24 + 2 * text.count(",")
+        else f"{text[:10]}...{text[-11:]}"
+    )
 
 
 def title_of(config: Config) -> str:

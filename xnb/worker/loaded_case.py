@@ -14,6 +14,8 @@ from xnb.model.axes import Config, clean_axes, for_launch
 from xnb.model.errors import XnbError
 from xnb.model.header import CaseFacts
 from xnb.model.source import Source
+from xnb.worker import autotune
+from xnb.worker.refusal import Refusal
 
 
 class LoadedCase:
@@ -32,6 +34,7 @@ class LoadedCase:
 
         self.reference = getattr(self.module, "reference", None)
         self.input_axes = _parameters(self.module, "make_inputs", "n, device")
+        self._takes_names = _names_all(self.module.make_inputs, ["n", "device"])
         self.launch_axes = _parameters(self.module, "launch", "inputs")
         if self.reference is not None:
             _parameters(self.module, "reference", "inputs")
@@ -45,14 +48,18 @@ class LoadedCase:
         self.space = clean_axes(getattr(self.module, "SPACE", {}))
         if sizes is not None:
             self.space |= clean_axes({"n": sizes})
+        self.tuned = autotune.tuned_kernels(text, vars(self.module))
+        self.tuned_configs = {k: autotune.configs_of(kernel) for k, kernel in self.tuned.items()}
+        self.tuned_names = {name for each in self.tuned_configs.values() for name in each[0]}
 
     def describe(self, options_and_parameters: set[str]) -> CaseFacts:
         """`options_and_parameters` is what the case's kernels accept."""
         named = {**self.input_axes, **self.launch_axes}
         accepted = {"n", *self.space} | {n for n, p in named.items() if p.kind != p.VAR_KEYWORD}
-        if any(p.kind == p.VAR_KEYWORD for p in self.launch_axes.values()):
+        accepted |= self.tuned_names
+        if self._takes_any_axis:
             accepted |= options_and_parameters | self._looked_up()
-        return {
+        facts: CaseFacts = {
             "space": self.space,
             "accepted": sorted(accepted),
             "required": [n for n, p in named.items() if p.default is p.empty and _is_named(p)],
@@ -61,6 +68,19 @@ class LoadedCase:
             "tol": self.tol,
             "has_reference": self.reference is not None,
         }
+        if self.tuned:
+            facts["tuned"] = list(self.tuned)
+        listed = getattr(self.module, "AUTOTUNE_CONFIGS", None)
+        if isinstance(listed, list) and listed and all(isinstance(each, dict) for each in listed):
+            facts["tuned_configs"] = [{k: v[0] for k, v in clean_axes(c).items()} for c in listed]
+            facts["accepted"] = sorted(accepted.union(*listed))
+        elif len(self.tuned) == 1:  # one kernel's configuration may be unfit for another
+            (facts["tuned_configs"],) = self.tuned_configs.values()
+        return facts
+
+    @property
+    def _takes_any_axis(self) -> bool:
+        return any(p.kind == p.VAR_KEYWORD for p in self.launch_axes.values())
 
     def _looked_up(self) -> set[str]:
         """Keys that the case reads from a dict, and parameters of its helpers."""
@@ -83,11 +103,32 @@ class LoadedCase:
         random.seed(0)
         if numpy := sys.modules.get("numpy"):
             numpy.random.seed(0)
+        if self._takes_names:
+            return self.module.make_inputs(
+                n=config["n"], device=device, **self.inputs_config(config)
+            )
         return self.module.make_inputs(config["n"], device, **self.inputs_config(config))
 
     def launch(self, inputs: Any, config: Config) -> Any:
         named = for_launch(config, self.inputs_config(config), self.launch_axes)
-        return self.module.launch(inputs, **named)
+        if not self._takes_any_axis:
+            unwanted = self.tuned_names - self.launch_axes.keys()
+            named = {name: value for name, value in named.items() if name not in unwanted}
+        for name, kernel in self.tuned.items():
+            if config.keys() & self.tuned_configs[name][0].keys():
+                autotune.pin(kernel, config)
+        try:
+            return self.module.launch(inputs, **named)
+        except NotImplementedError as error:
+            if str(error) == autotune.PRUNED:
+                raise Refusal("ruled_out", str(error)) from None
+            raise
+
+
+def _names_all(function: Any, names: list[str]) -> bool:
+    """Then they go by name, in any order. Otherwise they are its first parameters."""
+    parameters = inspect.signature(function).parameters.values()
+    return set(names) <= {p.name for p in parameters if p.kind != p.POSITIONAL_ONLY}
 
 
 def _is_named(parameter: inspect.Parameter) -> bool:
@@ -95,10 +136,12 @@ def _is_named(parameter: inspect.Parameter) -> bool:
 
 
 def _parameters(module: types.ModuleType, name: str, first: str) -> dict[str, inspect.Parameter]:
-    """A function's parameters after its fixed first ones."""
+    """A function's parameters but for the fixed ones, which are its first unless it names them."""
     fixed = first.split(", ")
     try:
         signature = inspect.signature(getattr(module, name))
+        if name == "make_inputs" and _names_all(module.make_inputs, fixed):
+            return {key: each for key, each in signature.parameters.items() if key not in fixed}
         signature.bind_partial(*fixed)
     except (AttributeError, TypeError):
         raise XnbError(f"{name} must be a function that starts `def {name}({first}`.") from None

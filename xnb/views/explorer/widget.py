@@ -21,6 +21,7 @@ from xnb.views.explorer.grid import Grid, grid_html
 from xnb.views.explorer.markup import as_text, escape, from_markdown
 from xnb.views.explorer.saved import PICTURE_SIZE, SavedOutput, picture_of
 from xnb.views.layout import label, lay_out, metrics_of, status_of, status_words
+from xnb.views.listed import as_list, folded, listed_names, unfolded
 
 if TYPE_CHECKING:
     from xnb.api.results import Sweep
@@ -73,7 +74,8 @@ class Explorer(w.VBox):
 
     def _make_pickers(self) -> None:
         run = self.sweep.run
-        layout, names = lay_out(run), list(run.axes)
+        self._listed = listed_names(run)
+        layout, names = lay_out(run), list(as_list(run).axes)
         self.x = w.Dropdown(options=names, value=layout.x, description="across", **_NARROW)
         down = [("none", _NO_AXIS), *zip(names, names)]
         self.y = w.Dropdown(options=down, value=layout.y or _NO_AXIS, description="down", **_NARROW)
@@ -82,6 +84,7 @@ class Explorer(w.VBox):
         )
         findings = self.sweep.findings()
         first = findings[0].smallest if findings else next((r.config for r in run.records), {})
+        first = folded(first, self._listed)
         self.slices = {
             name: w.Dropdown(
                 options=_options(values),
@@ -89,7 +92,7 @@ class Explorer(w.VBox):
                 description=name,
                 **_NARROW,
             )
-            for name, values in run.axes.items()
+            for name, values in as_list(run).axes.items()
         }
         for picker in (self.x, self.y, self.metric, *self.slices.values()):
             picker.observe(self._picked, "value")
@@ -98,11 +101,14 @@ class Explorer(w.VBox):
 
     @property
     def selected(self) -> Config:
+        return unfolded(self._picked_values(), self._listed)
+
+    def _picked_values(self) -> Config:
         return {name: picker.value for name, picker in self.slices.items()}
 
     def select(self, config: Config) -> None:
         with self._adjusted():
-            for name, value in config.items():
+            for name, value in folded(config, self._listed).items():
                 require("axis", name, self.slices)
                 self.slices[name].value = value
         self._draw()
@@ -128,7 +134,7 @@ class Explorer(w.VBox):
         self._draw()
 
     def _other_axis(self) -> str:
-        axes = self.sweep.axes
+        axes = as_list(self.sweep.run).axes
         return max(axes, key=lambda name: (name != self.y.value, len(axes[name])))
 
     @contextlib.contextmanager
@@ -143,7 +149,7 @@ class Explorer(w.VBox):
     # Drawing
 
     def _draw(self) -> None:
-        run, selected = self.sweep.run, self.selected
+        run, selected = self.sweep.run, self._picked_values()
         x, y = self.x.value, self.y.value or None
         where = {name: value for name, value in selected.items() if name not in (x, y)}
         self._renew_options(where)
@@ -167,7 +173,7 @@ class Explorer(w.VBox):
         run = self.sweep.run
         with self._adjusted():
             _offer(self.metric, _options(metrics_of(run)))
-            for name, values in run.axes.items():
+            for name, values in as_list(run).axes.items():
                 _offer(self.slices[name], _options(values))
                 is_needed = name in sliced and len(values) > 1
                 self.slices[name].layout.display = None if is_needed else "none"

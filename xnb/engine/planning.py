@@ -1,0 +1,46 @@
+"""From the axes that were given, and the case's defaults, to the grids to measure."""
+
+from __future__ import annotations
+
+from xnb.model.axes import ENV_PREFIX, Axes, check_size, ordered
+from xnb.model.errors import XnbError, suggest
+from xnb.model.header import CaseHeader
+from xnb.model.versions import TRITON_AXIS
+
+
+def plans_for(case: CaseHeader, given: Axes, target: str) -> list[Axes]:
+    """One grid, or one for each of autotune's configurations: they are a list, and no product."""
+    _check_names(case, given, target)
+    plans: list[Axes] = []
+    for config in case.get("tuned_configs", [{}]):
+        plan = {name: [value] for name, value in config.items()} | case["space"] | given
+        if plan not in plans:
+            plans.append(plan)
+    for name in ("n", *case["required"]):
+        if name not in plans[0]:
+            where = "SIZES" if name == "n" else "SPACE"
+            raise XnbError(
+                f"The case {case['name']} needs values for {name}. Add them to its {where}, "
+                "or give them as an axis."
+            )
+    check_size(plans[0], len(plans))
+    return plans
+
+
+def axes_of(plans: list[Axes]) -> Axes:
+    return {name: ordered(value for plan in plans for value in plan[name]) for name in plans[0]}
+
+
+def _check_names(case: CaseHeader, given: Axes, target: str) -> None:
+    if TRITON_AXIS in case["space"] and TRITON_AXIS not in given:
+        raise XnbError(
+            f"The SPACE of {case['name']} has triton, but a case is loaded by the Triton that was "
+            "chosen. Take it out, and pass triton= (--triton)."
+        )
+    for name in given:
+        if name not in (*case["accepted"], TRITON_AXIS) and not name.startswith(ENV_PREFIX):
+            raise XnbError(
+                f"The case {case['name']} takes no axis {name!r} on {target}."
+                f"{suggest(name, case['accepted'])} Its default axes are "
+                f"{', '.join(case['space']) or 'none'}. If launch does use {name}, add it to SPACE."
+            )

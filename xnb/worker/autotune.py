@@ -1,0 +1,79 @@
+"""A sweep takes the place of @triton.autotune, which would hide every configuration but one."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import copy
+from typing import Any
+
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import KernelInterface
+
+from xnb.model.axes import Config
+
+PRUNED = "the kernel's early_config_prune drops this configuration"  # as in pin, which stands alone
+
+
+def pin(kernel: Any, config: dict[str, Any]) -> None:
+    """Make an autotuned kernel run with this configuration, and try no other."""
+    tuner = kernel
+    while not hasattr(tuner, "configs"):
+        tuner = tuner.fn
+    chosen = copy.copy(
+        max(tuner.configs, key=lambda c: sum(config.get(k) == v for k, v in c.all_kwargs().items()))
+    )
+    chosen.kwargs = {name: config.get(name, value) for name, value in chosen.kwargs.items()}
+    vars(chosen).update({name: config[name] for name in vars(chosen) if name in config})
+    tuner.best_config = chosen
+    is_first = len(tuner.configs) > 1
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        nonlocal is_first
+        named, options = dict(zip(tuner.arg_names, args)), chosen.all_kwargs()
+        if is_first and tuner.early_config_prune:
+            given = {name: value for name, value in kwargs.items() if name not in options}
+            kept = tuner.early_config_prune([chosen, *tuner.configs], named, **given)
+            if options not in [each.all_kwargs() for each in kept]:
+                raise NotImplementedError(
+                    "the kernel's early_config_prune drops this configuration"
+                )
+        if is_first:  # tuning would leave the arguments of reset_to_zero at 0
+            tuner.pre_hook(named | options | kwargs, reset_only=True)
+        is_first = False
+        if chosen.pre_hook:
+            chosen.pre_hook(named | options | kwargs)
+        return tuner.fn.run(*args, **(options | kwargs))
+
+    tuner.run = run
+
+
+def tuned_kernels(source: str, namespace: dict[str, Any]) -> dict[str, Any]:
+    """The autotuned kernels that the source launches, by the names that it gives them."""
+    found = {}
+    for node in ast.walk(ast.parse(source)):
+        name = ast.unparse(node.value) if isinstance(node, ast.Subscript) else ""
+        if all(part.isidentifier() for part in name.split(".")):
+            with contextlib.suppress(NameError, AttributeError):  # a local variable
+                kernel = eval(name, namespace)
+                if configs_of(kernel):
+                    found[name] = kernel
+    return found
+
+
+def configs_of(kernel: Any) -> list[Config]:
+    """With the tiles, num_warps, and the other options in which they differ."""
+    while isinstance(kernel, KernelInterface) and not isinstance(kernel, Autotuner):
+        kernel = getattr(kernel, "fn", None)
+    if not isinstance(kernel, Autotuner):
+        return []
+    configs, tiles = [each.all_kwargs() for each in kernel.configs], kernel.configs[0].kwargs
+    if len(configs) == 1 and not tiles:  # Kunlunxin's tuner makes its own
+        return []
+    names = []
+    for name, first in configs[0].items():
+        values = [config.get(name) for config in configs]
+        is_plain = all(type(value) in (bool, int, float, str) for value in values)
+        if is_plain and (name in (*tiles, "num_warps") or set(values) != {first}):
+            names.append(name)
+    return [{name: config[name] for name in names} for config in configs]
