@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import importlib
 import json
 import subprocess
 import tempfile
@@ -12,9 +13,10 @@ from typing import Any
 
 from xnb.cases.case import Case
 from xnb.importers.inductor import import_inductor
-from xnb.model.captured import Captured, say
+from xnb.model.captured import Captured
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath, cache_dir, numbered, user_path, write_new
+from xnb.model.notes import say
 from xnb.targets import catalog
 from xnb.targets.python import boot_command
 
@@ -33,19 +35,15 @@ def capture(fn: Callable[[], Any], *, out: StrPath | None = None, grid: Grid = N
     """
     if not callable(fn):
         raise XnbError("capture takes a function to call, as in xnb.capture(lambda: model(x)).")
-    _check(grid)
-    try:
-        from xnb.worker.capture.run import Collector
-    except ImportError as error:
-        raise XnbError(
-            f"capture needs torch and Triton in this Python ({error}). Install your vendor's "
-            "builds, or with no GPU: pip install torch triton"
-        ) from None
+    check_grid(grid)
+    require_triton("capture")
+    from xnb.worker.capture.run import Collector
+
     folder = _folder(cache_dir() / "captured" if out is None else out)
     paths: list[Path] = []
     failure = None
     try:
-        Collector(folder, grid, lambda found: _collect(found, folder, paths)).watch(fn)
+        Collector(folder, grid, lambda found: collect(found, folder, paths)).watch(fn)
     except Exception as error:
         failure = error
     if failure and not paths:
@@ -56,6 +54,16 @@ def capture(fn: Callable[[], Any], *, out: StrPath | None = None, grid: Grid = N
     if not paths:
         raise XnbError(f"The function {_NOTHING}")
     return [Case.from_file(path) for path in paths]
+
+
+def require_triton(what: str) -> None:
+    try:
+        importlib.import_module("xnb.worker.capture.run")
+    except ImportError as error:
+        raise XnbError(
+            f"{what} needs torch and Triton in this Python ({error}). Install your vendor's "
+            "builds, or with no GPU: pip install torch triton"
+        ) from None
 
 
 def capture_script(
@@ -70,7 +78,7 @@ def capture_script(
     file = user_path(script)
     if not file.is_file():
         raise XnbError(f"There is no script at {script}. Check the path.")
-    _check(grid)
+    check_grid(grid)
     target, folder = catalog.resolve("interpreter", python=python), _folder(out)
     paths: list[Path] = []
     with tempfile.TemporaryDirectory() as scratch:
@@ -80,7 +88,7 @@ def capture_script(
             code = subprocess.call([*boot, *map(str, [folder, listing, grid or "", file, *args])])
         finally:  # people end a long script with Ctrl-C once it has launched
             for line in listing.read_text("utf-8").splitlines() if listing.exists() else ():
-                _collect(Captured(*json.loads(line)), folder, paths)
+                collect(Captured(*json.loads(line)), folder, paths)
         if not listing.exists():
             raise XnbError(
                 f"xnb could not start its capture in {target.python}, so {script} was not run. "
@@ -95,7 +103,7 @@ def capture_script(
     return paths
 
 
-def _collect(found: Captured, folder: Path, paths: list[Path]) -> None:
+def collect(found: Captured, folder: Path, paths: list[Path]) -> None:
     cases = [Path(found.value)] if found.kind == "case" else _import_graph(found.value, folder)
     paths += [case for case in cases if case not in paths]
 
@@ -112,7 +120,7 @@ def _import_graph(code: str, folder: Path) -> list[Path]:
             return []
 
 
-def _check(grid: Grid) -> None:
+def check_grid(grid: Grid) -> None:
     try:
         if not (grid is None or callable(grid)):
             ast.parse(grid.strip(), mode="eval")

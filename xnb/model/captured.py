@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from xnb.model.notes import say as say
-
 
 class Captured(NamedTuple):
     kind: Literal["case", "graph"]

@@ -25,14 +25,15 @@ class Data:
         self.views: dict[str, str] = {}
         self.packed: dict[str, str] = {}
         self.notes: list[str] = []
+        self.blanked: set[str] = set()  # the outputs whose old values are not kept
         self.room = EXACT_BYTES
         groups: dict[int, dict[str, Any]] = {}
         for name, tensor in tensors.items():
             groups.setdefault(tensor.untyped_storage().data_ptr(), {})[name] = tensor
         for group in sorted(groups.values(), key=_priority):
-            self._add(group, blank=group.keys() <= only_written)
+            self.add(group, blank=group.keys() <= only_written)
 
-    def _add(self, group: dict[str, Any], blank: bool) -> None:
+    def add(self, group: dict[str, Any], blank: bool) -> None:
         # An integer view decides how the storage is kept, since it may hold indices.
         name, first = min(group.items(), key=lambda item: item[1].is_floating_point())
         buffer, dtype = f"{name}_memory", first.dtype
@@ -59,6 +60,7 @@ class Data:
         uniform = torch.equal(raw[size:], raw[:-size]) and len(flat)
         if uniform or blank or not len(flat):  # an old result must not pass for a new one
             value = flat[0].item() if uniform else nothing
+            self.blanked |= set() if uniform else {name}
             literal = f'float("{value}")' if str(value)[-1] in "nf" else repr(value)
             return f"torch.full(({len(flat)},), {literal}, dtype={dtype})"
         if len(flat) <= 32 and not dtype.is_floating_point:

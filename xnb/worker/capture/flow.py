@@ -108,9 +108,10 @@ class Flow:
             for one, other in ((node.left, node.right), (node.right, node.left))
         )
 
-    def stores_by_program(self, tile: str, axis: int) -> bool:
+    def stored_by_program(self, tile: str, axis: int) -> set[str]:
         """As partial sums are: the caller then sized a buffer by the grid."""
-        return any(f"#{axis}" in at and not {tile, f"|{tile}"} & at for at, _ in self.stores)
+        places = (at for at, _ in self.stores if f"#{axis}" in at and not {tile, f"|{tile}"} & at)
+        return set().union(*places)
 
     def axis_of(self, tile: str) -> int | None:
         """The grid axis whose program id is used for `program_id * tile`, and for nothing else."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import itertools
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from xnb.model.axes import is_int, pow2
 
 Meta = dict[str, Any]  # a launch's arguments by name, as a grid function gets them
 Function = Callable[[Meta], Any]
+_CDIV = re.compile(r"(?<![*/%] )(?<![-\w])\((\d+) \+ \(?(meta\['\w+'\]) - 1\)?\) // \2")
 _SIGNS = {
     operator.add: "+",
     operator.sub: "-",
@@ -101,3 +103,7 @@ def formula(function: Function, arguments: Meta, constants: Meta) -> str | None:
     except Exception:  # it did something that a traced number cannot
         pass
     return None
+
+
+def with_cdiv(text: str) -> str:
+    return _CDIV.sub(r"triton.cdiv(\1, \2)", text)

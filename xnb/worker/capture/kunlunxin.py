@@ -19,7 +19,7 @@ from triton.language.extra import libdevice
 from triton.runtime import autotuner
 
 from xnb.model.axes import is_tile_name
-from xnb.model.captured import say
+from xnb.model.notes import say
 
 _KEYWORDS = ("generate_configs", "op_affiliation", "row_sign", "col_sign", "n_elem_sign")
 _GUESSED_TILE = 32

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import faulthandler
+import functools
 import importlib
 import mmap
 import os
@@ -13,7 +14,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from types import FunctionType, SimpleNamespace
+from types import FrameType, FunctionType, SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -25,6 +26,7 @@ from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction, KernelInterface
 
 from xnb.model.jobs import Setup
+from xnb.model.notes import say
 from xnb.worker.backends.intel import Keywords
 from xnb.worker.backends.interpreter.backend import Interpreter
 from xnb.worker.backends.standin import HostMode
@@ -44,6 +46,15 @@ class Launch:
     constants: Keywords = field(default_factory=dict)  # constexprs and launch options
     heuristics: Keywords = field(default_factory=dict)
     tuned: dict[str, list[Any]] = field(default_factory=dict)
+    made_from_tile: list[str] = field(default_factory=list)  # tensors whose size may follow one
+    caller: FrameType | None = None
+
+
+Handler = Callable[[Launch, Callable[[], Any]], Any]
+
+
+def has_device() -> bool:
+    return torch.cuda.is_available() or torch.xpu.is_available()
 
 
 def layers(value: Any) -> list[Any]:
@@ -132,9 +143,8 @@ def _resolve(wrapped: list[Any], args: Any, grid: Any, options: Keywords) -> Lau
 
 
 @contextlib.contextmanager
-def recording(report: Callable[[Launch], None], say: Callable[[str], None]) -> Iterator[bool]:
-    """Yields whether a device is live. Every patch is undone at the end."""
-    on_device = torch.cuda.is_available() or torch.xpu.is_available()
+def recording(handle: Handler, on_device: bool) -> Iterator[None]:
+    """`handle` gets each launch, and a function that makes it. Every patch is undone at the end."""
     busy, given_up = threading.local(), set()
 
     def interpret(launch: Launch) -> None:
@@ -148,28 +158,31 @@ def recording(report: Callable[[Launch], None], say: Callable[[str], None]) -> I
 
     def hooked(plain: Callable[..., Any]) -> Callable[..., Any]:
         @torch.compiler.disable
-        def run(kernel: Any, *args: Any, grid: Any, warmup: bool = False, **options: Any) -> Any:
+        def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool = False, **options: Any) -> Any:
             wrapped, outer = layers(kernel), getattr(busy, "now", False)
             ours = isinstance(wrapped[-1], JITFunction | InterpretedFunction)
             with patch.object(busy, "now", True, create=True):
-                if ours and not (outer or warmup):
-                    launch = _resolve(wrapped, args, grid, options)
-                    with torch._C.DisableTorchFunction():
-                        report(launch)
-                        if not on_device:
-                            interpret(launch)
-                            return None
-                return plain(kernel, *args, grid=grid, warmup=warmup, **options)
+                start = functools.partial(plain, kernel, *args, grid=grid, warmup=warmup, **options)
+                if outer or warmup or not ours:
+                    return start()
+                launch = _resolve(wrapped, args, grid, options)
+                launch.caller = vars(busy).pop("caller", None)
+                with torch._C.DisableTorchFunction():
+                    return handle(launch, start if on_device else lambda: interpret(launch))
 
         return run
 
     # Other libraries' wrappers may go round JITFunction.run, but not round kernel[grid].
-    outermost = hooked(lambda kernel, *args, **options: kernel.run(*args, **options))
+    outermost = hooked(lambda kernel, /, *args, **options: kernel.run(*args, **options))
 
     def index(kernel: Any, grid: Any) -> Callable[..., Any]:
-        return lambda *args, **options: (outermost if active else type(kernel).run)(
-            kernel, *args, grid=grid, warmup=False, **options
-        )
+        def call(*args: Any, **options: Any) -> Any:
+            if active:
+                busy.caller = sys._getframe(1)
+            run = outermost if active else type(kernel).run
+            return run(kernel, *args, grid=grid, warmup=False, **options)
+
+        return call
 
     active = True
     with contextlib.ExitStack() as stack:
@@ -180,7 +193,7 @@ def recording(report: Callable[[Launch], None], say: Callable[[str], None]) -> I
         if not on_device:
             _stand_in(stack)
         try:
-            yield on_device
+            yield
         finally:
             active = False
 
@@ -218,6 +231,8 @@ def _interpret(launch: Launch) -> str:
     if sys.platform == "win32":
         return "Windows cannot fork"
     storages = [t.untyped_storage() for t in tensors_in([*launch.arguments.values()])]
+    if any(storage.device.type != "cpu" for storage in storages):
+        return "one of its tensors was made earlier, on the GPU"
     sizes = {each.data_ptr(): each.nbytes() for each in storages if each.nbytes()}
     shared, problem = {at: mmap.mmap(-1, size) for at, size in sizes.items()}, mmap.mmap(-1, 200)
     pid = fork()

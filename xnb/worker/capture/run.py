@@ -5,53 +5,125 @@ from __future__ import annotations
 import json
 import runpy
 import sys
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import triton
 
-from xnb.model.captured import Captured, say
+from xnb.model.captured import Captured
 from xnb.model.files import numbered, write_new
+from xnb.model.notes import say
 from xnb.worker.capture import recorder, recorder_inductor
-from xnb.worker.capture.case import case_text
+from xnb.worker.capture.check import Check, expects_a_difference, tolerances
+from xnb.worker.capture.draft import Draft
+from xnb.worker.capture.parts import Parts
+from xnb.worker.capture.tape import Step, Tape, history, is_plain
 
 MAX_CASES_OF_A_KERNEL = 16
+RECENT_CASES = 4  # that a check may still be for. Their tensors stay in memory
 
 
 class Collector:
-    """`report` hears of each thing as it is found, since the next launch may kill the process."""
+    """`report` hears of each thing as it is found, since the next launch may kill the process.
 
-    def __init__(self, folder: Path, grid: Any, report: Callable[[Captured], None]) -> None:
-        self.folder, self.report = folder, report
+    `asked` names the axes of a notebook's cell. A cell never launches on a GPU, where a fault could
+    take the notebook along, and its case is made to be read.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        grid: Any,
+        report: Callable[[Captured], None],
+        asked: list[str] | None = None,
+    ) -> None:
+        self.folder, self.report, self.asked = folder, report, asked
+        self.is_users = asked is not None
         self.grid = _grid_function(grid) if isinstance(grid, str) else grid
         self.seen: dict[Any, set[str]] = defaultdict(set)
+        self.tape = Tape(self._compared)
+        self.recent: deque[tuple[Draft, Path]] = deque(maxlen=RECENT_CASES)
+        self.parts: dict[Path, Parts] = {}  # kept only for a notebook's cell
+        self.has_compared = False
+        self.written: dict[Any, set[str]] = {}  # by kernel, the arguments that it changed
 
     def watch(self, fn: Callable[[], Any]) -> None:
+        on_device = recorder.has_device() and not self.is_users
         with (
-            recorder.recording(self._launch, say) as on_device,
+            recorder.recording(self._launch, on_device),
             recorder_inductor.recording(self._generated, on_device),
+            self.tape,
         ):
             fn()
 
-    def _launch(self, launch: recorder.Launch) -> None:
+    def _launch(self, launch: recorder.Launch, start: Callable[[], Any]) -> Any:
+        draft = self._draft(launch)
+        step = draft.step if draft else Step(self.tape.now())
+        result = start()
+        if draft:
+            self.written[launch.kernel] = draft.changed()
+        for name in self.written.get(launch.kernel, launch.arguments):
+            for tensor in filter(is_plain, recorder.tensors_in(launch.arguments.get(name))):
+                self.tape.note_write(self.tape.value_of(tensor), step)
+        return result
+
+    def _draft(self, launch: recorder.Launch) -> Draft | None:
         name, seen = launch.kernel.__name__, self.seen[launch.kernel]
         if len(seen) > MAX_CASES_OF_A_KERNEL:
-            return
+            return None
         key = _key(launch)
         if key in seen:
-            return
+            return None
         seen.add(key)
         if len(seen) > MAX_CASES_OF_A_KERNEL:
-            return say(f"Only the first {MAX_CASES_OF_A_KERNEL} launches of {name} are kept.")
+            say(f"Only the first {MAX_CASES_OF_A_KERNEL} launches of {name} are kept.")
+            return None
         try:
-            text, notes = case_text(launch, self.grid)
-            path = self._write(name, text)
+            draft = Draft(launch, self.grid, self.tape, self.asked)
+            path = self._write(name, draft.parts.text())
         except Exception as error:  # the user's code goes on, and so may the next capture
-            return say(f"{name} was not captured: {error}. Write its case by hand.")
-        for note in notes:
-            say(f"{path.name}: {note}")
+            say(f"{name} was not captured: {error}. Write its case by hand.")
+            return None
+        self._tell(path, draft.parts, [])
+        self.recent.append((draft, path))
+        return draft
+
+    def _compared(self, function: str, args: Any, kwargs: dict[str, Any]) -> None:
+        sides = [each for each in args[:2] if is_plain(each)]
+        if len(sides) < 2 or not self.recent or expects_a_difference():
+            return
+        now, values = self.tape.now(), [self.tape.value_of(each) for each in sides]
+        pasts = [history([value], now) for value in values]
+        for draft, path in reversed(self.recent):
+            from_kernel = [draft.step in past for past in pasts]
+            if from_kernel.count(True) != 1:
+                continue
+            self.has_compared = True
+            got, want = (0, 1) if from_kernel[0] else (1, 0)
+            limits = tolerances(function, args, kwargs)
+            notes = draft.parts.notes
+            draft.add(
+                Check(
+                    values[got],
+                    values[want],
+                    sides[got].detach(),
+                    sides[want].detach(),
+                    *limits,
+                    now,
+                )
+            )
+            path.write_text(draft.parts.text(), encoding="utf-8")
+            self._tell(path, draft.parts, notes)
+
+    def _tell(self, path: Path, parts: Parts, told: list[str]) -> None:
+        if self.is_users:  # the magic shows the notes of the one case that it sweeps
+            self.parts[path] = parts
+            return
+        for note in dict.fromkeys(parts.notes):
+            if note not in told:
+                say(f"{path.name}: {note}")
 
     def _generated(self, code: str) -> None:
         if "@triton.jit" not in code or code in self.seen["inductor"]:

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from xnb.model.axes import is_int, is_pow2, is_tile_name
 from xnb.worker.capture.flow import Flow
-from xnb.worker.capture.formula import Function, formula, inputs_of
+from xnb.worker.capture.formula import Function, formula, inputs_of, with_cdiv
 
 if TYPE_CHECKING:
     from xnb.worker.capture.recorder import Launch
 
 LARGEST_TILE = 2**20  # Triton's limit
 NUM_WARPS = (1, 4, 16)
+WHOLE = "no loop or grid would cover the rest."
+SLOTS = "a buffer has one slot for each program."
 
 
 def _dimensions(grid: Any, meta: dict[str, Any]) -> tuple[Any, ...]:
@@ -23,8 +25,13 @@ def _dimensions(grid: Any, meta: dict[str, Any]) -> tuple[Any, ...]:
 
 
 class Space:
-    def __init__(self, launch: Launch, flow: Flow, grid: Function | None) -> None:
-        self.launch, self.flow = launch, flow
+    def __init__(self, launch: Launch, flow: Flow, grid: Function | None, is_users: bool) -> None:
+        """`is_users`: the user names the tiles to try, so a missing mask is theirs to find."""
+        self.launch, self.flow, self.is_users = launch, flow, is_users
+        self.tiles: list[str] = []
+        self.whole: list[str] = []  # the tiles that no loop or grid repeats
+        self.slots: dict[str, int] = {}  # tiles, and the grid axis by which a buffer is sized
+        self.guessed: list[int] = []  # the grid axes that were numbers
         self.captured = {"num_warps": 4} | launch.constants
         self.axes: dict[str, list[int]] = {}
         self.limits: dict[str, tuple[int, int]] = {}
@@ -78,7 +85,7 @@ class Space:
                 f"{', '.join(names)} stays fixed: {subject} depends on it by a rule that xnb "
                 f"cannot write down.{fix}"
             )
-        return text
+        return text and with_cdiv(text)
 
     def _offer(self) -> None:
         tuned = {n: sorted(set(v)) for n, v in self.launch.tuned.items() if all(map(is_int, v))}
@@ -90,8 +97,8 @@ class Space:
         wide = [name for name in sizes if self.flow.sizes_lanes(name)]
         used = self.flow.origins(self.flow.nodes[0])
         tiles = [name for name in sizes if is_tile_name(name) and {name, f"|{name}"} & used]
-        tiles += [n for n in wide if n not in tiles and (n in tuned or self._moves(n))]
-        tiles = tiles or wide
+        tiles += [n for n in wide if n not in tiles and (n in tuned or self.moves(n))]
+        self.tiles = tiles = tiles or wide
         for name in tiles:
             value = self.captured[name]
             low, high = self.limits[name] = self._range(name, tuned.get(name, [value]))
@@ -106,12 +113,12 @@ class Space:
         more = NUM_WARPS if len(warps) == 1 and "num_warps" not in self.limits else ()
         self.axes["num_warps"] = sorted(warps.union(more))
 
-    def _moves(self, tile: str) -> list[int]:
+    def moves(self, tile: str) -> list[int]:
         return [axis for axis in range(3) if tile in self.follows.get(f"grid[{axis}]", ())]
 
     def _range(self, tile: str, vouched: list[int]) -> tuple[int, int]:
         """The values that give the same answer. The author vouches for those of autotune."""
-        flow, value, axes = self.flow, self.captured[tile], self._moves(tile)
+        flow, value, axes = self.flow, self.captured[tile], self.moves(tile)
         low, high = min(vouched), max(vouched)
         stays = f"{tile} stays at {value}" if low == high else f"{tile} stays in autotune's range"
         if not is_pow2(value):
@@ -134,14 +141,24 @@ class Space:
                 return low, high
             self.grid[axis] = f"triton.cdiv({self.sizes[axis] * value}, meta[{tile!r}])"
             axes = [axis]
-        if any(flow.stores_by_program(tile, axis) for axis in axes):
-            self.notes.append(f"{tile} is at least {low}: a buffer has one slot for each program.")
-        elif axes or flow.steps_a_loop(tile):
+            self.guessed.append(axis)
+        followers = [name for name in self.derived if tile in self.follows[name]]
+        if slots := [axis for axis in axes if flow.stored_by_program(tile, axis)]:
+            self.slots[tile] = slots[0]
+            self.notes.append(f"{tile} is at least {low}: {SLOTS}")
+        elif axes or any(map(flow.steps_a_loop, [tile, *followers])):
             low = 1
         else:
-            self.notes.append(f"{tile} is at least {low}: no loop or grid would cover the rest.")
-        switched = any(tile in self.follows[name] for name in self.derived)  # as by EVEN_K
-        if flow.is_masked(tile) or switched or (axes and not flow.sizes_lanes(tile)):
+            self.whole.append(tile)
+            self.notes.append(f"{tile} is at least {low}: {WHOLE}")
+        switched = any(isinstance(self.captured[name], bool) for name in followers)  # as by EVEN_K
+        is_up_to_user = self.is_users and not self.launch.made_from_tile and not self.guessed
+        if (
+            flow.is_masked(tile)
+            or switched
+            or is_up_to_user
+            or (axes and not flow.sizes_lanes(tile))
+        ):
             high = max(high, LARGEST_TILE)
         else:
             self.notes.append(f"{tile} is at most {high}: the kernel does not mask every access.")

@@ -1,0 +1,141 @@
+"""What the code around a launch computed from a tile, read from its source.
+
+In `grid = (n // BLOCK,)` the launch sees only a number. The source tells how it follows BLOCK.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import copy
+import functools
+import linecache
+from collections import defaultdict
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from xnb.model.axes import is_int, is_tile_name
+from xnb.worker.capture.flow import Flow
+from xnb.worker.capture.formula import Function
+
+if TYPE_CHECKING:
+    from xnb.worker.capture.recorder import Launch
+
+_META = "xnb_meta"
+_SCOPES = (ast.Module, ast.FunctionDef, ast.Lambda)
+# Only these are called again, since others may have effects.
+_PURE = {"cdiv", "ceil", "floor", "min", "max", "int", "len", "tuple", "next_power_of_2"}
+_PURE |= {"numel", "size", "stride"}
+
+
+@functools.lru_cache(maxsize=16)
+def _parse(source: str) -> ast.Module:
+    return ast.parse(source)
+
+
+def _holds(node: Any, line: int) -> bool:
+    return isinstance(node, ast.Module) or node.lineno <= line <= node.end_lineno
+
+
+def _last_word(call: ast.Call) -> str:
+    return ast.unparse(call.func).rpartition(".")[2]
+
+
+def _uses_tile(node: ast.AST) -> bool:
+    return any(isinstance(each, ast.Name) and each.id == _META for each in ast.walk(node))
+
+
+class _InTiles(ast.NodeTransformer):
+    """Writes an expression in terms of the launch's tiles."""
+
+    def __init__(self, tiles: dict[str, str], assigned: dict[str, list[ast.expr]]) -> None:
+        self.tiles, self.assigned = tiles, assigned  # tiles: from an argument's text to its name
+
+    def of(self, node: ast.AST) -> ast.expr:
+        return self.visit(copy.deepcopy(node))
+
+    def _tile(self, node: ast.expr) -> ast.expr:
+        name = self.tiles.get(ast.unparse(node))
+        return ast.parse(f"{_META}[{name!r}]", mode="eval").body if name else node
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        values = self.assigned.get(node.id, [])
+        if node.id in self.tiles or len(values) != 1:
+            return self._tile(node)
+        others = {name: each for name, each in self.assigned.items() if name != node.id}
+        value = _InTiles(self.tiles, others).of(values[0])
+        return value if _uses_tile(value) else node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if _last_word(node) == "cdiv" and len(node.args) == 2:
+            node.args[1] = self._tile(node.args[1])  # a number counts only as a divisor
+        return self.generic_visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if isinstance(node.op, ast.FloorDiv) and not isinstance(node.left, ast.BinOp):
+            node.right = self._tile(node.right)
+        return self.generic_visit(node)
+
+
+def follow_tiles(launch: Launch, flow: Flow, frame: FrameType) -> None:
+    """Turn the grid, and each number that came from a tile, into a function of the tiles."""
+    line = frame.f_lineno
+    try:
+        nodes = list(ast.walk(_parse("".join(linecache.getlines(frame.f_code.co_filename)))))
+    except (SyntaxError, ValueError):
+        return
+    launches = [n for n in nodes if isinstance(n, ast.Call) and isinstance(n.func, ast.Subscript)]
+    calls: list[Any] = [call for call in launches if _holds(call, line)]
+    if len(calls) != 1 or any(isinstance(each, ast.Starred) for each in calls[0].args):
+        return
+    written = dict(zip(launch.kernel.arg_names, calls[0].args))
+    written |= {each.arg: each.value for each in calls[0].keywords if each.arg}
+    tiles = _tiles(launch, flow, written)
+    scope = [node for node in nodes if isinstance(node, _SCOPES) and _holds(node, line)][-1]
+    in_tiles = _InTiles(tiles, _assignments(scope, line))
+    variables = frame.f_globals | dict(frame.f_locals)
+    given = launch.arguments | launch.constants
+
+    def function_of(node: ast.expr, value: Any) -> Function | None:
+        expression = in_tiles.of(node)
+        called = {_last_word(each) for each in ast.walk(expression) if isinstance(each, ast.Call)}
+        if not _uses_tile(expression) or not called <= _PURE:
+            return None
+        with contextlib.suppress(Exception):  # a variable may have changed since
+            function = eval(f"lambda {_META}: {ast.unparse(expression)}", variables)
+            return function if function(given) == value else None
+        return None
+
+    if not callable(launch.grid):
+        launch.grid = function_of(calls[0].func.slice, launch.grid) or launch.grid
+    for name in (name for name in written if name in given and name not in tiles.values()):
+        if not isinstance(given[name], int):
+            if _uses_tile(in_tiles.of(written[name])):
+                launch.made_from_tile.append(name)
+        elif name in launch.kernel.arg_names and (rule := function_of(written[name], given[name])):
+            launch.heuristics[name] = rule
+            launch.constants[name] = launch.arguments.pop(name, given[name])
+
+
+def _tiles(launch: Launch, flow: Flow, written: dict[str, ast.expr]) -> dict[str, str]:
+    """An expression that two tiles share tells nothing."""
+    sharing = defaultdict(list)
+    for name, node in written.items():
+        if is_int(launch.constants.get(name)) and (is_tile_name(name) or flow.sizes_lanes(name)):
+            sharing[ast.unparse(node)].append(name)
+    return {text: names[0] for text, names in sharing.items() if len(names) == 1}
+
+
+def _assignments(scope: ast.AST, line: int) -> dict[str, list[ast.expr]]:
+    assigned, nodes = defaultdict(list), list(ast.iter_child_nodes(scope))
+    for node in nodes:
+        if not isinstance(node, _SCOPES):
+            nodes += ast.iter_child_nodes(node)
+        if isinstance(node, ast.Assign | ast.AugAssign) and node.lineno <= line:
+            target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+            pairs = [(target, node.value)]
+            if isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple):
+                pairs = list(zip(target.elts, node.value.elts))
+            for name, value in pairs:
+                assigned[ast.unparse(name)].append(value)
+    return assigned

@@ -1,0 +1,167 @@
+"""The case of one captured launch. It is written before the launch, and again after each check."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import dataclasses
+import math
+import re
+from typing import Any
+
+import torch
+
+from xnb.model.axes import Config
+from xnb.worker.capture import answers
+from xnb.worker.capture.call_site import follow_tiles
+from xnb.worker.capture.check import Check
+from xnb.worker.capture.data import Data
+from xnb.worker.capture.flow import Flow
+from xnb.worker.capture.formula import Function
+from xnb.worker.capture.kernel_writer import KernelWriter, helpers_of
+from xnb.worker.capture.parts import Parts
+from xnb.worker.capture.recipe import Recipe
+from xnb.worker.capture.recorder import Launch, source_of
+from xnb.worker.capture.size import with_size
+from xnb.worker.capture.space import LARGEST_TILE, Space
+from xnb.worker.capture.statements import Untraceable
+from xnb.worker.capture.tape import Step, Tape
+from xnb.worker.tensors import checksum, to_host
+
+MAX_REPLAYED_BYTES = 512 << 20
+MAX_TUNED_PRODUCT = 32  # above this, only autotune's own configurations are in the default grid
+REDRAWN = "The inputs are made by the same calls as in the code, but with other random numbers."
+
+
+class Draft:
+    def __init__(
+        self, launch: Launch, grid: Function | None, tape: Tape, asked: list[str] | None
+    ) -> None:
+        self.launch = launch
+        self.is_users = is_users = asked is not None
+        self.step, self.seed = Step(tape.now()), torch.initial_seed()
+        self.flow = Flow(source_of(launch.kernel), helpers_of(launch))
+        variables = launch.caller.f_globals if launch.caller else {}
+        if launch.caller:
+            follow_tiles(launch, self.flow, launch.caller)
+            launch.caller = None
+        names = [name for name in asked or () if name not in launch.constants]
+        self._sizes_asked = [launch.arguments.get(name, variables.get(name)) for name in names]
+        self.space = Space(launch, self.flow, grid, is_users)
+        writer = KernelWriter()
+        self.bare = bare_parts(launch, writer, self.flow, self.space)
+        self.values = {key: tape.value_of(tensor) for key, tensor in writer.tensors.items()}
+        self.tensors = {key: tensor.detach() for key, tensor in writer.tensors.items()}
+        self.data = Data(self.tensors, self.flow.only_written())
+        unsure = self.flow.written() - self.flow.only_written()
+        self._checksums = {k: checksum(to_host(t)) for k, t in self.tensors.items() if k in unsure}
+        self._checks: list[Check] = []
+        self.recipe, self.is_exact = self._recipe()
+        if self.recipe and (self.is_exact or is_users):
+            self.parts = self._with_recipe(self.bare, self.recipe, self.step.time)
+        else:
+            self.parts = with_data(self.bare, self.data)
+
+    def _recipe(self) -> tuple[Recipe | None, bool]:
+        size = sum(tensor.untyped_storage().nbytes() for tensor in self.tensors.values())
+        with contextlib.suppress(Untraceable):
+            recipe = Recipe(self.values, self.step.time, self.seed)
+            if size <= MAX_REPLAYED_BYTES and not recipe.was_read(self.step.time, random_only=True):
+                is_exact = recipe.gives(self.tensors, redraw=False)
+                if is_exact or recipe.gives(self.tensors, redraw=True):
+                    return recipe, is_exact
+        return None, False
+
+    def _with_recipe(self, parts: Parts, recipe: Recipe, until: int) -> Parts:
+        notes = parts.notes + [REDRAWN] * (not self.is_exact)
+        parts = dataclasses.replace(
+            parts, statements=recipe.statements, inputs=recipe.views, notes=notes
+        )
+        if recipe.was_read(until, random_only=False) or self.space.slots and not parts.before:
+            return parts
+        return with_size(parts, self.space, self._sizes_asked)
+
+    def changed(self) -> set[str]:
+        """After the launch: the arguments that it wrote."""
+        now = {key: checksum(to_host(self.tensors[key])) for key in self._checksums}
+        changed = {key for key in now if now[key] != self._checksums[key]}
+        sure = self.flow.only_written() & self.launch.arguments.keys()
+        return changed | sure or self.flow.written() & self.launch.arguments.keys()
+
+    def add(self, check: Check) -> None:
+        """Take the check as the reference, or note why not."""
+        checks, problem = [*self._checks, check], ""
+        ways = [self._by_recipe, self._by_data]
+        for way in ways if self.is_exact or self.is_users else reversed(ways):
+            try:
+                self.parts, self._checks = way(checks), checks
+                return
+            except Untraceable as why:
+                problem = problem or str(why)
+        note = f"A check of its result is not used: {problem}."
+        self.parts = dataclasses.replace(self.parts, notes=[*self.parts.notes, note])
+
+    def _by_recipe(self, checks: list[Check]) -> Parts:
+        if self.recipe is None:
+            raise Untraceable("xnb did not see how the inputs were made")
+        parts, recipe, until = answers.by_recipe(self, self.recipe, checks)
+        return self._with_recipe(parts, recipe, until)
+
+    def _by_data(self, checks: list[Check]) -> Parts:
+        data = copy.deepcopy(self.data)
+        return with_data(answers.by_data(self, data, checks), data)
+
+
+def bare_parts(launch: Launch, writer: KernelWriter, flow: Flow, space: Space) -> Parts:
+    """All but the inputs."""
+    kernel = writer.literal("", launch.kernel)
+    arguments = {name: writer.literal(name, value) for name, value in launch.arguments.items()}
+    constants = {
+        k: writer.literal(k, v) for k, v in space.captured.items() if k not in space.derived
+    }
+    written, notes = flow.written(), list(space.notes)
+    outputs = [key for key in writer.tensors if key in written or key not in arguments]
+    if re.search(r"\.to\(tl\.pointer_type", source_of(launch.kernel)):
+        notes.append("The kernel makes pointers of numbers. Captured addresses do not carry over.")
+    tuned = _tuned_configs(launch, space)
+    return Parts(
+        kernel=kernel,
+        imports=writer.imports,
+        definitions=writer.blocks,
+        axes={
+            name: values for name, values in space.axes.items() if not tuned or name not in tuned[0]
+        },
+        tuned=tuned,
+        constants=constants,
+        limits={name: ends for name, ends in space.limits.items() if ends != (1, LARGEST_TILE)},
+        derived=space.derived,
+        grid=space.grid,
+        arguments=arguments,
+        outputs={key: f"inputs[{key!r}]" for key in outputs or writer.tensors},
+        notes=notes,
+        n=max((tensor.numel() for tensor in writer.tensors.values()), default=0),
+    )
+
+
+def _tuned_configs(launch: Launch, space: Space) -> list[Config]:
+    varied: dict[str, Any] = {
+        name: values
+        for name, values in launch.tuned.items()
+        if all(isinstance(value, int | float | str) for value in values)
+        and (name in space.axes or len(set(values)) > 1)
+    }
+    configs = [dict(zip(varied, values)) for values in zip(*varied.values())]
+    product = math.prod(map(len, space.axes.values()))
+    return configs if configs[1:] and (space.is_users or product > MAX_TUNED_PRODUCT) else []
+
+
+def with_data(parts: Parts, data: Data) -> Parts:
+    seed = ["seed = torch.Generator().manual_seed(0)"] * bool(data.notes)
+    return dataclasses.replace(
+        parts,
+        imports=parts.imports | ({"import base64", "import zlib"} if data.packed else set()),
+        statements=seed + data.statements,
+        inputs=data.views,
+        notes=parts.notes + data.notes,
+        appendix=data.appendix(),
+    )
