@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: demo lab test lint wheel-check bench
+.PHONY: demo lab test lint wheel-check bench example
 
 demo: .venv/ready
 	$(BIN)/xnb setup
@@ -15,6 +15,10 @@ demo: .venv/ready
 lab: .venv/ready
 	$(BIN)/xnb init out/notebooks
 	$(BIN)/jupyter lab out/notebooks/tour.ipynb
+
+example: .venv/ready
+	$(BIN)/xnb setup
+	$(BIN)/jupyter nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False examples/*.ipynb
 
 test: .venv/ready
 	$(BIN)/xnb setup

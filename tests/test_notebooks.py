@@ -1,6 +1,7 @@
 """Every notebook through papermill, and kernels typed into cells."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -49,6 +50,9 @@ def test_a_notebook_runs_and_exports(name, tmp_path):
     assert sum("parameters" in cell.metadata.get("tags", ()) for cell in template.cells) == 1
     assert not any(cell.get("outputs") for cell in template.cells)
     parameters, counts = RUNS[name]
+    known = papermill.inspect_notebook(NOTEBOOKS[name])  # it warns of any other
+    (cell,) = [cell for cell in template.cells if "parameters" in cell.metadata.get("tags", ())]
+    assert list(known) == re.findall(r"(?m)^(\w+) =", cell.source)
     done = execute(NOTEBOOKS[name], tmp_path, out="out", **parameters)
     comment = (tmp_path / "out" / "comment.md").read_text()
     if name == "what_changed":
@@ -64,6 +68,23 @@ def test_a_notebook_runs_and_exports(name, tmp_path):
         assert sweep.df.status.value_counts().to_dict() == counts
         assert sweep.verdict in comment
     assert "image/png" in json.dumps(done) and "jupyter.widget" not in json.dumps(done)
+
+
+def test_the_executed_example_renders_on_github():
+    example = nbformat.read(ROOT / "examples" / "running_total.ipynb", 4)
+    outputs = [output for cell in example.cells for output in cell.get("outputs", ())]
+    kinds = [kind for output in outputs for kind in output.get("data", [output.output_type])]
+    assert "widgets" not in example.metadata and kinds.count("image/png") == 2
+    assert set(kinds) <= {"image/png", "text/markdown", "text/plain", "text/html", "stream"}
+
+
+def test_my_kernel_can_sweep_a_file_and_fail_the_run(tmp_path):
+    case = str(ROOT / "tests" / "cases" / "unmasked_tail.py")
+    axes = {"BLOCK": [512], "num_warps": [4], "n": [1000]}
+    with pytest.raises(papermill.PapermillExecutionError, match="only configuration fails"):
+        execute(
+            NOTEBOOKS["my_kernel"], tmp_path, case=case, axes=axes, target="interpreter", check=True
+        )
 
 
 def test_what_changed_compares_two_files(tmp_path):

@@ -62,7 +62,7 @@ def test_it_passes_on_kunlunxin(card, version):
 @pytest.mark.parametrize(
     ("fault", "name", "detail"),
     [
-        ("launcher_runs_twice", ONCE, "it is 6.0, and should be 3.0"),
+        ("launcher_runs_twice", ONCE, "the result is 6, and should be 3"),
         (
             "cache_with_no_way_round",
             ANEW,

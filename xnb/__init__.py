@@ -7,8 +7,11 @@ from xnb import probes
 from xnb.api.checkup import Checkup
 from xnb.api.comparison import Diff, diff
 from xnb.api.loading import load, recorded
+from xnb.api.magic import load_ipython_extension as load_ipython_extension
+from xnb.api.magic import register_magic
 from xnb.api.parameters import parameters
 from xnb.api.results import Sweep
+from xnb.api.running import run
 from xnb.api.sweeping import sweep
 from xnb.cases.case import Case
 from xnb.findings.groups import Finding
@@ -38,5 +41,8 @@ __all__ = [
     "pow2",
     "probes",
     "recorded",
+    "run",
     "sweep",
 ]
+
+register_magic()

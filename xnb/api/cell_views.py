@@ -14,7 +14,7 @@ from xnb.engine.trust import require_own
 from xnb.findings import changes, edges
 from xnb.model.axes import Config, Value, describe
 from xnb.model.errors import XnbError, require
-from xnb.model.notes import say
+from xnb.model.notes import brief_interrupt, say
 from xnb.model.records import ASSEMBLY, Record, Run
 from xnb.views.code import Code, Listings
 from xnb.views.record import record_html
@@ -45,6 +45,7 @@ class CellViews:
         """A configuration's stored IR, by file name."""
         return Listings(_texts(self.run, self.cell(**config)))
 
+    @brief_interrupt()
     def assembly(self, **config: Value) -> Listings:
         """Compile a configuration again, for all its stages and the GPU's assembly."""
         config = self._complete(config)
@@ -80,6 +81,7 @@ class CellViews:
             )
         return draw_lanes(self.run, record)
 
+    @brief_interrupt()
     def tensors(self, **config: Value) -> Tensors:
         """Run a configuration again, for its inputs, result and reference on the CPU."""
         config = self._complete(config)

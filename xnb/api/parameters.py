@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 from collections.abc import Mapping
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,19 +17,39 @@ _MARK = "# Parameters"  # starts the notebook's own cell, and the one that paper
 
 
 def parameters(namespace: Mapping[str, Any], **kinds: type) -> SimpleNamespace:
-    """The named parameters from `globals()`, each as a list, dict of axes, str, float or bool.
+    """The named parameters from `globals()`, each as a list, dict of axes, str, Path, float or bool.
 
-    None leaves the choice to the case or the probe.
+    None leaves the choice to the case or the probe, but a Path must be given. They are read anew
+    after the parameters cell is run again.
     """
-    for name in _assigned(namespace.get("_ih", [])):
+    last_run = _last_run(namespace)
+
+    class Parameters(SimpleNamespace):
+        def __getattribute__(self, name: str) -> Any:
+            nonlocal last_run
+            if name in kinds and last_run != _last_run(namespace):
+                vars(self).update(_read(namespace, kinds))
+                last_run = _last_run(namespace)
+            return super().__getattribute__(name)
+
+    return Parameters(**_read(namespace, kinds))
+
+
+def _last_run(namespace: Mapping[str, Any]) -> tuple[int, str]:
+    """The latest run of a parameters cell: its place in the history, and its text."""
+    history = enumerate(namespace.get("_ih", []))
+    return max(((i, cell) for i, cell in history if cell.startswith(_MARK)), default=(0, ""))
+
+
+def _read(namespace: Mapping[str, Any], kinds: Mapping[str, type]) -> dict[str, Any]:
+    for name in _assigned(_last_run(namespace)[1]):
         require("notebook parameter", name, kinds)
     if missing := [name for name in kinds if name not in namespace]:
         raise XnbError(f"The parameter {missing[0]} is not set. Run the parameters cell first.")
-    return SimpleNamespace(**{n: _convert(n, namespace[n], kind) for n, kind in kinds.items()})
+    return {name: _convert(name, namespace[name], kind) for name, kind in kinds.items()}
 
 
-def _assigned(history: list[str]) -> list[str]:
-    cell = next((cell for cell in reversed(history) if cell.startswith(_MARK)), "")
+def _assigned(cell: str) -> list[str]:
     with contextlib.suppress(SyntaxError):
         names = (node for node in ast.walk(ast.parse(cell)) if isinstance(node, ast.Name))
         assigned = [node.id for node in names if isinstance(node.ctx, ast.Store)]
@@ -37,6 +58,10 @@ def _assigned(history: list[str]) -> list[str]:
 
 
 def _convert(name: str, value: Any, kind: type) -> Any:
+    if kind is Path:
+        if value is None or not str(value).strip() or str(value) == "None":
+            raise XnbError(f'The parameter {name} is empty. Name a folder, such as "out".')
+        return Path(str(value))
     if value is None or (value == "" and name.startswith(TRITON_AXIS)):
         return None
     if kind is list:

@@ -97,6 +97,12 @@ class Sweep(CellViews):
 
         return draw(self.run, lay_out(self.run, metric, x, y, where), self.verdict)
 
+    def plot_spills(self) -> Picture:
+        """Spill bytes against the tile for each warp, with the scratch limit as a line."""
+        from xnb.views.spills import draw_spills
+
+        return draw_spills(self.run)
+
     def explore(self) -> Any:
         """Widgets in JupyterLab. A batch run gets the sweep's ordinary display."""
         if not is_watched():

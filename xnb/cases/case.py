@@ -56,6 +56,14 @@ class Case:
         case.read()
         return case
 
+    @classmethod
+    def from_text(cls, text: str, name: str = "my_kernel") -> Case:
+        """From the text of a case file."""
+        case = cls.__new__(cls)
+        case._read = lambda: Source(name, _unwrap(text))
+        case.read()
+        return case
+
     def as_probe(self, probe: ProbeFacts) -> Case:
         """The same case, whose sweeps also say whether these known faults are present."""
         case = copy.copy(self)

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import os
 import re
-import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +18,7 @@ from xnb.model.axes import Config, Value
 from xnb.model.errors import XnbError
 from xnb.model.files import PACKAGE, cache_dir
 from xnb.model.jobs import Answer, CellJob
+from xnb.model.notes import say
 from xnb.model.source import Source
 from xnb.model.stamps import content_stamp, fingerprint
 from xnb.model.statuses import GOOD
@@ -79,7 +79,7 @@ class Gate:
             if self._interpreter_fault is None:
                 self._interpreter_fault = _failures(interpreter_for(self._target))
                 if self._interpreter_fault:
-                    print(f"xnb: {_NO_INTERPRETER}\n{self._interpreter_fault}", file=sys.stderr)
+                    say(f"{_NO_INTERPRETER}\n{self._interpreter_fault}")
         return Answer("invalid", "no_oracle", _NO_INTERPRETER) if self._interpreter_fault else None
 
 

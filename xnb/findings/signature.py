@@ -70,4 +70,7 @@ def shows_same_failure(record: Record, ending: Ending, output: str) -> bool:
     seen = known_errors.recognise(output)
     if seen and seen.cause == wanted.cause:
         return True
-    return known_errors.gist(record.message) in output
+    gist = known_errors.gist(record.message)
+    if known_errors.PLACED.match(record.message):  # the script's lines have other numbers
+        gist = gist.partition('": ')[2] or gist
+    return gist in output

@@ -39,6 +39,8 @@ def read_build(code: int, log: str, zebin: bytes, register_bytes: int) -> Build:
         "grf_count": registers,
         "simd_lanes": figure("simd_size") or 0,
     }
+    if spill and figure("spill_size") is None:
+        metrics["spill_estimated"] = 1
     if private := figure("private_size"):
         metrics["private_bytes"] = private
     return {"error": None, "log": log, "metrics": metrics}

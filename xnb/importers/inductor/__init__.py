@@ -13,6 +13,7 @@ from xnb.importers.inductor.plan import plan_launch
 from xnb.importers.logs import clean
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath, numbered, read_text, user_path, write_new
+from xnb.model.notes import say
 
 LIMIT = 16 << 20
 _MAX_STEM = 100  # fused names outgrow what file systems allow
@@ -36,7 +37,7 @@ def import_inductor(path: StrPath, out: StrPath) -> list[Path]:
             "and import that log or the file that it names."
         )
     for note in notes:
-        print(note, file=sys.stderr)
+        say(note)
     folder = user_path(out)
     paths = {name: _versions(folder, name) for name in cases.values()}
     try:

@@ -1,0 +1,133 @@
+"""%%xnb and xnb.run, in a real Jupyter kernel and in a browser."""
+
+import nbformat
+import pytest
+import torch
+from browser import needs_chromium, open_lab
+from helpers import ROOT
+from jupyter_client.manager import start_new_kernel
+from playwright.sync_api import expect
+from test_capture import add, gather
+
+import xnb
+from xnb.api.magic_line import parse_line
+
+KERNEL = """import torch, triton, triton.language as tl
+@triton.jit
+def double(src, dst, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(dst + at, 2 * tl.load(src + at, at < n), at < n)
+size, tile = 96, 32
+x = torch.randn(size, device="xpu")
+out = torch.empty_like(x)
+"""
+SCRIPT = KERNEL + "double[(size // tile,)](x, out, size, BLOCK=tile)\n"
+CHECKED = SCRIPT + "torch.testing.assert_close(out, 2 * x)\n"
+QUICK = "num_warps=4 --target interpreter --jobs 1"
+
+
+@pytest.fixture(scope="module")
+def cell(tmp_path_factory):
+    manager, client = start_new_kernel(cwd=tmp_path_factory.mktemp("magic"))
+
+    def run(source):
+        """All the text that a cell puts out."""
+        contents = []
+        client.execute_interactive(
+            source, allow_stdin=False, output_hook=lambda m: contents.append(m["content"])
+        )
+        texts = (
+            c.get("text") or c.get("evalue") or c.get("data", {}).get("text/plain", "")
+            for c in contents
+        )
+        return " ".join(" ".join(texts).split())
+
+    run("import xnb")
+    yield run
+    client.stop_channels()
+    manager.shutdown_kernel()
+
+
+def test_a_script_is_swept_against_its_own_check(cell):
+    shown = cell(f"%%xnb found BLOCK=32,64 size=96,128 {QUICK}\n{CHECKED}")
+    assert "1 of 4 configurations fail" in shown
+    assert cell("found.cell().config") == "{'BLOCK': 64, 'num_warps': 4, 'n': 96}"
+
+
+def test_a_check_that_fails_as_written_does_not_stop_the_sweep(cell):
+    shown = cell(f"%%xnb BLOCK=32 {QUICK}\n{CHECKED.replace('out, 2 * x', 'out, 3 * x')}")
+    assert "own check fails" in shown and "The only configuration fails" in shown
+
+
+def test_once_runs_the_cell_on_a_target(cell):
+    assert "%%xnb --once" in cell(SCRIPT.replace("xpu", "cpu"))
+    assert "1 launch ran on intel-cpu" in cell(f"%%xnb --once --target intel-cpu\n{SCRIPT}")
+    assert cell("torch.equal(out, 2 * x)") == "True"
+
+
+@pytest.mark.parametrize(
+    ("line", "body", "words"),
+    [
+        ("", KERNEL, "launched no Triton kernel"),
+        ("--traget cuda", SCRIPT, "Did you mean 'target'?"),
+        ("BLOCK={missing}", SCRIPT, "has no value"),
+        ("tile=16,32", SCRIPT, "tile cannot be an axis of this cell. These can: num_warps, BLOCK"),
+        ("n=5", SCRIPT.replace("size // tile", "3"), "does not show how it follows the size"),
+        ("--kernel triple", SCRIPT, "double"),
+        ("", SCRIPT + "1 / 0", "division by zero"),
+    ],
+)
+def test_mistakes_are_named(cell, line, body, words):
+    assert words in cell(f"%%xnb {line}\n{body}")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "s BLOCK=64,128 --target intel-cpu --diagnose",
+        "s BLOCK = [64, 128] target=intel-cpu diagnose=True --out None  # why not",
+        "--name s --axis BLOCK=64..128 --target='intel-cpu' **{'diagnose':True}",
+        "BLOCK=64, 128 s --diagnose --target intel-cpu",
+    ],
+)
+def test_the_line_is_read_however_it_is_spaced(line):
+    read = parse_line(line, {})
+    assert read.axes == {"BLOCK": [64, 128]}
+    assert read.options == {"name": "s", "target": "intel-cpu", "diagnose": True}
+
+
+def test_edited_parameters_are_used(cell):
+    cell("# Parameters\nblocks, folder = [1], 'out'")
+    cell("import pathlib\np = xnb.parameters(globals(), blocks=list, folder=pathlib.Path)")
+    cell("blocks = 'only the parameters cell counts'")
+    assert cell("p.blocks") == "[1]"
+    cell("# Parameters\nblocks, folder = '2,4', 'out'")
+    assert cell("p.blocks") == "[2, 4]"
+    cell("# Parameters\nblocks, folder = [1], None")
+    assert "folder is empty" in cell("p.folder")
+
+
+def test_run_gives_the_tensors_back_and_outlives_a_crash():
+    memory = torch.arange(8.0)
+    xnb.run(lambda: add[(1,)](memory[:4], memory[4:], 3, 1, 16), target="interpreter")
+    assert memory.tolist() == [0, 1, 2, 3, 3, 4, 5, 7]
+    index = torch.full((16,), 1 << 44)
+    with pytest.raises(xnb.XnbError, match="crash"):
+        xnb.run(lambda: gather[(1,)](memory, index, torch.empty(16), 16), target="interpreter")
+    with pytest.raises(xnb.XnbError, match="only compiles"):
+        xnb.run(lambda: add[(1,)](memory, memory, 3, 1, 16), target="intel-bmg")
+
+
+@needs_chromium
+def test_my_kernel_follows_its_parameters_in_jupyterlab(tmp_path):
+    cells = nbformat.read(ROOT / "notebooks" / "my_kernel.ipynb", 4).cells
+    parameters, setup, magic = [c.source for c in cells if c.cell_type == "code"][:3]
+    parameters = parameters.replace('"auto"', '"interpreter"')
+    with open_lab(tmp_path, [parameters, setup, magic], height=2200) as lab:
+        lab.run_all()
+        expect(lab.output(2)).to_contain_text("4 of 20 configurations fail")
+        expect(lab.output(2).locator("img")).to_be_visible()
+        lab.screenshot("magic")
+        lab.run(0, parameters.replace("[64, 128, 256, 512, 1024]", "[512]"))
+        lab.run(2, magic.replace("range(n // BLOCK)", "range(tl.cdiv(n, BLOCK))"))
+        expect(lab.output(2)).to_contain_text("All 4 configurations pass")

@@ -1,0 +1,59 @@
+"""xnb.run: make the launches of some code on a chosen target, and get its tensors back."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from xnb.engine.evaluate import Evaluator
+from xnb.engine.options import DEFAULT_TIMEOUT_S, Options
+from xnb.engine.tensors import run_once
+from xnb.importers.capture import require_triton
+from xnb.model.errors import XnbError
+from xnb.model.files import StrPath
+from xnb.model.notes import brief_interrupt, say
+from xnb.model.source import Source
+from xnb.targets import catalog
+
+Result = TypeVar("Result")
+
+
+@brief_interrupt()
+def run(
+    fn: Callable[[], Result],
+    *,
+    target: str = "auto",
+    triton: StrPath | None = None,
+    python: StrPath | None = None,
+    timeout: float = DEFAULT_TIMEOUT_S,
+) -> Result:
+    """Call `fn()`, with each of its Triton launches made on the target, and return its result.
+
+    Its tensors stay on the CPU, whatever device it names, and get what the kernels write. A kernel
+    that crashes takes only a worker along. An autotuned one runs its first configuration.
+    """
+    if not callable(fn):
+        raise XnbError("run takes a function, as in xnb.run(lambda: kernel[grid](x, out)).")
+    require_triton("xnb.run")
+    from xnb.worker.capture import elsewhere, recorder
+
+    ready = catalog.resolve(target, python=python, triton=None if triton is None else str(triton))
+    launches = 0
+
+    def launch_there(launch: recorder.Launch, _: Any) -> None:
+        nonlocal launches
+        with tempfile.TemporaryDirectory() as folder:
+            text = elsewhere.case_text(launch, Path(folder, "memory"))
+            done = run_once(evaluator, Source(launch.kernel.__name__, text), {"n": 0})
+        elsewhere.write_back(launch, done.result)
+        launches += 1
+
+    with (
+        Evaluator(ready, Options(timeout, 1, 1, None)) as evaluator,
+        recorder.recording(launch_there, on_device=False),
+    ):
+        result = fn()
+    say(f"{launches} launch{'es' * (launches != 1)} ran on {ready.name}.")
+    return result

@@ -1,0 +1,117 @@
+"""From a notebook cell that launches a kernel to the case that `%%xnb` sweeps."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from xnb.cases.case import Case
+from xnb.importers.capture import check_grid, collect, require_triton
+from xnb.model.axes import Axes, is_int
+from xnb.model.errors import XnbError, require
+from xnb.model.notes import say
+
+if TYPE_CHECKING:
+    from xnb.worker.capture.parts import Parts
+
+_NO_VARIABLES = (
+    "triton",
+    "num_stages",
+    "num_ctas",
+    "grf_mode",
+)  # though a cell may have such names
+
+
+def capture_cell(
+    script: Callable[[], None],
+    variables: dict[str, Any],
+    axes: Axes,
+    kernel: str | None,
+    grid: str | None,
+) -> tuple[Case, Axes]:
+    """The case, and the axes by the names that it has for them."""
+    check_grid(grid)
+    require_triton("%%xnb")
+    import torch
+
+    from xnb.worker.capture.run import Collector
+
+    paths: list[Path] = []
+    with tempfile.TemporaryDirectory() as scratch, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(
+            0
+        )  # so that the same cell is the same case, and resumes
+        folder = Path(scratch)
+        collector = Collector(
+            folder, grid, lambda found: collect(found, folder, paths), asked=list(axes)
+        )
+        try:
+            collector.watch(script)
+        except AssertionError:
+            if not collector.has_compared:
+                raise
+            say(
+                "The cell's own check fails in Triton's interpreter, at the launch as it is written."
+            )
+        if not paths:
+            raise XnbError(
+                "The cell launched no Triton kernel. End it with kernel[grid](...), or with a call that does that."
+            )
+        found = collector.parts
+        names = {path: found[path].kernel if path in found else path.stem for path in paths}
+        path = _choose(names, found, axes, kernel)
+        case = Case.from_text(path.read_text("utf-8"), names[path])
+    if path not in found:  # a kernel of torch.compile
+        return case, axes
+    for note in dict.fromkeys(found[path].notes):
+        say(note)
+    return case, _checked(axes, found[path], variables)
+
+
+def _choose(
+    names: dict[Path, str], found: dict[Path, Parts], axes: Axes, kernel: str | None
+) -> Path:
+    if kernel:
+        require("launched kernel", kernel, dict.fromkeys(names.values()))
+    paths = [path for path in names if kernel in (None, names[path])]
+
+    def fit(path: Path) -> tuple[int, bool, int]:
+        parts = found.get(path)
+        taken = len(axes.keys() & parts.constants.keys()) if parts else 0
+        return taken, bool(parts and parts.expected), paths.index(path)
+
+    chosen = max(paths, key=fit)
+    if len(paths) > 1:
+        listed = ", ".join(names[path] for path in paths)
+        say(
+            f"The cell makes {len(paths)} different launches: {listed}. Only number "
+            f"{paths.index(chosen) + 1} is swept. To choose a kernel, add --kernel NAME."
+        )
+    return chosen
+
+
+def _checked(axes: Axes, parts: Parts, variables: dict[str, Any]) -> Axes:
+    """An argument or a variable may name the size. No other of them can be an axis."""
+    advice = "To sweep any value, write make_inputs and launch: see xnb.Case."
+    checked = {}
+    for name, values in axes.items():
+        text = parts.arguments.get(
+            name, repr(variables[name]) if is_int(variables.get(name)) else None
+        )
+        is_own = name in parts.arguments or name in variables
+        if name in parts.constants or name in _NO_VARIABLES or not is_own and name != "n":
+            checked[name] = values
+        elif "n" in checked or name != "n" and text not in ("n", str(parts.n)):
+            raise XnbError(
+                f"{name} cannot be an axis of this cell. These can: {', '.join(parts.constants)}, "
+                f"launch options, and one size. {advice}"
+            )
+        elif parts.fixed_because and values != [parts.n]:
+            raise XnbError(
+                f"{name} cannot be an axis of this cell: {parts.fixed_because}. {advice}"
+            )
+        else:
+            checked["n"] = values
+    return checked
