@@ -28,7 +28,7 @@ _OWN_WORDS = {"kind", "id", "run", "identity", "status", "cause", "phase", "stag
 _OWN_WORDS |= {"inject", "signs", "targets", "dtype", "state", "metric"}
 # The metrics that findings read.
 _OWN_METRICS = (
-    "spill_bytes", "rebuilt", "rebuilt_spill_bytes", "scratch_headroom_bytes", "shared_bytes",
+    "spill_bytes", "rebuilt", "rebuilt_spill_bytes", "spill_estimated", "scratch_headroom_bytes", "shared_bytes",
     "registers", "max_abs_error", "wrong_elements", "timeout_s", "cell_s", "run_ms",
 )  # fmt: skip
 # Fields that hold the user's axes, which may be called `kind` or `source` too.

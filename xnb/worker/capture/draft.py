@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from xnb.model.axes import Config
+from xnb.model.axes import Config, is_int
 from xnb.worker.capture import answers
 from xnb.worker.capture.call_site import follow_tiles
 from xnb.worker.capture.check import Check
@@ -124,6 +124,8 @@ def bare_parts(launch: Launch, writer: KernelWriter, flow: Flow, space: Space) -
     if re.search(r"\.to\(tl\.pointer_type", source_of(launch.kernel)):
         notes.append("The kernel makes pointers of numbers. Captured addresses do not carry over.")
     tuned = _tuned_configs(launch, space)
+    own_n = launch.arguments.get("n")  # another number under that name would mislead
+    largest = max((tensor.numel() for tensor in writer.tensors.values()), default=0)
     return Parts(
         kernel=kernel,
         imports=writer.imports,
@@ -139,7 +141,7 @@ def bare_parts(launch: Launch, writer: KernelWriter, flow: Flow, space: Space) -
         arguments=arguments,
         outputs={key: f"inputs[{key!r}]" for key in outputs or writer.tensors},
         notes=notes,
-        n=max((tensor.numel() for tensor in writer.tensors.values()), default=0),
+        n=own_n if is_int(own_n) and own_n >= 0 else largest,
     )
 
 
