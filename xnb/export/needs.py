@@ -16,6 +16,7 @@ from xnb.model.records import Record, Run
 from xnb.model.vendors import KUNLUNXIN
 
 _PLAIN_DTYPES = re.compile(r"(torch\.)?(b?float(16|32|64)|int\d+|uint8|bool)")
+_NAMES_A_DTYPE = re.compile(r"(?i)type|float|half|double|bool|int|\b(fp|bf|[fiu])\d|_(fp|bf)\d")
 _SEES_MEMORY = re.compile(r"stride|storage|data_ptr|contiguous\(\) |\w_\(|out=|\] [-+*/|&]?= ")
 
 
@@ -130,7 +131,9 @@ class Needs:
         is_plain = digest["shape"] and _PLAIN_DTYPES.fullmatch(digest["dtype"])
         if not (is_tensor and is_plain) or self.mentions("(?i)sparse|numpy|complex|polar|fft"):
             return None
-        same_dtype = all(is_number(self.failing.config[name]) for name in self.changed)
+        configs = (self.failing.config, self.passing or {})
+        changes = [f"{name}={each[name]}" for name in self.changed for each in configs]
+        same_dtype = not any(map(_NAMES_A_DTYPE.search, changes))
         same_atol = self.same_inputs or "atol" in self.case.get("tol", {})
         if same_dtype and (same_atol or "float" not in digest["dtype"]):
             return digest["rtol"], digest["atol"]
