@@ -16,6 +16,7 @@ import xnb
 from xnb import probes
 from xnb.cli import repro
 from xnb.export.evidence import gather
+from xnb.export.python_text import parsed
 from xnb.worker import compare
 from xnb.worker.poison import PoisonMode
 
@@ -159,6 +160,12 @@ def test_a_death_fails_and_a_refusal_does_not(does, cause, code, no_torch):
     assert run(no_torch, script_of(sweep))[0] == code
 
 
+def test_a_launchs_own_check_is_not_the_compile_error(no_torch):
+    source = WANT_NOTHING.format("assert n == 0")
+    sweep = made_up({"n": [1]}, lambda n: "compile_error", source=source, kind="cuda-sm")
+    assert run(no_torch, script_of(sweep))[0] == 125
+
+
 def test_a_hang_fails(no_torch):
     failure = {"status": "timeout", "metrics": {"timeout_s": -9}}  # which leaves one second
     source = WANT_NOTHING.format("import time; time.sleep(600)")
@@ -198,6 +205,27 @@ def test_make_inputs_takes_its_parameters_in_any_order(defined, no_torch):
     assert run(no_torch, script_of(sweep))[1].startswith("(5, 2, 'cpu')\n")
 
 
+@pytest.mark.parametrize("passes_on", ["", ", **config"])
+def test_an_autotuned_kernel_runs_the_failing_configuration(passes_on, tmp_path):
+    source = f"""
+        import torch, triton, triton.language as tl
+        @triton.autotune([triton.Config({{"BLOCK": size}}) for size in (8, 4)], key=[])
+        @triton.jit
+        def check(out, BLOCK: tl.constexpr): tl.store(out + tl.arange(0, BLOCK), 1)
+        def make_inputs(device, n): return torch.zeros(n, device=device)
+        def launch(out{passes_on}):
+            check[(1,)](out{passes_on})
+            return out
+        def reference(out): return out + 1
+    """
+    sweep = xnb.sweep(write_case(tmp_path, source), {"n": 8}, target="interpreter")
+    (tmp_path / "repro.py").write_text(script_of(sweep))
+    command = [sys.executable, tmp_path / "repro.py", "--child", *["--passing"] * bool(passes_on)]
+    env = os.environ | {"TRITON_INTERPRET": "1"}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0 if passes_on else "Mismatched elements: 4 / 8" in done.stderr
+
+
 def test_a_result_that_varies_fails(folder):
     source = (
         "import itertools, torch\ncalls = itertools.count()\ndef make_inputs(n, device): return n\n"
@@ -221,8 +249,18 @@ def test_a_plain_mismatch_gets_a_plain_script():
         "check",
         "main",
     ]
-    assert script[: script.index("@triton.jit")].count("\n") < 40 and "xnb" not in script
+    assert script[: script.index("@triton.jit")].count("\n") < 40 and "import xnb" not in script
+    assert "xnb repro repro.py --target intel-cpu" in script
     assert "assert_close(result.cpu(), expected, rtol=0, atol=0" in script
+
+
+def test_a_script_is_whole_after_many_others():
+    source = WANT_NOTHING.format("'many'")
+    for failure in ("crash", "wrong", "flaky", "timeout"):
+        sweep = interpreted({"n": [1]}, lambda n, failure=failure: failure, source)
+        sweep.run.header["case"]["has_reference"] = failure == "wrong"
+        assert source in script_of(sweep)
+        parsed.cache_clear()
 
 
 def test_the_comments_command_reproduces_an_injected_fault(tmp_path, monkeypatch, capfd):

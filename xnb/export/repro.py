@@ -98,6 +98,10 @@ def _parts(needs: Needs, seen_on: str) -> dict[str, bool]:
         "run": needs.oracle or needs.repeats,
         "fails late": failing.phase not in ("inputs", "reference"),
         "refuses": needs.mentions("NotImplementedError") and "NotImplementedError" not in said,
+        # Where nothing runs, a launch that checks its own result always objects.
+        "own check": not needs.run.abilities.runs
+        and needs.mentions("^assert")
+        and "AssertionError" not in said,
         "seen elsewhere": not seen_on.startswith("interpreter"),
         "reference": not needs.oracle,
         "no reference": needs.oracle,
