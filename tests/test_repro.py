@@ -215,11 +215,12 @@ def test_an_autotuned_kernel_runs_the_failing_configuration(passes_on, tmp_path)
         def make_inputs(device, n): return torch.zeros(n, device=device)
         def launch(out{passes_on}):
             check[(1,)](out{passes_on})
-            return out
-        def reference(out): return out + 1
+            return {{"out": out}}
+        def reference(out): return {{"out": out + 1}}
     """
     sweep = xnb.sweep(write_case(tmp_path, source), {"n": 8}, target="interpreter")
     (tmp_path / "repro.py").write_text(script_of(sweep))
+    assert 'result["out"].cpu(), expected["out"]' in script_of(sweep)
     command = [sys.executable, tmp_path / "repro.py", "--child", *["--passing"] * bool(passes_on)]
     env = os.environ | {"TRITON_INTERPRET": "1"}
     done = subprocess.run(command, env=env, capture_output=True, text=True)

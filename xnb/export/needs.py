@@ -121,6 +121,15 @@ class Needs:
         )
 
     @property
+    def only_key(self) -> str | None:
+        """The output's name, if the reference plainly returns a dict with one."""
+        function = case_code.function_named(self.source, "reference") or ast.Pass()
+        match [node.value for node in ast.walk(function) if isinstance(node, ast.Return)]:
+            case [ast.Dict(keys=[ast.Constant(value=str(key))])]:
+                return key
+        return None
+
+    @property
     def tolerance(self) -> tuple[float, float] | None:
         """rtol and atol, if one plain assert_close judges both configurations as the sweep did."""
         digests, strings = self.failing.lanes, strings_in(self.source)
@@ -128,6 +137,7 @@ class Needs:
             return None
         (digest,) = digests
         is_tensor = digest["output"] == "output" and not {"output", "metrics"} & set(strings)
+        is_tensor |= digest["output"] == self.only_key
         is_plain = digest["shape"] and _PLAIN_DTYPES.fullmatch(digest["dtype"])
         if not (is_tensor and is_plain) or self.mentions("(?i)sparse|numpy|complex|polar|fft"):
             return None

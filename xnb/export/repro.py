@@ -147,7 +147,7 @@ def _steps(
     if needs.compares and needs.run.abilities.vendor is KUNLUNXIN:
         testing += ["result = to_cpu(result, {})"]
     if tolerance := needs.tolerance:
-        testing += [_assert_close(*tolerance)]
+        testing += [_assert_close(needs.only_key, *tolerance)]
     elif needs.compares:
         testing += ["compare(result, expected)"]
     if not parts["fails late"]:
@@ -160,12 +160,16 @@ def _steps(
         if needs.reference or needs.oracle
         else [limit, "expected = to_cpu(run(inputs, config), {})"]
     )
-    return preparing, [*first, loop, *(f"    {line}" for line in [limit, *testing])]
+    return preparing, [*first, loop, textwrap.indent("\n".join([limit, *testing]), "    ")]
 
 
-def _assert_close(rtol: float, atol: float) -> str:
-    tolerance = f"rtol={float(rtol):.3g}, atol={float(atol):.3g}"
-    return f"torch.testing.assert_close(result.cpu(), expected, {tolerance}, equal_nan=True)"
+def _assert_close(key: str | None, rtol: float, atol: float) -> str:
+    item = "" if key is None else f"[{literal(key)}]"
+    tolerance = f"rtol={float(rtol):.3g}, atol={float(atol):.3g}, equal_nan=True"
+    arguments = f"result{item}.cpu(), expected{item}, {tolerance}"
+    if len(arguments) > 64:  # what a line has left
+        arguments = f"\n    {arguments}\n"
+    return f"torch.testing.assert_close({arguments})"
 
 
 def _seeds(needs: Needs) -> list[str]:
