@@ -6,7 +6,6 @@ import ast
 import math
 import re
 from dataclasses import dataclass
-from typing import cast
 
 from xnb.export import case_code
 from xnb.export.python_text import identifiers_in, strings_in
@@ -45,7 +44,7 @@ class Needs:
     @property
     def tuned(self) -> list[str]:
         """The case's names for its autotuned kernels."""
-        return cast(list[str], self.case.get("tuned", []))
+        return self.case.get("tuned", [])
 
     @property
     def input_axes(self) -> list[str]:
