@@ -142,8 +142,8 @@ def test_a_diffs_comment_says_what_changed_and_names_both_toolchains(tmp_path):
     xnb.diff(a, b).both.export(tmp_path)
     text = (tmp_path / "comment.md").read_text()
     assert text.startswith("**From a to b: 1 fixed, 2 broken")
-    assert "Fixed in b: 1 went from `crash` to `pass`" in text
-    assert "Broken in b: 2 went from `pass` to `wrong`" in text
+    assert 'Fixed in b: 1 configuration went from "crash" to "passes"' in text
+    assert 'Broken in b: 2 configurations went from "passes" to "wrong result"' in text
     assert re.findall(r"^(\w): .* triton ([\d.]+),", text, re.M) == [("a", "3.6"), ("b", "3.7")]
     # The zip keeps both sides. Two files of one target are a before and an after too.
     files = [write_results(side, tmp_path / f"{name}.jsonl") for name, side in zip("ab", (a, b))]

@@ -1,6 +1,5 @@
 """repro.py judges as a worker does, and the export says truly whether it reproduced."""
 
-import argparse
 import os
 import re
 import shlex
@@ -14,7 +13,7 @@ from helpers import CASES, made_up, our_workers, wait_for, write_case
 
 import xnb
 from xnb import probes
-from xnb.cli import repro
+from xnb.cli import main
 from xnb.export.evidence import gather
 from xnb.export.python_text import parsed
 from xnb.worker import compare
@@ -53,13 +52,6 @@ def interpreted(axes, outcome, source, **case):
     sweep = made_up(axes, outcome, source=source, name="interpreter", kind="interpreter")
     sweep.run.header["case"] |= {"has_reference": "def reference" in source, **case}
     return sweep
-
-
-def xnb_repro(*words):
-    parser = argparse.ArgumentParser()
-    parser.set_defaults(python=None)
-    repro.add_arguments(parser)
-    return repro.run(parser.parse_args(words))
 
 
 @pytest.fixture
@@ -269,18 +261,17 @@ def test_the_comments_command_reproduces_an_injected_fault(tmp_path, monkeypatch
         "interpreter", BLOCK=4096, num_warps=4, n=5120, inject="coarse-tail-mask"
     )
     sweep.export(tmp_path, run_repro=False)
-    (line,) = re.findall("```sh\nxnb repro (.*)\n", (tmp_path / "comment.md").read_text())
+    (line,) = re.findall("```sh\nxnb (.*)\n", (tmp_path / "comment.md").read_text())
     monkeypatch.chdir(tmp_path)
-    assert xnb_repro(*shlex.split(line)) == 1
+    assert main(shlex.split(line)) == 1
     assert "FAILS on interpreter with the simulated fault" in capfd.readouterr().out
-    assert xnb_repro("repro.py", "--target", "interpreter") == 125
+    assert main(["repro", "repro.py", "--target", "interpreter"]) == 125
     assert "does not show a fix" in capfd.readouterr().out
     for words, said in (
         (["repro.py", "--target", "cuda-sm90"], "only compiles"),
         ([str(CASES / "increment.py"), "--target", "interpreter"], "not a reproducer"),
     ):
-        with pytest.raises(xnb.XnbError, match=said):
-            xnb_repro(*words)
+        assert main(["repro", *words]) == 2 and said in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(

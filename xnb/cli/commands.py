@@ -15,7 +15,7 @@ from typing import Any
 import xnb
 from xnb import probes
 from xnb.api.sweeping import SEARCHES
-from xnb.cli import cache, doctor
+from xnb.cli import cache, doctor, repro
 from xnb.importers import logs
 from xnb.importers.capture import capture_script
 from xnb.model.errors import XnbError
@@ -130,6 +130,8 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument(
             "--run", type=int, metavar="N", help="which sweep in the file; 0 is the oldest"
         )
+
+    repro.add_arguments(command("repro", repro.run, repro.ABOUT, "python"))
 
     diff = command("diff", _diff, "compare two sweeps", "json")
     diff.add_argument("a", metavar="A", help="the results file from before the change")
@@ -279,7 +281,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe's code page has no tick mark
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
-        failed = args.action(args)
+        code = args.action(args)  # True is 1
         sys.stdout.flush()
     except BrokenPipeError:  # xnb show | head
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -289,4 +291,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    return int(bool(failed))
+    return int(code or 0)
