@@ -77,3 +77,20 @@ def test_make_inputs_takes_its_parameters_in_any_order(tmp_path, parameters):
             return torch.tensor([5, 7])
     """
     assert xnb.sweep(write_case(tmp_path, source), target="interpreter").cell().status == "pass"
+
+
+def test_an_axis_of_another_kernel_leaves_the_tuner_alone(tmp_path):
+    source = CASE.format(config="", more="").replace("(16, 1), (32, 4), (64, 4)", "(32, 4)")
+    source = (
+        source.replace("empty_like", "zeros_like")
+        + """
+SPACE, first = {"BLOCK": [64]}, launch
+@triton.jit
+def nothing(dst, BLOCK: tl.constexpr):
+    pass
+def launch(src, BLOCK):
+    nothing[(1,)](src, BLOCK)
+    return first(src)
+"""
+    )
+    assert xnb.sweep(write_case(tmp_path, source), target="interpreter").cell().status == "pass"

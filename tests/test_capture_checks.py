@@ -46,6 +46,8 @@ def agrees(case, n=None, **config):
         lambda got, x: torch.testing.assert_close(got, x + 3),
         lambda got, x: torch.testing.assert_close((3 + x.double()).float(), got.cpu()),
         lambda got, x: torch.allclose(got.view(2, -1).T[1:], (x - (-3)).view(2, -1).T[1:]),
+        lambda got, x: (got == x + 3).all(),
+        lambda got, x: (x.add(3) - got).abs().max() < 1e-5,
         lambda got, x: got.equal(torch.where(x > 9, 0, x + 3)),
     ],
 )
@@ -101,13 +103,20 @@ def expects_a_difference():
     assert not torch.equal(launch_add(x), x)
 
 
+def uses_the_tile():
+    x = torch.randn(256)
+    torch.allclose(launch_add(x), x.view(-1, 64).flip(1).flatten())
+
+
 def compares_two_kernels():
     x = torch.randn(100)
     got = launch_add(x)
     torch.allclose(got, 2 * got)
 
 
-@pytest.mark.parametrize("code", [expects_each_tile, expects_a_difference, compares_two_kernels])
+@pytest.mark.parametrize(
+    "code", [expects_each_tile, uses_the_tile, expects_a_difference, compares_two_kernels]
+)
 def test_a_check_that_would_accuse_a_right_kernel_is_not_the_reference(captured, code):
     assert not hasattr(captured(code).module, "reference")
 
@@ -144,3 +153,34 @@ def test_the_grid_and_the_arguments_follow_the_tile_as_the_source_says(captured)
 
     assert captured(by_grid).run(BLOCK=64)["dst"].count_nonzero() == 64  # its own fault
     assert captured(by_argument).run(BLOCK=8)["dst"].count_nonzero() == 96
+
+
+def test_large_inputs_from_elsewhere_keep_their_check(captured):
+    x = torch.randn(100_000)
+    case = captured(lambda: torch.allclose(launch_add(x), x + 3))
+    assert "too large" in case.module.__doc__ and agrees(case, BLOCK=8192)
+
+
+def test_a_printed_difference_is_no_check_and_a_tight_check_is_not_hidden(captured):
+    def code(tight):
+        x = torch.randn(100)
+        got = launch_add(x)
+        torch.testing.assert_close(got, x + 3.01, rtol=0, atol=0.1)
+        print(torch.equal(got, x))
+        assert torch.allclose(got, x + 3.01, rtol=0, atol=tight)
+
+    assert agrees(captured(lambda: code(0.05)))
+    assert not agrees(captured(lambda: code(1e-6)))
+
+
+def test_expected_numbers_hold_the_size_and_stated_ones_do_not(captured):
+    def closed_form():
+        torch.allclose(launch_add(torch.zeros(100)).sum(), torch.tensor(303.0))
+
+    def two_sizes():
+        rows, columns = 48, 96
+        launch_add(torch.randn(rows, columns)[0])
+
+    with pytest.raises(ValueError, match="plain numbers"):
+        captured(closed_form).module.make_inputs(50, "cpu")
+    assert captured(two_sizes).module.make_inputs(50, "cpu")["src"].shape == (50,)

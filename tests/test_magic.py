@@ -59,6 +59,35 @@ def test_a_check_that_fails_as_written_does_not_stop_the_sweep(cell):
     assert "own check fails" in shown and "The only configuration fails" in shown
 
 
+TUNED = KERNEL.replace(
+    "@triton.jit",
+    "@triton.autotune([triton.Config({'BLOCK': b}) for b in (32, 16)], [], reset_to_zero=['dst'])\n@triton.jit",
+).replace(
+    "2 * tl.load(src + at, at < n)", "tl.load(dst + at, at < n) + 2 * tl.load(src + at, at < n)"
+)
+FLAGGED = CHECKED.replace(
+    "BLOCK: tl.constexpr", "BLOCK: tl.constexpr, BY: tl.constexpr = 2"
+).replace("2 * tl", "BY * tl")
+CHECK = "torch.testing.assert_close(out, 2 * x)"
+
+
+@pytest.mark.parametrize(
+    ("line", "body", "words"),
+    [
+        ("", f"{TUNED}double[(3,)](x, out, size)\n{CHECK}", "1 of 2 configurations fail"),
+        ("BLOCK=32 BY=2,3", FLAGGED, "All 2 configurations pass"),
+        (
+            "BLOCK=32",
+            SCRIPT + "double[(3,)](x, out, size, 32)\nprint(out.equal(x))",
+            "configuration fails",
+        ),
+    ],
+    ids=["a tuner's stale grid", "an axis that changes the answer", "a check of the second launch"],
+)
+def test_the_case_means_what_the_cell_means(cell, line, body, words):
+    assert words in cell(f"%%xnb {line} {QUICK}\n{body}")
+
+
 def test_once_runs_the_cell_on_a_target(cell):
     assert "%%xnb --once" in cell(SCRIPT.replace("xpu", "cpu"))
     assert "1 launch ran on intel-cpu" in cell(f"%%xnb --once --target intel-cpu\n{SCRIPT}")

@@ -16,12 +16,12 @@ from xnb.model.notes import say
 if TYPE_CHECKING:
     from xnb.worker.capture.parts import Parts
 
-_NO_VARIABLES = (
-    "triton",
-    "num_stages",
-    "num_ctas",
-    "grf_mode",
-)  # though a cell may have such names
+# A cell may have variables of these names, but as axes they are something else.
+_NO_VARIABLES = ("triton", "num_stages", "num_ctas", "grf_mode")
+_NOT_USED = (
+    "The cell's check is not the reference. So the sweep only compares with Triton's interpreter, "
+    "and cannot show a fault in the kernel's own logic."
+)
 
 
 def capture_cell(
@@ -40,21 +40,19 @@ def capture_cell(
 
     paths: list[Path] = []
     with tempfile.TemporaryDirectory() as scratch, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(
-            0
-        )  # so that the same cell is the same case, and resumes
+        torch.default_generator.manual_seed(0)  # so that the same cell resumes
         folder = Path(scratch)
         collector = Collector(
             folder, grid, lambda found: collect(found, folder, paths), asked=list(axes)
         )
+        fails = False
         try:
             collector.watch(script)
-        except AssertionError:
-            if not collector.has_compared:
+        except AssertionError as error:
+            if not paths:
                 raise
-            say(
-                "The cell's own check fails in Triton's interpreter, at the launch as it is written."
-            )
+            fails, reason = True, str(error).strip().partition("\n")[0][:200]
+            say(f"The cell's own check fails, with its launches in Triton's interpreter. {reason}")
         if not paths:
             raise XnbError(
                 "The cell launched no Triton kernel. End it with kernel[grid](...), or with a call that does that."
@@ -67,6 +65,8 @@ def capture_cell(
         return case, axes
     for note in dict.fromkeys(found[path].notes):
         say(note)
+    if (fails or collector.has_compared) and not found[path].expected:
+        say(_NOT_USED)
     return case, _checked(axes, found[path], variables)
 
 
@@ -77,10 +77,12 @@ def _choose(
         require("launched kernel", kernel, dict.fromkeys(names.values()))
     paths = [path for path in names if kernel in (None, names[path])]
 
-    def fit(path: Path) -> tuple[int, bool, int]:
+    def fit(path: Path) -> tuple[int, bool, bool, int]:
         parts = found.get(path)
-        taken = len(axes.keys() & parts.constants.keys()) if parts else 0
-        return taken, bool(parts and parts.expected), paths.index(path)
+        if parts is None:
+            return 0, False, False, paths.index(path)
+        taken = len(axes.keys() & parts.constants.keys())
+        return taken, parts.check_fails, bool(parts.expected), paths.index(path)
 
     chosen = max(paths, key=fit)
     if len(paths) > 1:
@@ -97,21 +99,27 @@ def _checked(axes: Axes, parts: Parts, variables: dict[str, Any]) -> Axes:
     advice = "To sweep any value, write make_inputs and launch: see xnb.Case."
     checked = {}
     for name, values in axes.items():
-        text = parts.arguments.get(
-            name, repr(variables[name]) if is_int(variables.get(name)) else None
-        )
-        is_own = name in parts.arguments or name in variables
-        if name in parts.constants or name in _NO_VARIABLES or not is_own and name != "n":
+        is_option = name in parts.constants and name not in parts.shapes
+        is_own = name in {"n", *parts.arguments, *parts.constants, *parts.derived, *variables}
+        if is_option or name in _NO_VARIABLES or not is_own:
             checked[name] = values
-        elif "n" in checked or name != "n" and text not in ("n", str(parts.n)):
-            raise XnbError(
-                f"{name} cannot be an axis of this cell. These can: {', '.join(parts.constants)}, "
-                f"launch options, and one size. {advice}"
-            )
-        elif parts.fixed_because and values != [parts.n]:
+            continue
+        value = variables.get(name)
+        text = (parts.arguments | parts.derived).get(name, str(value) if is_int(value) else "")
+        is_size = name == "n" or text in ("n", str(parts.n))
+        if (
+            parts.fixed_because
+            and values != [parts.n]
+            and (is_size or text.isdigit() or name in parts.shapes)
+        ):
             raise XnbError(
                 f"{name} cannot be an axis of this cell: {parts.fixed_because}. {advice}"
             )
-        else:
-            checked["n"] = values
+        if not is_size or "n" in checked:
+            options = ", ".join(name for name in parts.constants if name not in parts.shapes)
+            raise XnbError(
+                f"{name} cannot be an axis of this cell. These can: {options}, launch options, "
+                f"and one size. {advice}"
+            )
+        checked["n"] = values
     return checked

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import copy
+from collections import defaultdict
 from typing import Any
 
 from triton.runtime.autotuner import Autotuner
@@ -49,16 +50,23 @@ def pin(kernel: Any, config: dict[str, Any]) -> None:
 
 
 def tuned_kernels(source: str, namespace: dict[str, Any]) -> dict[str, Any]:
-    """The autotuned kernels that the source launches, by the names that it gives them."""
-    found = {}
-    for node in ast.walk(ast.parse(source)):
-        name = ast.unparse(node.value) if isinstance(node, ast.Subscript) else ""
+    """The autotuned kernels that the axes are for, by the names that the source gives them."""
+    nodes = list(ast.walk(ast.parse(source)))
+    launched = {}
+    for name in (ast.unparse(node.value) for node in nodes if isinstance(node, ast.Subscript)):
         if all(part.isidentifier() for part in name.split(".")):
             with contextlib.suppress(NameError, AttributeError):  # a local variable
-                kernel = eval(name, namespace)
-                if configs_of(kernel):
-                    found[name] = kernel
-    return found
+                launched[name] = eval(name, namespace)
+    launched = {name: each for name, each in launched.items() if isinstance(each, KernelInterface)}
+    tuned = {name: kernel for name, kernel in launched.items() if configs_of(kernel)}
+    if len(launched) == 1:
+        return tuned
+    # Among several, BLOCK may be another kernel's. It is this one's if the launch passes it on.
+    passed: dict[str, set[str | None]] = defaultdict(set)
+    for node in nodes:
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Subscript):
+            passed[ast.unparse(node.func.value)] |= {each.arg for each in node.keywords}
+    return {name: k for name, k in tuned.items() if passed[name] & {None, *configs_of(k)[0]}}
 
 
 def configs_of(kernel: Any) -> list[Config]:

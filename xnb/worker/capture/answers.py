@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from torch.utils._pytree import tree_leaves
+
+from xnb.model.axes import is_int
 from xnb.worker.capture.check import Check
 from xnb.worker.capture.data import Data
 from xnb.worker.capture.parts import Parts, numbers_in
@@ -13,6 +16,7 @@ from xnb.worker.capture.recipe import Recipe, run, variable
 from xnb.worker.capture.space import SLOTS
 from xnb.worker.capture.statements import Statements, Untraceable
 from xnb.worker.capture.tape import RANDOM, Step, Value, history, is_unfilled
+from xnb.worker.tensors import to_host
 
 if TYPE_CHECKING:
     from xnb.worker.capture.draft import Draft
@@ -39,28 +43,36 @@ def by_recipe(draft: Draft, inputs: Recipe, checks: list[Check]) -> tuple[Parts,
         raise Untraceable(_READ)
     names = {value: f"inputs[{key!r}]" for key, value in values.items()}
     parts = _with_results(draft, checks, after, names)
-    expected = {
-        name: names.setdefault(c.want, f"want_{name}") for name, c in zip(parts.outputs, checks)
+    parts = _with_reference(draft, parts, checks, own, names, recipe.make(redraw=True))
+    return parts, recipe, until
+
+
+def by_calls(draft: Draft, data: Data, checks: list[Check]) -> Parts:
+    """The reference repeats the code's torch calls, on arguments that came from elsewhere."""
+    given = set(history(draft.values.values(), draft.step.time))
+    own = sorted(
+        {s for c in checks for s in history([c.want], c.time)} - given, key=lambda s: s.time
+    )
+    taken, after = _taken(own, [c.want for c in checks]), _steps_after(draft, checks)
+    used = {id(value.writes) for value in taken}
+    unused = [
+        v for v in draft.values.values() if id(v.writes) not in used and draft.step not in v.writes
+    ]
+    if any(RANDOM.search(step.name) for step in own) or data.notes and unused:
+        raise Untraceable("what it expects does not come from the kernel's arguments alone")
+    if _is_read([*given, *own], _last_number(own)):
+        raise Untraceable(_READ)
+    _require_own_outputs(draft, data)
+    names = {
+        value: _view(draft, value) for value in [*taken, *_taken(after, [c.got for c in checks])]
     }
-    reference = Statements(own, names, None).lines
-    scope = run(reference, {"inputs": recipe.make(redraw=True)})
-    for text, check in zip(expected.values(), checks):
-        if not check.accepts(eval(text, scope), check.expected):
-            raise Untraceable("xnb gets another answer when it repeats the torch calls")
-    parts = dataclasses.replace(parts, reference=reference, expected=expected)
-    return _with_slots(draft, parts, checks), recipe, until
+    parts = _with_results(draft, checks, after, names)
+    return _with_reference(draft, parts, checks, own, names, to_host(draft.tensors, fresh=True))
 
 
 def by_data(draft: Draft, data: Data, checks: list[Check]) -> Parts:
     """The reference is the values that the code expected, so the inputs must be its very own."""
-    time = draft.step.time
-    if any(not is_unfilled(draft.values[key], time) for key in data.blanked):
-        raise Untraceable("the old values of an output are not kept")
-    if not all(check.accepts(check.result, check.expected) for check in checks):
-        sides = [*draft.values.values(), *(check.want for check in checks)]
-        earlier = [step for step in history(sides, checks[-1].time) if step is not draft.step]
-        if any(step.function is None for step in earlier):
-            raise Untraceable("it fails, and another kernel may be the cause")
+    _require_own_outputs(draft, data)
     after = _steps_after(draft, checks)
     names = {value: _view(draft, value) for value in _taken(after, [c.got for c in checks])}
     parts = _with_results(draft, checks, after, names)
@@ -70,6 +82,46 @@ def by_data(draft: Draft, data: Data, checks: list[Check]) -> Parts:
         raise Untraceable("the values are too many to keep")
     expected = {name: f"inputs['want_{name}']" for name in parts.outputs}
     return _with_slots(draft, dataclasses.replace(parts, expected=expected), checks)
+
+
+def _with_reference(
+    draft: Draft,
+    parts: Parts,
+    checks: list[Check],
+    steps: list[Step],
+    names: dict[Value, str],
+    inputs: dict[str, Any],
+) -> Parts:
+    expected = {
+        name: names.setdefault(c.want, f"want_{name}") for name, c in zip(parts.outputs, checks)
+    }
+    reference = Statements(steps, names, None).lines
+    scope = run(reference, {"inputs": inputs})
+    for text, check in zip(expected.values(), checks):
+        if not check.accepts(eval(text, scope), check.expected):
+            raise Untraceable("xnb gets another answer when it repeats the torch calls")
+    parts = dataclasses.replace(parts, reference=reference, expected=expected)
+    return _with_slots(draft, parts, checks)
+
+
+def require_fair(draft: Draft, check: Check) -> None:
+    """Whichever way it is written, the check must not blame this launch for something else."""
+    given = history(draft.values.values(), draft.step.time)
+    steps = [
+        step for step in history([check.got, check.want], check.time) if step is not draft.step
+    ]
+    if not check.passes and any(step.function is None for step in [*given, *steps]):
+        raise Untraceable("it fails, and another kernel may be the cause")
+    leaves = tree_leaves([(step.args, step.kwargs) for step in steps if step not in given])
+    numbers = set(filter(is_int, leaves)) - draft.extents
+    for tile in draft.space.axes.keys() & draft.space.tiles:
+        if draft.space.captured[tile] in numbers - {1} and len(draft.space.axes[tile]) > 1:
+            raise Untraceable(f"what it expects may depend on {tile}")
+
+
+def _require_own_outputs(draft: Draft, data: Data) -> None:
+    if any(not is_unfilled(draft.values[key], draft.step.time) for key in data.blanked):
+        raise Untraceable("the old values of an output are not kept")
 
 
 def _last_number(steps: Iterable[Step]) -> int:

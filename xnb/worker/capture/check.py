@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import re
 import sys
@@ -26,6 +27,11 @@ class Check:
     rtol: float
     atol: float
     time: int
+    is_asserted: bool  # and not only printed
+
+    @functools.cached_property
+    def passes(self) -> bool:
+        return self.accepts(self.result, self.expected)
 
     def accepts(self, a: Any, b: Any) -> bool:
         if (a.shape, a.dtype) != (b.shape, b.dtype):
@@ -44,17 +50,38 @@ class Check:
         return max(self.rtol, rtol), max(self.atol, float(f"{rtol * typical:.1e}"))
 
 
-def tolerances(function: str, args: Any, kwargs: dict[str, Any]) -> tuple[float, float]:
-    if function == "equal":
-        return 0.0, 0.0
-    given = {"rtol": 1e-5, "atol": 1e-8} | dict(zip(("rtol", "atol"), args[2:])) | kwargs
-    return float(given["rtol"]), float(given["atol"])
-
-
-def expects_a_difference() -> bool:
-    """As in `assert not torch.equal(out, x)`."""
+def read_comparison(
+    function: str, args: Any, kwargs: dict[str, Any]
+) -> tuple[float, float, bool] | None:
+    """The rtol and atol of a torch call that is a check, and whether the code asserts it."""
     frame: Any = sys._getframe()
+    in_testing = False
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("xnb.", "torch.")):
+        in_testing |= frame.f_globals["__name__"].startswith("torch.testing")
         frame = frame.f_back
     line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
-    return bool(re.search(r"\bassert not\b|\bassertFalse\b|~\s*torch\.isclose", line))
+    if re.search(r"\bassert not\b|\bassertFalse\b|~\s*torch\.isclose", line):
+        return None
+    is_asserted = in_testing or "assert" in line
+    if function == "sub":  # (out - want).abs().max() < 1e-5
+        bound = re.search(r"<=?\s*(\d[\d.]*(?:e-?\d+)?)\s*(?:$|[,:)#])", line)
+        is_check = (
+            bound and "abs" in line and "max" in line and not re.search(r"[/*]|- .* - ", line)
+        )
+        return (0.0, float(bound[1]), is_asserted) if bound and is_check else None
+    if function in ("eq", "__eq__"):
+        return (0.0, 0.0, is_asserted) if re.search(r"\ball\(", line) else None
+    if function == "equal":
+        return 0.0, 0.0, is_asserted
+    given = {"rtol": 1e-5, "atol": 1e-8} | dict(zip(("rtol", "atol"), args[2:])) | kwargs
+    return float(given["rtol"]), float(given["atol"]), is_asserted
+
+
+def to_keep(checks: list[Check]) -> list[Check]:
+    """A case has one tolerance, and it must not hide a check that fails."""
+    if any(check.passes for check in checks):  # then a printed False may be meant
+        checks = [check for check in checks if check.passes or check.is_asserted]
+    for failing in (check for check in checks if not check.passes):
+        rtol, atol = failing.tolerance()
+        return [c for c in checks if c.tolerance()[0] <= rtol and c.tolerance()[1] <= atol]
+    return checks

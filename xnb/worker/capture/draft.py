@@ -13,8 +13,8 @@ import torch
 
 from xnb.model.axes import Config, is_int
 from xnb.worker.capture import answers
-from xnb.worker.capture.call_site import follow_tiles
-from xnb.worker.capture.check import Check
+from xnb.worker.capture.call_site import follow_tiles, stated_numbers
+from xnb.worker.capture.check import Check, to_keep
 from xnb.worker.capture.data import Data
 from xnb.worker.capture.flow import Flow
 from xnb.worker.capture.formula import Function
@@ -42,20 +42,30 @@ class Draft:
         self.step, self.seed = Step(tape.now()), torch.initial_seed()
         self.flow = Flow(source_of(launch.kernel), helpers_of(launch))
         variables = launch.caller.f_globals if launch.caller else {}
+        self._stated = stated_numbers(launch.caller) if launch.caller else set()
         if launch.caller:
             follow_tiles(launch, self.flow, launch.caller)
             launch.caller = None
-        names = [name for name in asked or () if name not in launch.constants]
-        self._sizes_asked = [launch.arguments.get(name, variables.get(name)) for name in names]
         self.space = Space(launch, self.flow, grid, is_users)
+        self._asked = [name for name in asked or () if name not in self.space.axes]
+        known = variables | launch.arguments | launch.constants
+        self._sizes_asked = [
+            known.get(name)
+            for name in self._asked
+            if name in variables or name in launch.kernel.arg_names
+        ]
         writer = KernelWriter()
         self.bare = bare_parts(launch, writer, self.flow, self.space)
         self.values = {key: tape.value_of(tensor) for key, tensor in writer.tensors.items()}
         self.tensors = {key: tensor.detach() for key, tensor in writer.tensors.items()}
+        self.extents = {length for tensor in self.tensors.values() for length in tensor.shape}
+        self.bare.shapes = [
+            k for k in self.bare.held if is_int(known[k]) and known[k] in self.extents - {1}
+        ]
         self.data = Data(self.tensors, self.flow.only_written())
         unsure = self.flow.written() - self.flow.only_written()
         self._checksums = {k: checksum(to_host(t)) for k, t in self.tensors.items() if k in unsure}
-        self._checks: list[Check] = []
+        self.checks: list[Check] = []
         self.recipe, self.is_exact = self._recipe()
         if self.recipe and (self.is_exact or is_users):
             self.parts = self._with_recipe(self.bare, self.recipe, self.step.time)
@@ -79,7 +89,21 @@ class Draft:
         )
         if recipe.was_read(until, random_only=False) or self.space.slots and not parts.before:
             return parts
-        return with_size(parts, self.space, self._sizes_asked)
+        return with_size(parts, self.space, self._sizes_asked, self._stated)
+
+    def is_repeated_by(self, launch: Launch, tape: Tape) -> bool:
+        """Whether that launch writes the same values into the same tensors again."""
+        if launch.kernel is not self.launch.kernel or self._checksums:  # it may read its outputs
+            return False
+        tensors = {k: v for k, v in launch.arguments.items() if torch.is_tensor(v)}
+        numbers = {k: v for k, v in launch.arguments.items() if isinstance(v, int | float)}
+        later = (step for value in self.values.values() for step in value.writes)
+        return (
+            {name: tape.value_of(tensor) for name, tensor in tensors.items()} == self.values
+            and all(self.launch.arguments.get(name) == number for name, number in numbers.items())
+            and launch.constants == self.launch.constants
+            and all(step.time <= self.step.time for step in later)
+        )
 
     def changed(self) -> set[str]:
         """After the launch: the arguments that it wrote."""
@@ -90,20 +114,40 @@ class Draft:
 
     def add(self, check: Check) -> None:
         """Take the check as the reference, or note why not."""
-        checks, problem = [*self._checks, check], ""
-        ways = [self._by_recipe, self._by_data]
-        for way in ways if self.is_exact or self.is_users else reversed(ways):
+        try:
+            answers.require_fair(self, check)
+            checks = to_keep([*self.checks, check])
+            self.parts, self.checks = self._with_checks(checks), checks
+            self.parts.check_fails = not all(each.passes for each in checks)
+        except Untraceable as why:
+            note = f"A check of its result is not used: {why}."
+            self.parts = dataclasses.replace(self.parts, notes=[*self.parts.notes, note])
+
+    def _with_checks(self, checks: list[Check]) -> Parts:
+        """The code's very values come first, unless the case is made to be read."""
+        ways = [self._by_calls, self._by_data]
+        if self.recipe:
+            is_first = self.is_exact or self.is_users or self.data.notes
+            ways.insert(0 if is_first else 2, self._by_recipe)
+        problems = []
+        for way in ways:
             try:
-                self.parts, self._checks = way(checks), checks
-                return
+                parts = way(checks)
             except Untraceable as why:
-                problem = problem or str(why)
-        note = f"A check of its result is not used: {problem}."
-        self.parts = dataclasses.replace(self.parts, notes=[*self.parts.notes, note])
+                problems.append(why)
+                continue
+            for name in (
+                name for name in self._asked if name in parts.held and name in parts.constants
+            ):
+                raise Untraceable(f"the axis {name} may change the right answer")
+            return parts
+        raise problems[0]
+
+    def _by_calls(self, checks: list[Check]) -> Parts:
+        return with_data(answers.by_calls(self, self.data, checks), self.data)
 
     def _by_recipe(self, checks: list[Check]) -> Parts:
-        if self.recipe is None:
-            raise Untraceable("xnb did not see how the inputs were made")
+        assert self.recipe
         parts, recipe, until = answers.by_recipe(self, self.recipe, checks)
         return self._with_recipe(parts, recipe, until)
 
@@ -141,6 +185,11 @@ def bare_parts(launch: Launch, writer: KernelWriter, flow: Flow, space: Space) -
         arguments=arguments,
         outputs={key: f"inputs[{key!r}]" for key in outputs or writer.tensors},
         notes=notes,
+        held=[
+            k
+            for k in constants
+            if k in launch.kernel.arg_names and k not in {*space.tiles, *launch.tuned}
+        ],
         n=own_n if is_int(own_n) and own_n >= 0 else largest,
     )
 

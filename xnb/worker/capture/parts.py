@@ -40,6 +40,9 @@ class Parts:
     reference: list[str] = field(default_factory=list)
     expected: dict[str, str] = field(default_factory=dict)
     tol: dict[str, float] = field(default_factory=dict)
+    held: list[str] = field(default_factory=list)  # constants that the reference may depend on
+    shapes: list[str] = field(default_factory=list)  # those that equal a tensor's length
+    check_fails: bool = False  # as the launch was written
     appendix: list[str] = field(default_factory=list)
 
     def from_one(self, tile: str) -> dict[str, tuple[int, int]]:
@@ -48,12 +51,12 @@ class Parts:
         return {name: ends for name, ends in limits.items() if ends != (1, LARGEST_TILE)}
 
     def text(self) -> str:
-        answer = "With no reference, the interpreter's result counts as the right one."
+        answer = "Any name in CAPTURED can be an axis. With no reference, the interpreter's result counts as the right one."
         if self.expected:
-            answer = "The reference is the code's own check."
+            answer = "The reference is the code's own check. Tiles and launch options can be axes."
         paragraphs = [
             f"A launch of {self.kernel}, captured by xnb.",
-            f"Any name in CAPTURED can be an axis. {answer}",
+            answer,
             *dict.fromkeys(self.notes),
         ]
         docstring = "\n\n".join(textwrap.fill(each, 96) for each in paragraphs)
@@ -100,6 +103,7 @@ class Parts:
         arguments = [*(f"{name}={text}" for name, text in self.arguments.items()), "**meta"]
         body = [
             *guard * bool(self.limits),
+            *self._holding(),
             *(f"meta.setdefault({name!r}, {text})" for name, text in self.derived.items()),
             f"grid = {tuple_text(grid)}",
             *self.before,
@@ -109,6 +113,13 @@ class Parts:
         ]
         start = ["meta = {**CAPTURED, **config}", *self._size(body)]
         return _function("launch(inputs, **config)", start + body)
+
+    def _holding(self) -> list[str]:
+        held = [name for name in self.held if name in self.constants and self.expected]
+        return [
+            f"if any(meta[name] != CAPTURED[name] for name in {held}):",
+            f"    raise NotImplementedError('the reference holds only for the captured {', '.join(held)}')",
+        ] * bool(held)
 
     def _size(self, body: list[str]) -> list[str]:
         return [] if self.fixed_because else ["n = inputs['n']"] * _uses_n(body)

@@ -126,6 +126,8 @@ def _resolve(wrapped: list[Any], args: Any, grid: Any, options: Keywords) -> Lau
             given |= best.all_kwargs()
             for name, value in best.all_kwargs().items():
                 launch.tuned[name] = [each.all_kwargs().get(name, value) for each in configs]
+            if last is None and len(layer.configs) > 1:  # tuning leaves reset_to_zero at 0
+                layer.pre_hook(given, reset_only=True)
             if best.pre_hook:
                 best.pre_hook(given)
         elif isinstance(layer, Heuristics):

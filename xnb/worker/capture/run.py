@@ -16,12 +16,13 @@ from xnb.model.captured import Captured
 from xnb.model.files import numbered, write_new
 from xnb.model.notes import say
 from xnb.worker.capture import recorder, recorder_inductor
-from xnb.worker.capture.check import Check, expects_a_difference, tolerances
+from xnb.worker.capture.check import Check, read_comparison
 from xnb.worker.capture.draft import Draft
 from xnb.worker.capture.parts import Parts
 from xnb.worker.capture.tape import Step, Tape, history, is_plain
 
 MAX_CASES_OF_A_KERNEL = 16
+MAX_REPEATS = 8
 RECENT_CASES = 4  # that a check may still be for. Their tensors stay in memory
 
 
@@ -47,6 +48,8 @@ class Collector:
         self.recent: deque[tuple[Draft, Path]] = deque(maxlen=RECENT_CASES)
         self.parts: dict[Path, Parts] = {}  # kept only for a notebook's cell
         self.has_compared = False
+        self._paths: dict[tuple[Any, str], Path] = {}
+        self._repeats = 0
         self.written: dict[Any, set[str]] = {}  # by kernel, the arguments that it changed
 
     def watch(self, fn: Callable[[], Any]) -> None:
@@ -75,7 +78,7 @@ class Collector:
             return None
         key = _key(launch)
         if key in seen:
-            return None
+            return self._draft_again(launch, key)
         seen.add(key)
         if len(seen) > MAX_CASES_OF_A_KERNEL:
             say(f"Only the first {MAX_CASES_OF_A_KERNEL} launches of {name} are kept.")
@@ -88,32 +91,45 @@ class Collector:
             return None
         self._tell(path, draft.parts, [])
         self.recent.append((draft, path))
+        self._paths[launch.kernel, key] = path
+        return draft
+
+    def _draft_again(self, launch: recorder.Launch, key: str) -> Draft | None:
+        """The code may check a later launch than its first."""
+        for draft, _ in self.recent:
+            if draft.is_repeated_by(launch, self.tape):
+                return draft
+        path = self._paths.get((launch.kernel, key))
+        if (
+            path is None
+            or path not in self.parts
+            or self.parts[path].expected
+            or self._repeats >= MAX_REPEATS
+        ):
+            return None
+        self._repeats += 1
+        draft = Draft(launch, self.grid, self.tape, self.asked)
+        self.recent.append((draft, path))
         return draft
 
     def _compared(self, function: str, args: Any, kwargs: dict[str, Any]) -> None:
         sides = [each for each in args[:2] if is_plain(each)]
-        if len(sides) < 2 or not self.recent or expects_a_difference():
+        if len(sides) < 2 or sides[0].shape != sides[1].shape or not self.recent:
             return
+        how = read_comparison(function, args, kwargs)
+        if how is None:
+            return
+        self.has_compared = True
+        rtol, atol, is_asserted = how
         now, values = self.tape.now(), [self.tape.value_of(each) for each in sides]
         pasts = [history([value], now) for value in values]
         for draft, path in reversed(self.recent):
             from_kernel = [draft.step in past for past in pasts]
             if from_kernel.count(True) != 1:
                 continue
-            self.has_compared = True
             got, want = (0, 1) if from_kernel[0] else (1, 0)
-            limits = tolerances(function, args, kwargs)
-            notes = draft.parts.notes
-            draft.add(
-                Check(
-                    values[got],
-                    values[want],
-                    sides[got].detach(),
-                    sides[want].detach(),
-                    *limits,
-                    now,
-                )
-            )
+            notes, tensors = draft.parts.notes, (sides[got].detach(), sides[want].detach())
+            draft.add(Check(values[got], values[want], *tensors, rtol, atol, now, is_asserted))
             path.write_text(draft.parts.text(), encoding="utf-8")
             self._tell(path, draft.parts, notes)
 

@@ -17,10 +17,13 @@ from xnb.worker.capture.statements import Untraceable
 _SMALLEST = 10  # a smaller number is too likely to stand for something else as well
 
 
-def with_size(parts: Parts, space: Space, asked: list[Any]) -> Parts:
-    """`asked` has the values of the variables that the user wants as axes."""
+def with_size(parts: Parts, space: Space, asked: list[Any], stated: set[int]) -> Parts:
+    """`asked` has the values of the variables that the user wants as axes.
+
+    `stated` has the numbers that the code spells out, and so does not compute.
+    """
     try:
-        return _Size(parts, space, asked).moved()
+        return _Size(parts, space, asked, stated).moved()
     except Untraceable as why:
         return dataclasses.replace(parts, fixed_because=str(why))
 
@@ -28,11 +31,15 @@ def with_size(parts: Parts, space: Space, asked: list[Any]) -> Parts:
 class _Size:
     """The size is a number, so all that equals it moves. What only resembles it stops that."""
 
-    def __init__(self, parts: Parts, space: Space, asked: list[Any]) -> None:
+    def __init__(self, parts: Parts, space: Space, asked: list[Any], stated: set[int]) -> None:
         self.parts, self.launch, self.space = parts, space.launch, space
         self.given = self.launch.arguments | self.launch.constants
         self.in_kernel = numbers_in([re.sub("#.*", "", source_of(self.launch.kernel))])
-        self.n = self._choose(asked)
+        self.n, self.stated = self._choose(asked), stated
+        if self.n < _SMALLEST:
+            raise Untraceable(f"a size under {_SMALLEST} cannot be told from other numbers")
+        if self.n in self.in_kernel:
+            raise Untraceable(f"the kernel's source has the number {self.n} too")
         self.statements = self._lines(parts.statements)
         self.here, self.there = (self._extents(n) for n in (self.n, self.n + 1))
 
@@ -53,8 +60,6 @@ class _Size:
 
     def _extents(self, n: int) -> dict[str, int]:
         """Each length, stride and count of the tensors, by the expression that gives it."""
-        if self.n < _SMALLEST or self.n in self.in_kernel:
-            raise Untraceable("xnb cannot tell which numbers of the launch are its size")
         scope, found = run(self.statements, {"n": n}), {"n": n}
         for key, name in self.parts.inputs.items():
             tensor, text = scope[name], f"inputs[{key!r}]"
@@ -67,15 +72,16 @@ class _Size:
         parts, space = self.parts, self.space
         if unknown := [k for k in self.launch.heuristics if k not in {*parts.derived, "num_warps"}]:
             raise Untraceable(f"a heuristic may compute {unknown[0]} from the size")
-        constants, derived = (
-            dict(parts.constants),
-            {k: self._formula(v) for k, v in parts.derived.items()},
-        )
-        for name in [
-            name for name in constants if name not in space.tiles and not name.startswith("num_")
-        ]:
-            text = self._argument(name, constants[name])
-            if text != constants[name]:
+        if parts.expected and not self._reference_follows():
+            raise Untraceable("the expected values are plain numbers")
+        constants = dict(parts.constants)
+        derived = {name: self._formula(text) for name, text in parts.derived.items()}
+        for name, old in parts.constants.items():
+            is_free = name in space.tiles or name not in self.launch.kernel.arg_names
+            text = old if is_free else self._argument(name, old)
+            if text != old and space.flow.sizes_lanes(name):
+                raise Untraceable(f"{name} has the same value, and sizes a tile")
+            if text != old:
                 derived = {name: text} | derived
                 del constants[name]
         guards = []
@@ -104,24 +110,27 @@ class _Size:
             reference=self._lines(parts.reference),
         )
 
+    def _reference_follows(self) -> bool:
+        lines = [*self.parts.reference, *self.parts.expected.values()]
+        return self.n in numbers_in(lines) or any("inputs[" in line for line in lines)
+
     def _which(self) -> list[str]:
+        """A note, where the launch has several sizes."""
         lengths = {length for text, length in self.here.items() if ".shape" in text}
-        sizes = {
-            k: v
-            for k, v in self.given.items()
-            if k in self.parts.arguments
-            and is_int(v)
-            and v in lengths
-            and "stride" not in k.lower()
-        }
-        same = [name for name, size in sizes.items() if size == self.n]
+        names = [k for k in self.launch.kernel.arg_names if k not in self.space.tiles]
+        sizes = [k for k in names if is_int(self.given.get(k)) and self.given[k] in lengths]
+        sizes = [name for name in sizes if "stride" not in name.lower()]
+        same = [name for name in sizes if self.given[name] == self.n]
         is_plain = len(sizes) < 2 or same in ([], ["n"])
-        return [] if is_plain else [f"The axis n sets {', '.join(same)}."]
+        return [] if is_plain else [f"These arguments move with the axis n: {', '.join(same)}."]
 
     def _resembles(self, number: float) -> bool:
         n = self.n
+        if number != n and number in self.stated:
+            return False
         made_of_n = [1 / n, math.sqrt(n), n**-0.5, n / 2, n // 2, n / 4, n // 4, -(-n // 2)]
         made_of_n += [n - 2, n - 1, n, n + 1, n + 2, 1 << (n - 1).bit_length()]
+        made_of_n += [n * (n - 1) / 2, n * (n + 1) / 2]
         made_of_n += [
             -(-n // self.given[tile])
             for tile in self.space.tiles

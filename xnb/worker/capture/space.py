@@ -130,7 +130,7 @@ class Space:
         if not (axes or self.grid_is_given) and (
             flow.places_data(tile) or not flow.sizes_lanes(tile)
         ):
-            axis = flow.axis_of(tile)
+            axis = flow.axis_of(tile) if low == high else None  # a tuner keeps a stale grid
             if axis is None or not self.grid[axis].isdigit():
                 self.notes.append(
                     f"{stays}: the grid {self.sizes} may have been computed from it, and a stale "
@@ -153,6 +153,7 @@ class Space:
             self.notes.append(f"{tile} is at least {low}: {WHOLE}")
         switched = any(isinstance(self.captured[name], bool) for name in followers)  # as by EVEN_K
         is_up_to_user = self.is_users and not self.launch.made_from_tile and not self.guessed
+        is_up_to_user &= tile not in self.whole  # with no mask, that one is a shape
         if (
             flow.is_masked(tile)
             or switched

@@ -17,7 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 MAX_DEPTH = 100  # calls in a row. A longer history is forgotten, so a training loop stays small
 MAX_DRAWN_BYTES = 1 << 30
 RANDOM = re.compile(r"^rand|normal|uniform|bernoulli|multinomial|exponential|dropout|poisson")
-COMPARISONS = ("isclose", "allclose", "equal")  # assert_close calls isclose
+COMPARISONS = ("isclose", "allclose", "equal", "eq", "__eq__", "sub")  # assert_close calls isclose
 # After these, numbers or shapes in the code may depend on a tensor's values.
 _READS_VALUES = {
     "item",
@@ -117,7 +117,7 @@ def _version(tensor: Any) -> int:
 
 
 class Tape(TorchFunctionMode):
-    """`compared` hears of each comparison of two tensors, before it is made."""
+    """`compared` hears of each call that may compare two tensors, before it is made."""
 
     def __init__(self, compared: Callable[[str, Any, dict[str, Any]], None]) -> None:
         super().__init__()
