@@ -100,7 +100,7 @@ def test_a_file_with_only_a_header_is_not_exported(shell, tmp_path):
     file = write_results(made_up({"n": [1]}, lambda n: "pass"), tmp_path / "out.jsonl")
     file.write_text(file.read_text().splitlines()[0])
     code, _, error = shell("export", file, "--out", "issue")
-    assert (code, error.count("\n")) == (2, 1) and "no measured cell" in error
+    assert (code, error.count("\n")) == (2, 1) and "no measured configuration" in error
     assert "No configuration could be tested" in shell("show", file)[1]
 
 
