@@ -18,6 +18,10 @@ LIMIT = 16 << 20
 _MAX_STEM = 100  # fused names outgrow what file systems allow
 
 
+class NoInductorKernel(XnbError):
+    """The text holds no kernel of Inductor's, not even one that cannot be imported."""
+
+
 def import_inductor(path: StrPath, out: StrPath) -> list[Path]:
     """Write a case file into the folder `out` for each kernel in Inductor's output.
 
@@ -28,13 +32,13 @@ def import_inductor(path: StrPath, out: StrPath) -> list[Path]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python's parser remarks on prose
         cases, notes = _convert(text)
-    if not cases:
-        raise XnbError(
-            "\n".join([f"No kernel in {path} could be imported.", *notes[:10]])
-            if notes
-            else f"{path} holds no Inductor kernel. Rerun the model with TORCH_LOGS=output_code, "
+    if not cases and not notes:
+        raise NoInductorKernel(
+            f"{path} holds no Inductor kernel. Rerun the model with TORCH_LOGS=output_code, "
             "and import that log or the file that it names."
         )
+    if not cases:
+        raise XnbError("\n".join([f"No kernel in {path} could be imported.", *notes[:10]]))
     for note in notes:
         say(note)
     folder = user_path(out)
