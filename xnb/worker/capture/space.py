@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from xnb.worker.capture.recorder import Launch
 
 LARGEST_TILE = 2**20  # Triton's limit
+USUAL_TILE = 1024
 NUM_WARPS = (1, 4, 16)
 WHOLE = "no loop or grid would cover the rest."
 SLOTS = "a buffer has one slot for each program."
@@ -22,6 +23,13 @@ def _dimensions(grid: Any, meta: dict[str, Any]) -> tuple[Any, ...]:
     found = grid(meta) if callable(grid) else grid
     found = found if isinstance(found, tuple | list) else (found,)
     return (*(int(n) if hasattr(n, "__int__") else n for n in found), 1, 1, 1)[:3]
+
+
+def _around(value: int, steps: tuple[int, ...]) -> set[int]:
+    """A large tile is the likely fault, so the values reach down to a usual one, and barely up."""
+    far = {value // step for step in (8, 32, 128, 512) if value // step >= USUAL_TILE}
+    up = steps[:2] if far else steps
+    return far | {value // step for step in steps} | {value * step for step in up}
 
 
 class Space:
@@ -106,8 +114,7 @@ class Space:
                 self.axes[name] = [each for each in tuned[name] if low <= each <= high]
                 continue
             low = max(low, min(value, 16))  # tl.dot takes nothing narrower
-            steps = (1, 2, 4) if len(tiles) == 1 else (1, 2)
-            near = {each for step in steps for each in (value // step, value * step)}
+            near = _around(value, (1, 2, 4) if len(tiles) == 1 else (1, 2))
             self.axes[name] = sorted(each for each in near if low <= each <= high)
         warps = {self.captured["num_warps"], *tuned.get("num_warps", ())}
         more = NUM_WARPS if len(warps) == 1 and "num_warps" not in self.limits else ()
