@@ -111,7 +111,7 @@ def test_an_unlisted_code_is_given_no_name():
     ],
 )
 def test_says_so_when_it_knows_nothing(text):
-    assert explain(text).to_json() == {"matches": []}
+    assert explain(text).to_json()["matches"] == []
     assert "knows no error" in str(explain(text))
 
 

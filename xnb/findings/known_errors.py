@@ -32,6 +32,13 @@ _CODE_PATTERNS = (
 )
 # Tracebacks and dumps quote source, and with it the text of errors that never happened.
 _SOURCE_LINE = re.compile(r"""\s*(?:raise\s[\w.]+\(|assert\s|tl\.\w+\(|f["'])|\s{4,}#""")
+# One fault under two names: a sweep's, and that of a log from another driver or another check.
+_NOT_BUILT = ("build_failure", "module_build_failure", "invalid_kernel_name")
+_SWEEP_CAUSES = {
+    "mismatch": ("never_written",),
+    "illegal_access": ("segfault",),  # on a CPU
+    **dict.fromkeys(_NOT_BUILT, _NOT_BUILT),
+}
 
 
 class _Described(TypedDict):
@@ -84,7 +91,26 @@ def gist(message: str) -> str:
 
 
 def meaning(cause: str | None) -> str | None:
-    return next((entry["meaning"] for entry in table() if entry["cause"] == cause), None)
+    entry = _entry(cause)
+    return entry["meaning"] if entry else None
+
+
+def stage_of(cause: str | None) -> str | None:
+    """source, pass, build, run or setup. None for a cause that the table lacks."""
+    entry = _entry(cause)
+    return entry["stage"] if entry else None
+
+
+def explains(here: str, reported: str) -> bool:
+    """Can a sweep's failure with the cause `here` be the fault that a log shows as `reported`?"""
+    if here == reported or here in _SWEEP_CAUSES.get(reported, ()):
+        return True
+    entry = _entry(reported)
+    return entry is not None and not {here, stage_of(here)}.isdisjoint(entry.get("follows", ()))
+
+
+def _entry(cause: str | None) -> KnownError | None:
+    return next((entry for entry in table() if entry["cause"] == cause), None)
 
 
 def find_all(text: str) -> Iterator[Match]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from xnb.findings import known_errors
 from xnb.findings.known_errors import Match
 from xnb.findings.markdown import wrap
+from xnb.importers.reported import Reported, read_reported
 from xnb.model import files
 from xnb.model.errors import XnbError
 
@@ -53,6 +54,7 @@ class Explanation:
 
     matches: list[Match]
     consequences: list[Match]
+    reported: Reported = field(default_factory=Reported)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -66,7 +68,8 @@ class Explanation:
                     **match.figures,
                 }
                 for match in self.matches
-            ]
+            ],
+            "reported": self.reported.to_json(),
         }
 
     def __repr__(self) -> str:
@@ -104,10 +107,12 @@ def explain(text: str) -> Explanation:
             "Pass str(error) for an exception, or xnb.importers.logs.read_log(path) for a file."
         )
     _check_size(len(text), "The text")
-    found = list(known_errors.find_all(clean(text)))
+    text = clean(text)
+    found = list(known_errors.find_all(text))
     return Explanation(
         [match for match in found if not match.is_consequence],
         [match for match in found if match.is_consequence],
+        read_reported(text),
     )
 
 
