@@ -7,6 +7,7 @@ import copy
 import os
 import re
 import textwrap
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -51,7 +52,7 @@ class Case:
         case = cls.__new__(cls)
         file = user_path(path).absolute()
         case._read = lambda: Source(
-            file.stem, _unwrap(read_text(file, what="case file", limit=MAX_BYTES)), str(file)
+            file.stem, unwrap(read_text(file, what="case file", limit=MAX_BYTES)), str(file)
         )
         case.read()
         return case
@@ -60,7 +61,7 @@ class Case:
     def from_text(cls, text: str, name: str = "my_kernel") -> Case:
         """From the text of a case file."""
         case = cls.__new__(cls)
-        case._read = lambda: Source(name, _unwrap(text))
+        case._read = lambda: Source(name, unwrap(text))
         case.read()
         return case
 
@@ -113,12 +114,25 @@ def _bound_name(node: ast.AST) -> str | None:
     return node.id if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) else None
 
 
-def _unwrap(text: str) -> str:
-    """Undo what copying from a web page adds: a code fence, an indent, no-break spaces."""
+def parses(code: str | bytes) -> bool:
     try:
-        ast.parse(text)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # whoever runs it will warn
+            ast.parse(code)
     except (SyntaxError, ValueError, RecursionError):
-        text = textwrap.dedent(text.replace("\xa0", " ").replace("\u200b", "").rstrip("\x1a"))
-        if fenced := re.fullmatch(r"\s*```\w*\n(.*)\n```\s*", text, re.DOTALL):
-            return fenced[1] + "\n"
-    return text
+        return False
+    return True
+
+
+def unwrap(text: str) -> str:
+    """Undo what copying from a web page adds: a code fence, an indent, no-break spaces."""
+    if parses(text):
+        return text
+    text = re.sub("[\xa0\u2002-\u200a\u202f]", " ", re.sub("[\u200b\ufeff]", "", text))
+    text = text.rstrip("\x1a")
+    if fenced := re.fullmatch(r"\s*(```+|~~~+)[^\n]*\n(.*)\n\s*\1\s*", text, re.DOTALL):
+        text = fenced[2] + "\n"
+    text = textwrap.dedent(text)
+    first, _, rest = text.partition("\n")
+    mended = f"{first}\n{textwrap.dedent(rest)}"  # a selection often starts after the first indent
+    return mended if not parses(text) and parses(mended) else text

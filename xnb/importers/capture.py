@@ -13,7 +13,8 @@ from typing import Any
 
 from xnb.cases.case import Case
 from xnb.importers.inductor import import_inductor
-from xnb.model.captured import Captured
+from xnb.importers.script import holds_tests, runnable, split_node_id
+from xnb.model.captured import Captured, Script
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath, cache_dir, numbered, user_path, write_new
 from xnb.model.notes import say
@@ -25,6 +26,10 @@ _NOTHING = (
     "launched no Triton kernel that could be captured. Check that it reaches the launch: "
     "code that tests torch.cuda.is_available() may skip it where there is no GPU."
 )
+_PYTEST_CODES = {
+    4: "pytest does not know that test or those arguments. Its message is above.",
+    5: "pytest selected none. Check the arguments, such as -k.",
+}
 
 
 def capture(fn: Callable[[], Any], *, out: StrPath | None = None, grid: Grid = None) -> list[Case]:
@@ -74,18 +79,29 @@ def capture_script(
     python: StrPath | None = None,
     grid: str | None = None,
 ) -> list[Path]:
-    """The same for a script, in a child process. A case outlives a launch that kills it."""
-    file = user_path(script)
-    if not file.is_file():
-        raise XnbError(f"There is no script at {script}. Check the path.")
+    """The same for a script or for tests, in a child process. A case outlives a launch that kills it.
+
+    `script` may be a node id of pytest. With tests, `args` are pytest's.
+    """
+    file, node = split_node_id(script)
     check_grid(grid)
     target, folder = catalog.resolve("interpreter", python=python), _folder(out)
     paths: list[Path] = []
     with tempfile.TemporaryDirectory() as scratch:
-        listing = Path(scratch, "found.jsonl")
+        listing, source = Path(scratch, "found.jsonl"), runnable(file, Path(scratch))
+        request = Script(
+            path=str(file),
+            code=str(source),
+            args=[*map(str, args)],
+            is_tests=bool(node) or holds_tests(source),
+            node=node,
+            grid=grid or None,
+            folder=str(folder),
+            listing=str(listing),
+        )
         boot = boot_command(target.python, "capture", target.overlay)
         try:
-            code = subprocess.call([*boot, *map(str, [folder, listing, grid or "", file, *args])])
+            code = subprocess.call([*boot, json.dumps(vars(request))])
         finally:  # people end a long script with Ctrl-C once it has launched
             for line in listing.read_text("utf-8").splitlines() if listing.exists() else ():
                 collect(Captured(*json.loads(line)), folder, paths)
@@ -95,10 +111,14 @@ def capture_script(
                 "The error is above. Check that torch, Triton and NumPy import there."
             )
     ended = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+    if request.is_tests and not paths and code in _PYTEST_CODES:
+        raise XnbError(f"No test of {script} ran: {_PYTEST_CODES[code]}")
     if not paths:
         problem = f"{ended} before any launch. Fix that first." if code else _NOTHING
         raise XnbError(f"{script} {problem}")
-    if code:
+    if request.is_tests and code == 1:
+        say("Some tests failed. Their launches are captured all the same.")
+    elif code:
         say(f"{script} {ended}. The last case is the last launch that was new.")
     return paths
 

@@ -50,10 +50,10 @@ def detect() -> None:
     reply(detect.detect())
 
 
-def capture(*arguments: str) -> None:
-    from xnb.worker.capture import run
+def capture(request: str) -> None:
+    from xnb.worker.capture import script
 
-    run.run_script(*arguments)
+    script.run_script(request)
 
 
 def reply(answer: object) -> None:

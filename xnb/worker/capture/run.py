@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
-import runpy
 import sys
 from collections import defaultdict, deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 import triton
 
 from xnb.model.captured import Captured
@@ -18,10 +17,12 @@ from xnb.model.notes import say
 from xnb.worker.capture import recorder, recorder_inductor
 from xnb.worker.capture.check import Check, read_comparison
 from xnb.worker.capture.draft import Draft
+from xnb.worker.capture.family import Family, Member, layout_of, settings_of
 from xnb.worker.capture.parts import Parts
 from xnb.worker.capture.tape import Step, Tape, history, is_plain
 
 MAX_CASES_OF_A_KERNEL = 16
+MAX_LAUNCHES_OF_A_KERNEL = 128  # different ones, since many can share a case
 MAX_REPEATS = 8
 RECENT_CASES = 4  # that a check may still be for. Their tensors stay in memory
 
@@ -45,10 +46,12 @@ class Collector:
         self.grid = _grid_function(grid) if isinstance(grid, str) else grid
         self.seen: dict[Any, set[str]] = defaultdict(set)
         self.tape = Tape(self._compared)
-        self.recent: deque[tuple[Draft, Path]] = deque(maxlen=RECENT_CASES)
+        self.recent: deque[tuple[Draft, Member, Family]] = deque(maxlen=RECENT_CASES)
         self.parts: dict[Path, Parts] = {}  # kept only for a notebook's cell
         self.has_compared = False
-        self._paths: dict[tuple[Any, str], Path] = {}
+        self._families: dict[Any, list[Family]] = defaultdict(list)  # by kernel
+        self._by_key: dict[tuple[Any, str], Family] = {}
+        self._told: set[str] = set()
         self._repeats = 0
         self.written: dict[Any, set[str]] = {}  # by kernel, the arguments that it changed
 
@@ -59,7 +62,11 @@ class Collector:
             recorder_inductor.recording(self._generated, on_device),
             self.tape,
         ):
-            fn()
+            try:
+                fn()
+            finally:
+                with torch._C.DisableTorchFunction():
+                    self._part_strays()
 
     def _launch(self, launch: recorder.Launch, start: Callable[[], Any]) -> Any:
         draft = self._draft(launch)
@@ -73,44 +80,72 @@ class Collector:
         return result
 
     def _draft(self, launch: recorder.Launch) -> Draft | None:
-        name, seen = launch.kernel.__name__, self.seen[launch.kernel]
-        if len(seen) > MAX_CASES_OF_A_KERNEL:
-            return None
-        key = _key(launch)
+        name, seen, key = launch.kernel.__name__, self.seen[launch.kernel], _key(launch)
+        families = self._families[launch.kernel]
         if key in seen:
             return self._draft_again(launch, key)
-        seen.add(key)
-        if len(seen) > MAX_CASES_OF_A_KERNEL:
-            say(f"Only the first {MAX_CASES_OF_A_KERNEL} launches of {name} are kept.")
+        too_many = f"Only the first {MAX_CASES_OF_A_KERNEL} cases of {name} are kept."
+        if len(seen) >= MAX_LAUNCHES_OF_A_KERNEL:
+            self._say(f"Only the first {len(seen)} different launches of {name} are looked at.")
             return None
+        is_full, layout = len(families) >= MAX_CASES_OF_A_KERNEL, layout_of(launch)
+        if is_full and all(each.members[0].layout != layout for each in families):
+            self._say(too_many)
+            return None
+        seen.add(key)
         try:
             draft = Draft(launch, self.grid, self.tape, self.asked)
-            path = self._write(name, draft.parts.text())
+            member = Member(draft)
+            family = next((f for f in families if not self.is_users and f.takes(member)), None)
+            if family:
+                family.members.append(member)
+                self._rewrite(family)
+            elif is_full:
+                self._say(too_many)
+                return None
+            else:
+                family = self._found(launch.kernel, member)
         except Exception as error:  # the user's code goes on, and so may the next capture
             say(f"{name} was not captured: {error}. Write its case by hand.")
             return None
-        self._tell(path, draft.parts, [])
-        self.recent.append((draft, path))
-        self._paths[launch.kernel, key] = path
+        self.recent.append((draft, member, family))
+        self._by_key[launch.kernel, key] = family
         return draft
 
     def _draft_again(self, launch: recorder.Launch, key: str) -> Draft | None:
         """The code may check a later launch than its first."""
-        for draft, _ in self.recent:
+        for draft, _, _ in self.recent:
             if draft.is_repeated_by(launch, self.tape):
                 return draft
-        path = self._paths.get((launch.kernel, key))
-        if (
-            path is None
-            or path not in self.parts
-            or self.parts[path].expected
-            or self._repeats >= MAX_REPEATS
-        ):
+        family = self._by_key.get((launch.kernel, key))
+        if not (family and self.is_users):
+            return None
+        if family.lead.parts.expected or self._repeats >= MAX_REPEATS:
             return None
         self._repeats += 1
         draft = Draft(launch, self.grid, self.tape, self.asked)
-        self.recent.append((draft, path))
+        self.recent.append((draft, family.lead, family))
         return draft
+
+    def _found(self, kernel: Any, member: Member) -> Family:
+        family = Family(self._write(kernel.__name__, member.parts.text()), [member])
+        self._families[kernel].append(family)
+        self._tell(family.path, member.parts)
+        return family
+
+    def _rewrite(self, family: Family) -> None:
+        parts = family.parts()
+        family.path.write_text(parts.text(), encoding="utf-8")
+        self._tell(family.path, parts)
+
+    def _part_strays(self) -> None:
+        for kernel, families in self._families.items():
+            for family in list(families):
+                strays = family.drop_strays()
+                if strays:
+                    self._rewrite(family)
+                for member in strays:
+                    self._found(kernel, member)
 
     def _compared(self, function: str, args: Any, kwargs: dict[str, Any]) -> None:
         sides = [each for each in args[:2] if is_plain(each)]
@@ -123,23 +158,27 @@ class Collector:
         rtol, atol, is_asserted = how
         now, values = self.tape.now(), [self.tape.value_of(each) for each in sides]
         pasts = [history([value], now) for value in values]
-        for draft, path in reversed(self.recent):
+        for draft, member, family in reversed(self.recent):
             from_kernel = [draft.step in past for past in pasts]
             if from_kernel.count(True) != 1:
                 continue
             got, want = (0, 1) if from_kernel[0] else (1, 0)
-            notes, tensors = draft.parts.notes, (sides[got].detach(), sides[want].detach())
+            tensors = sides[got].detach(), sides[want].detach()
             draft.add(Check(values[got], values[want], *tensors, rtol, atol, now, is_asserted))
-            path.write_text(draft.parts.text(), encoding="utf-8")
-            self._tell(path, draft.parts, notes)
+            member.parts = draft.parts
+            self._rewrite(family)
 
-    def _tell(self, path: Path, parts: Parts, told: list[str]) -> None:
+    def _tell(self, path: Path, parts: Parts) -> None:
         if self.is_users:  # the magic shows the notes of the one case that it sweeps
             self.parts[path] = parts
             return
-        for note in dict.fromkeys(parts.notes):
-            if note not in told:
-                say(f"{path.name}: {note}")
+        for note in parts.notes:
+            self._say(f"{path.name}: {note}")
+
+    def _say(self, note: str) -> None:
+        if note not in self._told:
+            self._told.add(note)
+            say(note)
 
     def _generated(self, code: str) -> None:
         if "@triton.jit" not in code or code in self.seen["inductor"]:
@@ -158,14 +197,8 @@ class Collector:
 
 def _key(launch: recorder.Launch) -> str:
     """Launches that differ only in their data, or in what autotune chose, are one case."""
-    tensors = recorder.tensors_in([*launch.arguments.values()])
-    storages = [tensor.untyped_storage().data_ptr() for tensor in tensors]
-    forms = [(t.dtype, t.shape, t.stride(), t.storage_offset()) for t in tensors]
-    whole = {k: v for k, v in launch.arguments.items() if isinstance(v, int | None)}
-    chosen = {*launch.tuned, *launch.heuristics}
-    constants = {k: v for k, v in launch.constants.items() if k not in chosen}
-    grid = None if callable(launch.grid) else launch.grid
-    return repr((forms, [storages.index(each) for each in storages], whole, constants, grid))
+    settings = {k: v for k, v in settings_of(launch).items() if k not in launch.heuristics}
+    return repr((layout_of(launch), settings, None if callable(launch.grid) else launch.grid))
 
 
 def _grid_function(text: str) -> Callable[[dict[str, Any]], Any]:
@@ -174,20 +207,3 @@ def _grid_function(text: str) -> Callable[[dict[str, Any]], Any]:
         return found(meta) if callable(found) else found
 
     return grid
-
-
-def run_script(folder: str, listing: str, grid: str, *argv: str) -> None:
-    """The file `listing` is made once the script starts, and gets a line for each thing found."""
-    script = Path(argv[0]).absolute()
-
-    def report(found: Captured) -> None:
-        with open(listing, "a", encoding="utf-8") as lines:
-            print(json.dumps(found), file=lines)
-
-    def run() -> None:
-        Path(listing).touch()
-        runpy.run_path(str(script), run_name="__main__")
-
-    sys.argv = list(argv)
-    sys.path.insert(0, str(script.parent))
-    Collector(Path(folder), grid or None, report).watch(run)

@@ -1,0 +1,62 @@
+"""Runs a user's file as its author would: as a script, or as tests."""
+
+from __future__ import annotations
+
+import ast
+import importlib.util
+import json
+import runpy
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from xnb.model.captured import Captured, Script
+from xnb.worker.capture.run import Collector
+
+
+def run_script(request: str) -> None:
+    """The file `listing` is made once the script starts, and gets a line for each thing found."""
+    script = Script(**json.loads(request))
+    listing = Path(script.listing)
+
+    def report(found: Captured) -> None:
+        with open(listing, "a", encoding="utf-8") as lines:
+            print(json.dumps(found), file=lines)
+
+    def run() -> None:
+        listing.touch()
+        (_run_tests if script.is_tests else _run_main)(script)
+
+    sys.argv = [script.path, *script.args]
+    sys.path.insert(0, str(Path(script.path).absolute().parent))
+    Collector(Path(script.folder), script.grid, report).watch(run)
+
+
+def _run_main(script: Script) -> None:
+    """`__file__` is the user's file, even where the code comes from a mended copy."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    main.__file__ = str(Path(script.path).absolute())
+    exec(
+        compile(Path(script.code).read_bytes(), script.code, "exec", dont_inherit=True), vars(main)
+    )
+
+
+def _run_tests(script: Script) -> None:
+    if importlib.util.find_spec("pytest"):
+        # Notes must get through, and launches must happen in this process.
+        ours = ["--capture=no", *["-n0"] * bool(importlib.util.find_spec("xdist"))]
+        sys.argv = ["pytest", "::".join([script.code, *script.node]), *script.args, *ours]
+        sys.path.insert(0, "")  # as python -m does
+        runpy.run_module("pytest", run_name="__main__")
+    elif any(isinstance(n, ast.ClassDef) and n.bases for n in _tree(script).body):
+        sys.path.insert(0, str(Path(script.code).parent))
+        sys.argv = ["unittest", ".".join([Path(script.code).stem, *script.node]), *script.args]
+        runpy.run_module("unittest", run_name="__main__")
+    else:
+        sys.exit(
+            f"xnb: These tests need pytest. Install it: {sys.executable} -m pip install pytest"
+        )
+
+
+def _tree(script: Script) -> ast.Module:
+    return ast.parse(Path(script.code).read_bytes())
