@@ -75,6 +75,13 @@ def _rule_out(record: Record) -> None:
             "\nThe CPU runtime that stands in for the GPU cannot take this kernel. A GPU does not "
             "use that runtime, so try intel-bmg or a GPU."
         )
+    elif record.stage == "parse" and record.status != "timeout":
+        said = re.search(r"error: (.{1,200})", record.log)
+        record.status, record.cause = "invalid", "triton_version"
+        record.message = (
+            "This Triton cannot read the IR, which is probably from another version or vendor, or "
+            "was edited. Choose the Triton that wrote it with --triton."
+        ) + (f" The parser says: {said[1]}" if said else "")
     elif record.status in ("compile_error", "runtime_error"):
         _, _, raised = record.log.partition("Traceback (most recent call last)")
         if mismatch := triton_versions.explain(f"{record.message}\n{raised}"):

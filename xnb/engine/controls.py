@@ -56,6 +56,8 @@ class _ControlRunner:
 
     def controls(self) -> Controls:
         status = self.record.status
+        if "compile_only" in self.run.header["case"]:
+            return self._of_compile_only()
         if status == "timeout":
             controls = self._of_timeout()
         elif status in ("wrong", "flaky"):
@@ -67,6 +69,20 @@ class _ControlRunner:
                 controls |= self._of_undefined(controls["interpreter"])
         if self.record.phase != "compile" and self._points_to_compiler(controls):
             self._add_second_opinions(controls)
+        return controls
+
+    def _of_compile_only(self) -> Controls:
+        reason = "The interpreter needs a kernel's source."
+        controls: Controls = {
+            "interpreter": {
+                "status": "invalid",
+                "message": reason,
+                "max_abs_error": 0,
+                "seconds": 0,
+            }
+        }
+        if self.record.status != "timeout":
+            controls["repeats"] = self._on_target()
         return controls
 
     def _of_timeout(self) -> Controls:

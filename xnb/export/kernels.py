@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 import textwrap
 
@@ -9,6 +10,7 @@ from xnb.export import case_code
 from xnb.export.needs import Needs
 from xnb.findings.markdown import code, details, fence
 from xnb.model.axes import ENV_PREFIX
+from xnb.model.header import FORM_NAMES, CompileOnly
 from xnb.model.records import Run
 
 _MAX_OPEN_LINES = 60
@@ -28,7 +30,11 @@ def method(run: Run) -> str:
     if swept:
         choice = "one value of" if len(swept) == 1 else "one combination of"
         words.append(f"A configuration is {choice} {_listed(swept)}.")
-    if "n" in run.axes:
+    if facts := run.header["case"].get("compile_only"):
+        words.append(
+            f"The test is the kernel's {FORM_NAMES[facts['form']]}, which is only compiled."
+        )
+    elif "n" in run.axes:
         words.append("`n` is the size of the input.")
     if any(name.startswith(ENV_PREFIX) for name in run.axes):
         words.append("`env.NAME` is an environment variable.")
@@ -40,6 +46,8 @@ def method(run: Run) -> str:
 
 def kernel_blocks(run: Run, failures: list[Needs], size: int) -> list[str]:
     """The kernels of the failures, each once. With no failure, those of the whole sweep."""
+    if facts := run.header["case"].get("compile_only"):
+        return [_compiler_input(run, facts, size)]
     launched: dict[str, list[str]] = {}
     for part, record in [(each.run, each.failing) for each in failures]:
         names = launched.setdefault(part.source.text, [])
@@ -50,6 +58,14 @@ def kernel_blocks(run: Run, failures: list[Needs], size: int) -> list[str]:
     for source, names in launched.items():  # after a crash a record may name none
         blocks += _of_one_source(source, list(dict.fromkeys(names or anywhere)), size)
     return list(dict.fromkeys(blocks))
+
+
+def _compiler_input(run: Run, facts: CompileOnly, size: int) -> str:
+    form = FORM_NAMES[facts["form"]]
+    match case_code.definitions(run.source.text).get("IR"):
+        case [ast.Assign(value=ast.Constant(value=str(text)))] if len(text) <= size:
+            return details(f"The kernel's {form}", fence(text.rstrip(), "mlir"))
+    return f"**The kernel** is {code(facts['kernel'])}. Its {form} is in results.zip."
 
 
 def _of_one_source(source: str, launched: list[str], size: int) -> list[str]:

@@ -12,6 +12,7 @@ from xnb.export.running import WITH_FIXES, place_of
 from xnb.export.script_text import block, keywords, literal, wrapped
 from xnb.model.axes import Config, describe, switches_of
 from xnb.model.files import PACKAGE
+from xnb.model.header import what_ran_where
 from xnb.model.records import Record, Run
 from xnb.model.statuses import Status
 from xnb.model.switches import switches_in
@@ -40,10 +41,13 @@ def script(needs: Needs, file: str = "repro.py", *, needs_fixes: bool = False) -
     tuned = [name for name in needs.tuned if re.fullmatch(r"[\w.]+", name)]
     launching = [f"pin(__TUNED_{number}__, config)" for number in range(len(tuned))]
     options = keywords(needs.launch_axes)
-    if needs.grf or needs.warp_size:
+    form = needs.case["compile_only"]["form"] if "compile_only" in needs.case else None
+    if form != "spirv" and (needs.grf or needs.warp_size):
         launching += [f"options = {wrapped('respell(', options, ')')}"]
         options = ["**options"]
     launch = wrapped("launch(", ["inputs", *options], ")")
+    if form in ("ttir", "ttgir") and run.abilities.builds_for_gpu:
+        launch += "._init_handles()  # the driver builds it"
     preparing, testing = _steps(needs, parts, launching, launch)
     command = _in_docstring(shell.join(trial.command(needs, file, plain=False)))
     gpu_free = not run.abilities.on_device
@@ -180,7 +184,7 @@ def _seeds(needs: Needs) -> list[str]:
 
 def _make_inputs(needs: Needs) -> str:
     """`n` and `device` go by name if it has both names, and otherwise first."""
-    fixed = ['config["n"]', "device"]
+    fixed = ['config["n"]' if "n" in needs.failing.config else "None", "device"]
     if function := case_code.function_named(needs.source, "make_inputs"):
         first = [each.arg for each in function.args.posonlyargs + function.args.args][:2]
         named = {each.arg for each in function.args.args + function.args.kwonlyargs}
@@ -194,7 +198,7 @@ def _docstring(needs: Needs, file: str, seen_on: str) -> dict[str, str]:
     kernel = failing.kernels[-1]["name"] if failing.kernels else run.name
     swept = [name for name, values in run.axes.items() if len(values) > 1] or list(failing.config)
     version = run.triton_of(failing.config)
-    about = f"Seen on {seen_on}: {run.header['target']['summary']}."
+    about = f"Seen on {seen_on}: {what_ran_where(run.header)}."
     if version and is_version(version):
         maker = "Intel's " if run.abilities.vendor is INTEL else ""
         about += f" It needs {maker}Triton {version} to show the bug."

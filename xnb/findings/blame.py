@@ -17,12 +17,15 @@ from xnb.findings.evidence import (
     undecided,
 )
 from xnb.findings.markdown import code
+from xnb.findings.signature import signature_of
 from xnb.model.axes import describe, key_of
 from xnb.model.controls import Controls
+from xnb.model.header import FORM_NAMES
 from xnb.model.records import Record, Run
 
 DEVICE_FAULTS = ("illegal_access", "misaligned_address", "kernel_exception", "segfault")
 _MISUSE = ("cpu_tensor", "no_allocator", "no_output", "undefined_name")
+_CRASHES = ("compiler_assertion", "igc_crash", "compiler_crash", "segfault")
 _MARGIN = 20  # by which a cell must outlast what its size explains, to count as hung
 
 
@@ -51,6 +54,8 @@ def judge(run: Run, record: Record, controls: Controls | None) -> Diagnosis:
             "No checks were run to find it. xnb runs them with `--diagnose` or `diagnose()`.",
         )
     seen = Evidence(run, record, controls)
+    if "compile_only" in run.header["case"] and record.status != "timeout":
+        return _without_source(seen)
     if seen.facts.get("out_of_bounds"):
         return _out_of_bounds(seen)
     if record.cause in ("shape_mismatch", "dtype_mismatch"):  # no kernel decides those
@@ -143,6 +148,41 @@ def _at_compile_time(seen: Evidence) -> Diagnosis:
         "Triton's front end reports no error in the source, the kernel runs in Triton's "
         "interpreter, and it fails again on a second try.",
     )
+
+
+def _without_source(seen: Evidence) -> Diagnosis:
+    """Nothing shows that a compiler's input is sound, but its verifier and where it came from."""
+    record, facts = seen.record, seen.run.header["case"]["compile_only"]
+    form = FORM_NAMES[facts["form"]]
+    suspects = f"the {form} or the compiler"
+    if record.cause == "host_memory":
+        return undecided("the compiler, or too little memory", "Try a higher memory limit.")
+    if seen.status("repeats") != record.status:
+        return undecided(suspects, "It did not fail in the same way on a second try.")
+    if facts["form"] == "spirv":
+        return undecided(
+            suspects,
+            "It fails again on a second try. But Triton writes SPIR-V for one GPU, and another "
+            "GPU may lack what it uses.",
+        )
+    place = signature_of(record).place
+    if not (place or record.cause in _CRASHES):
+        return undecided(
+            suspects,
+            "It fails again on a second try. But the compiler may be right to reject it: the "
+            "checks of Triton's front end did not run for this GPU.",
+        )
+    as_reported = place and place.partition(":")[0] == facts.get("assertion")
+    if facts["form"] == "ttgir" and not as_reported:
+        return undecided(
+            suspects,
+            "It fails again on a second try. But TTGIR is only valid for the GPU and the version "
+            "of Triton that it was written for. `--triton` chooses the version.",
+        )
+    reason = f"Triton's verifier accepts the {form}, and the compiler crashes on it again on a second try."
+    if as_reported:
+        reason += f" The assertion is in {code(facts['assertion'])}, as in the imported log."
+    return Diagnosis("compiler", reason)
 
 
 def _timeout(seen: Evidence) -> Diagnosis:

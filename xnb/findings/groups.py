@@ -18,6 +18,7 @@ from xnb.model import guesses
 from xnb.model.axes import Axes, Config, describe, tile_axis
 from xnb.model.controls import Blame
 from xnb.model.errors import XnbError
+from xnb.model.header import what_ran_where
 from xnb.model.records import Json, Record, Run
 from xnb.model.statuses import Status
 
@@ -249,8 +250,8 @@ def check(runs: Iterable[Run], verdict: str) -> None:
 
 
 def provenance(run: Run) -> str:
-    target = run.header["target"]
-    return f"Test case {code(run.name)}, target {code(target['name'])}: {plain(target['summary'])}."
+    target, summary = run.header["target"]["name"], what_ran_where(run.header)
+    return f"Test case {code(run.name)}, target {code(target)}: {plain(summary)}."
 
 
 def caveats(run: Run) -> list[str]:

@@ -12,6 +12,21 @@ from xnb.model.axes import Axes, Config
 from xnb.model.faults import ProbeFacts
 from xnb.model.stamps import FileStamps
 
+Form = Literal["ttir", "ttgir", "spirv"]
+FORM_NAMES: dict[Form, str] = {"ttir": "TTIR", "ttgir": "TTGIR", "spirv": "SPIR-V"}
+
+
+class _CompilerInput(TypedDict):
+    form: Form
+    kernel: str
+
+
+class CompileOnly(_CompilerInput, total=False):
+    """The COMPILE_ONLY of a case that holds a compiler's input in place of a kernel's source."""
+
+    vendor: str  # whose back end wrote it: xpu, cuda or hip
+    assertion: str  # the file of the one that it tripped for its reporter
+
 
 class CaseFacts(TypedDict, total=False):
     """What a worker learns by loading the case."""
@@ -25,6 +40,7 @@ class CaseFacts(TypedDict, total=False):
     has_reference: bool
     tuned: list[str]  # the kernels under @triton.autotune, as the source names them
     tuned_configs: list[Config]  # those of the one such kernel, which are the default grid
+    compile_only: CompileOnly
 
 
 class _CaseText(CaseFacts):
@@ -88,3 +104,16 @@ class Header(_EveryHeader, total=False):
     options: StoredOptions
     probe: ProbeFacts
     parts: dict[str, Part]  # of a joined sweep, by their values on the axis `target`
+
+
+def what_ran_where(header: Header) -> str:
+    """The target's summary, but that a target which runs kernels only compiled this case."""
+    summary = header["target"]["summary"]
+    facts = header["case"].get("compile_only")
+    if facts is None:
+        return summary
+    if facts["form"] == "spirv" and header["target"]["kind"] == "joined":
+        return "compiled for each GPU by Intel's GPU compiler; nothing was run"
+    summary = summary.replace(", run on the CPU; no GPU was involved", " as far as SPIR-V")
+    summary = summary.replace(" and run on ", " ")
+    return summary if summary.endswith("nothing was run") else f"{summary}; nothing was run"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Callable, Iterator
 
@@ -14,6 +15,8 @@ _OP_ENTRY_POINT, _OP_TYPE_POINTER, _OP_FUNCTION, _OP_PARAMETER = 15, 32, 54, 55
 _WORKGROUP = 4  # a storage class
 _BOUND_AT = 12  # in the header: the first id that is free
 _KERNEL_ATTRIBUTES, _MAX_WORKGROUP_SIZE = 5892, 5893
+_KERNEL = 6  # an execution model
+_LOCAL_SIZE, _SUBGROUP_SIZE = 17, 35  # execution modes
 
 
 def instructions(module: bytes) -> Iterator[tuple[int, bytes]]:
@@ -27,6 +30,26 @@ def instructions(module: bytes) -> Iterator[tuple[int, bytes]]:
             raise ValueError(f"a SPIR-V instruction at byte {at} is cut short")
         yield opcode, module[at + 4 : at + 4 * words]
         at += 4 * words
+
+
+def kernel_names(module: bytes) -> list[str]:
+    return [
+        operands[8:].partition(b"\0")[0].decode(errors="replace")
+        for opcode, operands in instructions(module)
+        if opcode == _OP_ENTRY_POINT and operands[:4] == struct.pack("<I", _KERNEL)
+    ]
+
+
+def group_shape(module: bytes) -> tuple[int, int]:
+    """A work group's warps, and their lanes. One warp of 32, if the module does not say."""
+    modes = dict(
+        struct.unpack_from("<II", operands, 4)
+        for opcode, operands in instructions(module)
+        if opcode == _OP_EXECUTION_MODE and len(operands) >= 12
+    )
+    lanes = modes.get(_SUBGROUP_SIZE) or 32
+    work_items = modes.get(_LOCAL_SIZE) or modes.get(_MAX_WORKGROUP_SIZE) or 0
+    return max(1, work_items // lanes), lanes
 
 
 def takes_shared_memory(module: bytes, kernel: str) -> bool:
@@ -106,3 +129,13 @@ def map_strings(module: bytes, change: Callable[[str], str]) -> bytes:
         return operands[:4] + text + bytes(4 - len(text) % 4)
 
     return _edit(module, rewrite)
+
+
+def without_folders(module: bytes) -> bytes:
+    """The debug strings keep only the names of source files."""
+
+    def shorten(text: str) -> str:
+        *folders, name = re.split(r"[/\\]", text)
+        return name if not folders or name.endswith(".py") else "."
+
+    return map_strings(module, shorten)

@@ -8,11 +8,11 @@ import linecache
 import random
 import sys
 import types
-from typing import Any
+from typing import Any, cast
 
-from xnb.model.axes import Config, clean_axes, for_launch
+from xnb.model.axes import ENV_PREFIX, Config, clean_axes, for_launch
 from xnb.model.errors import XnbError
-from xnb.model.header import CaseFacts
+from xnb.model.header import FORM_NAMES, CaseFacts, CompileOnly
 from xnb.model.source import Source
 from xnb.worker import autotune
 from xnb.worker.refusal import Refusal
@@ -48,6 +48,9 @@ class LoadedCase:
         self.space = clean_axes(getattr(self.module, "SPACE", {}))
         if sizes is not None:
             self.space |= clean_axes({"n": sizes})
+        self.compile_only = _compile_only(self.module)
+        if self.compile_only:  # it has no size, but every sweep has this axis
+            self.space.setdefault("n", [1])
         self.tuned = autotune.tuned_kernels(text, vars(self.module))
         self.tuned_configs = {k: autotune.configs_of(kernel) for k, kernel in self.tuned.items()}
         self.tuned_names = {name for each in self.tuned_configs.values() for name in each[0]}
@@ -68,6 +71,14 @@ class LoadedCase:
             "tol": self.tol,
             "has_reference": self.reference is not None,
         }
+        if self.compile_only:  # triton.compile would silently drop another back end's option
+            applies = {"n", *options_and_parameters}
+            facts["space"] = {
+                name: values
+                for name, values in self.space.items()
+                if name in applies or name.startswith(ENV_PREFIX)
+            }
+            facts["accepted"], facts["compile_only"] = sorted(applies), self.compile_only
         if self.tuned:
             facts["tuned"] = list(self.tuned)
         listed = getattr(self.module, "AUTOTUNE_CONFIGS", None)
@@ -123,6 +134,18 @@ class LoadedCase:
             if str(error) == autotune.PRUNED:
                 raise Refusal("ruled_out", str(error)) from None
             raise
+
+
+def _compile_only(module: types.ModuleType) -> CompileOnly | None:
+    facts: Any = getattr(module, "COMPILE_ONLY", None)
+    if not isinstance(facts, dict) or "form" not in facts:  # the case's own constant
+        return None
+    is_text = all(isinstance(value, str) for value in facts.values())
+    if not (is_text and facts["form"] in FORM_NAMES and "kernel" in facts):
+        raise XnbError(
+            f'COMPILE_ONLY is {facts!r}. Write it as {{"form": "ttir", "kernel": "its_name"}}.'
+        )
+    return cast(CompileOnly, facts)
 
 
 def _names_all(function: Any, names: list[str]) -> bool:

@@ -30,6 +30,7 @@ from xnb.model.statuses import FAILING
 from xnb.worker import compare, tensors
 from xnb.worker.backends.base import Backend
 from xnb.worker.compare import Difference, Outputs
+from xnb.worker.compile_only import Compiler
 from xnb.worker.lanes import digest
 from xnb.worker.loaded_case import LoadedCase
 from xnb.worker.references import References
@@ -48,6 +49,8 @@ class Runner:
         with backend.tensor_mode():
             self.case = LoadedCase(source)
         backend.adopt(self.case.module)
+        facts = self.case.compile_only
+        self._compiler = Compiler(backend, self.case.module, facts) if facts else None
         if (
             not backend.abilities.compiles
         ):  # a vendor's interpreter is imported only where it is used
@@ -56,7 +59,10 @@ class Runner:
             watch_stores(self.watch)
 
     def describe(self) -> Hello:
-        accepted = self.backend.accepted_names(self.case.module)
+        if self._compiler:
+            accepted = self._compiler.option_names()
+        else:
+            accepted = self.backend.accepted_names(self.case.module)
         return Hello(self.case.describe(accepted), self.backend.describe())
 
     def do(self, job: Job) -> Answer:
@@ -91,6 +97,8 @@ class Runner:
         self.watch.wants_assembly = job.assembly
         if job.arch is not None:
             self.backend.settings["arch"] = job.arch
+        if self._compiler:
+            return self._compiler.build(config, lambda config: self.case.launch(None, config))
         inputs = self._make_inputs(config)
         if not self.backend.runs:
             return self._build(inputs, config)
@@ -136,6 +144,8 @@ class Runner:
         def save(name: str, value: Any) -> None:
             torch.save(tensors.portable(value), Path(job.folder, name))
 
+        if self._compiler:
+            raise XnbError("This case is only compiled, so it has no tensors.")
         if job.as_oracle:
             inputs = torch.load(job.handover, weights_only=False)
             save("reference", self._call_launch(inputs, job.config)[0])

@@ -86,9 +86,10 @@ class Backend:
 
     def check_launch(self, function: Any, arguments: list[Any], options: Keywords) -> Keywords:
         """The launch's keywords as this Triton spells them. May raise a Refusal."""
-        if self._has_dialects:
-            return intel.dialect().respell(options, function.arg_names)
-        return options
+        return self.respell(options, function.arg_names)
+
+    def respell(self, options: Keywords, parameters: list[str] | None = None) -> Keywords:
+        return intel.dialect().respell(options, parameters or []) if self._has_dialects else options
 
     @property
     def _has_dialects(self) -> bool:
@@ -161,7 +162,7 @@ class Backend:
             options = self.check_launch(function, [*args, *options.values()], options)
             grid = shortcuts.GridFunction(grid) if callable(grid) else grid
             call = functools.partial(plain_run, function, *args, grid=grid, **options)
-            kernel = self._compile(function.__name__, function.src, lambda: call(warmup=True))
+            kernel = self.compile(function.__name__, function.src, lambda: call(warmup=True))
             if not warmup:
                 self._launch(lambda: call(warmup=False))
             return kernel
@@ -196,10 +197,12 @@ class Backend:
         function = getattr(kernel.src, "fn", None)  # a kernel that was compiled from IR has none
         if function is not None:
             self.check_launch(function, list(arguments), {})
-        self._compile(kernel.name, getattr(function, "src", ""), lambda: kernel)
+        self.compile(kernel.name, getattr(function, "src", ""), lambda: kernel)
         self._launch(start)
 
-    def _compile(self, name: str, source: str, compile_only: Callable[[], Any]) -> Any:
+    def compile(
+        self, name: str, source: str, compile_only: Callable[[], Any], load: bool = True
+    ) -> Any:
         outer = self.watch.phase or "run"
         self.watch.enter("compile", "frontend")
         self.watch.begin_kernel(name, source)
@@ -209,12 +212,13 @@ class Backend:
             kernel = compile_only()
             self.watch.kernel_is(id(kernel))
             seen = self.watch.current
-            seen.ir = {stage: kernel.asm[stage] for stage in KEPT_STAGES if stage in kernel.asm}
+            seen.ir |= {stage: kernel.asm[stage] for stage in KEPT_STAGES if stage in kernel.asm}
             seen.flags = getattr(kernel.metadata, "build_flags", None)
             if kernel.metadata.shared >= 0:  # Kunlunxin's is -1
                 seen.metrics["shared_bytes"] = kernel.metadata.shared
-            self.watch.enter("compile", "driver")
-            self.load(kernel)
+            if load:
+                self.watch.enter("compile", "driver")
+                self.load(kernel)
         finally:
             self._build_locks = None
             locks.close()

@@ -8,11 +8,13 @@ import re
 import subprocess
 import sys
 import tempfile
+import types
 from pathlib import Path
 from typing import Any
 
 from triton.runtime.cache import get_cache_manager
 
+from xnb.model import spirv
 from xnb.model.jobs import Device, Setup
 from xnb.model.ocloc import Build, arguments, read_build
 from xnb.model.records import Metrics
@@ -39,6 +41,16 @@ class IntelGpu(StandIn):
         intel.check_group_size(kernel.metadata, self.thread_limit)
         super().load(kernel)
         self.watch.current.metrics |= kernel.function
+
+    def load_binary(self, name: str, binary: bytes, *rest: Any) -> tuple[Any, ...]:
+        if hasattr(self, "_loading"):
+            return super().load_binary(name, binary, *rest)
+        # Triton compiled nothing: the case holds SPIR-V, and hands it to the driver itself.
+        seen, (warps, lanes) = self.watch.current, spirv.group_shape(binary)
+        seen.ir["spv"], seen.flags = binary, rest[1]
+        facts = types.SimpleNamespace(build_flags=seen.flags, num_warps=warps, warp_size=lanes)
+        seen.metrics |= self.build(name, binary, facts)
+        return ()
 
     def build(self, name: str, binary: bytes, metadata: Any) -> Metrics:
         """Build as the driver would: once, and again with large GRF if the first spills."""
@@ -76,16 +88,16 @@ class IntelGpu(StandIn):
                 "out_of_resources",
             )
 
-    def _ocloc(self, spirv: bytes, flags: str) -> Build:
+    def _ocloc(self, binary: bytes, flags: str) -> Build:
         command = arguments("kernel.spv", self.settings["ocloc"], flags)
-        key = hashlib.sha256(repr((command, self.settings["version"])).encode() + spirv)
+        key = hashlib.sha256(repr((command, self.settings["version"])).encode() + binary)
         cache = get_cache_manager(key.hexdigest())
         cached = cache.get_file("ocloc.json")
         if cached and not self.watch.wants_assembly:
             build = json.loads(Path(cached).read_text())
         else:
             with tempfile.TemporaryDirectory() as folder:
-                Path(folder, "kernel.spv").write_bytes(spirv)
+                Path(folder, "kernel.spv").write_bytes(binary)
                 done = subprocess.run(
                     [self.settings["program"], *command],
                     cwd=folder,

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xnb.model.jobs import Position
+from xnb.model.mlir import without_locations
 from xnb.model.records import ASSEMBLY, FOR_FAILURES, KernelEntry, Metrics
 from xnb.model.statuses import Phase
 
@@ -23,9 +24,6 @@ KEPT_STAGES = ("ttir", "ttgir", "ttxir", "llir", "spv", "ptx")
 MAX_KERNELS = 16
 MAX_ARTIFACT_BYTES = 16 << 20
 MAX_STORED_LLIR_BYTES = 1 << 20
-# Two patterns that each start with plain text are several times faster than one with both.
-_LOCATION = re.compile(r" loc\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
-_LOCATION_ALIAS = re.compile(r"#loc(?<![^\n]#loc)\d* = .*\n?")
 _STORE = re.compile(r"tt\.(?:store|atomic_rmw|\w*descriptor_store)\b.* : (.*)")
 _STORED_TYPE = re.compile(r"<((?:\d+x)*)(?:!tt\.ptr<)?[a-z]+(\d+)")
 _OTHER = re.compile(r"\bother\s*=\s*(-?)\s*(?:float\(\s*['\"]([-+\w]+)['\"]\s*\)|([\d.e+-]+))")
@@ -128,10 +126,6 @@ class Watch:
         if stage in ASSEMBLY or (stage in FOR_FAILURES and not failed):
             return False
         return size <= (MAX_STORED_LLIR_BYTES if stage == "llir" else MAX_ARTIFACT_BYTES)
-
-
-def without_locations(ir: str) -> str:
-    return _LOCATION.sub("", _LOCATION_ALIAS.sub("", ir))
 
 
 @functools.lru_cache(maxsize=64)

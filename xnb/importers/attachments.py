@@ -1,0 +1,189 @@
+"""One way in for what people attach: it looks at a file, a folder or a zip, and never runs it."""
+
+from __future__ import annotations
+
+import ast
+import re
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from xnb.cases.case import Case
+from xnb.importers import cache, ir, spirv
+from xnb.importers.compile_only import (
+    MAX_CASES,
+    Kernel,
+    NothingToImport,
+    write_kernels,
+    write_texts,
+)
+from xnb.importers.inductor import NoInductorKernel, import_inductor
+from xnb.model import mlir
+from xnb.model.errors import XnbError
+from xnb.model.files import StrPath, decode, read_bytes, user_path
+from xnb.model.notes import say
+
+__all__ = ["NothingToImport", "import_cases", "kind_of", "target_for", "vendor_of"]
+
+_TAKES = (
+    "xnb imports Inductor's output (TORCH_LOGS=output_code), TTIR, TTGIR, an MLIR dump or crash "
+    "reproducer, SPIR-V, and a Triton or Inductor cache as a folder or a zip. For a script, use "
+    "`xnb capture`. For a log, use `xnb explain`."
+)
+_NEAR_MISSES = {
+    b"ML\xefR": "is MLIR bytecode. Ask for the text, which `triton-opt FILE` prints",
+    b"; SPIR-V": "is disassembled SPIR-V. Ask for the .spv, or make it with `spirv-as`",
+    b"; ModuleID": "is LLVM IR. Ask for the .ttir or the .spv beside it in Triton's cache",
+    b"\x1f\x8b": "is packed with gzip. Unpack it, and import the file or the folder",
+}
+_MAX_NOTES = 10
+
+
+def import_cases(path: StrPath, out: StrPath) -> list[Path]:
+    """Write case files into the folder `out`, for the kernels in a file, a folder or a zip.
+
+    Raises NothingToImport if the input is of another kind, and XnbError if it is damaged.
+    """
+    source, folder = user_path(path), user_path(out)
+    if source.is_dir() or cache.is_zip(source):
+        with cache.open_files(source) as files:
+            cases = _import_many(files, folder)
+    else:
+        cases = _import_one(source, folder)
+    if not cases:
+        raise NothingToImport(f"{path} holds nothing to import. {_TAKES}")
+    return cases
+
+
+def _import_one(path: Path, out: Path) -> list[Path]:
+    content = read_bytes(path, what="file to import", limit=cache.MAX_FILE_BYTES)
+    if spirv.is_spirv(content):
+        return write_kernels([spirv.kernel_in(content)], out)
+    for start, what in _NEAR_MISSES.items():
+        if content.startswith(start):
+            raise NothingToImport(f"{path} {what}.")
+    if ".spv" in path.suffixes:
+        raise XnbError(
+            f"{path} does not start as SPIR-V does. It may have been saved as text: "
+            "download it again, or ask for it in a zip."
+        )
+    text = decode(content)
+    cases: list[Path] = []
+    problems = []
+    try:
+        if _may_be_inductors(text):
+            with suppress(NoInductorKernel):
+                cases += import_inductor(path, out)
+    except XnbError as error:
+        problems.append(str(error))
+    try:
+        if kernels := ir.kernels_in(text):
+            cases += write_kernels(kernels, out)
+    except XnbError as error:
+        problems.append(str(error))
+    _report(problems, found_any=bool(cases))
+    return cases
+
+
+def _may_be_inductors(text: str) -> bool:
+    """A dump of IR can be larger than that importer takes."""
+    return "triton" in text and bool(re.search(r"\bdef \w+\(", text))
+
+
+def _import_many(files: cache.Files, out: Path) -> list[Path]:
+    kernels: list[Kernel] = []
+    generated: dict[bytes, str] = {}
+    problems = []
+    for name in files.worth_reading():
+        try:
+            content = files.read(name)
+            kernels += files.kernels_in(name, content)
+            if not spirv.is_spirv(content) and _may_be_inductors(decode(content)):
+                generated.setdefault(content, str(name))
+        except XnbError as error:
+            problems.append(f"Skipped {str(name)!r}. {error}")
+    texts = _inductor_cases(generated, out, problems) if generated else []
+    # A kernel's source can be run, and its tiles can move, so its IR adds nothing.
+    with_source = {name for _, text in texts for name in re.findall(r"(?m)^def (\w+)", text)}
+    kernels = [kernel for kernel in kernels if kernel.failed or kernel.name not in with_source]
+    failed = {kernel.name for kernel in kernels if kernel.failed}
+    texts.sort(key=lambda case: case[0] not in failed)
+    room = MAX_CASES - min(len(kernels), MAX_CASES // 5)
+    if len(texts) > room:
+        problems.append(
+            f"Left out some of Inductor's kernels: the limit is {MAX_CASES} cases. To get another, "
+            "import its own file."
+        )
+    _report(problems, found_any=bool(texts or kernels))
+    cases = write_texts(texts[:room], out) if texts else []
+    return cases + (write_kernels(kernels, out, MAX_CASES - len(cases)) if kernels else [])
+
+
+def _inductor_cases(
+    generated: dict[bytes, str], out: Path, problems: list[str]
+) -> list[tuple[str, str]]:
+    """Each case's name and text. A cache has a kernel twice, and only its wrapper has the sizes."""
+    cases: dict[str, str] = {}
+    imported: set[bytes] = set()
+    write_texts([], out)
+    with tempfile.TemporaryDirectory(dir=out) as folder:
+        copy = Path(folder, "output_code.py")
+        for content in sorted(generated, key=lambda each: b"async_compile.triton(" not in each):
+            defined = set(re.findall(rb"@triton\.jit\s+def (\w+)", content))
+            if b"async_compile.triton(" not in content and defined and defined <= imported:
+                continue
+            if len(cases) > MAX_CASES:
+                break
+            copy.write_bytes(content)
+            try:
+                for case in import_inductor(copy, Path(folder, "cases")):
+                    cases.setdefault(case.read_text("utf-8"), case.stem)
+                imported |= defined
+            except NoInductorKernel:
+                pass
+            except XnbError as error:
+                problems.append(str(error).replace(str(copy), repr(generated[content])))
+    return [(name, text) for text, name in cases.items()]
+
+
+def _report(problems: list[str], found_any: bool) -> None:
+    shown = problems[:_MAX_NOTES]
+    if len(problems) > len(shown):
+        shown.append(f"{len(problems) - len(shown):,} more files were skipped.")
+    if problems and not found_any:
+        raise XnbError("\n".join(shown))
+    for problem in shown:
+        say(problem)
+
+
+def kind_of(case: StrPath) -> Literal["kernel", "ir", "spirv"]:
+    """What a case file holds. It is read, and not run."""
+    form = _constants(case).get("COMPILE_ONLY", {}).get("form")
+    return "kernel" if form is None else "spirv" if form == "spirv" else "ir"
+
+
+def vendor_of(case: StrPath) -> str | None:
+    """Whose back end wrote the IR or SPIR-V, if that shows: xpu (Intel's), cuda or hip."""
+    return _constants(case).get("COMPILE_ONLY", {}).get("vendor")
+
+
+def target_for(case: StrPath) -> str | None:
+    """The GPU-free target that suits a case that only compiles. None for other cases, and AMD's."""
+    vendor = vendor_of(case)
+    if kind_of(case) == "kernel" or vendor == "hip":
+        return None
+    if vendor == "cuda":
+        return f"cuda-sm{mlir.cuda_arch(_constants(case).get('IR', '')) or 90}"
+    return "intel-bmg"
+
+
+def _constants(case: StrPath) -> dict[str, Any]:
+    kinds = {"COMPILE_ONLY": dict, "IR": str}
+    found = {}
+    for node in ast.parse(Case.from_file(case).source).body:
+        match node:
+            case ast.Assign(targets=[ast.Name(id=name)]) if name in kinds:
+                with suppress(ValueError, TypeError):
+                    found[name] = ast.literal_eval(node.value)
+    return {name: value for name, value in found.items() if isinstance(value, kinds[name])}

@@ -1,0 +1,137 @@
+"""Read a Triton or Inductor cache, or any folder or zip of attachments. Nothing is unpacked."""
+
+from __future__ import annotations
+
+import functools
+import json
+import lzma
+import os
+import stat
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from xnb.importers import ir, spirv
+from xnb.importers.compile_only import Kernel
+from xnb.model.errors import XnbError
+from xnb.model.files import decode
+
+MAX_FILES = 50_000
+MAX_FILE_BYTES = 128 << 20  # the dump of a few kernels has tens of MiB
+MAX_READ_BYTES = 512 << 20
+_STAGES = (".ttir", ".source", ".ttgir")  # the best to import comes first
+_SUFFIXES = (*_STAGES, ".spv", ".mlir", ".py", ".txt", ".log", ".md", ".out", ".err", ".bin")
+_UNREADABLE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+
+Opener = Callable[[], IO[Any]]  # of bytes
+
+
+@dataclass
+class Files:
+    """By their names, which are only ever looked up, and never become paths to write to."""
+
+    openers: dict[PurePosixPath, Opener]
+    bytes_read: int = 0
+
+    def read(self, name: PurePosixPath) -> bytes:
+        """A zip may state a false size, so what comes out is counted."""
+        try:
+            with self.openers[name]() as file:
+                content = file.read(MAX_FILE_BYTES + 1)
+        except _UNREADABLE:
+            raise XnbError("It is damaged, encrypted or not readable.") from None
+        self.bytes_read += len(content)
+        if len(content) > MAX_FILE_BYTES:
+            raise XnbError(f"It is over {MAX_FILE_BYTES >> 20} MiB, the limit for a file.")
+        return content
+
+    def worth_reading(self) -> Iterator[PurePosixPath]:
+        """Of the stages of one kernel, only the best. Binaries and pickles are never opened."""
+        for name in sorted(self.openers):
+            if name.suffix.lower() not in _SUFFIXES or "__MACOSX" in name.parts:
+                continue
+            better = _STAGES[: _STAGES.index(name.suffix)] if name.suffix in _STAGES else ()
+            if not any(name.with_suffix(suffix) in self.openers for suffix in better):
+                yield name
+            if self.bytes_read > MAX_READ_BYTES:
+                raise XnbError(
+                    f"There is over {MAX_READ_BYTES >> 20} MiB to read, the limit. Import the "
+                    "folder of one kernel, or ask for a cache of the failing run alone."
+                )
+
+    def kernels_in(self, name: PurePosixPath, content: bytes) -> list[Kernel]:
+        """With what the files beside it say."""
+        if spirv.is_spirv(content):
+            return [spirv.kernel_in(content)]
+        if name.suffix not in _STAGES:
+            return ir.kernels_in(decode(content))
+        options = self._metadata(name)
+        kernels = ir.kernels_in(decode(content), options)
+        for kernel in kernels:
+            kernel.unfinished |= name.suffix == ".source"
+            kernel.failed |= not options  # Triton writes the metadata last
+            target = options.get("target")
+            if isinstance(target, dict) and target.get("backend") in ("xpu", "cuda", "hip"):
+                kernel.vendor = target["backend"]
+            elif name.with_suffix(".ttgir") in self.openers and kernel.form == "ttir":
+                self._add_from_ttgir(kernel, name.with_suffix(".ttgir"))
+        return kernels
+
+    def _metadata(self, name: PurePosixPath) -> dict[str, Any]:
+        with suppress(KeyError, ValueError, RecursionError):  # a kernel does without it
+            found = json.loads(decode(self.read(name.with_suffix(".json"))))
+            return found if isinstance(found, dict) else {}
+        return {}
+
+    def _add_from_ttgir(self, kernel: Kernel, name: PurePosixPath) -> None:
+        with suppress(XnbError):
+            for later in ir.kernels_in(decode(self.read(name))):
+                kernel.seen_with, kernel.vendor = later.seen_with, later.vendor
+
+
+def is_zip(path: Path) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+    return False
+
+
+@contextmanager
+def open_files(path: Path) -> Iterator[Files]:
+    """Those of a folder or a zip."""
+    if path.is_dir():
+        yield _counted(path, _in_folder(path))
+        return
+    try:
+        archive = zipfile.ZipFile(path)
+    except (*_UNREADABLE, ValueError):
+        raise XnbError(f"{path} is a damaged zip. Download it again.") from None
+    with archive:
+        members = (each for each in archive.infolist() if not each.is_dir())
+        yield _counted(
+            path, ((each.filename, functools.partial(archive.open, each)) for each in members)
+        )
+
+
+def _in_folder(folder: Path) -> Iterator[tuple[str, Opener]]:
+    """Links are not followed: they could lead to a private file."""
+    for parent, _, names in os.walk(folder):
+        for file in (Path(parent, name) for name in names):
+            with suppress(OSError):  # a cache that is in use changes
+                if stat.S_ISREG(file.lstat().st_mode):
+                    yield file.relative_to(folder).as_posix(), functools.partial(open, file, "rb")
+
+
+def _counted(path: Path, found: Iterator[tuple[str, Opener]]) -> Files:
+    files = Files({})
+    for count, (name, opener) in enumerate(found, 1):
+        if count > MAX_FILES:
+            raise XnbError(
+                f"{path} has over {MAX_FILES:,} files, the limit. Import the folder of one kernel, "
+                "or ask for a cache of the failing run alone."
+            )
+        files.openers[PurePosixPath(name.replace("\\", "/"))] = opener
+    return files
