@@ -204,7 +204,8 @@ def test_a_compile_errors_log_is_enough(cases):
     prefix = "E0307 09:15:02.118000 42 torch/_inductor/runtime/triton_heuristics.py:533] "
     case, inputs = load(*cases(textwrap.indent(log, prefix)))
     assert case["SPACE"]["num_warps"] == [2, 4, 8] and inputs["arg_A"].numel() == 64 * 32
-    assert texts(cases(dump + log)) == texts(cases(dump))
+    (both,) = cases(dump + log)
+    assert load(both)[0]["FAILING"] == case["FAILING"] and "guessed" not in both.read_text()
 
 
 @pytest.mark.parametrize(

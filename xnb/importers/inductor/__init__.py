@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+from xnb.importers.inductor.arguments import bind, typed_plan
 from xnb.importers.inductor.case import case_text
 from xnb.importers.inductor.dump import find_kernels
-from xnb.importers.inductor.plan import plan_launch
+from xnb.importers.inductor.tiles import choose_tiles
 from xnb.importers.logs import clean
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath, numbered, read_text, user_path, write_new
@@ -25,7 +27,8 @@ class NoInductorKernel(XnbError):
 def import_inductor(path: StrPath, out: StrPath) -> list[Path]:
     """Write a case file into the folder `out` for each kernel in Inductor's output.
 
-    `path` is an output_code.py, or an issue or a log that holds one. It is parsed, never run.
+    `path` is an output_code.py or one kernel, or an issue or a log with either.
+     It is parsed, never run.
     Guesses and skipped kernels are reported on standard error.
     """
     text = clean(read_text(path, what="kernel dump", limit=LIMIT))
@@ -33,10 +36,7 @@ def import_inductor(path: StrPath, out: StrPath) -> list[Path]:
         warnings.simplefilter("ignore")  # Python's parser remarks on prose
         cases, notes = _convert(text)
     if not cases and not notes:
-        raise NoInductorKernel(
-            f"{path} holds no Inductor kernel. Rerun the model with TORCH_LOGS=output_code, "
-            "and import that log or the file that it names."
-        )
+        raise NoInductorKernel(f"{path} holds no Inductor kernel. {_what_to_get(text)}")
     if not cases:
         raise XnbError("\n".join([f"No kernel in {path} could be imported.", *notes[:10]]))
     for note in notes:
@@ -50,18 +50,35 @@ def import_inductor(path: StrPath, out: StrPath) -> list[Path]:
         raise XnbError(f"Cannot write to {out}: {error.strerror}. Choose another folder.") from None
 
 
+def _what_to_get(text: str) -> str:
+    defined = re.findall(r"@triton\.jit\b.{0,200}\s{1,200}def (\w+)", text, re.ASCII)
+    if not defined:
+        return (
+            "Rerun the model with TORCH_LOGS=output_code, "
+            "and import that log or the file that it names."
+        )
+    if set(defined) & set(re.findall(r"\b(\w+)\[", text, re.ASCII)):
+        return "It launches a hand-written Triton kernel. Use `xnb capture` on that script."
+    return (
+        f"{defined[-1][:_MAX_STEM]} is a hand-written Triton kernel, and nothing launches it. "
+        "Ask for a script that does, with its tensors' shapes, strides and dtypes, its grid, its "
+        "constexpr values and num_warps. Then use `xnb capture` on that script."
+    )
+
+
 def _convert(text: str) -> tuple[dict[str, str], list[str]]:
     """Each case's text with its name, and the notes. Each comes once, though logs repeat."""
     cases: dict[str, str] = {}
     notes = []
     for kernel in find_kernels(text):
         try:
-            plan = plan_launch(kernel)
+            plan = typed_plan(kernel)
+            choose_tiles(plan, bind(plan, kernel), kernel)
             cases.setdefault(case_text(plan), kernel.name)
             notes += [f"{kernel.name}: {note}" for note in plan.notes]
         except XnbError as error:
             notes.append(f"Skipped {kernel.name}: {error}")
-        except (RecursionError, ValueError):
+        except (RecursionError, ValueError, OverflowError):
             notes.append(f"Skipped {kernel.name}: An expression in it is too large to read.")
     return cases, list(dict.fromkeys(notes))
 

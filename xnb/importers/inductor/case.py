@@ -9,8 +9,10 @@ import ast
 import json
 import re
 import textwrap
+from collections.abc import Iterator
 
-from xnb.importers.inductor.plan import DTYPES, Plan
+from xnb.importers.inductor.dtypes import DTYPES
+from xnb.importers.inductor.plan import Plan, block_name
 from xnb.importers.inductor.wrapper import View
 from xnb.model.errors import XnbError
 from xnb.model.source_writer import tuple_text
@@ -21,15 +23,17 @@ _IMPORTS = {
     "libdevice.": "from triton.language.extra import libdevice",
 }
 _RESERVED = {"make_inputs", "launch", "reference", "values", "indices", "SPACE", "SIZES", "TOL"}
-_RESERVED |= {"os", "torch", "triton", "tl", "on_host", "wide_dot"}
+_RESERVED |= {"os", "torch", "triton", "tl", "on_host", "wide_dot", "FAILING", "FULL_SIZE"}
+_LARGE_BUFFER = 1 << 22  # elements; a launch in part gets only what it needs of a larger one
 # Functions that torch names otherwise than libdevice.
 _IN_TORCH = {
     **{name: f"special.bessel_{name}" for name in ("j0", "j1", "y0", "y1")},
     **{"erfcx": "special.erfcx", "cyl_bessel_i0": "i0", "cyl_bessel_i1": "special.i1"},
     **{"nearbyint": "round", "llrint": "round", "mul_rn": "mul", "fast_tanhf": "tanh"},
 }
-# The interpreter target fixes these two gaps as well, but repro.py runs without xnb.
-_LIBDEVICE = '''\
+# xnb's interpreter needs neither shim. But repro.py compares with Triton's own, as a script.
+_IN_A_SCRIPT = 'if __name__ == "__main__" and os.environ.get("TRITON_INTERPRET") == "1":'
+_LIBDEVICE = f'''\
 def on_host(op):
     """Triton's interpreter has no libdevice, so torch computes for it."""
 
@@ -45,9 +49,10 @@ def on_host(op):
     return call
 
 
-if os.environ.get("TRITON_INTERPRET") == "1":'''
-_BF16_DOT = """\
-if os.environ.get("TRITON_INTERPRET") == "1":  # it would multiply bfloat16 as integers
+{_IN_A_SCRIPT}'''
+_BF16_DOT = f"""\
+{_IN_A_SCRIPT}
+    # Triton's interpreter would multiply bfloat16 as integers.
     from triton.runtime.interpreter import InterpreterBuilder
 
     def wide_dot(self, a, b, *rest, plain=InterpreterBuilder.create_dot):
@@ -83,7 +88,9 @@ def case_text(plan: Plan) -> str:
     about = "A kernel that Inductor generated, imported by `xnb import`."
     if plan.notes:
         about += "".join(f"\n\n{textwrap.fill(note, 96)}" for note in plan.notes) + "\n"
-    axes = f"SPACE = {json.dumps(plan.space)}\nSIZES = [{plan.size}]"
+    axes = f"SPACE = {json.dumps(plan.space)}\nSIZES = [{plan.part_size or plan.size}]"
+    axes += f"\nFULL_SIZE = {plan.size}" if plan.part_size else ""
+    axes += f"\nFAILING = {json.dumps(plan.failing)}" if plan.failing else ""
     parts = [
         "\n\n".join([f'"""{about}"""', "\n".join(imports), axes]),
         code,
@@ -135,8 +142,7 @@ def _kernel(plan: Plan) -> str:
     ]
     parameters += [f"{name}: tl.constexpr" for name in blocks]
     body = [s for s in node.body if getattr(getattr(s, "target", None), "id", "") not in blocks]
-    # Inductor compiles dynamic sizes for any value, where Triton would look at this one.
-    dynamic = [name for name in plan.types if re.fullmatch(r"ks\d+", name)]
+    dynamic = plan.unspecialised
     options = f"(do_not_specialize={json.dumps(dynamic)})" if dynamic else ""
     return f"@triton.jit{options}\n" + _function(node, parameters, body)
 
@@ -147,30 +153,58 @@ def _make_inputs(plan: Plan) -> str:
     for name, kind in plan.types.items():
         if isinstance(plan.values[name], View):
             sharing.setdefault((plan.values[name].storage, kind), []).append(name)
+    for name, part in plan.part_numels.items():
+        entries[name] += f" if n == FULL_SIZE else {part}"
+    test, also = f"n != {plan.size}", ""
+    if plan.part_size:
+        test, also = f"n not in ({plan.part_size}, FULL_SIZE)", f"; {plan.part_size} is a part"
     lines = [
         "def make_inputs(n, device):",
-        f"if n != {plan.size}:",
-        f'    raise ValueError("the kernel was generated for n = {plan.size}")',
+        f"if {test}:",
+        f'    raise ValueError("the kernel was generated for n = {plan.size}{also}")',
     ]
     for number, ((_, kind), names) in enumerate(sharing.items()):
-        count = max(plan.values[name].end for name in names)
+        whole = max(plan.values[name].end for name in names)
+        part = max(plan.values[name].offset + plan.part_reach.get(name, whole) for name in names)
+        is_cut = whole > max(part, _LARGE_BUFFER)
+        count = f"{whole} if n == FULL_SIZE else {part}" if is_cut else whole
         limits = [plan.index_limits[name] for name in names if name in plan.index_limits]
         fill = f"indices({count}, {min(limits)}" if limits else f"values({count}"
         lines.append(f"buffer{number} = {fill}, torch.{DTYPES[kind]}, device)")
+        if set(names) <= set(plan.uniform):
+            lines.append(f"buffer{number}.fill_(1)")
         for name in names:
             view = plan.values[name]
             entries[name] = f"buffer{number}.as_strided({view.size}, {view.stride}, {view.offset})"
+            entries[name] += f" if n == FULL_SIZE else buffer{number}[{view.offset}:]" * is_cut
     lines += ["return {", *(f'    "{name}": {value},' for name, value in entries.items()), "}"]
     return "\n    ".join(lines)
 
 
+def _ruled_out(plan: Plan, code: str) -> Iterator[tuple[str, str]]:
+    """Tests for the launches whose failure would be nobody's fault, each with its reason."""
+    if "tl.make_tensor_descriptor" in code:
+        reason = "this Triton is too old for tensor descriptors; use --triton 3.4 or newer"
+        yield 'not hasattr(tl, "make_tensor_descriptor")', reason
+    for block, size in plan.must_divide.items():
+        yield f'{size} % config["{block}"]', f"{block} must divide {size}: the kernel has no mask"
+    for block, least in plan.least_blocks.items():
+        reason = f"{block} must be at least {least}: a descriptor's rows need 16 bytes"
+        yield f'config["{block}"] < {least}', reason
+    for numel, part in plan.part_numels.items():
+        if (block := block_name(numel[0])) in plan.space:
+            reason = f"{block} is larger than the part that is launched; use n={plan.size}"
+            yield f'inputs["{numel}"] == {part} < config["{block}"]', reason
+
+
 def _launch(plan: Plan) -> str:
     lines = ["def launch(inputs, **config):"]
-    for block, size in plan.must_divide.items():
-        lines += [
-            f'if {size} % config["{block}"]:',
-            f'    raise NotImplementedError("{block} must divide {size}: the kernel has no mask")',
-        ]
+    code = ast.unparse(plan.function)
+    for test, reason in _ruled_out(plan, code):
+        lines += [f"if {test}:", f'    raise NotImplementedError("{reason}")']
+    if "make_tensor_descriptor" in code and plan.outputs:
+        scratch = f'inputs["{plan.outputs[0]}"].new_empty(size, dtype=torch.int8)'
+        lines.append(f"triton.set_allocator(lambda size, *_: {scratch})")
     if len(plan.grid) == 3 and plan.grid[2] == "1" and "YBLOCK" in plan.space:
         lines += [
             f"rows = {plan.grid[1]}",
@@ -182,7 +216,7 @@ def _launch(plan: Plan) -> str:
     options = {} if "num_stages" in plan.space else {"num_stages": 1}
     if plan.meta.get("enable_fp_fusion") is False:
         options["enable_fp_fusion"] = False
-    if "device_assert" in ast.unparse(plan.function):
+    if "device_assert" in code:
         options |= {"debug": True, "sanitize_overflow": False}
     if options:
         lines.append(f"config = {options} | config  # as Inductor compiles it".replace("'", '"'))

@@ -14,6 +14,7 @@ UNBOUNDED = 1 << 62
 # Masks hold each of these variables below a size.
 _BELOW = {
     **{f"{p}index": f"{p}numel" for p in ("x", "y", "z", "r", "r0_", "r1_")},
+    **{f"{p}offset": f"{p}numel" for p in "xyz"},
     **{"rm": "M", "rn": "N"},
     **dict.fromkeys(("rk", "offs_k", "a_k_idx_vals", "b_k_idx_vals"), "K"),
 }
@@ -34,12 +35,32 @@ def _hull(values: Iterable[int], *parts: Span) -> Span:
     return Span(min(ends), max(ends), sources, next((p.pointer for p in parts if p.pointer), None))
 
 
+def operands(call: ast.Call) -> list[ast.expr]:
+    """A call's arguments, with the address first however it is given."""
+    match call.func:
+        case ast.Attribute(owner, "load" | "store") if getattr(owner, "id", "") != "tl":
+            return [owner, *call.args[1:]]  # a descriptor, which keeps offsets within its shape
+    return [k.value for k in call.keywords if k.arg in ("base", "pointer")] + call.args
+
+
+def items(call: ast.Call, keyword: str, position: int) -> list[ast.expr]:
+    """Of an argument that is a list. Empty for any other."""
+    given = [k.value for k in call.keywords if k.arg == keyword] + call.args[position:]
+    return getattr(given[0], "elts", []) if given else []
+
+
 class Ranges:
     """`contents` gives each integer input the range of its elements."""
 
     def __init__(
-        self, function: ast.FunctionDef, arguments: dict[str, Span], contents: dict[str, Span]
+        self,
+        function: ast.FunctionDef,
+        arguments: dict[str, Span],
+        contents: dict[str, Span],
+        covered: dict[str, int] | None = None,
     ) -> None:
+        self.covered = covered or {}  # sizes of which only this much is launched
+        self.arguments = arguments
         self.names = dict(arguments)
         self.contents = contents
         self.reach: dict[str, Span] = {}  # the offsets at which each pointer is used
@@ -59,10 +80,14 @@ class Ranges:
                 case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
                     span = self._span(value)
                     for name in (n.id for n in ast.walk(target) if isinstance(n, ast.Name)):
-                        size = self.constant(_BELOW.get(name, ""))
+                        limit = _BELOW.get(name, "")
+                        size = self.covered.get(limit) or self.constant(limit)
                         self.names[name] = Span(0, size - 1) if size else span
                 case ast.Expr(ast.Call(args=[test, *_]) as call) if callee(call) == "device_assert":
                     self._assertion(test)
+                case ast.AugAssign(ast.Name(name), _, value) if "xnumel" in self.names:
+                    parts = self.names.get(name, Span()), self._span(value)
+                    self.names[name] = _hull([-UNBOUNDED, UNBOUNDED], *parts)
                 case ast.Expr(value) | ast.AugAssign(value=value):
                     self._span(value)
                 case ast.For() | ast.While() | ast.If():
@@ -110,7 +135,7 @@ class Ranges:
         return _hull([function(x, y) for x in (a.low, a.high) for y in (b.low, b.high)], a, b)
 
     def _call(self, call: ast.Call) -> Span:
-        args = [self._span(arg) for arg in call.args]
+        args = [self._span(arg) for arg in operands(call)]
         match callee(call), args:
             case "program_id", _:
                 return Span(0, 0)  # only a template's batch comes here, and one batch is guessed
@@ -124,9 +149,11 @@ class Ranges:
                 return _hull([0, abs(a.low), abs(a.high)], a)
             case "div_floor_integer", [a, b]:
                 return self._binary(a, ast.FloorDiv, b)
-            case "make_block_ptr" | "make_tensor_descriptor", [start, *_]:
-                lists = {k.arg: getattr(k.value, "elts", []) for k in call.keywords}
-                for size, stride in zip(lists.get("shape", []), lists.get("strides", [])):
+            case name, [start, *_] if name.endswith(("make_block_ptr", "make_tensor_descriptor")):
+                shape, strides = items(call, "shape", 1), items(call, "strides", 2)
+                if not shape or len(shape) != len(strides):
+                    return _hull([-UNBOUNDED, UNBOUNDED], start)
+                for size, stride in zip(shape, strides):
                     last = Span(0, self._span(size).high - 1)
                     step = self._binary(last, ast.Mult, self._span(stride))
                     start = self._binary(start, ast.Add, step)

@@ -1,4 +1,4 @@
-"""Work out what the generated `call` function passes to each kernel, without running it."""
+"""Work out what a generated `call`, or a launch by hand, passes to a kernel. Nothing is run."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import math
 import operator
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 GUESSED_SIZE = 32
@@ -19,7 +19,10 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
     ast.Pow: lambda base, power: base ** min(power, 64),
+    **{ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge},
 }
+_FACTORIES = ("rand", "randn", "empty", "zeros", "ones", "full", "randint", "arange", "randperm")
+_CASTS = ("half", "bfloat16", "float", "double", "long", "int", "bool")
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (min, max, abs, math.floor, math.ceil, math.trunc)},
     "float": float,
@@ -34,6 +37,7 @@ class View:
     size: tuple[int, ...]
     stride: tuple[int, ...]
     offset: int = 0
+    dtype: str = ""  # torch's name for it, where the paste gives one
 
     def __post_init__(self) -> None:
         numbers = (*self.size, *self.stride, self.offset)
@@ -51,6 +55,12 @@ class Call:
     args: list[Any]  # None for a value that the paste does not give
     grid: tuple[str, list[Any]] | None  # torch 2.6 passes a grid function's result
     guessed_sizes: bool
+    is_graphs: bool  # and not a benchmark's or a person's, whose tensors may be too small
+    keywords: dict[str, Any] = field(default_factory=dict)
+
+
+class Choices(list[Any]):
+    """The values of a loop's variable."""
 
 
 def find_calls(statements: list[ast.stmt]) -> dict[str, Call]:
@@ -68,23 +78,66 @@ def _follow(statements: list[ast.stmt], names: dict[str, Any], guessed: bool) ->
     calls: dict[str, Call] = {}
     for statement in statements:
         match statement:
+            case ast.Assign(value=ast.Call(ast.Subscript(ast.Name(name), grid)) as call) | ast.Expr(
+                ast.Call(ast.Subscript(ast.Name(name), grid)) as call
+            ):
+                by_hand = _call(call, grid, names, guessed, is_graphs=False)
+                first = calls.setdefault(name, by_hand)
+                for key, value in by_hand.keywords.items():
+                    if type(value) is int and (key.endswith("BLOCK") or key == "num_warps"):
+                        first.keywords[key] = Choices([*choices(first.keywords.get(key)), value])
             case ast.Assign([ast.Name(name)], node):
                 value = evaluate(node, names)
                 if value is not None:
                     names[name] = value
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple() as node):
+                for target, value in zip(targets, evaluate(node, names) or ()):
+                    names[getattr(target, "id", "")] = value
+            case ast.For(ast.Name(name), ast.Tuple() | ast.List() as node):
+                names[name] = Choices(evaluate(node, names) or ())
+            case ast.Return(ast.Tuple() as node):
+                names["*args"] = evaluate(node, names)  # get_args, of a kernel that stands alone
             case ast.Expr(ast.Call(ast.Name(), [ast.Name(name), _, _, *_]) as check):
                 # assert_size_stride, the only witness of what an extern kernel returns
                 value = evaluate(check, names)
                 if value is not None:
                     names.setdefault(name, value)
-            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "run"), args, keywords)):
-                if not any(isinstance(arg, ast.Starred) for arg in args):
-                    grids = [k.value for k in keywords if k.arg == "grid"]
-                    grid = None
-                    if grids and isinstance(grids[0], ast.Call):
-                        grid = callee(grids[0]), [evaluate(arg, names) for arg in grids[0].args]
-                    calls.setdefault(name, Call([evaluate(a, names) for a in args], grid, guessed))
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "run"), args) as call):
+                is_graphs = not any(isinstance(arg, ast.Starred) for arg in args)
+                if name not in calls or is_graphs > calls[name].is_graphs:
+                    given = next((k.value for k in call.keywords if k.arg == "grid"), None)
+                    calls[name] = _call(call, given, names, guessed, is_graphs)
     return calls
+
+
+def _call(
+    call: ast.Call, grid: ast.expr | None, names: dict[str, Any], guessed: bool, is_graphs: bool
+) -> Call:
+    args: list[Any] = []
+    for arg in call.args:
+        if not isinstance(arg, ast.Starred):
+            args.append(evaluate(arg, names))
+        elif isinstance(values := evaluate(arg.value, names) or names.get("*args"), tuple):
+            args += values
+        else:
+            break
+    counts = None
+    if isinstance(grid, ast.Call):
+        counts = callee(grid), [evaluate(arg, names) for arg in grid.args]
+    elif grid and isinstance(value := evaluate(grid, names), tuple):
+        counts = "", [*value, 1, 1][:3]
+    keywords = {k.arg: evaluate(k.value, names) for k in call.keywords if k.arg}
+    return Call(args, counts, guessed, is_graphs, keywords)
+
+
+def choices(value: Any) -> list[int]:
+    """The values that a tile or num_warps can really have."""
+    values = value if isinstance(value, Choices) else [value]
+    return list(dict.fromkeys(each for each in values if is_power_of_2(each)))
+
+
+def is_power_of_2(value: Any) -> bool:
+    return type(value) is int and value > 0 and value.bit_count() == 1
 
 
 def callee(call: ast.Call) -> str:
@@ -120,12 +173,18 @@ def _value(node: ast.expr, names: dict[str, Any]) -> Any:
             return {k.value: evaluate(v, names) for k, v in pairs if isinstance(k, ast.Constant)}
         case ast.UnaryOp(ast.USub(), operand):
             return -number(operand)
-        case ast.BinOp(left, op, right):
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
             return _OPERATORS[type(op)](number(left), number(right))
         case ast.Subscript(items, index):
             return evaluate(items, names)[number(index)]
         case ast.Call(ast.Attribute(ast.Name(name), "size" | "stride" as what), []):
             return getattr(names[name], what, None)
+        case ast.Call(ast.Attribute(ast.Name("torch"))) if callee(node).startswith(_FACTORIES):
+            return _made_by_hand(node, names)
+        case ast.Call(ast.Attribute(owner, method)) if method in (*_CASTS, "to", "cuda", "xpu"):
+            dtype = method if method in _CASTS else _dtype(node)
+            view = evaluate(owner, names)
+            return replace(view, dtype=dtype or view.dtype) if isinstance(view, View) else None
         case ast.Call(args=args) if callee(node) in _FUNCTIONS:
             return _FUNCTIONS[callee(node)](*map(number, args))
         case ast.Call(args=args):
@@ -136,7 +195,7 @@ def _value(node: ast.expr, names: dict[str, Any]) -> Any:
 def _view(call: ast.Call, args: list[Any]) -> View | None:
     function, base = callee(call), args[0]
     if function.startswith(("empty_strided", "rand_strided")):
-        return View(call, *args[:2])
+        return View(call, args[0], args[1], dtype=_dtype(call))
     if function in ("assert_size_stride", "reinterpret_tensor"):
         shift = args[3] if function == "reinterpret_tensor" else 0
         storage, start = (base.storage, base.offset) if isinstance(base, View) else (call, 0)
@@ -144,3 +203,25 @@ def _view(call: ast.Call, args: list[Any]) -> View | None:
     if function == "alloc_from_pool":
         return View(call, *args[3:5])
     return base if function == "dtype" and isinstance(base, View) else None  # aten.view.dtype
+
+
+def _made_by_hand(call: ast.Call, names: dict[str, Any]) -> View | None:
+    function, args = callee(call), [evaluate(arg, names) for arg in call.args]
+    if function == "empty_strided":
+        return _view(call, args)
+    if function.endswith("_like") and isinstance(like := args[0], View):
+        return replace(like, storage=call, dtype=_dtype(call) or like.dtype)
+    size = next((arg for arg in args if isinstance(arg, tuple)), tuple(args))
+    integers = function in ("randint", "arange", "randperm")
+    stride = tuple(math.prod(size[at + 1 :]) for at in range(len(size)))
+    # A dtype that is not spelt out stays unknown.
+    usual = "" if any(k.arg == "dtype" for k in call.keywords) else "long" if integers else "float"
+    return View(call, size, stride, dtype=_dtype(call) or usual)
+
+
+def _dtype(call: ast.Call) -> str:
+    for node in (*call.args, *(keyword.value for keyword in call.keywords)):
+        match node:
+            case ast.Attribute(ast.Name("torch"), name):
+                return name
+    return ""
