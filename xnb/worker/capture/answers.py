@@ -186,7 +186,7 @@ def _with_slots(draft: Draft, parts: Parts, checks: list[Check]) -> Parts:
     """Partial results that the code then reduces need a slot for each program, at any tile."""
     space = draft.space
     for tile, axis in space.slots.items():
-        buffers = draft.flow.stored_by_program(tile, axis) & draft.values.keys()
+        buffers = space.flow.stored_by_program(tile, axis) & draft.values.keys()
         checked = [check for check in checks if buffers & set(_written(draft, check))]
         if not checked:
             continue

@@ -18,10 +18,10 @@ from xnb.worker.capture.check import Check, to_keep
 from xnb.worker.capture.data import Data
 from xnb.worker.capture.flow import Flow
 from xnb.worker.capture.formula import Function
-from xnb.worker.capture.kernel_writer import KernelWriter, helpers_of
+from xnb.worker.capture.kernel_writer import KernelWriter
 from xnb.worker.capture.parts import Parts
 from xnb.worker.capture.recipe import Recipe
-from xnb.worker.capture.recorder import Launch, source_of
+from xnb.worker.capture.recorder import Launch, layers, source_of
 from xnb.worker.capture.size import with_size
 from xnb.worker.capture.space import LARGEST_TILE, Space
 from xnb.worker.capture.statements import Untraceable
@@ -40,7 +40,7 @@ class Draft:
         self.launch = launch
         self.is_users = is_users = asked is not None
         self.step, self.seed = Step(tape.now()), torch.initial_seed()
-        self.flow = Flow(source_of(launch.kernel), helpers_of(launch))
+        self.flow = Flow(launch.kernel, {k: v for k, v in launch.constants.items() if layers(v)})
         variables = launch.caller.f_globals if launch.caller else {}
         self._stated = stated_numbers(launch.caller) if launch.caller else set()
         if launch.caller:

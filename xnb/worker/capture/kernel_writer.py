@@ -12,7 +12,7 @@ import torch
 
 from xnb.model.errors import XnbError
 from xnb.model.source_writer import SourceWriter, global_names, scope_of
-from xnb.worker.capture.recorder import Launch, layers, source_of, unpack
+from xnb.worker.capture.recorder import layers, source_of, unpack
 
 COPIED_LIBRARIES = ("flag_gems",)  # it imports neither without a GPU nor under the interpreter
 
@@ -79,15 +79,3 @@ class KernelWriter(SourceWriter):
                 self.bind(used, scope[used])
         self.blocks.append(source.strip())
         return name
-
-
-def helpers_of(launch: Launch) -> set[str]:
-    """Names under which the kernel may call functions that are not Triton's own."""
-    scope = scope_of(launch.kernel.fn)
-    for module in [each for each in scope.values() if isinstance(each, ModuleType)]:
-        scope = vars(module) | scope
-    return {*launch.kernel.arg_names} | {
-        name
-        for name, value in scope.items()
-        if layers(value) and layers(value)[-1].fn.__module__.partition(".")[0] != "triton"
-    }

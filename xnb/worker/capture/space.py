@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from xnb.model.axes import is_int, is_pow2, is_tile_name
 from xnb.worker.capture.flow import Flow
 from xnb.worker.capture.formula import Function, formula, inputs_of, with_cdiv
+from xnb.worker.capture.grids import Grids
 
 if TYPE_CHECKING:
     from xnb.worker.capture.recorder import Launch
@@ -16,6 +17,7 @@ LARGEST_TILE = 2**20  # Triton's limit
 USUAL_TILE = 1024
 NUM_WARPS = (1, 4, 16)
 WHOLE = "no loop or grid would cover the rest."
+LAYOUT = "a buffer seems to have one entry for each tile."
 SLOTS = "a buffer has one slot for each program."
 
 
@@ -51,6 +53,7 @@ class Space:
             text = self._follow(name, heuristic) if name != "num_warps" else None
             if text:
                 self.derived[name] = text
+        self.flow = Flow(launch.kernel, self._never_changing())
         self.sizes = _dimensions(launch.grid, launch.arguments | self.captured)
         self.grid_is_given = grid is not None and self._fits(grid)
         self.grid = [
@@ -61,6 +64,14 @@ class Space:
             for axis, size in enumerate(self.sizes)
         ]
         self._offer()
+
+    def _never_changing(self) -> dict[str, Any]:
+        changing = {*self.follows, *self.launch.tuned, *self.flow.lanes}
+        return {name: None for name, value in self.launch.arguments.items() if value is None} | {
+            name: value
+            for name, value in self.launch.constants.items()
+            if name not in changing and not (is_int(value) and is_tile_name(name))
+        }
 
     @staticmethod
     def _along(grid: Any, axis: int) -> Function:
@@ -103,10 +114,10 @@ class Space:
             if is_int(self.captured.get(name)) and name not in {*self.derived, *self.limits}
         ]
         wide = [name for name in sizes if self.flow.sizes_lanes(name)]
-        used = self.flow.origins(self.flow.nodes[0])
-        tiles = [name for name in sizes if is_tile_name(name) and {name, f"|{name}"} & used]
+        tiles = [name for name in sizes if is_tile_name(name) and name in self.flow.used]
         tiles += [n for n in wide if n not in tiles and (n in tuned or self.moves(n))]
         self.tiles = tiles = tiles or wide
+        self._grids = Grids(self.flow, tiles, self.sizes, self.launch.arguments | self.captured)
         for name in tiles:
             value = self.captured[name]
             low, high = self.limits[name] = self._range(name, tuned.get(name, [value]))
@@ -123,6 +134,29 @@ class Space:
     def moves(self, tile: str) -> list[int]:
         return [axis for axis in range(3) if tile in self.follows.get(f"grid[{axis}]", ())]
 
+    def _guess(self, tile: str) -> list[int]:
+        """Recompute the axis of the grid that follows the tile, if there is one."""
+        axis, text, tiles = self._grids.recomputed(tile) or (0, "", [])
+        if not text or not (self.grid[axis].isdigit() or self.grid[axis] == text):
+            return []
+        if any(len(set(self.launch.tuned.get(name, ()))) > 1 for name in tiles):
+            return []
+        self.grid[axis] = text
+        self.guessed += [axis] * (axis not in self.guessed)
+        return [axis]
+
+    def _ask_for_grid(self) -> str:
+        hint = self._grids.hint()
+        how = (
+            f"--grid '{hint}', if that is how the grid is computed"
+            if hint
+            else "--grid and an expression in the kernel's parameters"
+        )
+        return (
+            f"the grid {self.sizes} may have been computed from it, and a stale grid would look "
+            f"like a miscompile. To sweep it, capture again with {how}. In Python it is grid=."
+        )
+
     def _range(self, tile: str, vouched: list[int]) -> tuple[int, int]:
         """The values that give the same answer. The author vouches for those of autotune."""
         flow, value, axes = self.flow, self.captured[tile], self.moves(tile)
@@ -134,26 +168,27 @@ class Space:
         if any(hasattr(each, "block_shape") for each in self.launch.arguments.values()):
             self.notes.append(f"{tile} stays at {value}: a tensor descriptor may repeat it.")
             return value, value
-        if not (axes or self.grid_is_given) and (
+        followers = [name for name in self.derived if tile in self.follows[name]]
+        if flow.indexes_by(tile):
+            self.notes.append(f"{stays}: {LAYOUT}")
+            return low, high
+        is_shared_out = flow.strides_the_grid(tile)
+        if not (axes or self.grid_is_given or is_shared_out) and (
             flow.places_data(tile) or not flow.sizes_lanes(tile)
         ):
-            axis = flow.axis_of(tile) if low == high else None  # a tuner keeps a stale grid
-            if axis is None or not self.grid[axis].isdigit():
-                self.notes.append(
-                    f"{stays}: the grid {self.sizes} may have been computed from it, and a stale "
-                    "grid would look like a miscompile. To sweep it, capture again with a grid, "
-                    f"such as --grid '(cdiv(n, {tile}),)', or the same numbers if they hold for any "
-                    "tile. In Python it is grid=."
-                )
+            axes = self._guess(tile) if low == high else []  # a tuner keeps a stale grid
+            if not axes:
+                self.notes.append(f"{stays}: {self._ask_for_grid()}")
                 return low, high
-            self.grid[axis] = f"triton.cdiv({self.sizes[axis] * value}, meta[{tile!r}])"
-            axes = [axis]
-            self.guessed.append(axis)
-        followers = [name for name in self.derived if tile in self.follows[name]]
+        if not self.grid_is_given and any(
+            flow.loads_by_program([tile, *followers], axis) for axis in axes
+        ):
+            self.notes.append(f"{stays}: {LAYOUT}")
+            return low, high
         if slots := [axis for axis in axes if flow.stored_by_program(tile, axis)]:
             self.slots[tile] = slots[0]
             self.notes.append(f"{tile} is at least {low}: {SLOTS}")
-        elif axes or any(map(flow.steps_a_loop, [tile, *followers])):
+        elif axes or is_shared_out or flow.steps_a_loop(tile, followers):
             low = 1
         else:
             self.whole.append(tile)
@@ -162,10 +197,10 @@ class Space:
         is_up_to_user = self.is_users and not self.launch.made_from_tile and not self.guessed
         is_up_to_user &= tile not in self.whole  # with no mask, that one is a shape
         if (
-            flow.is_masked(tile)
+            flow.is_masked(tile, is_parallel=bool(axes) or is_shared_out)
             or switched
             or is_up_to_user
-            or (axes and not flow.sizes_lanes(tile))
+            or (axes and not flow.sizes_lanes(tile) and tile in flow.compared)
         ):
             high = max(high, LARGEST_TILE)
         else:
