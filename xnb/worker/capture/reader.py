@@ -209,7 +209,7 @@ class Reader:
         if isinstance(node, ast.BinOp):
             term = self._arithmetic(node.op, *parts)
         elif isinstance(node, ast.Compare):
-            term = self._comparison(node.ops[0], *parts[:2], self._use(*parts))
+            term = self._comparison(node.ops[0], parts[0], parts[1], self._use(*parts))
         else:
             term = self._use(*parts)
         return replace(term, constant=_folded(node, parts))
@@ -379,7 +379,7 @@ def _folded(node: Any, parts: list[Term]) -> Any:
     if isinstance(node, ast.BinOp):
         node.left, node.right = names
     elif isinstance(node, ast.Compare):
-        node.left, *node.comparators = names
+        node.left, node.comparators = names[0], [*names[1:]]
     elif isinstance(node, ast.BoolOp):
         node.values = [*names]
     elif isinstance(node, ast.UnaryOp):
