@@ -285,6 +285,7 @@ def test_refusals_name_the_fix(cases, tmp_path):
 
 
 FUZZED = ["dynamic_2.6.txt", "bucketize_2.11.txt", "block_pointers_2.11.txt", "dynamic_2.11.txt"]
+FUZZED += ["descriptors_2.13.txt", "failed_config_log.txt", "inductor_style_row_max.txt"]
 PIECES = ["", "0", "-1", "None", "2.5", "()", "[]", "{}", "'''", "\n", "(", "xnumel", "9**9**9"]
 
 

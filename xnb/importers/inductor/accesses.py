@@ -14,7 +14,7 @@ from xnb.importers.inductor.ranges import items, operands
 from xnb.importers.inductor.wrapper import callee, evaluate
 
 _DESCRIPTOR_BYTES = 16  # the least that Triton allows in a block's last dimension
-_MOST_POINTS = 1 << 16
+_FAR, _NEAR = 1 << 15, 4  # how many elements are tried along one dimension, and along the rest
 _ON_ARRAYS: dict[Any, Callable[..., Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
     **{ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
@@ -91,9 +91,17 @@ def least_blocks(
 
 def stores_collide(function: ast.FunctionDef, scalars: dict[str, Any], prefixes: list[str]) -> bool:
     """Whether two elements go to one address, as sizes that do not fit each other can cause."""
-    side = round(_MOST_POINTS ** (1 / max(len(prefixes), 1)))
-    counts = [min(scalars[f"{prefix}numel"], side) for prefix in prefixes]
-    indices = dict(zip((f"{p}index" for p in prefixes), np.ix_(*map(np.arange, counts))))
+    for far in prefixes:
+        counts = [min(scalars[f"{p}numel"], _FAR if p == far else _NEAR) for p in prefixes]
+        indices = dict(zip((f"{p}index" for p in prefixes), np.ix_(*map(np.arange, counts))))
+        if _repeats_an_address(function, scalars, indices):
+            return True
+    return False
+
+
+def _repeats_an_address(
+    function: ast.FunctionDef, scalars: dict[str, Any], indices: dict[str, Any]
+) -> bool:
     names = dict.fromkeys((parameter.arg for parameter in function.args.args), 0) | scalars
     with np.errstate(all="ignore"):
         for targets, value in _statements(function.body):

@@ -52,9 +52,8 @@ def find_kernels(text: str) -> list[Kernel]:
     for module, statements in _modules(lines):
         calls = find_calls(statements)
         for kernel in reversed(module):
-            kernel.call = calls.pop(kernel.name, None)
-            if not kernel.call and kernel.function:
-                kernel.call = calls.pop(kernel.function.name, None)
+            if kernel.function:
+                kernel.call = calls.pop(kernel.name, None) or calls.pop(kernel.function.name, None)
         kernels += module
     return _without_repeats(kernels + list(_failures_by_name(lines)))
 

@@ -81,7 +81,7 @@ def _add_named_configurations(plan: Plan, ranges: Ranges, kernel: Kernel) -> Non
         given = by_parameter(plan.function, dict(enumerate(call.args))) | call.keywords
         named += [(axis, value) for axis in plan.space for value in choices(given.get(axis))]
     for axis, value in named:
-        plan.space[axis] = sorted({*plan.space.get(axis, []), value})
+        plan.space[axis] = sorted({*plan.space.get(axis, [1]), value})  # num_stages is 1 as a rule
 
 
 def _launch_in_part(plan: Plan, ranges: Ranges) -> None:
