@@ -16,6 +16,7 @@ from xnb.model.statuses import STATUSES
 
 REPORTS = Path(__file__).parent / "reports"
 KINDS = [line.split(" ", 1) for line in read_log(REPORTS / "kinds.txt").splitlines()]
+LOG_KINDS = [line.split(" ", 1) for line in read_log(REPORTS / "log_kinds.txt").splitlines()]
 MESSAGE = dict(KINDS)
 GLOG = "V0412 09:15:02.118000 4242 torch/_inductor/graph.py:2045] "
 PREFIXES = [
@@ -67,10 +68,15 @@ def test_sweeps_and_logs_name_each_kind_alike(cause, message):
     assert known_errors.recognise(message).cause == cause
 
 
+@pytest.mark.parametrize(("cause", "message"), LOG_KINDS)
+def test_logs_have_more_wordings(cause, message):
+    assert causes(message.replace("\\n", "\n")) == [cause]
+
+
 def test_table_is_complete_and_lists_causes_before_consequences():
     earlier = set()
     for entry in known_errors.table():
-        assert entry["cause"] in MESSAGE and entry["cause"] not in earlier
+        assert entry["cause"] in dict(KINDS + LOG_KINDS) and entry["cause"] not in earlier
         assert entry["likely_causes"] and entry["next"]
         assert entry.get("status", "pass") in STATUSES
         assert earlier >= set(entry.get("follows", ())), entry["cause"]

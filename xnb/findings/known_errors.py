@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TypedDict
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypedDict
 
 from xnb.findings import triton_versions
+from xnb.model.axes import Config
 from xnb.model.files import bundled
 from xnb.model.statuses import Status
 
@@ -18,7 +20,8 @@ Figures = dict[str, int | str]
 # How a worker tells an error in a kernel, with the calls that led there.
 PLACED = re.compile(r'(?P<place>In \w+, line \d+, ".{0,100}?"): .*(?P<calls>(?:\nCalled from .*)*)')
 
-_LINE_CHARS = 400
+LINE_CHARS = 400
+_WHOLE_LINE_CHARS = 6000
 _OTHER_CODE = "level_zero_error"
 # A bare number proves nothing: it counts only after Level Zero is named, or as the whole text.
 _NUMBER = r"(?P<code>0[xX]7[0-9a-fA-F]{7}|[12][0-9]{9})"
@@ -31,7 +34,10 @@ _CODE_PATTERNS = (
     rf"\A\s{{0,80}}{_NUMBER}\s{{0,80}}\Z",
 )
 # Tracebacks and dumps quote source, and with it the text of errors that never happened.
-_SOURCE_LINE = re.compile(r"""\s*(?:raise\s[\w.]+\(|assert\s|tl\.\w+\(|f["'])|\s{4,}#""")
+_SOURCE_LINE = re.compile(
+    r"""\s*(?:raise\s[\w.]+\(|assert\s|tl\.\w+\(|f["']|print\(|(?:@|with )pytest\."""
+    r"""|(?:el)?if ["'].{1,200}["'] in )|\s{4,}#"""
+)
 # One fault under two names: a sweep's, and that of a log from another driver or another check.
 _NOT_BUILT = ("build_failure", "module_build_failure", "invalid_kernel_name")
 _SWEEP_CAUSES = {
@@ -41,13 +47,19 @@ _SWEEP_CAUSES = {
 }
 
 
+# A sentence that is for some logs only. "if" is a keyword, so this cannot be a class.
+Advice = TypedDict(
+    "Advice", {"text": str, "vendors": list[str], "if": str, "unless": str}, total=False
+)
+
+
 class _Described(TypedDict):
     cause: str
     stage: str
     meaning: str
     patterns: list[str]
-    likely_causes: list[str]
-    next: list[str]
+    likely_causes: list[str | Advice]
+    next: list[str | Advice]
 
 
 class KnownError(_Described, total=False):
@@ -56,6 +68,7 @@ class KnownError(_Described, total=False):
     status: Status
     vendor: str
     follows: list[str]
+    log_patterns: list[str]
     level_zero: dict[str, str]
 
 
@@ -69,6 +82,15 @@ class Match:
     likely_causes: tuple[str, ...] = ()
     next: tuple[str, ...] = ()
     is_consequence: bool = False  # of another error in the same text
+    config: Config = field(default_factory=dict)  # the failing one, where a log names it
+    tests: tuple[str, ...] = ()  # those that failed in this way
+
+
+class Hit(NamedTuple):
+    position: int
+    line: str  # cut around the error
+    whole_line: str
+    figures: Figures
 
 
 @functools.cache
@@ -78,7 +100,12 @@ def table() -> list[KnownError]:
 
 def recognise(text: str) -> Match | None:
     """The root error in a cell's message and log. The table lists causes before consequences."""
-    return next(find_all(text), None)
+    for entry, hits in scan(text):
+        for hit in hits:
+            return Match(
+                entry["cause"], entry.get("status"), entry["meaning"], hit.line, hit.figures
+            )
+    return None
 
 
 def gist(message: str) -> str:
@@ -91,8 +118,9 @@ def gist(message: str) -> str:
 
 
 def meaning(cause: str | None) -> str | None:
+    """For a cause that `recognise` gives. A worker words the others itself."""
     entry = _entry(cause)
-    return entry["meaning"] if entry else None
+    return entry["meaning"] if entry and (entry["patterns"] or "level_zero" in entry) else None
 
 
 def stage_of(cause: str | None) -> str | None:
@@ -113,38 +141,28 @@ def _entry(cause: str | None) -> KnownError | None:
     return next((entry for entry in table() if entry["cause"] == cause), None)
 
 
-def find_all(text: str) -> Iterator[Match]:
-    """One match for each known error in the text, in the table's order."""
+def scan(text: str, *, in_log: bool = False) -> Iterator[tuple[KnownError, Iterator[Hit]]]:
+    """Each entry of the table, with the lines that show its error."""
     coded = _level_zero_errors(text)
-    seen: set[str] = set()
     for entry in table():
-        hits = (hit for pattern in entry["patterns"] for hit in _search(pattern, text))
+        patterns = entry["patterns"] + (entry.get("log_patterns", []) if in_log else [])
+        hits = (hit for pattern in patterns for hit in _search(pattern, text))
         if entry["cause"] == "undefined_name":  # a name that another release has is no typo
-            hits = (hit for hit in hits if not triton_versions.explain(hit[0]))
-        if hit := coded.get(entry["cause"]) or next(hits, None):
-            yield Match(
-                entry["cause"],
-                entry.get("status"),
-                entry["meaning"],
-                *hit,
-                likely_causes=tuple(entry["likely_causes"]),
-                next=tuple(entry["next"]),
-                is_consequence=not seen.isdisjoint(entry.get("follows", ())),
-            )
-            seen |= {entry["cause"], entry["stage"]}
+            hits = (hit for hit in hits if not triton_versions.explain(hit.line))
+        yield entry, itertools.chain(coded.get(entry["cause"], ()), hits)
 
 
-def _level_zero_errors(text: str) -> dict[str, tuple[str, Figures]]:
-    """By cause, the first result code in the text, whether spelt as a name, in hex or in decimal."""
-    errors: dict[str, tuple[str, Figures]] = {}
+def _level_zero_errors(text: str) -> dict[str, list[Hit]]:
+    """By cause, the result codes in the text, whether spelt as names, in hex or in decimal."""
+    errors: dict[str, list[Hit]] = {}
     for pattern in _CODE_PATTERNS:
-        for line, figures in _search(pattern, text):
-            code = figures["code"]
+        for hit in _search(pattern, text):
+            code = hit.figures["code"]
             code = hex(code) if isinstance(code, int) else code
             cause, decoded = _codes().get(code.lower(), (_OTHER_CODE, {"code": code}))
             # A number that the table lacks may be a size, unless Triton calls it an error.
-            if "code_name" in decoded or code.startswith("ZE_") or "[ZE]" in line:
-                errors.setdefault(cause, (line, dict(decoded)))
+            if "code_name" in decoded or code.startswith("ZE_") or "[ZE]" in hit.line:
+                errors.setdefault(cause, []).append(hit._replace(figures=dict(decoded)))
     return errors
 
 
@@ -164,7 +182,7 @@ def _compile(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern.replace(" ", r"\s{1,20}"))
 
 
-def _search(pattern: str, text: str) -> Iterator[tuple[str, Figures]]:
+def _search(pattern: str, text: str) -> Iterator[Hit]:
     """Each line that matches, with its figures. No line is visited twice, so time is linear."""
     end = 0
     while True:
@@ -174,9 +192,13 @@ def _search(pattern: str, text: str) -> Iterator[tuple[str, Figures]]:
         start = text.rfind("\n", 0, found.end() - len(found[0].lstrip())) + 1
         end = text.find("\n", found.end())
         end = len(text) if end < 0 else end
-        if not _SOURCE_LINE.match(text, start, end):
-            if end - start > _LINE_CHARS:
-                start = max(start, found.start() - _LINE_CHARS // 4)
-            line = text[start : min(end, start + _LINE_CHARS)].strip().replace("\n", " ")
+        # A match may begin in quoted source, if it ends in the error that the source raised.
+        last = max(start, text.rfind("\n", start, found.end() - 1) + 1)
+        if not _SOURCE_LINE.match(text, last, end):
+            whole_line = text[start : min(end, start + _WHOLE_LINE_CHARS)]
+            if end - start > LINE_CHARS:
+                start = max(start, found.start() - LINE_CHARS // 4)
+            line = text[start : min(end, start + LINE_CHARS)].strip().replace("\n", " ")
             groups = found.groupdict().items()
-            yield line, {name: int(v) if v.isdecimal() else v for name, v in groups if v}
+            figures = {name: int(v) if v.isdecimal() else v for name, v in groups if v}
+            yield Hit(found.end() - 1, line, whole_line, figures)

@@ -22,7 +22,7 @@ _DUMP = re.compile(r"Triton compilation failed: (\S{1,300})")
 _DEF = re.compile(rf"^ ?def ({_NAME})\(", re.M)
 _NAMED_BY_ERROR = re.compile(
     rf"error: in kernel '({_NAME})'|exceeds HW supported limit for kernel ({_NAME})"
-    rf"|out of resource: (triton_\w{{0,300}}) Required"
+    rf"|out of resource: (triton_\w{{0,300}}) Required|\nName=(triton_\w{{0,300}})\n"
 )
 _EXCERPT = re.compile(rf"CompilationError: at \d{{1,9}}:\d{{1,9}}:(?:\s{{0,20}}def ({_NAME})\()?")
 _MENTIONS = (
@@ -40,6 +40,8 @@ _SETTING = re.compile(
 _FAILED_CHOICE = re.compile(
     r"(?:Incorrect result from choice|for benchmark choice) \w{1,60}\(([^\n]{1,2000})"
 )
+_METADATA = re.compile(r"metadata: \{'(?:signature|constants)'.*")
+_CONSTANT = re.compile(r"\n {1,20}(\w{1,100} ?: tl\.constexpr = \d{1,9})(?=\n)")  # a template's
 _TRIED = re.compile(r"Autotuning kernel \w{1,300} with config ([^\n]{1,2000})")
 _LOCALS = re.compile(r"^(?:kwargs|options|opt|metadata) {1,20}= ([^\n]{1,2000})", re.M)
 _IR_WARPS = re.compile(r"\"(?:ttg|triton_gpu)\.num-warps\" = (\d{1,4})")
@@ -54,9 +56,10 @@ def failing_kernel(text: str) -> str | None:
             return dump[1]
         if defined := _DEF.search(text, dump.end(), dump.end() + _NEAR):  # it gave a placeholder
             return defined[1]
-    for pattern in (_NAMED_BY_ERROR, _INDUCTOR_FRAME):
-        if found := pattern.search(text):
-            return next(name for name in found.groups() if name)
+    if name := named_by_error(text):
+        return name
+    if frame := _INDUCTOR_FRAME.search(text):
+        return frame[1] or frame[2]
     launch = _LAUNCH.search(_failing_launch(text))
     if launch and launch[1] not in _WRAPPED:
         return launch[1]
@@ -69,6 +72,11 @@ def failing_kernel(text: str) -> str | None:
     return None
 
 
+def named_by_error(text: str) -> str | None:
+    found = _NAMED_BY_ERROR.search(text)
+    return "".join(found.groups("")) if found else None
+
+
 def failing_config(text: str, remarks: list[list[Clause]]) -> Config:
     """The tiles and launch options from the surest source that has some."""
     return next((config for config in _configs(text, remarks) if config), {})
@@ -77,11 +85,10 @@ def failing_config(text: str, remarks: list[list[Clause]]) -> Config:
 def _configs(text: str, remarks: list[list[Clause]]) -> Iterator[Config]:
     if choice := _FAILED_CHOICE.search(text):
         yield _settings(choice[1])
-    if dump := _DUMP.search(text):
-        source, _, rest = text[dump.end() :].partition("\nmetadata: ")
-        if rest:
-            constants = re.findall(r"\n +(\w+ ?: tl\.constexpr = \d+)(?=\n)", source)
-            yield _settings("\n".join([*constants, rest.partition("\n")[0]]))
+    if metadata := _METADATA.search(text):
+        dump = _DUMP.search(text, 0, metadata.start())
+        source = text[dump.end() : metadata.start()] if dump else ""
+        yield _settings("\n".join([*_CONSTANT.findall(source), metadata[0]]))
     tried = list(_TRIED.finditer(text))
     if tried and "best config selected" not in text[tried[-1].end() :]:
         yield _settings(tried[-1][1])

@@ -18,7 +18,8 @@ _PRINTED = {
     INTEL.name: r"backends[/\\]intel[/\\]|third_party[/\\]intel[/\\]|_RESULT_ERROR_|Error \[ZE\]"
     r"|TritonIntel|Intel loadBinary|IntelGPUError|L0 build module|IGC: |ocloc|PTSS|ttig\."
     r"|triton_intel_gpu|XPUOptions\(num_warps|DeviceProperties\(type='xpu'|'device_type': 'xpu'"
-    r"|software\.intel\.com|Native API failed|libsycl|libigc",
+    r"|software\.intel\.com|Native API failed|libsycl|libigc|make_spv"
+    r"|abnormal program termination",
     KUNLUNXIN.name: r"make_ttxir|uni_sram|triton_xpu\.[a-z_]{2,40}['\" ]|TritonXPU[A-Z]|_kunlunxin"
     r"|XMLIR|xmlir|elfconv|KL_XID|backends[/\\]xpu[/\\]",
     OTHER: rf"backends?[/\\]_?(?:{_BACKENDS})[/\\]|Error \[(?:HIP|MUSA|MACA)\]|torch_(?:npu|musa|mlu)"
@@ -31,7 +32,7 @@ _SAID = {
     OTHER: r"[Aa]scend\b|[Mm][Tt]hreads|[Mm]eta[Xx]\b|[Ii]luvatar|[Cc]ambricon|[Hh]ygon|MI[23]\d\dX?\b"
     r"|昇腾|摩尔|沐曦|天数|寒武纪|海光",
     INTEL.name: r"torch\.xpu\.|['\"]xpu(?::\d)?['\"]|\dxpu\b|\+xpu|triton[-_]xpu|torch-xpu-ops"
-    r"|XPU available: True|XPU out of memory|_xpu\.py",
+    r"|XPU available: True|XPU out of memory|_xpu\.py|intel-xpu-backend|Intel (?:XPU|GPU|Arc)\b(?! (?:driver|models))",
 }
 _ARC = r"Arc(?:\(TM\)|™)? (?:Pro )?"
 _GPUS = {
@@ -55,6 +56,7 @@ _GPUS = {
     KUNLUNXIN.name: r"P800|R[23]00",
 }
 _GPU = re.compile(
+    r"(?=[A-Z]|[ab]\d|pvc|bmg|dg2|[lmp][nt]l|arl)"  # only for speed
     rf"(?<![\w/\\=%#])(?:{'|'.join(f'({names})' for names in _GPUS.values())})(?![\w/\\=(]|\.\w)"
 )
 _GPU_LINE = re.compile(
@@ -62,14 +64,14 @@ _GPU_LINE = re.compile(
     r"[^\n']{1,100}"
 )
 _CAPABILITY = re.compile(r"(?:\bcc=|'cc': |\"cuda:|--gpu-name[= ]sm_)(\d{2,3})a?\b")
-_OS_LINE = re.compile(r"OS\W{0,2} {0,30}: {1,30}((?:Microsoft )?[A-Za-z][^\n(|]{2,60})")
+_OS_LINE = re.compile(r"OS\W{0,2} {0,30}(?:: {1,30}|=)((?:Microsoft )?[A-Za-z][^\n(|]{2,60})")
 _WINDOWS = re.compile(r"File \"[A-Za-z]:\\|Windows fatal exception")
 _LINUX = re.compile(r"/lib/python3\.\d{1,2}/[a-z]{4}-packages/")
 
 
 def machine(text: str, working: list[str]) -> tuple[str | None, str | None, str | None]:
     """The vendor, the GPU and its target. `working` has what the text says about other machines."""
-    vendor = _printed_by(text)
+    vendor = printed_by(text)
     gpus = [gpu for gpu in _gpus(text, working) if vendor in (None, _vendor_of(gpu[1]))]
     gpu, kind = gpus[0] if len({kind for _, kind in gpus}) == 1 else (None, None)
     if vendor is None:
@@ -93,7 +95,7 @@ def operating_system(text: str) -> str | None:
     return _only({name for name, sign in signs.items() if sign.search(text)})
 
 
-def _printed_by(text: str) -> str | None:
+def printed_by(text: str) -> str | None:
     return next((name for name, words in _PRINTED.items() if re.search(words, text)), None)
 
 

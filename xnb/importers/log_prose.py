@@ -12,7 +12,7 @@ _WORKS = (
     r"|compiles|builds|succeed(?:s|ed)?|fine|ok(?:ay)?|good"
 )
 _FAILS = (
-    r"fail(?:s|ed|ing|ures?)?|crash(?:es|ed)?|br(?:eaks?|oken?)|hangs?|segfaults?|aborts?"
+    r"fail(?:s|ed|ing|ures?)?|crash(?:es|ed)?|br(?:eaks?|oken?)|hangs?|segfault(?:s|ed)?|abort(?:s|ed)?"
     r"|reproduce[ds]?|reproducible|happens?|occurs?|regress(?:ed|es)|wrong|bad"
 )
 _OUTCOME = re.compile(

@@ -30,6 +30,7 @@ _STATED = re.compile(
     rf"({_NUMBER}|(?<=agama_version=)\d{{3,5}}|(?<=agama )\d{{3,5}})",
     re.I,
 )
+_HAS_VERSION = re.compile(r"\.\d|gama|GAMA")
 _PYTHON_FOLDER = re.compile(r"[/\\]python(3\.\d{1,2})[/\\]")
 _PRODUCT_OR_VERSION = re.compile(
     rf"(?P<triton>{_TRITON})|(?<![\w.])v?(?P<version>[23]\.\d{{1,2}}(?:[\w.+]{{0,40}}\w)?)"
@@ -42,7 +43,8 @@ def versions(text: str, remarks: list[list[Clause]]) -> dict[str, str]:
     """Those of the machine that fails. A version that is said to work is another machine's."""
     working = "\n".join(c.text for clauses in remarks for c in clauses if c.works)
     spared = set(_STATED.findall(working))
-    stated = [pair for pair in dict.fromkeys(_STATED.findall(text)) if pair not in spared]
+    numbered = "\n".join(filter(_HAS_VERSION.search, text.split("\n")))
+    stated = [pair for pair in dict.fromkeys(_STATED.findall(numbered)) if pair not in spared]
     found = {}
     for key, labels in _LABELS.items():
         for label in labels:
@@ -52,9 +54,11 @@ def versions(text: str, remarks: list[list[Clause]]) -> dict[str, str]:
             if values:
                 found[key] = _fullest(values)
                 break
+    if "triton" not in found and len(failing := tritons_that(remarks, work=False)) == 1:
+        found["triton"] = failing[0]
     if "python" not in found and len(folders := set(_PYTHON_FOLDER.findall(text))) == 1:
         found["python"] = folders.pop()
-    return {key: value for key, value in found.items() if value}
+    return {key: value.removesuffix(".x") for key, value in found.items()}
 
 
 def tritons_that(remarks: list[list[Clause]], *, work: bool) -> list[str]:
@@ -67,7 +71,7 @@ def tritons_that(remarks: list[list[Clause]], *, work: bool) -> list[str]:
                 if not word["version"]:
                     of_triton = bool(word["triton"])
                 elif of_triton and clause.works is work:
-                    found.append(word["version"])
+                    found.append(word["version"].removesuffix(".x"))
     return list(dict.fromkeys(found))
 
 

@@ -4,21 +4,28 @@ from __future__ import annotations
 
 import re
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from xnb.findings import known_errors
 from xnb.findings.known_errors import Match
 from xnb.findings.markdown import wrap
-from xnb.importers.reported import Reported, read_reported
+from xnb.importers.log_advice import advise
+from xnb.importers.log_faults import Scene, faults_of
+from xnb.importers.log_parts import Part
+from xnb.importers.reported import Reported, read_with_vendor
 from xnb.model import files
+from xnb.model.axes import Config
 from xnb.model.errors import XnbError
+from xnb.model.vendors import VENDORS
 
 LIMIT = 16 << 20
+_FACTS = "The log also says:"
+_LISTED = 5
 _UNKNOWN = (
     "xnb knows no error in this log. Check that it is whole: compilers print the cause on "
-    "standard error, above the traceback. If a kernel does fail, `xnb capture SCRIPT.py --out DIR` "
-    "turns its launch into a case, and `xnb sweep CASE.py --diagnose` shows where it breaks."
+    "standard error, above the traceback. If a kernel does fail, `xnb triage FILE --out DIR` "
+    "makes a case of the script or the kernel in a report, and shows where it breaks."
 )
 
 # Browsers, notebooks and pagers each have a way to show the escape character.
@@ -66,6 +73,8 @@ class Explanation:
                     "next": list(match.next),
                     "line": match.line,
                     **match.figures,
+                    **({"config": match.config} if match.config else {}),
+                    **({"tests": list(match.tests)} if match.tests else {}),
                 }
                 for match in self.matches
             ],
@@ -74,23 +83,54 @@ class Explanation:
 
     def __repr__(self) -> str:
         blocks = []
-        for match in self.matches:
+        for match, advice in self._advised():
             lines = [wrap(f"{match.cause}: {match.meaning}")]
             lines += [f"  | {line}" for line in _evidence(match)]
-            for title, items in _advice(match):
+            for title, items in advice:
                 lines += [f"  {title}", *(wrap(item, "  - ") for item in items)]
             blocks.append("\n".join(lines))
-        return "\n\n".join(blocks + [wrap(note) for note in self._notes()])
+        blocks += [wrap(note) for note in self._notes()]
+        if facts := self._facts():
+            blocks.append("\n".join([_FACTS, *(f"  {fact}" for fact in facts)]))
+        return "\n\n".join(blocks)
 
     def _repr_markdown_(self) -> str:
         blocks = []
-        for match in self.matches:
-            # An indented block has no closing fence that the log's text could supply.
-            evidence = "\n".join(f"    {line}" for line in _evidence(match))
-            blocks += [f"**`{match.cause}`**: {match.meaning}", evidence]
-            for title, items in _advice(match):
+        for match, advice in self._advised():
+            blocks += [f"**`{match.cause}`**: {match.meaning}", _indented(_evidence(match))]
+            for title, items in advice:
                 blocks += [title, "\n".join(f"- {item}" for item in items)]
-        return "\n\n".join(blocks + self._notes())
+        blocks += self._notes()
+        if facts := self._facts():
+            blocks += [_FACTS, _indented(facts)]
+        return "\n\n".join(blocks)
+
+    def _advised(self) -> Iterator[tuple[Match, list[tuple[str, tuple[str, ...]]]]]:
+        """Each match with its advice, unless the one before it has the same."""
+        before = None
+        for match in self.matches:
+            advice = [("Likely causes:", match.likely_causes), ("Next:", match.next)]
+            yield match, [] if advice == before else advice
+            before = advice
+
+    def _facts(self) -> list[str]:
+        """What the log states, less what a match has shown."""
+        said = self.reported
+        kernels = [match.figures.get("kernel") for match in self.matches]
+        configs = [match.config for match in self.matches]
+        device = said.gpu or (VENDORS[said.vendor].hardware if said.vendor else None)
+        facts = {
+            "kernel": None if said.kernel in kernels else said.kernel,
+            "configuration": None if said.config in configs else _settings(said.config),
+            "device": device,
+            "target": said.target,
+            "system": said.os,
+            "versions": ", ".join(f"{name} {value}" for name, value in said.versions.items()),
+            "works with Triton": ", ".join(said.works_on),
+            "fails with Triton": ", ".join(said.fails_on),
+            "attached": _some(said.attachments),
+        }
+        return [" ".join(f"{name}: {value}".split()) for name, value in facts.items() if value]
 
     def _notes(self) -> list[str]:
         if not self.matches:
@@ -108,12 +148,17 @@ def explain(text: str) -> Explanation:
         )
     _check_size(len(text), "The text")
     text = clean(text)
-    found = list(known_errors.find_all(text))
-    return Explanation(
-        [match for match in found if not match.is_consequence],
-        [match for match in found if match.is_consequence],
-        read_reported(text),
+    reported, vendor = read_with_vendor(text)
+    roots, followers = faults_of(text)
+    log = Scene(Part(pieces=[text]))
+    matches, consequences = (
+        [advise(fault, log, vendor, reported.target) for fault in faults]
+        for faults in (roots, followers)
     )
+    named = [match for match in matches if "kernel" in match.figures]
+    if len({match.figures["kernel"] for match in named}) > 1:  # keep one fault's facts together
+        reported = replace(reported, kernel=str(named[0].figures["kernel"]), config=named[0].config)
+    return Explanation(matches, [replace(m, is_consequence=True) for m in consequences], reported)
 
 
 def read_log(path: files.StrPath) -> str:
@@ -151,9 +196,29 @@ def _check_size(size: int, what: str) -> None:
 
 
 def _evidence(match: Match) -> list[str]:
-    figures = ", ".join(f"{name} = {value}" for name, value in match.figures.items())
-    return [" ".join(line.split()) for line in (match.line, figures) if line]
+    figures = {
+        name: value
+        for name, value in match.figures.items()
+        if name != "assertion" or str(value) not in match.line
+    }
+    lines = [
+        match.line,
+        ", ".join(f"{name} = {value}" for name, value in figures.items()),
+        match.config and f"configuration: {_settings(match.config)}",
+        match.tests and f"in {_some(match.tests)}",
+    ]
+    return [" ".join(str(line).split()) for line in lines if line]
 
 
-def _advice(match: Match) -> list[tuple[str, tuple[str, ...]]]:
-    return [("Likely causes:", match.likely_causes), ("Next:", match.next)]
+def _settings(config: Config) -> str:
+    return ", ".join(f"{name}={value}" for name, value in config.items())
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more
+
+
+def _indented(lines: list[str]) -> str:
+    # An indented block has no closing fence that the log's text could supply.
+    return "\n".join(f"    {line}" for line in lines)

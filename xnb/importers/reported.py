@@ -45,10 +45,15 @@ class Reported:
 
 def read_reported(text: str) -> Reported:
     """`text` has been through `logs.clean`."""
+    return read_with_vendor(text)[0]
+
+
+def read_with_vendor(text: str) -> tuple[Reported, str | None]:
+    """Also the vendor, which here may be one that xnb does not support."""
     remarks = list(log_prose.remarks(text))
     working = [clause.text for clauses in remarks for clause in clauses if clause.works]
     vendor, gpu, target = log_machine.machine(text, working)
-    return Reported(
+    reported = Reported(
         kernel=log_launch.failing_kernel(text),
         config=log_launch.failing_config(text, remarks),
         vendor=vendor if vendor in VENDORS else None,
@@ -61,6 +66,7 @@ def read_reported(text: str) -> Reported:
         attachments=_attachments(text),
         tests=_tests(text),
     )
+    return reported, vendor
 
 
 def _attachments(text: str) -> list[str]:
@@ -72,8 +78,8 @@ def _tests(text: str) -> list[str]:
     commands = [
         command.strip()
         for command in _COMMAND.findall(text)
-        if re.search(r"\.py\b|/|\s-k ", command)
-        and not re.search(r"setup\.py|collect_env", command)
+        if re.search(r"\.py\b|/|\s-[km] (?!pytest)", command)
+        and not re.search(r"(?:setup|install)\.py|collect_env", command)
     ]
     lines = [line for line in text.split("\n") if ".py::" in line and not _COMMAND.match(line)]
     nodes = _NODE.findall("\n".join(line for line in lines if not _NOT_FAILING.search(line)))

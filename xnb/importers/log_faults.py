@@ -1,0 +1,206 @@
+"""The distinct faults of a log, each with what its part of the log says about it."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from xnb.findings import known_errors
+from xnb.findings.known_errors import Figures, Hit, KnownError
+from xnb.importers import log_launch, log_machine, log_prose
+from xnb.importers.log_parts import Part, Parts
+from xnb.model.axes import Config
+
+DEATHS = ("segfault", "abort")
+_CANDIDATES = 8  # roots tried for each cause that an error may follow; it keeps time linear
+_PASS = re.compile(
+    r"while executing \[(?:`[\w:]{1,100}` on '[\w.]{1,60}' operation(?:: @\w{1,300})?, ){0,4}"
+    r"`(?:[\w:]{0,100}::)?(\w{1,100})`|Running pass ['\"]([\w -]{1,80})['\"]"
+    r"|'([A-Z]\w{5,100})' pass\b"
+)
+_STAGE = re.compile(r"compiler\.py(?:\", line |:)\d{1,6}[,:]? in make_(?!ir\b|backend)(\w{1,20})")
+_TOP_FRAME = re.compile(
+    r"(?:Current thread|Stack) [^\n]{0,100}most recent call first\):\s{1,20}"
+    r"File \"[^\n\"]{0,500}\", line \d{1,6} in (\w{1,100})"
+)
+_PLACE = re.compile(r"(?<!\w)(\w{1,100}\.(?:cpp|cc|h|inc))(?::|, line )(\d{1,6})")
+_ASSERTED = re.compile(
+    r"Assertion (?:[`\u2018'](.{1,2000})['\u2019`] failed|failed: (.{1,2000}), file)"
+)
+_PRINTED = re.compile(r"[\w.]{0,200}Error\b|[^`]{0,300}error: ")
+_NAMES = ("name", "operation", "extension", "code_name", "place", "exception")
+
+
+class Scene:
+    """What one part of a log says. Each question reads the part once."""
+
+    def __init__(self, part: Part) -> None:
+        self.test = part.test
+        self.text = "\n".join(part.pieces)
+        self._said: dict[str, bool] = {}
+
+    def says(self, pattern: str) -> bool:
+        if pattern not in self._said:
+            self._said[pattern] = bool(re.search(pattern, self.text))
+        return self._said[pattern]
+
+    @functools.cached_property
+    def vendor(self) -> str | None:
+        return log_machine.printed_by(self.text)
+
+    @functools.cached_property
+    def kernel(self) -> str | None:
+        return log_launch.failing_kernel(self.text)
+
+    @functools.cached_property
+    def config(self) -> Config:
+        return log_launch.failing_config(self.text, list(log_prose.remarks(self.text)))
+
+    @functools.cached_property
+    def compiler(self) -> Figures:
+        """The pass, the stage and the function at the top of a crash's stack, if it has one each."""
+        found = {
+            "pass": {"".join(names) for names in _PASS.findall(self.text)},
+            "stage": set(_STAGE.findall(self.text)),
+            "function": set(_TOP_FRAME.findall(self.text)),
+        }
+        return {key: values.pop() for key, values in found.items() if len(values) == 1}
+
+
+@dataclass
+class Fault:
+    entry: KnownError
+    scene: Scene
+    line: str
+    figures: Figures
+    config: Config
+    tests: dict[str, None] = field(default_factory=dict)  # in order, each once
+
+    @property
+    def identity(self) -> frozenset[tuple[str, int | str]]:
+        """What tells two faults of one cause apart. A compiler's fault may hit many kernels."""
+        cause, keys = self.entry["cause"], list(_NAMES)
+        if self.entry["stage"] == "source" or self.entry.get("status") == "out_of_resources":
+            keys.append("kernel")
+        if cause in ("pass_failure", *DEATHS):
+            keys += ["pass", "stage", "function"]
+        facts = {key: self.figures[key] for key in keys if key in self.figures}
+        if cause == "llvm_error":
+            facts["reason"] = re.sub("[^A-Za-z]", "", self.line.partition("ERROR:")[2])[:20]
+        return frozenset(facts.items())
+
+
+def faults_of(text: str) -> tuple[list[Fault], list[Fault]]:
+    """The root faults, in the table's order, and one for each cause that only followed."""
+    parts = Parts(text)
+    scene_of = functools.cache(Scene)
+    roots: list[Fault] = []
+    consequences: list[Fault] = []
+    earlier = _Earlier()
+    for entry, hits in known_errors.scan(text, in_log=True):
+        found = [_fault(entry, hit, scene_of(parts.at(hit.position))) for hit in hits]
+        followed = [earlier.leads_to(fault) for fault in found]
+        own = _merged([fault for fault, led in zip(found, followed, strict=True) if not led])
+        roots += own
+        consequences += [] if own else found[:1]
+        for fault in found:
+            earlier.add(fault)
+    _doubt_shared_passes(roots)
+    return roots, consequences
+
+
+def _doubt_shared_passes(roots: list[Fault]) -> None:
+    """A part that tells of several failed passes, and names one, does not say whose it is."""
+    in_passes = [fault for fault in roots if fault.entry["stage"] == "pass"]
+    counts = collections.Counter(fault.scene for fault in in_passes)
+    for fault in in_passes:
+        if counts[fault.scene] > 1 and not _PASS.search(fault.line):
+            fault.figures.pop("pass", None)
+
+
+class _Earlier:
+    """The errors found so far, by cause and by stage."""
+
+    def __init__(self) -> None:
+        self._faults: dict[tuple[str, Scene | bool], list[Fault]] = {}
+
+    def add(self, fault: Fault) -> None:
+        for kind in (fault.entry["cause"], fault.entry["stage"]):
+            for where in (fault.scene, fault.scene.test is not None):
+                kept = self._faults.setdefault((kind, where), [])
+                if len(kept) < _CANDIDATES:
+                    kept.append(fault)
+
+    def leads_to(self, fault: Fault) -> bool:
+        """One test's error is no cause of another's. Text under no test's name may be anyone's."""
+        if "exception" in fault.figures:  # a pass threw this itself
+            return False
+        places: list[Scene | bool] = [fault.scene, False, *([] if fault.scene.test else [True])]
+        return any(
+            all(
+                root.figures.get(key, value) == value
+                for key, value in fault.figures.items()
+                if key in ("kernel", "pass", "stage")
+            )
+            for kind in fault.entry.get("follows", ())
+            for where in places
+            for root in self._faults.get((kind, where), ())
+        )
+
+
+def _fault(entry: KnownError, hit: Hit, scene: Scene) -> Fault:
+    line, figures = hit.line, dict(hit.figures)
+    if entry["cause"] == "compiler_assertion":
+        if place := _PLACE.search(hit.whole_line):
+            figures["place"] = f"{place[1]}:{place[2]}"
+        if asserted := _ASSERTED.search(hit.whole_line):
+            figures["assertion"] = asserted[1] or asserted[2]
+            if asserted[0] not in line:  # a C++ signature filled the line
+                line = f"... {asserted[0]}"[: known_errors.LINE_CHARS]
+    if entry["cause"] in DEATHS:
+        figures |= scene.compiler
+    elif entry["stage"] == "pass":
+        figures |= {key: value for key, value in scene.compiler.items() if key != "function"}
+    if entry["stage"] == "pass" and (named := _PASS.search(hit.whole_line)):
+        figures["pass"] = "".join(named.groups(""))
+    config: Config = {}
+    if entry["stage"] != "setup":
+        kernel = log_launch.named_by_error(hit.whole_line) or scene.kernel
+        figures |= {"kernel": kernel} if kernel else {}
+        config = scene.config if kernel == scene.kernel else {}
+    return Fault(entry, scene, line, figures, config, {scene.test: None} if scene.test else {})
+
+
+def _merged(faults: list[Fault]) -> list[Fault]:
+    """A mention that says less than another, and nothing against it, is of the same fault."""
+    distinct: list[Fault] = []
+    known: dict[frozenset[tuple[str, int | str]], Fault] = {}
+    for fault in sorted(faults, key=_fullest_first):
+        same = known.get(fault.identity)
+        if same is None:
+            distinct.append(fault)
+            for facts in _subsets(fault.identity):
+                known.setdefault(facts, fault)
+            continue
+        same.tests |= fault.tests
+        if "kernel" not in same.figures and "kernel" in fault.figures:
+            same.figures["kernel"] = fault.figures["kernel"]
+        if not same.config and same.figures.get("kernel") == fault.figures.get("kernel"):
+            same.config = fault.config
+    return distinct
+
+
+def _fullest_first(fault: Fault) -> tuple[int, int, bool]:
+    """Among equals, the line as it was printed comes before a title or a sentence about it."""
+    return -len(fault.identity), -len(fault.figures), not _PRINTED.match(fault.line)
+
+
+def _subsets(
+    facts: frozenset[tuple[str, int | str]],
+) -> Iterator[frozenset[tuple[str, int | str]]]:
+    for size in range(len(facts) + 1):
+        yield from map(frozenset, itertools.combinations(facts, size))
