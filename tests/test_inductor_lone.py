@@ -148,6 +148,9 @@ def test_a_launch_by_hand_gives_tensors_sizes_and_tiles(cases, capsys):
     assert capsys.readouterr().err == ""
     assert load(*cases(script.replace("rand(2048", "rand(8")))[1]["in_ptr0"].numel() == 65536
     assert "no safe size" in capsys.readouterr().err
+    run = "x = torch.arange(2, 9)\ntriton_poi_fused_0.run(x, torch.empty(3), 7)"
+    inputs = load(*cases(pointwise("in_ptr0, out_ptr0", COPY) + run))[1]
+    assert (inputs["in_ptr0"].shape, inputs["out_ptr0"].shape) == ((7,), (7,))
 
 
 @pytest.mark.parametrize("name", ["indexing_2.11", "reductions_2.6", "block_pointers_2.11"])
@@ -204,13 +207,13 @@ def test_one_load_without_its_mask_restricts_the_tiles(cases):
 def test_a_large_kernel_is_launched_in_part(cases, capsys):
     (file,) = cases(pointwise("in_ptr0, out_ptr0", COPY, 10**9))
     case, inputs = load(file)
-    assert case["SIZES"] == [inputs["in_ptr0"].numel()] == [65536] and case["FULL_SIZE"] == 10**9
+    assert case["SIZES"] == [inputs["in_ptr0"].numel()] == [32768] and case["FULL_SIZE"] == 10**9
     assert "--axis n=1000000000" in capsys.readouterr().err
     assert "xnumel = 1000000000" in file.read_text()
     cells = sweep(file, "interpreter", '{"out_ptr0": i["in_ptr0"]}', XBLOCK=[4096, 1 << 17])
     assert dict(zip(cells.XBLOCK, cells.status)) == {4096: "pass", 1 << 17: "invalid"}
     case, inputs = load(*cases(pointwise("in_ptr0, out_ptr0", COPY, 10**6)))
-    assert (inputs["xnumel"], case["make_inputs"](10**6, "cpu")["xnumel"]) == (65536, 10**6)
+    assert (inputs["xnumel"], case["make_inputs"](10**6, "cpu")["xnumel"]) == (32768, 10**6)
 
 
 def test_as_a_script_a_case_runs_libdevice_on_tritons_own_interpreter(cases):

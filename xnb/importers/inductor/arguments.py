@@ -111,7 +111,7 @@ def bind(plan: Plan, kernel: Kernel) -> Ranges:
         view = given.get(name)
         reach = ranges.reach.get(name, Span() if name in used else Span(0, 0))
         bounded = reach.high - reach.low < 1 << 31
-        if isinstance(view, View) and not (call and call.is_graphs):
+        if isinstance(view, View) and (view.by_hand or not (call and call.is_graphs)):
             too_small = bounded and (
                 reach.low < -view.offset or view.offset + reach.high >= view.end
             )

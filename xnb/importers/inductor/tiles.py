@@ -16,7 +16,7 @@ from xnb.importers.inductor.wrapper import choices, is_power_of_2
 from xnb.model.errors import XnbError
 
 _LARGEST_TILE = 1 << 14  # larger ones take minutes to compile
-_MOST_STEPS = 512  # programs times trips of their loop; the interpreter takes them one by one
+_MOST_STEPS = 256  # programs times trips of their loop; the interpreter takes them one by one
 _UNKNOWN_GRID = f"Its grid is of a kind that xnb does not know. {CAPTURE}"
 
 

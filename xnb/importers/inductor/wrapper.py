@@ -38,6 +38,7 @@ class View:
     stride: tuple[int, ...]
     offset: int = 0
     dtype: str = ""  # torch's name for it, where the paste gives one
+    by_hand: bool = False  # so it may be too small for the kernel
 
     def __post_init__(self) -> None:
         numbers = (*self.size, *self.stride, self.offset)
@@ -211,12 +212,14 @@ def _made_by_hand(call: ast.Call, names: dict[str, Any]) -> View | None:
         return _view(call, args)
     if function.endswith("_like") and isinstance(like := args[0], View):
         return replace(like, storage=call, dtype=_dtype(call) or like.dtype)
+    if function == "arange":
+        args = [len(range(*args))]
     size = next((arg for arg in args if isinstance(arg, tuple)), tuple(args))
     integers = function in ("randint", "arange", "randperm")
     stride = tuple(math.prod(size[at + 1 :]) for at in range(len(size)))
     # A dtype that is not spelt out stays unknown.
     usual = "" if any(k.arg == "dtype" for k in call.keywords) else "long" if integers else "float"
-    return View(call, size, stride, dtype=_dtype(call) or usual)
+    return View(call, size, stride, dtype=_dtype(call) or usual, by_hand=True)
 
 
 def _dtype(call: ast.Call) -> str:
