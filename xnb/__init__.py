@@ -15,12 +15,15 @@ from xnb.api.running import run
 from xnb.api.sweeping import sweep
 from xnb.cases.case import Case
 from xnb.findings.groups import Finding
+from xnb.importers.attachments import import_cases
 from xnb.importers.capture import capture
 from xnb.importers.inductor import import_inductor
 from xnb.importers.logs import explain
 from xnb.model.axes import pow2
 from xnb.model.errors import XnbError
 from xnb.model.records import Record
+from xnb.triaging.outcome import Triage
+from xnb.triaging.steps import triage
 from xnb.version import __version__
 
 __all__ = [
@@ -30,11 +33,13 @@ __all__ = [
     "Finding",
     "Record",
     "Sweep",
+    "Triage",
     "XnbError",
     "__version__",
     "capture",
     "diff",
     "explain",
+    "import_cases",
     "import_inductor",
     "load",
     "parameters",
@@ -43,6 +48,7 @@ __all__ = [
     "recorded",
     "run",
     "sweep",
+    "triage",
 ]
 
 register_magic()

@@ -15,7 +15,8 @@ from typing import Any
 import xnb
 from xnb import probes
 from xnb.api.sweeping import SEARCHES
-from xnb.cli import cache, doctor, repro
+from xnb.cli import cache, doctor, repro, triage
+from xnb.cli.axes import parse_axes
 from xnb.importers import logs
 from xnb.importers.capture import capture_script
 from xnb.model.errors import XnbError
@@ -136,12 +137,17 @@ def _parser() -> argparse.ArgumentParser:
     diff = command("diff", _diff, "compare two sweeps", "json")
     diff.add_argument("a", metavar="A", help="the results file from before the change")
     diff.add_argument("b", metavar="B", help="the results file from after it")
+    triage.add_arguments(command("triage", triage.run, triage.ABOUT, "json", "python", "folder"))
     explain = command("explain", _explain, "explain the error in a log", "json")
     explain.add_argument("log", metavar="LOG", help="a file, or - for standard input")
     inductor = command(
-        "import", _import, "write a case file for each kernel in Inductor's output", "folder"
+        "import", _import, "write a case file for each kernel in an attachment", "folder"
     )
-    inductor.add_argument("file", metavar="FILE", help="output_code.py, or text that holds one")
+    inductor.add_argument(
+        "file",
+        metavar="FILE",
+        help="output_code.py, IR, SPIR-V, a cache folder or its zip, or text that holds them",
+    )
     capture = command(
         "capture",
         _capture,
@@ -192,13 +198,8 @@ def _sweep_options(args: Arguments) -> dict[str, Any]:
         name: v for name, v in vars(args).items() if name in probes.Probe.OPTIONS and v is not None
     }
     options.setdefault("out", f"{Path(args.name).stem}.jsonl")
-    for axis in args.axis or ():
-        name, equals, values = axis.partition("=")
-        if not equals:
-            raise XnbError(f"Write --axis as NAME=V1,V2, not {axis!r}.")
-        if name.strip() in options.setdefault("axes", {}):
-            raise XnbError(f"--axis {name} is given twice. Put its values in one, with commas.")
-        options["axes"][name.strip()] = values
+    if args.axis:
+        options["axes"] = parse_axes(args.axis)
     return options
 
 
@@ -263,7 +264,7 @@ def _explain(args: Arguments) -> None:
 
 
 def _import(args: Arguments) -> None:
-    print(*xnb.import_inductor(args.file, args.out), sep="\n")
+    print(*xnb.import_cases(args.file, args.out), sep="\n")
 
 
 def _capture(args: Arguments) -> None:

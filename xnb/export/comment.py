@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xnb.export import reproducing
@@ -62,10 +63,15 @@ def check_form(form: str | None) -> str:
 
 
 def comment(
-    run: Run, findings: Findings, attachments: Attachments, form: str, metric: str | None = None
+    run: Run,
+    findings: Findings,
+    attachments: Attachments,
+    form: str,
+    metric: str | None = None,
+    lead: Sequence[str] = (),
 ) -> str:
     """Each attempt shows less, and then whole blocks are left out. None is cut."""
-    changed = _what_changed(run)
+    changed = [*lead, *_what_changed(run)]
     workaround = workaround_blocks(run, findings) if findings else []
     for panels, side, scripts, log in _SIZES:
         layout = lay_out(run, metric, max_panels=panels, max_side=side)

@@ -26,6 +26,7 @@ from xnb.model.errors import XnbError
 from xnb.model.files import StrPath, user_path
 from xnb.model.lines import lines_of
 from xnb.model.records import Run
+from xnb.version import __version__
 from xnb.views import heatmap, lanes, spills
 from xnb.views.layout import lay_out
 
@@ -45,15 +46,40 @@ class Export:
 
     def __repr__(self) -> str:
         wrote = f"Wrote {', '.join(file.name for file in self.files)} to {self.folder}."
-        post = f"Read comment.md, then post it yourself, and drag the zip in:\n  {self.command}"
+        zipped = ", and drag the zip in" * any(file.suffix == ".zip" for file in self.files)
+        post = f"Read comment.md, then post it yourself{zipped}:\n  {self.command}"
         return "\n".join([wrote, *self.notes, post])
 
 
+@dataclass(frozen=True)
+class Lead:
+    """What a comment starts with, where it answers a report."""
+
+    headline: str
+    blocks: list[str]  # in Markdown
+    title: str | None  # for the heat map, where its verdict would mislead
+
+    def scrubbed(self, runs: list[Run]) -> list[str]:
+        blocks = [f"**{self.headline}**", *self.blocks]
+        return list(map(scrubber_for(runs, *blocks).text, blocks))
+
+
+def export_words(lead: Lead, folder: StrPath, form: str) -> Export:
+    """For a report of which nothing could be tested."""
+    text = "\n\n".join([*lead.scrubbed([]), f"<sub>Made with xnb {__version__}.</sub>\n"])
+    return write_folder(folder, {"comment.md": text.encode()}, form, {}, [])
+
+
 def export(
-    private: Run, folder: StrPath, form: str | None, run_repro: bool, metric: str | None = None
+    private: Run,
+    folder: StrPath,
+    form: str | None,
+    run_repro: bool,
+    metric: str | None = None,
+    lead: Lead | None = None,
 ) -> Export:
     form = check_form(form)
-    _check_folder(folder)
+    check_folder(folder)
     if not (private.cells or private.plans):
         raise XnbError(
             f"The sweep of {private.name} has no measured configuration yet. Run it again first."
@@ -62,6 +88,7 @@ def export(
     findings = groups.find(run)
     sides = changes.before_and_after(run)
     verdict = changes.verdict(*sides.values()) if sides else groups.verdict(run, findings)
+    verdict = lead.title if lead and lead.title else verdict
     layout = lay_out(run, metric)
     files = {"heatmap.png": heatmap.draw(run, layout, verdict).png()}
     over = " and ".join(filter(None, [layout.x, layout.y]))
@@ -85,12 +112,13 @@ def export(
         zipped |= {evidence.script_name: evidence.script.encode(), **evidence.files}
         command = shell.join(trial.command(evidence.needs, evidence.script_name, tried.plain))
         notes.append(f"{printable(command)}\n  {tried.words}")
-    text = comment(run, findings, Attachments(alt, gathered, trials), form, metric)
+    start = lead.scrubbed([private]) if lead else []
+    text = comment(run, findings, Attachments(alt, gathered, trials), form, metric, start)
     files = {"comment.md": text.encode(), **files, "results.zip": zip_of(zipped)}
     return write_folder(folder, files, form, alt, notes)
 
 
-def _check_folder(folder: object) -> None:
+def check_folder(folder: object) -> None:
     name = os.fspath(folder) if isinstance(folder, str | os.PathLike) else None
     if not (isinstance(name, str) and name.strip()):
         raise XnbError(f'Export needs the name of a folder, such as "issue", not {folder!r}.')
@@ -137,7 +165,7 @@ def write_folder(
     path: StrPath, files: dict[str, bytes], form: str, pictures: dict[str, str], notes: list[str]
 ) -> Export:
     """An earlier export is replaced. A file that someone wrote or edited is kept, as .bak."""
-    _check_folder(path)
+    check_folder(path)
     folder = user_path(path)
     ours: dict[str, str] = {}
     with contextlib.suppress(OSError, ValueError, TypeError):
@@ -145,7 +173,9 @@ def write_folder(
     try:
         folder.mkdir(parents=True, exist_ok=True)
         scripts = [file.name for file in folder.glob("repro*.py")]
-        for name in dict.fromkeys([*files, *scripts, "lanes.png", "heatmap.png", "spills.png"]):
+        for name in dict.fromkeys(
+            [*files, *scripts, "lanes.png", "heatmap.png", "spills.png", "results.zip"]
+        ):
             file = folder / name
             if file.exists() and _hash(file.read_bytes()) == ours.get(name):
                 file.unlink()
@@ -160,7 +190,7 @@ def write_folder(
         raise XnbError(
             f"Cannot export to {folder}: {error.strerror}. Name another folder."
         ) from None
-    if len(files["results.zip"]) > 25_000_000:
+    if len(files.get("results.zip", b"")) > 25_000_000:
         notes.append("The zip is over GitHub's limit of 25 MB. Export a smaller sweep to attach.")
     post = ["comment", "NUMBER", "--repo", "OWNER/REPO"]
     if form in REPOSITORIES:

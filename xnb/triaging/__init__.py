@@ -1,0 +1,1 @@
+"""From a pasted thread to an answer."""

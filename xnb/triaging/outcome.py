@@ -1,0 +1,180 @@
+"""Triage: what came of a report, for the user and as the start of the comment."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xnb.api.results import Sweep
+from xnb.findings import known_errors
+from xnb.findings.markdown import aligned, code, table, wrap
+from xnb.importers.logs import Explanation
+from xnb.model.notes import notebook_kernel
+from xnb.model.records import Json
+from xnb.model.vendors import INTEL
+from xnb.triaging.search import as_reported
+from xnb.triaging.stack import side_by_side
+
+if TYPE_CHECKING:
+    from xnb.export.folder import Export
+
+
+@dataclass(repr=False)
+class Triage:
+    explanation: Explanation
+    files: list[Path]  # that were given
+    kernel: str | None = None  # the one that failed
+    cases: list[Path] = field(default_factory=list)
+    scripts: list[Path] = field(default_factory=list)
+    untrusted: list[Path] = field(default_factory=list)  # the cases and scripts that were not run
+    sweep: Sweep | None = None
+    others: list[Sweep] = field(default_factory=list)  # that tell less
+    not_had: list[str] = field(default_factory=list)  # the versions, each with the reason
+    warnings: list[str] = field(default_factory=list)
+    export: Export | None = None
+
+    @property
+    def reproduced(self) -> bool | None:
+        """None if nothing was tested, or if there is no known error to compare a failure with."""
+        if self.sweep is None or all(r.status == "invalid" for r in self.sweep.records):
+            return None
+        if self.sweep.failed and not self.explanation.matches:
+            return None
+        return bool(as_reported(self.sweep, self.explanation))
+
+    @property
+    def headline(self) -> str:
+        if self.sweep is None:
+            if self.untrusted:
+                return "The report has code, and it was not run."
+            if self.scripts or self.cases:
+                return "The report's code could not be tested here."
+            return "The report has no kernel or script, so nothing was tested."
+        if self.reproduced:
+            return self._how_it_reproduces(self.sweep)
+        if self.reproduced is None and self.sweep.failed:
+            return "The kernel fails here. The report shows no known error, so this may be another failure."
+        if self.reproduced is None:
+            return "The report's kernel could not be tested here."
+        other = ", but the kernel fails in another way" if self.sweep.failed else ""
+        return f"The reported failure does not reproduce here{other}."
+
+    def _how_it_reproduces(self, sweep: Sweep) -> str:
+        same = as_reported(sweep, self.explanation)
+        judged = [record for record in sweep.records if record.status != "invalid"]
+        causes = [match.cause for match in self.explanation.matches]
+        if same[0].cause not in causes and same[0].status not in ("wrong", "flaky"):
+            return "The kernel fails here, in a way that can cause the reported error."
+        if len(same) == len(judged) > 1 and len({record.cause for record in same}) == 1:
+            in_source = known_errors.stage_of(same[0].cause or "") == "source"
+            so = ", so the fault is in the kernel's source and no tile size helps" * in_source
+            return f"The reported failure reproduces. Every configuration fails alike{so}."
+        return "The reported failure reproduces."
+
+    @property
+    def questions(self) -> list[str]:
+        """What to ask the reporter for, in Markdown."""
+        if self.reproduced or self.untrusted and self.sweep is None:
+            return []
+        reported, given = self.explanation.reported, {file.name for file in self.files}
+        asked = []
+        if attachments := [name for name in reported.attachments if name not in given]:
+            asked.append(f"The attachments {', '.join(map(code, attachments))}.")
+        elif self.sweep is None:
+            test = f", such as the test {code(reported.tests[0])}" if reported.tests else ""
+            asked.append(f"A script that shows the failure{test}, or the kernel with its launch.")
+        if not self.explanation.matches:
+            asked.append("The whole log, with standard error.")
+        wanted = {"triton": "Triton", "torch": "torch", "driver": "the driver"}
+        wanted |= {"igc": "IGC"} if reported.vendor == INTEL.name else {}
+        known = reported.versions | ({"triton": ""} if reported.fails_on else {})
+        if unknown := [title for name, title in wanted.items() if name not in known]:
+            asked.append(f"The exact version of: {', '.join(unknown)}.")
+        if not reported.gpu:
+            asked.append("The GPU's model.")
+        asked.append(
+            "A zip of Triton's cache after the failing run, made with `TRITON_CACHE_DIR` set to an empty folder."
+        )
+        return [*asked, "Whether it also fails on the newest Triton and driver."]
+
+    def blocks(self, *, terminal: bool = False) -> list[str]:
+        """What follows the headline in the comment."""
+
+        def listed(items: list[str]) -> str:
+            return "\n".join(wrap(item, "  - ") if terminal else f"- {item}" for item in items)
+
+        blocks = [f"The kernel that failed is {code(self.kernel)}."] if self.kernel else []
+        if not terminal:  # there, the explanation comes whole
+            for match in self.explanation.matches[:5]:
+                name = str(match.figures.get("code_name", ""))
+                decoded = f", which is {code(name)}" * (name not in match.line)
+                blocks.append(f"The report shows {code(match.line)}{decoded}. {match.meaning}")
+                if not self.reproduced and match.likely_causes:
+                    blocks += ["Possible causes:", listed(list(match.likely_causes))]
+        if self.sweep is not None:
+            rows = [
+                ["", "in the report", "in this test"],
+                *side_by_side(self.explanation, self.sweep.run),
+            ]
+            blocks.append(aligned(rows) if terminal else table(rows))
+        if self.others and self.reproduced is False:
+            tried = (
+                f"{code(each.run.name)} on {code(each.run.header['target']['name'])}: {each.verdict}"
+                for each in self.others
+            )
+            blocks += ["Also tried:", listed(list(tried))]
+        if self.not_had:
+            blocks.append(listed(self.not_had))
+        if self.questions:
+            blocks += [
+                "Ask the reporter for:" if terminal else "These would help:",
+                listed(self.questions),
+            ]
+        return blocks
+
+    def _next(self) -> list[str]:
+        if self.sweep is not None or not self.untrusted:
+            return []
+        files = "\n".join(f"  {path}" for path in self.untrusted)
+        return [
+            f"It is a stranger's code. Read it, and then add --trust (in Python, trust=True):\n{files}"
+        ]
+
+    def to_json(self) -> Json:
+        return {
+            "headline": self.headline,
+            "reproduced": self.reproduced,
+            "matches": self.explanation.to_json()["matches"],
+            "kernel": self.kernel,
+            "reported": self.explanation.reported.to_json(),
+            "cases": list(map(str, self.cases)),
+            "scripts": list(map(str, self.scripts)),
+            "sweeps": [] if self.sweep is None else [str(self.sweep.path)],
+            "verdict": self.sweep.verdict if self.sweep is not None else None,
+            "ask": self.questions,
+            "warnings": [*self.not_had, *self.warnings, *self._next()],
+            "comment": str(self.export.folder / "comment.md") if self.export else None,
+        }
+
+    def _ending(self) -> list[str]:
+        warnings = [wrap(f"Warning: {each}") for each in self.warnings]
+        return [*warnings, *self._next(), *([repr(self.export)] if self.export else [])]
+
+    def __repr__(self) -> str:
+        blocks = [wrap(self.headline), repr(self.explanation), *self.blocks(terminal=True)]
+        return "\n\n".join(
+            [*blocks, *([repr(self.sweep)] if self.sweep is not None else []), *self._ending()]
+        )
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        if notebook_kernel() is None:
+            print(self)
+            return
+        text = "\n\n".join([f"**{self.headline}**", *self.blocks()])
+        display({"text/markdown": text, "text/plain": self.headline}, raw=True)
+        if self.sweep is not None:
+            display(self.sweep)
+        print("\n\n".join(self._ending()))

@@ -1,0 +1,105 @@
+"""The nearest target and Triton to a reporter's, and how they differ from it."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from xnb.findings import known_errors
+from xnb.findings.markdown import plain
+from xnb.importers.attachments import kind_of, target_for, vendor_of
+from xnb.importers.logs import Explanation
+from xnb.model.errors import XnbError
+from xnb.model.files import StrPath
+from xnb.model.records import Run
+from xnb.model.vendors import INTEL, NVIDIA, VENDORS
+from xnb.targets import catalog
+from xnb.targets.python import find_python, live_vendor, survey_of
+from xnb.targets.target import Target
+
+_USUAL_GPU = {INTEL.name: "intel-bmg", NVIDIA.name: "cuda-sm90"}
+_RUNS_COMPILED_CODE = "intel-cpu"
+
+
+@dataclass
+class Stack:
+    target: str
+    tritons: list[str] = field(default_factory=list)  # none leaves the target its own
+    missing: list[str] = field(default_factory=list)  # why each other version could not be had
+
+
+def nearest_targets(explanation: Explanation, case: Path, python: StrPath | None) -> list[str]:
+    """Those to try in turn. With no GPU, one target builds for it and another runs kernels."""
+    reported, interpreter = explanation.reported, find_python(python)
+    live = live_vendor(interpreter, survey_of(interpreter))
+    if kind_of(case) != "kernel":  # it only compiles, and may be for one back end
+        fits = vendor_of(case) in (None, reported.vendor)
+        return [(fits and reported.target) or target_for(case) or _USUAL_GPU[INTEL.name]]
+    if live and reported.vendor in (None, live.name):
+        return [live.name]
+    stages = {known_errors.stage_of(match.cause) for match in explanation.matches}
+    builds = reported.target or _USUAL_GPU.get(reported.vendor or INTEL.name)
+    if builds is None or stages == {"run"}:
+        return [_RUNS_COMPILED_CODE]
+    return [builds] if stages and "run" not in stages else [builds, _RUNS_COMPILED_CODE]
+
+
+def nearest_stack(target: str, explanation: Explanation, python: StrPath | None) -> Stack:
+    """With the failing version, and beside it the one that is said to work."""
+    reported = explanation.reported
+    ready = catalog.resolve(target, python=python)
+    stack, vendor = Stack(ready.name), ready.abilities.vendor
+    if vendor and reported.vendor not in (None, vendor.name):  # its numbers mean another compiler
+        return stack
+    failing = reported.versions.get("triton") or next(iter(reported.fails_on), None)
+    had = []
+    for version in filter(None, [failing, *reported.works_on[-1:]]):
+        try:
+            had.append(_nearest_release(ready, version))
+        except XnbError as error:
+            stack.missing.append(str(error).partition(" triton= ")[0])
+            if version == failing:
+                failing = None
+    # The good version alone would only seem to contradict the report.
+    stack.tritons = list(dict.fromkeys(had)) if failing else []
+    return stack
+
+
+def _nearest_release(target: Target, version: str) -> str:
+    exact = re.fullmatch(r"\d+\.\d+\.\d+", version)
+    if exact:
+        try:
+            return str(catalog.with_triton(target, version).triton)
+        except XnbError:
+            pass
+    return str(catalog.with_triton(target, line_of(version)).triton)
+
+
+def line_of(version: str) -> str:
+    return ".".join(re.findall(r"\d+", version)[:2])
+
+
+def side_by_side(explanation: Explanation, run: Run) -> list[list[str]]:
+    """Rows of a table, in Markdown: what the report names, and what was used."""
+    reported, here = explanation.reported, run.environment
+    vendor = VENDORS.get(reported.vendor or "")
+    triton = reported.versions.get("triton") or ", ".join(reported.fails_on)
+    if reported.works_on:
+        triton += f" (works on {', '.join(reported.works_on)})"
+    rows = {
+        "GPU": (reported.gpu or (vendor and vendor.hardware), run.header["target"]["summary"]),
+        "Triton": (triton.strip(), here.get("triton")),
+        "torch": (reported.versions.get("torch"), here.get("torch")),
+        "driver": (
+            reported.versions.get("driver"),
+            here.get("driver") or here.get("agama") or "none",
+        ),
+        "IGC": (reported.versions.get("igc"), here.get("igc") or here.get("ocloc")),
+        "system": (reported.os, here.get("os", "").partition(",")[0]),
+    }
+    return [
+        [name, plain(there or "not given"), plain(used or "none")]
+        for name, (there, used) in rows.items()
+        if there or used
+    ]

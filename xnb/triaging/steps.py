@@ -1,0 +1,168 @@
+"""xnb.triage: explain a report, find its kernel, sweep it on the nearest stack, and export."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from xnb.api.results import Sweep
+from xnb.importers.capture import capture_script
+from xnb.importers.logs import explain
+from xnb.model.axes import clean_axes, is_number
+from xnb.model.errors import XnbError, require
+from xnb.model.files import StrPath, user_path
+from xnb.model.lines import plan_line
+from xnb.model.notes import brief_interrupt, say
+from xnb.model.store import Store
+from xnb.model.versions import clean_versions
+from xnb.triaging.material import Material, gather, has_kernel
+from xnb.triaging.outcome import Triage
+from xnb.triaging.search import Search
+from xnb.triaging.stack import Stack, nearest_stack, nearest_targets
+
+TIMEOUT_S = 600  # a kernel that overflows scratch memory takes minutes to build
+MAX_CASES = 12
+MAX_SCRIPTS = 3
+
+
+@brief_interrupt()
+def triage(
+    *files: StrPath | Iterable[StrPath],
+    out: StrPath,
+    trust: bool | Iterable[StrPath] = False,
+    target: str = "auto",
+    axes: Mapping[str, Any] | None = None,
+    kernel: str | int | None = None,
+    triton: StrPath | Iterable[StrPath] | None = None,
+    python: StrPath | None = None,
+    timeout: float = TIMEOUT_S,
+    form: str | None = None,
+) -> Triage:
+    """From a thread, or its attachments, to an answer and comment.md in the folder `out`.
+
+    trust: run the report's code; or the files whose code may run. Without it, the errors are
+        explained and the case files are written.
+    target, triton: by default, the nearest to the reporter's that can be had.
+    axes: by default, values around the configuration that failed.
+    kernel: its name, or its number from 1. By default, the one that the log names.
+    """
+    from xnb.export.comment import check_form
+    from xnb.export.folder import check_folder
+
+    paths, given = _paths(files), clean_axes(axes or {})
+    kernel = int(kernel) if isinstance(kernel, str) and kernel.isdecimal() else kernel
+    check_folder(out)
+    form, folder = check_form(form), user_path(out)
+    if not paths:
+        raise XnbError("triage needs a file: the thread as text, or what was attached to it.")
+    material = gather(paths, folder)
+    explanation = explain(material.text)
+    result = Triage(explanation, paths, explanation.reported.kernel, warnings=material.warnings)
+    result.cases, result.scripts = list(material.cases), list(material.scripts)
+    trusted = paths if trust is True else _paths([trust or ()])
+    origins = material.cases | material.scripts
+    result.untrusted = [path for path, origin in origins.items() if origin not in trusted]
+    cases = _candidates(result, material, kernel, folder, python)
+    if cases:
+        targets = nearest_targets(explanation, cases[0], python) if target == "auto" else [target]
+        options = {"python": python, "timeout": timeout}
+        for name in targets:
+            stack = (
+                Stack(name, clean_versions(triton))
+                if triton
+                else nearest_stack(name, explanation, python)
+            )
+            if _search(result, Search(explanation, stack, given, folder, options), cases):
+                break
+    if result.sweep is not None:
+        _make_latest(result.sweep.diagnose())
+    if result.sweep is not None or not result.untrusted:
+        _export(result, folder, form)
+    return result
+
+
+def _paths(given: Iterable[Any]) -> list[Path]:
+    groups = ([each] if isinstance(each, str | os.PathLike) else each for each in given)
+    return list(dict.fromkeys(user_path(path) for group in groups for path in group))
+
+
+def _candidates(
+    result: Triage, material: Material, kernel: str | int | None, out: Path, python: StrPath | None
+) -> list[Path]:
+    """The cases that may be the failing kernel's. A script runs only if no other case is."""
+    name = kernel if isinstance(kernel, str) else None if kernel else result.kernel
+
+    def named() -> list[Path]:
+        cases = [case for case in result.cases if case not in result.untrusted]
+        return [case for case in cases if name is None or has_kernel(case, name)]
+
+    for script in [each for each in result.scripts if each not in result.untrusted][:MAX_SCRIPTS]:
+        if not named():
+            result.cases += reversed(_captured(result, script, out, python))  # the last one failed
+    if is_number(kernel):
+        if kernel not in range(1, len(result.cases) + 1):
+            listed = ", ".join(f"{n} is {case.stem}" for n, case in enumerate(result.cases, 1))
+            raise XnbError(
+                f"There is no kernel number {kernel:g} in the report. {listed or 'It has none'}."
+            )
+        chosen = result.cases[int(kernel) - 1]
+        result.kernel = chosen.stem
+        return [] if chosen in result.untrusted else [chosen]
+    others = [case for case in result.cases if case not in result.untrusted]
+    if kernel and others and not named():
+        require("kernel", kernel, [case.stem for case in others])
+    result.kernel = name
+    if others and not named():
+        result.warnings.append(
+            f"The report's code has no kernel {name}, so its other kernels were tried."
+        )
+    cases = named() or others
+    if len(cases) > MAX_CASES:
+        result.warnings.append(
+            f"Only {MAX_CASES} of {len(cases)} kernels were tried. Name one with --kernel."
+        )
+    return cases[:MAX_CASES]
+
+
+def _captured(result: Triage, script: Path, out: Path, python: StrPath | None) -> list[Path]:
+    say(f"Running {script}, to capture its launches.")
+    try:
+        return capture_script(script, out / "cases", python=python)
+    except XnbError as error:
+        result.warnings.append(str(error))
+        return []
+
+
+def _search(result: Triage, search: Search, cases: list[Path]) -> bool:
+    """Keeps the sweep that tells most, and says whether it shows the reported failure."""
+    for found in search.sweeps(cases):
+        is_it, best = search.is_it(found), result.sweep
+        result.others.append(found)
+        if best is None or is_it or (found.failed and not best.failed):
+            result.sweep, result.not_had = found, search.stack.missing
+            result.others[-1:] = [] if best is None else [best]
+        if is_it:
+            result.kernel = result.kernel or found.run.name
+            return True
+    return False
+
+
+def _make_latest(sweep: Sweep) -> None:
+    """The file holds all that was tried, and opens on its latest."""
+    assert sweep.path
+    with contextlib.closing(Store(sweep.path)) as store:
+        store.append(plan_line(sweep.run.id, sweep.run.plans[-1], {}))
+
+
+def _export(result: Triage, folder: Path, form: str) -> None:
+    from xnb.export.folder import Lead, export, export_words
+
+    title = None if result.reproduced is not False else result.headline
+    lead = Lead(result.headline, result.blocks(), title)
+    if result.sweep is not None:
+        result.export = export(result.sweep.run, folder, form, True, lead=lead)
+    else:
+        result.export = export_words(lead, folder, form)
