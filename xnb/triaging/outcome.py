@@ -10,10 +10,11 @@ from xnb.api.results import Sweep
 from xnb.findings import known_errors
 from xnb.findings.markdown import aligned, code, table, wrap
 from xnb.importers.logs import Explanation
+from xnb.model.axes import describe
 from xnb.model.notes import notebook_kernel
 from xnb.model.records import Json
 from xnb.model.vendors import INTEL
-from xnb.triaging.search import as_reported
+from xnb.triaging.search import Attempt
 from xnb.triaging.stack import side_by_side
 
 if TYPE_CHECKING:
@@ -28,49 +29,46 @@ class Triage:
     cases: list[Path] = field(default_factory=list)
     scripts: list[Path] = field(default_factory=list)
     untrusted: list[Path] = field(default_factory=list)  # the cases and scripts that were not run
-    sweep: Sweep | None = None
-    others: list[Sweep] = field(default_factory=list)  # that tell less
+    attempt: Attempt | None = None  # the one that tells most
+    others: list[Sweep] = field(default_factory=list)
     not_had: list[str] = field(default_factory=list)  # the versions, each with the reason
     warnings: list[str] = field(default_factory=list)
     export: Export | None = None
 
     @property
+    def sweep(self) -> Sweep | None:
+        return self.attempt and self.attempt.sweep
+
+    @property
     def reproduced(self) -> bool | None:
         """None if nothing was tested, or if there is no known error to compare a failure with."""
-        if self.sweep is None or all(r.status == "invalid" for r in self.sweep.records):
+        attempt = self.attempt
+        if attempt is None or all(record.status == "invalid" for record in attempt.sweep.records):
             return None
-        if self.sweep.failed and not self.explanation.matches:
-            return None
-        return bool(as_reported(self.sweep, self.explanation))
+        return None if attempt.sweep.failed and not attempt.causes else attempt.reproduces
 
     @property
     def headline(self) -> str:
-        if self.sweep is None:
+        attempt = self.attempt
+        if attempt is None:
             if self.untrusted:
                 return "The report has code, and it was not run."
             if self.scripts or self.cases:
                 return "The report's code could not be tested here."
             return "The report has no kernel or script, so nothing was tested."
         if self.reproduced:
-            return self._how_it_reproduces(self.sweep)
-        if self.reproduced is None and self.sweep.failed:
+            return _how_it_reproduces(attempt)
+        if self.reproduced is None and attempt.sweep.failed:
             return "The kernel fails here. The report shows no known error, so this may be another failure."
         if self.reproduced is None:
             return "The report's kernel could not be tested here."
-        other = ", but the kernel fails in another way" if self.sweep.failed else ""
+        if attempt.alike:
+            return (
+                f"The reported failure does not reproduce here with {code(describe(attempt.config))}. "
+                "Other configurations fail in a way that can cause it."
+            )
+        other = ", but the kernel fails in another way" if attempt.sweep.failed else ""
         return f"The reported failure does not reproduce here{other}."
-
-    def _how_it_reproduces(self, sweep: Sweep) -> str:
-        same = as_reported(sweep, self.explanation)
-        judged = [record for record in sweep.records if record.status != "invalid"]
-        causes = [match.cause for match in self.explanation.matches]
-        if same[0].cause not in causes and same[0].status not in ("wrong", "flaky"):
-            return "The kernel fails here, in a way that can cause the reported error."
-        if len(same) == len(judged) > 1 and len({record.cause for record in same}) == 1:
-            in_source = known_errors.stage_of(same[0].cause or "") == "source"
-            so = ", so the fault is in the kernel's source and no tile size helps" * in_source
-            return f"The reported failure reproduces. Every configuration fails alike{so}."
-        return "The reported failure reproduces."
 
     @property
     def questions(self) -> list[str]:
@@ -178,3 +176,18 @@ class Triage:
         if self.sweep is not None:
             display(self.sweep)
         print("\n\n".join(self._ending()))
+
+
+def _how_it_reproduces(attempt: Attempt) -> str:
+    alike, first = attempt.alike, attempt.alike[0]
+    judged = [record for record in attempt.sweep.records if record.status != "invalid"]
+    words = "The reported failure reproduces."
+    if first.cause not in attempt.causes and first.status not in ("wrong", "flaky"):
+        words = "The kernel fails here, in a way that can cause the reported error."
+    if len(alike) == len(judged) > 1 and len({record.cause for record in alike}) == 1:
+        in_source = known_errors.stage_of(first.cause or "") == "source"
+        so = ", so the fault is in the kernel's source and no tile size helps" if in_source else ""
+        return f"{words} Every configuration fails alike{so}."
+    if not attempt.config and len(judged) > 1:
+        return f"{words} The report does not say which configuration failed."
+    return words

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,22 +12,38 @@ from xnb.api.results import Sweep
 from xnb.api.sweeping import sweep
 from xnb.findings import known_errors
 from xnb.importers.logs import Explanation
-from xnb.model.axes import Axes, ordered, tile_axis
+from xnb.model.axes import Axes, Config, is_int, is_tile_name, ordered
 from xnb.model.records import Record
 from xnb.triaging.material import setting
 from xnb.triaging.stack import Stack
 
-_SLOW_S = 10  # after a build this slow, only the edge is traced
+_SLOW_S = 10  # after a build this slow, nothing harder is built
+_MAX_WARPS = 32
+_INDUCTORS_ELEMENTS = 1024  # for a warp. Its heuristics choose no larger tile
 
 
-def as_reported(result: Sweep, explanation: Explanation) -> list[Record]:
-    """The failures that can be the reported one. With no known error in the report, none is."""
-    causes = [match.cause for match in explanation.matches]
-    return [
-        record
-        for record in result.records
-        if record.failed and any(known_errors.explains(record.cause or "", each) for each in causes)
-    ]
+@dataclass
+class Attempt:
+    sweep: Sweep
+    config: Config  # the reporter's, as far as it is known
+    causes: list[str]  # of the report's errors
+
+    @property
+    def alike(self) -> list[Record]:
+        """The failures that can cause the reported error."""
+        failed = [record for record in self.sweep.records if record.failed]
+        return [
+            r for r in failed if any(known_errors.explains(r.cause or "", c) for c in self.causes)
+        ]
+
+    @property
+    def reproduces(self) -> bool:
+        """Any kernel overflows at some tile, so another configuration's failure does not count."""
+        return any(self.config.items() <= record.config.items() for record in self.alike)
+
+    @property
+    def settles_it(self) -> bool:
+        return self.reproduces if self.causes else self.sweep.failed
 
 
 @dataclass
@@ -37,47 +54,76 @@ class Search:
     out: Path
     options: dict[str, Any]
 
-    def sweeps(self, cases: list[Path]) -> Iterator[Sweep]:
-        """The caller stops at the first that will do."""
+    def attempts(self, cases: list[Path]) -> Iterator[Attempt]:
+        """The caller stops at the first that settles it."""
         launches = [case for case in cases if setting(case, "CAPTURED")]
         tried = {}
         for case in launches:  # one configuration tells which of a script's launches fails
-            tried[case] = self._sweep(case, self._as_launched(case))
-            if self.is_it(tried[case]):
-                yield self._around(case, tried[case])
-        failing = [case for case in launches if tried[case].failed]
-        for case in [case for case in cases if case not in launches] + (failing or launches)[:1]:
-            yield self._around(case, tried.get(case))
+            tried[case] = self._attempt(case, self._as_launched(case))
+            if tried[case].settles_it:
+                yield self._attempt(case, self._around(case, tried[case].sweep))
+        for case in (case for case in cases if case not in launches):
+            yield self._attempt(case, self._around(case, None))
+        for case in sorted(launches, key=lambda case: not tried[case].sweep.failed)[:1]:
+            yield self._attempt(case, self._around(case, tried[case].sweep))
 
-    def is_it(self, result: Sweep) -> bool:
-        if self.explanation.matches:
-            return bool(as_reported(result, self.explanation))
-        return result.failed
-
-    def _failing(self, case: Path) -> dict[str, Any]:
+    def _failing(self, case: Path) -> Config:
         space, captured = setting(case, "SPACE"), setting(case, "CAPTURED")
         named = self.explanation.reported.config | setting(case, "FAILING")
-        return {k: v for k, v in captured.items() if k in space} | {
-            name: value for name, value in named.items() if name in space or name in captured
-        }
+        launched = {name: value for name, value in captured.items() if name in space}
+        return launched | {k: v for k, v in named.items() if k in space or k in captured}
 
     def _as_launched(self, case: Path) -> Axes:
-        failing = {name: [value] for name, value in self._failing(case).items()}
-        return failing | {
-            name: failing[name] if failing.get(name, [None])[0] in values else values[-1:]
-            for name, values in self.axes.items()
-        }
+        axes: Axes = {name: [value] for name, value in self._failing(case).items()}
+        for name, values in self.axes.items():
+            if axes.get(name, [None])[0] not in values:
+                axes[name] = values[-1:]
+        return axes
 
-    def _around(self, case: Path, tried: Sweep | None) -> Sweep:
-        space = setting(case, "SPACE")
-        axes = {k: ordered([*space.get(k, []), v]) for k, v in self._failing(case).items()}
-        axes |= self.axes
-        is_slow = tried and any(r.metrics.get("compile_s", 0) > _SLOW_S for r in tried.records)
-        traces = is_slow and tried and tried.failed and not self.axes and tile_axis(axes)
-        return self._sweep(case, axes, search="boundary" if traces else "full")
+    def _around(self, case: Path, tried: Sweep | None) -> Axes:
+        space, failing = setting(case, "SPACE"), self._failing(case)
+        axes = space | {k: ordered([*space.get(k, []), v]) for k, v in failing.items()}
+        if tried and any(record.metrics.get("compile_s", 0) > _SLOW_S for record in tried.records):
+            axes = _no_harder(axes, failing)
+        elif not failing and "XBLOCK" in axes:
+            axes = _as_inductor_would(axes)
+        return axes | self.axes
 
-    def _sweep(self, case: Path, axes: Axes, **more: Any) -> Sweep:
+    def _attempt(self, case: Path, axes: Axes) -> Attempt:
         file, tritons = self.out / "results.jsonl", self.stack.tritons or None
-        return sweep(
-            case, axes, target=self.stack.target, triton=tritons, out=file, **self.options, **more
+        found = sweep(
+            case, axes, target=self.stack.target, triton=tritons, out=file, **self.options
         )
+        # Where the user's axes leave the reporter's value out, theirs stand for it.
+        config = {k: v for k, v in self._failing(case).items() if v in self.axes.get(k, [v])}
+        return Attempt(found, config, [match.cause for match in self.explanation.matches])
+
+
+def _tiles(axes: dict[str, Any]) -> list[str]:
+    return [name for name in axes if is_tile_name(name) and all(map(is_int, axes[name]))]
+
+
+def _no_harder(axes: dict[str, Any], failing: dict[str, Any]) -> Axes:
+    """Smaller tiles and more warps. The edge is on that side, and the other takes minutes."""
+    smaller = {k: [v for v in axes[k] if v <= failing[k]] for k in _tiles(axes) if k in failing}
+    if "num_warps" in failing and len(axes["num_warps"]) > 1:
+        more = (failing["num_warps"] * factor for factor in (1, 2, 4))
+        smaller["num_warps"] = [warps for warps in more if warps <= _MAX_WARPS] or axes["num_warps"]
+    return axes | smaller
+
+
+def _as_inductor_would(axes: dict[str, Any]) -> Axes:
+    """A tile that Inductor never chooses would fail for a reason of its own."""
+    axes = dict(axes)
+    if "num_warps" in axes:
+        axes["num_warps"] = [warps for warps in axes["num_warps"] if warps >= 4] or axes[
+            "num_warps"
+        ]
+    limit = _INDUCTORS_ELEMENTS * min(axes.get("num_warps", [4]))
+    while math.prod(max(axes[tile]) for tile in _tiles(axes)) > limit:
+        free = [tile for tile in _tiles(axes) if len(axes[tile]) > 1]
+        if not free:
+            break
+        largest = max(free, key=lambda tile: max(axes[tile]))
+        axes[largest] = sorted(axes[largest])[:-1]
+    return axes

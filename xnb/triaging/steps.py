@@ -138,14 +138,14 @@ def _captured(result: Triage, script: Path, out: Path, python: StrPath | None) -
 
 def _search(result: Triage, search: Search, cases: list[Path]) -> bool:
     """Keeps the sweep that tells most, and says whether it shows the reported failure."""
-    for found in search.sweeps(cases):
-        is_it, best = search.is_it(found), result.sweep
-        result.others.append(found)
-        if best is None or is_it or (found.failed and not best.failed):
-            result.sweep, result.not_had = found, search.stack.missing
-            result.others[-1:] = [] if best is None else [best]
-        if is_it:
-            result.kernel = result.kernel or found.run.name
+    for attempt in search.attempts(cases):
+        best = result.attempt
+        result.others.append(attempt.sweep)
+        if best is None or attempt.settles_it or (attempt.sweep.failed and not best.sweep.failed):
+            result.attempt, result.not_had = attempt, search.stack.missing
+            result.others[-1:] = [] if best is None else [best.sweep]
+        if attempt.settles_it:
+            result.kernel = result.kernel or attempt.sweep.run.name
             return True
     return False
 

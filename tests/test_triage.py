@@ -1,0 +1,131 @@
+"""From a thread to an answer. The threads are model-written, in the form of public ones."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from helpers import ROOT
+
+import xnb
+from xnb.cli import main
+from xnb.triaging.scripts import find_scripts
+
+SCRIPT = """import pathlib, torch, triton, triton.language as tl
+pathlib.Path("it_ran").touch()
+print('''a quote: \"\"\"''')
+
+@triton.jit
+def halve(src, dst, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(dst + at, tl.load(src + at, at < n) / 2, at < n)
+
+for n in (96, 128):
+    x, block = torch.randn(n, device="xpu"), 64
+    out = torch.empty_like(x)
+    halve[(n // block,)](x, out, n, block)
+    print(torch.allclose(out, x / 2))
+"""
+MISMATCH = "AssertionError: Tensor-likes are not close!\n\nMismatched elements: 32 / 96 (33.3%)"
+SAMPLE = [ROOT / "data" / "report_sample.txt", ROOT / "data" / "inductor_sample.txt"]
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def thread(folder, script=SCRIPT, error=MISMATCH):
+    text = f"Wrong halves on my B580\n\n  1. ada commented\n\n{textwrap.indent(script, '    ')}\n"
+    (folder / "thread.txt").write_text(f"{text}    Output\n\n{error}\n\n  2. bo commented\n")
+    return "thread.txt"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Repro:\n\n{}\nError:\n\nTraceback (most recent call last):",
+        "```python\n{}```\n\nand then\n\n```\nimport error in torch\n```",
+        "{}\nVersions\n\nOS: Windows\n",
+        "{}\n[someone]\n\nthanks()",
+    ],
+)
+def test_a_script_is_found_without_the_prose_around_it(text):
+    assert find_scripts(text.format(SCRIPT)) == [SCRIPT]
+
+
+def test_nothing_runs_without_trust(tmp_path, capfd):
+    assert main(["triage", thread(tmp_path), *map(str, SAMPLE[1:]), "--out", "o", "--json"]) == 0
+    answer = json.loads(capfd.readouterr().out)
+    assert not (tmp_path / "it_ran").exists() and answer["sweeps"] == []
+    assert len(answer["cases"]) == 3 and "--trust" in answer["warnings"][-1]
+    assert (tmp_path / answer["scripts"][0]).read_text() == SCRIPT
+
+
+@pytest.mark.parametrize(("reply", "runs"), [(b"\n", False), (b"yes\n", True)])
+def test_a_terminal_is_asked(tmp_path, reply, runs):
+    script = "import pathlib, triton\npathlib.Path('it_ran').touch()\n"
+    ours, theirs = pty.openpty()
+    os.write(ours, reply)
+    command = [sys.executable, "-m", "xnb", "triage", thread(tmp_path, script), "--out", "o"]
+    assert subprocess.call(command, stdin=theirs, stderr=theirs, stdout=subprocess.DEVNULL) == 0
+    assert b"[y/N]" in os.read(ours, 4000) and (tmp_path / "it_ran").exists() == runs
+
+
+def test_the_launch_that_fails_is_found_and_swept(tmp_path, capfd):
+    options = ["--trust", "--json", "--target", "interpreter", "--axis", "num_warps=4"]
+    assert main(["triage", thread(tmp_path), "--out", "o", *options]) == 0
+    answer = json.loads(capfd.readouterr().out)  # what the script prints is not in it
+    assert answer["reproduced"] and answer["reported"]["target"] == "intel-bmg"
+    sweep = xnb.load(*answer["sweeps"])
+    assert sweep.axes["n"] == [96] and sweep.cell(BLOCK=32).status == "pass"
+    assert (
+        (tmp_path / "o" / "comment.md").read_text().startswith("**The reported failure reproduces.")
+    )
+
+
+def test_a_failure_of_another_configuration_is_not_the_reported_one(tmp_path):
+    file = thread(tmp_path, SCRIPT.replace("(96, 128)", "(192,)"))
+    result = xnb.triage(file, out="o", trust=True, target="interpreter", axes={"num_warps": 4})
+    assert result.sweep.failed and result.reproduced is False and "BLOCK=64" in result.headline
+
+
+def test_a_failure_that_does_not_reproduce_says_so_first(tmp_path):
+    third = xnb.triage(SAMPLE, out="o").cases[2].stem
+    first = "triton_poi_fused__to_copy_unsqueeze_0"
+    log = SAMPLE[0].read_text().replace(first, third).replace("triton 3.3.0", "triton 3.99.0")
+    (tmp_path / "log").write_text(log)
+    axes = {"XBLOCK": 16, "YBLOCK": 4, "num_warps": 4}
+    result = xnb.triage("log", SAMPLE[1], out="o", trust=True, axes=axes)
+    assert (result.kernel, result.sweep.run.name) == (third, third)
+    assert result.sweep.run.header["target"]["name"] == "intel-pvc"
+    comment = (tmp_path / "o" / "comment.md").read_text()
+    assert comment.startswith("**The reported failure does not reproduce here.**")
+    assert (
+        "| Triton | 3.99.0 | 3.3.0b1 |" in comment and "Cannot get Intel's Triton 3.99" in comment
+    )
+    assert "the driver" in comment and "alice" not in comment
+
+
+def test_a_log_alone_ends_on_its_meaning_and_what_to_ask_for(tmp_path):
+    log = "I attached dump.zip.\n\nRuntimeError: /home/zelda/a.py: Triton Error [ZE]: 0x78000011\n"
+    (tmp_path / "log").write_text(log)
+    result = xnb.triage("log", out="o", trust=True)
+    comment = (tmp_path / "o" / "comment.md").read_text()
+    assert result.sweep is None and "INVALID_KERNEL_NAME" in comment and "`dump.zip`" in comment
+    assert "zelda" not in comment
+
+
+def test_mistakes_are_named():
+    for arguments, words in (
+        ({"kernel": 9}, "no kernel number 9.*3 is triton_poi"),
+        ({"kernel": "nope", "trust": True}, "nope"),
+        ({"out": ""}, "name of a folder"),
+    ):
+        with pytest.raises(xnb.XnbError, match=words):
+            xnb.triage(SAMPLE, **{"out": "o"} | arguments)
+    with pytest.raises(xnb.XnbError, match="Cannot read the report"):
+        xnb.triage("absent.txt", out="o")
