@@ -37,7 +37,7 @@ class Triage:
 
     @property
     def sweep(self) -> Sweep | None:
-        return self.attempt and self.attempt.sweep
+        return self.attempt.sweep if self.attempt else None
 
     @property
     def reproduced(self) -> bool | None:

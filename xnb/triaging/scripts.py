@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import itertools
 import re
-import textwrap
 import warnings
 
 _IMPORT = re.compile(
@@ -23,10 +22,7 @@ def find_scripts(text: str) -> list[str]:
     for number, start in itertools.islice(((n, s) for n, s in starts if s), _MAX_STARTS):
         if number < end:
             continue
-        block = itertools.takewhile(
-            lambda line: _goes_on(line, start[1]), lines[number : number + _MAX_LINES]
-        )
-        code = _as_far_as_it_parses(textwrap.dedent("\n".join(block)).split("\n"))
+        code = _as_far_as_it_parses(_block(lines[number : number + _MAX_LINES], start[1]))
         end = number + len(code)
         script = "\n".join(code).strip() + "\n"
         if re.search(r"\b(torch|triton)\b", script) and _does_something(script):
@@ -34,8 +30,13 @@ def find_scripts(text: str) -> list[str]:
     return list(dict.fromkeys(scripts))
 
 
-def _goes_on(line: str, indent: str) -> bool:
-    return (line.startswith(indent) or not line.strip()) and not line.lstrip().startswith("```")
+def _block(lines: list[str], indent: str) -> list[str]:
+    """The lines up to the end of the indent or the fence, without the indent."""
+
+    def goes_on(line: str) -> bool:
+        return (line.startswith(indent) or not line.strip()) and not line.lstrip().startswith("```")
+
+    return [line[len(indent) :] for line in itertools.takewhile(goes_on, lines)]
 
 
 def _parse(code: str) -> ast.Module:
