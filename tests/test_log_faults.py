@@ -161,3 +161,15 @@ def test_a_likeness_is_no_error(text):
 def test_a_sweep_keeps_its_own_words_for_an_abort():
     assert known_errors.recognise("Fatal Python error: Aborted") is None
     assert known_errors.meaning("abort") is None
+
+
+def test_crashes_in_two_stages_are_two_faults():
+    crash = sample("segfault_with_stack")
+    matches = explain(crash + crash.replace("make_ttxir", "make_llir") + crash).matches
+    assert [match.figures["stage"] for match in matches] == ["ttxir", "llir"]
+
+
+def test_the_stage_in_pytests_long_report():
+    frame = '    stages["llir"] = lambda src, metadata: self.make_llir(src, metadata, options)'
+    [match] = explain(f"{frame}\nE   {PASS_FAILED}").matches
+    assert match.figures["stage"] == "llir"

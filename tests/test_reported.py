@@ -147,3 +147,19 @@ def test_which_failure_of_a_sweep_can_be_the_reported_one(here, there, can):
 
 def test_stages():
     assert [stage_of("scratch_overflow"), stage_of("exit")] == ["build", None]
+
+
+def test_the_failing_candidate_of_an_autotuner():
+    tried = "Autotuning kernel mm with config BLOCK: {}, maxnreg: None\n".format
+    assert reported(tried(8) + tried(16)).config == {}
+    log = tried(8) + tried(16) + "Autotuning failed with out of resource\n" + tried(32)
+    assert (reported(log).kernel, reported(log).config) == ("mm", {"BLOCK": 16})
+
+
+def test_a_machine_with_two_vendors_gpus():
+    facts = reported("""PyTorch version: 2.9.0+xpu
+GPU 0: NVIDIA GeForce RTX 4090
+Nvidia driver version: 550.54
+* intel-opencl-icd:\t25.18.33578
+* Intel(R) Arc(TM) A770 Graphics""")
+    assert (facts.target, facts.versions["driver"]) == ("intel-dg2", "25.18.33578")

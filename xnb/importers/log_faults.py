@@ -22,7 +22,10 @@ _PASS = re.compile(
     r"`(?:[\w:]{0,100}::)?(\w{1,100})`|Running pass ['\"]([\w -]{1,80})['\"]"
     r"|'([A-Z]\w{5,100})' pass\b"
 )
-_STAGE = re.compile(r"compiler\.py(?:\", line |:)\d{1,6}[,:]? in make_(?!ir\b|backend)(\w{1,20})")
+_STAGE = re.compile(
+    r"(?:compiler\.py(?:\", line |:)\d{1,6}[,:]? in |metadata: self\.)"
+    r"make_(?!ir\b|backend)(\w{1,20})"
+)
 _TOP_FRAME = re.compile(
     r"(?:Current thread|Stack) [^\n]{0,100}most recent call first\):\s{1,20}"
     r"File \"[^\n\"]{0,500}\", line \d{1,6} in (\w{1,100})"

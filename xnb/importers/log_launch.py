@@ -42,7 +42,7 @@ _FAILED_CHOICE = re.compile(
 )
 _METADATA = re.compile(r"metadata: \{'(?:signature|constants)'.*")
 _CONSTANT = re.compile(r"\n {1,20}(\w{1,100} ?: tl\.constexpr = \d{1,9})(?=\n)")  # a template's
-_TRIED = re.compile(r"Autotuning kernel \w{1,300} with config ([^\n]{1,2000})")
+_WENT_WRONG = re.compile("Autotuning failed|Traceback|[Ee]rror|Segmentation fault|Assertion")
 _LOCALS = re.compile(r"^(?:kwargs|options|opt|metadata) {1,20}= ([^\n]{1,2000})", re.M)
 _IR_WARPS = re.compile(r"\"(?:ttg|triton_gpu)\.num-warps\" = (\d{1,4})")
 _BARE_VALUE = re.compile(r"\b(?:at|with) (\d{1,9})(:?)\s*$", re.I)
@@ -89,9 +89,10 @@ def _configs(text: str, remarks: list[list[Clause]]) -> Iterator[Config]:
         dump = _DUMP.search(text, 0, metadata.start())
         source = text[dump.end() : metadata.start()] if dump else ""
         yield _settings("\n".join([*_CONSTANT.findall(source), metadata[0]]))
-    tried = list(_TRIED.finditer(text))
-    if tried and "best config selected" not in text[tried[-1].end() :]:
-        yield _settings(tried[-1][1])
+    for tried in text.split("Autotuning kernel ")[1:]:
+        candidate, _, after = tried.partition("\n")
+        if _WENT_WRONG.search(after.partition("best config selected")[0]):
+            yield _settings(candidate)
     launched = _settings(_failing_launch(text))
     if _JIT_FRAME.search(text):
         launched |= _settings("\n".join(_LOCALS.findall(text)))

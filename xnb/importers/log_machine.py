@@ -60,7 +60,7 @@ _GPU = re.compile(
     rf"(?<![\w/\\=%#])(?:{'|'.join(f'({names})' for names in _GPUS.values())})(?![\w/\\=(]|\.\w)"
 )
 _GPU_LINE = re.compile(
-    r"(?:GPU_DEVICE=|GPU \d: |'name': '|Properties\(name='|(?:GPU|Platform|Device|Hardware)\W{0,2}: )"
+    r"(?:GPU_DEVICE=|\* Intel|GPU \d: |'name': '|Properties\(name='|(?:GPU|Platform|Device|Hardware)\W{0,2}: )"
     r"[^\n']{1,100}"
 )
 _CAPABILITY = re.compile(r"(?:\bcc=|'cc': |\"cuda:|--gpu-name[= ]sm_)(\d{2,3})a?\b")
@@ -71,16 +71,10 @@ _LINUX = re.compile(r"/lib/python3\.\d{1,2}/[a-z]{4}-packages/")
 
 def machine(text: str, working: list[str]) -> tuple[str | None, str | None, str | None]:
     """The vendor, the GPU and its target. `working` has what the text says about other machines."""
-    vendor = printed_by(text)
-    gpus = [gpu for gpu in _gpus(text, working) if vendor in (None, _vendor_of(gpu[1]))]
+    gpus = _gpus(text, working)
+    vendor = printed_by(text) or _told(text, {_vendor_of(kind) for _, kind in gpus})
+    gpus = [gpu for gpu in gpus if _vendor_of(gpu[1]) == vendor]
     gpu, kind = gpus[0] if len({kind for _, kind in gpus}) == 1 else (None, None)
-    if vendor is None:
-        named = {_vendor_of(kind) for _, kind in gpus}
-        said = [name for name, words in _SAID.items() if re.search(words, text)]
-        # A report from any other vendor may compare with NVIDIA's.
-        vendor = said[0] if said and named <= {NVIDIA.name} else _only(named)
-    if kind and _vendor_of(kind) != vendor:
-        gpu = kind = None
     capability = _only(set(_CAPABILITY.findall(text))) if vendor == NVIDIA.name else None
     if capability and kind != f"cuda-sm{capability}":
         gpu, kind = None, f"cuda-sm{capability}"
@@ -97,6 +91,13 @@ def operating_system(text: str) -> str | None:
 
 def printed_by(text: str) -> str | None:
     return next((name for name, words in _PRINTED.items() if re.search(words, text)), None)
+
+
+def _told(text: str, of_gpus: set[str]) -> str | None:
+    """A report from any other vendor may name NVIDIA's GPUs, to compare."""
+    others = of_gpus - {NVIDIA.name}
+    said = next((name for name, words in _SAID.items() if re.search(words, text)), None)
+    return said if said and others <= {said} else _only(of_gpus)
 
 
 def _gpus(text: str, working: list[str]) -> list[tuple[str, str]]:

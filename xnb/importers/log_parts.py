@@ -18,6 +18,7 @@ _HEADING = re.compile(
     re.M,
 )
 _TRACEBACK = re.compile(r"Traceback \(most recent call last\)")
+_CRASH = re.compile("Fatal Python error: ")
 _RAISED = re.compile(r"\n[\w.]{0,200}(?:\wError|Exception|OutOfResources)[:(].*")
 _CHAINED = re.compile("During handling of the above|The above exception was the direct")
 _LONG_MESSAGE = re.compile(r"at \d{1,9}:\d|ocloc|[Pp][Tt][Xx]|ZEBIN|are not |Subproc|raised:|:$")
@@ -37,7 +38,8 @@ class Parts:
         self._parts: list[Part] = []
         tests: dict[str, Part] = {}
         for start, end, test in _spans(text):
-            cuts = [] if test else list(_exception_ends(text, start, end))
+            crashes = [found.start() for found in _CRASH.finditer(text, start, end)]
+            cuts = [] if test else sorted([*_exception_ends(text, start, end), *crashes[1:]])
             for first, last in zip([start, *cuts], [*cuts, end], strict=True):
                 part = tests.setdefault(test, Part(test)) if test else Part()
                 part.pieces.append(text[first:last])

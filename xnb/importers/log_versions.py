@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from xnb.importers.log_prose import Clause
+from xnb.model.vendors import NVIDIA
 
 _NUMBER = r"\d{1,4}\.\d{1,6}(?:[\w.+~-]{0,60}\w)?"
 _TRITON = r"(?:pytorch[-_])?triton(?:[-_](?:xpu|windows))?"
@@ -39,11 +40,14 @@ _PRODUCT_OR_VERSION = re.compile(
 )
 
 
-def versions(text: str, remarks: list[list[Clause]]) -> dict[str, str]:
+def versions(text: str, remarks: list[list[Clause]], vendor: str | None) -> dict[str, str]:
     """Those of the machine that fails. A version that is said to work is another machine's."""
     working = "\n".join(c.text for clauses in remarks for c in clauses if c.works)
     spared = set(_STATED.findall(working))
-    numbered = "\n".join(filter(_HAS_VERSION.search, text.split("\n")))
+    lines = list(filter(_HAS_VERSION.search, text.split("\n")))
+    if vendor not in (None, NVIDIA.name):  # collect_env lists every vendor's driver
+        lines = [line for line in lines if "Nvidia driver" not in line]
+    numbered = "\n".join(lines)
     stated = [pair for pair in dict.fromkeys(_STATED.findall(numbered)) if pair not in spared]
     found = {}
     for key, labels in _LABELS.items():

@@ -60,7 +60,7 @@ def read_with_vendor(text: str) -> tuple[Reported, str | None]:
         gpu=gpu,
         target=target,
         os=log_machine.operating_system(text),
-        versions=log_versions.versions(text, remarks),
+        versions=log_versions.versions(text, remarks, vendor),
         works_on=log_versions.tritons_that(remarks, work=True),
         fails_on=log_versions.tritons_that(remarks, work=False),
         attachments=_attachments(text),
