@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from xnb.export.python_text import identifiers_in, parsed, strings_in
 from xnb.model.source import helper_modules
 
-_SWEEP_ONLY = ("SPACE", "SIZES", "FAULTS", "CHECKUP", "METRIC", "AUTOTUNE_CONFIGS")
+_SWEEP_ONLY = ("FAILING", "SPACE", "SIZES", "FAULTS", "CHECKUP", "METRIC", "AUTOTUNE_CONFIGS")
 _IS_MAIN = ("__name__ == '__main__'", "'__main__' == __name__")
 _LOOKS_UP_NAMES = {"globals", "vars", "locals", "eval", "exec", "modules"}
 _DATA_CHARACTERS = 1000

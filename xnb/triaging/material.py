@@ -94,6 +94,12 @@ def setting(case: Path, name: str) -> dict[str, Any]:
     return found
 
 
+def full_size(case: Path) -> int | None:
+    """Of a kernel whose case launches only a part of it by default."""
+    found = re.search(r"(?m)^FULL_SIZE = (\d+)", Case.from_file(case).source)
+    return int(found[1]) if found else None
+
+
 def has_kernel(case: Path, kernel: str) -> bool:
     launched = (
         rf"(?m)^\s*{re.escape(kernel)}(?:\.\w+)*\[|def {re.escape(kernel)}\(|@{re.escape(kernel)}\("

@@ -14,7 +14,7 @@ from xnb.findings import known_errors
 from xnb.importers.logs import Explanation
 from xnb.model.axes import Axes, Config, is_int, is_tile_name, ordered
 from xnb.model.records import Record
-from xnb.triaging.material import setting
+from xnb.triaging.material import full_size, setting
 from xnb.triaging.stack import Stack
 
 _SLOW_S = 10  # after a build this slow, nothing harder is built
@@ -87,6 +87,8 @@ class Search:
             axes = _no_harder(axes, failing)
         elif not failing and "XBLOCK" in axes:
             axes = _as_inductor_would(axes)
+        if size := full_size(case):  # a part may lack the fault, and builds no sooner
+            axes["n"] = [size]
         return axes | self.axes
 
     def _attempt(self, case: Path, axes: Axes) -> Attempt:
