@@ -20,6 +20,8 @@ from xnb.triaging.stack import side_by_side
 if TYPE_CHECKING:
     from xnb.export.folder import Export
 
+_MAX_ERRORS = 5
+
 
 @dataclass(repr=False)
 class Triage:
@@ -102,14 +104,22 @@ class Triage:
         def listed(items: list[str]) -> str:
             return "\n".join(wrap(item, "  - ") if terminal else f"- {item}" for item in items)
 
-        blocks = [f"The kernel that failed is {code(self.kernel)}."] if self.kernel else []
-        if not terminal:  # there, the explanation comes whole
-            for match in self.explanation.matches[:5]:
-                name = str(match.figures.get("code_name", ""))
-                decoded = f", which is {code(name)}" * (name not in match.line)
-                blocks.append(f"The report shows {code(match.line)}{decoded}. {match.meaning}")
-                if not self.reproduced and match.likely_causes:
-                    blocks += ["Possible causes:", listed(list(match.likely_causes))]
+        sentence = wrap if terminal else str
+        blocks = (
+            [sentence(f"The kernel that failed is {code(self.kernel)}.")] if self.kernel else []
+        )
+        for match in self.explanation.matches[:_MAX_ERRORS]:
+            name = str(match.figures.get("code_name", ""))
+            decoded = f", which is {code(name)}" * (name not in match.line)
+            blocks.append(
+                sentence(f"The report shows {code(match.line)}{decoded}. {match.meaning}")
+            )
+            if not self.reproduced and match.likely_causes:
+                blocks += ["Possible causes:", listed(list(match.likely_causes))]
+        if more := len(self.explanation.matches[_MAX_ERRORS:]):
+            blocks.append(f"It shows {more} more. `xnb explain` lists them.")
+        if not self.explanation.matches:
+            blocks.append("It shows no error that xnb knows.")
         if self.sweep is not None:
             rows = [
                 ["", "in the report", "in this test"],
@@ -160,7 +170,7 @@ class Triage:
         return [*warnings, *self._next(), *([repr(self.export)] if self.export else [])]
 
     def __repr__(self) -> str:
-        blocks = [wrap(self.headline), repr(self.explanation), *self.blocks(terminal=True)]
+        blocks = [wrap(self.headline), *self.blocks(terminal=True)]
         return "\n\n".join(
             [*blocks, *([repr(self.sweep)] if self.sweep is not None else []), *self._ending()]
         )
