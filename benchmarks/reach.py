@@ -1,12 +1,13 @@
 """How much of others' code capture reaches: how many kernels get a verdict, and can move a tile.
 
-Each distinct kernel runs on intel-cpu as captured, then with its tiles a step down and a step up.
+Each distinct kernel runs on intel-cpu as captured, then with its tiles halved, and with one doubled.
 """
 
 import argparse
 import ast
 import hashlib
 import json
+import math
 import os
 import re
 import subprocess
@@ -18,11 +19,13 @@ from typing import Any
 import xnb
 from xnb.engine.evaluate import Evaluator
 from xnb.engine.options import Options
-from xnb.model.axes import Config
+from xnb.model.axes import Config, is_tile_name
 from xnb.targets import catalog
 from xnb.targets.target import Target
 
 LIBRARIES = ("flaggems", "liger", "tutorials")
+NARROWEST = 16  # that tl.dot takes
+TIMEOUT_S = 60
 VERDICTS = {"pass", "wrong"}
 
 
@@ -64,25 +67,26 @@ def configurations(text: str) -> tuple[list[Config], bool]:
         for key, value in zip(constants.keys, constants.values)
         if isinstance(value, ast.Constant)
     }
-    offered = {name: [each[name] for each in tuned] for name in (tuned or [{}])[0]} | space
-    tiles = [name for name in offered | limits if not name.startswith(("num_", "GROUP"))]
-    captured = {name: numbers[name] for name in [*tiles, "num_warps"]}
-    configs = [captured]
-    for sign in (-1, 1):
-        moved = {
-            name: min(others, key=lambda value: sign * value)
-            for name in tiles
-            if (others := [v for v in offered.get(name, ()) if sign * v > sign * captured[name]])
-        }
-        configs += [captured | moved] * bool(moved)
-    return configs, bool(tiles)
+    names = [*space, *limits, *(tuned or [{}])[0]]
+    tiles = [name for name in dict.fromkeys(names) if name in limits or is_tile_name(name)]
+    tiles = tiles or [name for name in space if name != "num_warps"]
+    # With no GPU a tuner has not chosen, so its lightest configuration counts as the captured one.
+    options = [numbers | choice for choice in tuned or [{}]]
+    best = min(options, key=lambda each: math.prod(each[t] for t in tiles) / each["num_warps"])
+    captured = {name: best[name] for name in [*tiles, "num_warps"]}
+    ends = {name: limits.get(name, (1, math.inf)) for name in tiles}
+    down = {t: best[t] // 2 for t in tiles if best[t] // 2 >= max(ends[t][0], NARROWEST)}
+    up = [
+        {t: best[t] * 2} for t in sorted(tiles, key=best.__getitem__) if best[t] * 2 <= ends[t][1]
+    ]
+    return [captured, *(captured | moved for moved in [down, *up[:1]] if moved)], bool(tiles)
 
 
 def measure(case: Path, configs: list[Config], target: Target) -> list[list[str]]:
     source, text = xnb.Case.from_file(case).read(), case.read_text()
     size = {"n": ast.literal_eval(setting(text, "SIZES", []))[0]}
     try:
-        with Evaluator(target, Options(timeout=120, jobs=1)) as evaluator:
+        with Evaluator(target, Options(timeout=TIMEOUT_S, jobs=1)) as evaluator:
             records = [evaluator.evaluate(source, size | config).record for config in configs]
     except xnb.XnbError as error:
         return [[str(configs[0]), "not loaded", str(error)]]
@@ -100,7 +104,8 @@ def kernels_of(folder: Path, names: list[str], target: Target, again: bool) -> l
         if identity in kernels or (names and case.parent.name not in names):
             continue
         configs, has_tile = configurations(text)
-        digest = hashlib.sha256(f"{text}{configs}".encode()).hexdigest()[:16]
+        code = text.split('"""', 2)[2]
+        digest = hashlib.sha256(f"{code}{configs}".encode()).hexdigest()[:16]
         kept = folder.parent / "results" / f"{digest}.json"
         results = json.loads(kept.read_text()) if kept.exists() else []
         if not results or (again and any(status != "pass" for _, status, _ in results)):

@@ -113,7 +113,7 @@ LIGER = {
     "MLP": "w(1, 32, 64).half(), w(64, 64).half(), w(64, 64).half(), w(64, 64).half()",
     "ModulatedRMSNorm": "w(2, 4, 200), w(200), w(2, 200), w(2, 200), 1e-6",
     "MultiTokenAttention": "w(1, 2, 40, 40), w(2, 2, 3, 3), None, 1, 1",
-    "PolyNorm": "w(8, 200), w(3), w(1)",
+    "PolyNorm": "w(8, 200), w(3), w()",
     "Qwen2VLMRope": "w(1, 4, 6, 64), w(1, 2, 6, 64), r(3, 1, 6, 64), r(3, 1, 6, 64), [8, 12, 12]",
     "ReLUSquared": "w(8, 200)",
     "RMSNorm": "w(8, 200), w(200), 1e-6",
@@ -121,7 +121,7 @@ LIGER = {
     "SiLUMul": "w(8, 200), w(8, 200)",
     "Softmax": "w(8, 200)",
     "Sparsemax": "w(8, 200), -1",
-    "StridedRope": "w(6, 1, 4, 64), w(6, 1, 2, 64), r(1, 6, 64), r(1, 6, 64)",
+    "StridedRope": "w(6, 1, 4, 64), w(6, 1, 2, 64), r(6, 64), r(6, 64)",
     "TVDLoss": "w(8, 200).softmax(1), r(8, 200).softmax(1)",
     "VocabParallelCE": "w(4, 2, 200), i(200, 4, 2), None, -100, 0.0, 'pytorch', 'global'",
 }

@@ -25,7 +25,7 @@ from xnb.worker.capture.recorder import Launch, layers, source_of
 from xnb.worker.capture.size import with_size
 from xnb.worker.capture.space import LARGEST_TILE, Space
 from xnb.worker.capture.statements import Untraceable
-from xnb.worker.capture.tape import Step, Tape
+from xnb.worker.capture.tape import Step, Tape, is_unfilled
 from xnb.worker.tensors import checksum, to_host
 
 MAX_REPLAYED_BYTES = 512 << 20
@@ -84,12 +84,19 @@ class Draft:
 
     def _with_recipe(self, parts: Parts, recipe: Recipe, until: int) -> Parts:
         notes = parts.notes + [REDRAWN] * (not self.is_exact)
-        parts = dataclasses.replace(
-            parts, statements=recipe.statements, inputs=recipe.views, notes=notes
-        )
+        statements = recipe.statements + self._fills(recipe) * (not parts.expected)
+        parts = dataclasses.replace(parts, statements=statements, inputs=recipe.views, notes=notes)
         if recipe.was_read(until, random_only=False) or self.space.slots and not parts.before:
             return parts
         return with_size(parts, self.space, self._sizes_asked, self._stated)
+
+    def _fills(self, recipe: Recipe) -> list[str]:
+        """A kernel may be meant to leave part of a buffer unwritten, and no check says which."""
+        return [
+            f"{recipe.views[key]}.fill_({'torch.nan' if tensor.is_floating_point() else 0})"
+            for key, tensor in self.tensors.items()
+            if not self.is_users and is_unfilled(self.values[key], self.step.time)
+        ]
 
     def is_repeated_by(self, launch: Launch, tape: Tape) -> bool:
         """Whether that launch writes the same values into the same tensors again."""

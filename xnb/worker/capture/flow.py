@@ -67,18 +67,22 @@ class Flow(Reader):
         places = self._addresses("store", "atomic")
         return set().union(*(at for at in places if f"#{axis}" in at and not marks & at))
 
-    def loads_by_program(self, names: list[str], axis: int) -> bool:
-        """As partial sums of an earlier kernel are. `names`: a tile, and what follows it."""
-        marks = {mark + name for name in names for mark in ("", "|", "%", "/")}
-        written = self.written()
-        return any(
-            f"#{axis}" in at and not at & marks and not self._pointers(at) <= written
-            for at in self._addresses("load")
-        )
+    def loads_by_program(self, tile: str, followers: list[str], axis: int) -> bool:
+        """As the partial sums of an earlier kernel are loaded."""
+        marks = {tile, *_lanes(tile), *(f"/{name}" for name in [tile, *followers])}
+        return any(f"#{axis}" in at and not at & marks for at in self._addresses("load"))
 
-    @staticmethod
-    def _pointers(address: Origins) -> set[str]:
-        return Term(address).parameters or {"@"}
+    def needs_one_program(self, tile: str, axis: int) -> bool:
+        """For a launch that had one: whether more would share a place, or split a reduction."""
+        is_shared = any(not at & {f"#{axis}", f"+#{axis}"} for at in self._addresses("store"))
+        return is_shared or (tile in self.combined and not self._addresses("atomic"))
+
+    def nested(self, outer: str, inner: str) -> bool:
+        """Whether a loop starts at a multiple of one tile and steps by another, which must fit."""
+        return any(
+            outer in start.origins - step.origins and inner in step.origins
+            for start, _, step in self.loops
+        )
 
     def indices(self, tile: str) -> list[Term]:
         """What the tile is multiplied by to place a program."""

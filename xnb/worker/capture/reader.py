@@ -8,6 +8,7 @@ An origin is a parameter's name, or a mark:
     ^    a loop's index                 <T   a test that bounds such lanes
     ~    a remainder of a program id    /T   divided by T
     ^T   an index that counts tiles     0:T  T sizes dimension 0 of a block pointer
+    =T   loaded by T's lanes            +#0  loaded from a place that depends on that id
 """
 
 from __future__ import annotations
@@ -32,6 +33,7 @@ _PLAIN = (bool, int, float, str, type(None))
 _MAX_DEPTH = 8
 _UNCHANGED_BY = {"to", "cast", "multiple_of", "max_contiguous", "constexpr"}
 _REDUCTIONS = {"sum", "max", "min", "argmax", "argmin", "reduce", "xor_sum"}
+_SCANS = {"cumsum", "cumprod", "associative_scan", "sort", "softmax"}
 _DESCRIPTOR = "descriptor:"
 
 
@@ -88,6 +90,7 @@ class Reader:
         self.lanes: set[str] = set()
         self.handed_on: set[str] = set()  # to a function that cannot be read
         self.compared: set[str] = set()
+        self.combined: set[str] = set()  # tiles whose lanes are reduced or scanned
         self.loops: list[tuple[Term, Term, Term]] = []  # start, end and step
         self.products: list[tuple[Term, Term]] = []  # each in both orders
         self.divisions: list[tuple[Term, Term]] = []
@@ -247,6 +250,8 @@ class Reader:
             return whole
         self.compared |= whole.origins
         bounded = set() if large.marked("|") else small.marked("|")
+        if small.origins & PROGRAM_IDS and not large.origins & {"@", *PROGRAM_IDS}:
+            bounded &= small.parameters  # other lanes would run on into the next program's
         if len(bounded) == 1:
             self.extents[min(bounded)].add(_spelled(large))
         return whole.with_marks("<", bounded)
@@ -328,8 +333,11 @@ class Reader:
         if name == "minimum" or (name == "min" and len(args) == 2 and args[1].origins):
             self.compared |= whole.origins
             return _wrapped(whole) if sum(bool(a.marked("|")) for a in args) == 1 else whole
-        if name in _REDUCTIONS and len(set().union(*map(whole.marked, "|%@"))) == 1:
-            return whole.without("|", "%", "@", "<")
+        tiles = set().union(*map(whole.marked, "|%="))
+        if name in _REDUCTIONS | _SCANS and len(tiles) == 1:
+            if argument(1, "axis").constant in (_UNKNOWN, None, 0):
+                self.combined |= tiles
+                return whole.without("+", *"|%@<=" * (name in _REDUCTIONS))
         return whole
 
     def _block_of(self, term: Term, shape: Term) -> Term:
@@ -342,7 +350,9 @@ class Reader:
         mask = mask.with_marks("<", address.marked(_DESCRIPTOR))
         self.accesses.add(Access(_access_kind(name), address.origins, mask.origins))
         undefined = set() if is_defined else mask.marked("<")
-        return Term().with_marks("@", {"", *undefined})
+        loaded = Term().with_marks("@", {"", *undefined})
+        loaded = loaded.with_marks("=", set().union(*map(address.marked, "|%=")))
+        return loaded.with_marks("+", {*address.origins & PROGRAM_IDS} | address.marked("+"))
 
 
 def _access_kind(name: str) -> str:

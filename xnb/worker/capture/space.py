@@ -181,13 +181,19 @@ class Space:
                 self.notes.append(f"{stays}: {self._ask_for_grid()}")
                 return low, high
         if not self.grid_is_given and any(
-            flow.loads_by_program([tile, *followers], axis) for axis in axes
+            flow.loads_by_program(tile, followers, axis) for axis in axes
         ):
             self.notes.append(f"{stays}: {LAYOUT}")
             return low, high
         if slots := [axis for axis in axes if flow.stored_by_program(tile, axis)]:
             self.slots[tile] = slots[0]
             self.notes.append(f"{tile} is at least {low}: {SLOTS}")
+        elif any(flow.nested(tile, other) for other in self.tiles):
+            self.notes.append(f"{tile} is at least {low}: a loop steps through it by another tile.")
+        elif not self.is_users and any(
+            self.sizes[axis] == 1 and flow.needs_one_program(tile, axis) for axis in axes
+        ):
+            self.notes.append(f"{tile} is at least {low}: the kernel may rely on one program.")
         elif axes or is_shared_out or flow.steps_a_loop(tile, followers):
             low = 1
         else:
@@ -196,7 +202,9 @@ class Space:
         switched = any(isinstance(self.captured[name], bool) for name in followers)  # as by EVEN_K
         is_up_to_user = self.is_users and not self.launch.made_from_tile and not self.guessed
         is_up_to_user &= tile not in self.whole  # with no mask, that one is a shape
-        if (
+        if any(flow.nested(other, tile) for other in self.tiles):
+            self.notes.append(f"{tile} is at most {high}: it steps through another tile.")
+        elif (
             flow.is_masked(tile, is_parallel=bool(axes) or is_shared_out)
             or switched
             or is_up_to_user

@@ -46,12 +46,12 @@ def launch(executor: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> No
     x, y, z = (int(size) for size in (*grid, 1, 1)[:3])
     arguments = {}
     for position, (name, value) in enumerate(bound.arguments.items()):
-        if name in executor.constexprs:
+        annotation = signature.parameters[name].annotation
+        if "constexpr" in str(annotation):  # older interpreters miss one that is a string
             arguments[name] = language.unwrap(value)
         else:
             specialised = {name, position}.isdisjoint(getattr(executor.fn, "not_specialised", ()))
-            dtype = _named_type(signature.parameters[name].annotation)
-            arguments[name] = _argument(value, dtype, specialised)
+            arguments[name] = _argument(value, _named_type(annotation), specialised)
     builder, kernel = interpreter.interpreter_builder, rewritten(executor.fn)
     builder.set_grid_dim(x, y, z)
     try:
