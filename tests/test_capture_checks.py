@@ -5,6 +5,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+import triton.testing
 from test_capture import Loaded, add, one, partial_sums  # noqa: F401
 
 import xnb
@@ -184,3 +185,58 @@ def test_expected_numbers_hold_the_size_and_stated_ones_do_not(captured):
     with pytest.raises(ValueError, match="plain numbers"):
         captured(closed_form).module.make_inputs(50, "cpu")
     assert captured(two_sizes).module.make_inputs(50, "cpu")["src"].shape == (50,)
+
+
+def assert_verbose_allclose(first, second, rtol=1e-5, atol=1e-8):
+    mismatched = torch.abs(first - second) > atol + rtol * torch.abs(second)
+    assert not mismatched.any()
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda got, x: assert_verbose_allclose(got, x + 3, rtol=0.0, atol=0.25),
+        lambda got, x: triton.testing.assert_close(got, x + 3, atol=0.25),
+        lambda got, x: numpy.testing.assert_allclose(got.numpy(), x.numpy() + 3, 0, 0.25),
+    ],
+)
+def test_the_checks_of_libraries_are_references(captured, check):
+    def code():
+        x = torch.randn(100)
+        check(launch_add(x), x)
+
+    case = captured(code)
+    inputs = case.inputs()
+    assert case.module.TOL == {"rtol": 0.0, "atol": 0.25}
+    assert torch.equal(case.module.reference(inputs)["dst"], inputs["src"] + 3)
+
+
+def test_a_result_that_numpy_changed_is_not_checked(captured):
+    def code():
+        x = torch.randn(100)
+        got = launch_add(x).numpy()
+        got -= 3
+        numpy.testing.assert_allclose(got, x.numpy(), atol=1e-5)
+
+    assert not hasattr(captured(code).module, "reference")
+
+
+@triton.jit
+def doubled_by_address(sources, results, BLOCK: tl.constexpr):
+    src = tl.load(sources + tl.program_id(0)).to(tl.pointer_type(tl.float32))
+    dst = tl.load(results + tl.program_id(0)).to(tl.pointer_type(tl.float32))
+    tl.store(dst + tl.arange(0, BLOCK), 2 * tl.load(src + tl.arange(0, BLOCK)))
+
+
+def test_tables_of_addresses_replay_and_unwritten_slack_is_no_fault(tmp_path):
+    def code():
+        x, results = torch.arange(32.0), [torch.zeros(16), torch.zeros(16)]
+        tables = ([each.data_ptr() for each in group] for group in (x.split(16), results))
+        doubled_by_address[(2,)](*map(torch.tensor, tables), 16)
+        add[(1,)](torch.ones(20), torch.empty(50, dtype=torch.int32), 20, 1, 32)
+
+    by_address, with_slack = xnb.capture(code, out=tmp_path)
+    assert "inputs['sources_0'].data_ptr() + 64" in by_address.source
+    for case, block in ((by_address, 16), (with_slack, 32)):
+        sweep = xnb.sweep(case, {"BLOCK": block, "num_warps": 1}, target="intel-cpu")
+        assert list(sweep.df.status) == ["pass"]

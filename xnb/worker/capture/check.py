@@ -14,8 +14,8 @@ import torch
 from xnb.worker.capture.tape import Value
 from xnb.worker.compare import RTOL
 
-# Those of allclose and of assert_close, as rtol and atol.
-_DEFAULTS = {(1e-5, 1e-8), (1.3e-6, 1e-5), (1e-3, 1e-5), (1.6e-2, 1e-5), (1e-7, 1e-7)}
+# Those of allclose, assert_close and assert_allclose, as rtol and atol.
+_DEFAULTS = {(1e-5, 1e-8), (1.3e-6, 1e-5), (1e-3, 1e-5), (1.6e-2, 1e-5), (1e-7, 1e-7), (1e-7, 0.0)}
 
 
 @dataclass
@@ -63,6 +63,8 @@ def read_comparison(
     if re.search(r"\bassert not\b|\bassertFalse\b|~\s*torch\.isclose", line):
         return None
     is_asserted = in_testing or "assert" in line
+    if function == "sub" and (limits := _own_allclose(frame, args)):
+        return *limits, "assert" in frame.f_code.co_name
     if function == "sub":  # (out - want).abs().max() < 1e-5
         bound = re.search(r"<=?\s*(\d[\d.]*(?:e-?\d+)?)\s*(?:$|[,:)#])", line)
         is_check = (
@@ -75,6 +77,19 @@ def read_comparison(
         return 0.0, 0.0, is_asserted
     given = {"rtol": 1e-5, "atol": 1e-8} | dict(zip(("rtol", "atol"), args[2:])) | kwargs
     return float(given["rtol"]), float(given["atol"]), is_asserted
+
+
+def _own_allclose(frame: Any, sides: Any) -> tuple[float, float] | None:
+    """For a function such as Liger's assert_verbose_allclose(a, b, rtol, atol), at its a - b."""
+    code, variables = frame.f_code, frame.f_locals
+    if "close" not in code.co_name:
+        return None
+    given = [variables.get(name) for name in code.co_varnames[:2]]
+    rtol, atol = variables.get("rtol"), variables.get("atol")
+    is_check = {*map(id, given)} == {*map(id, sides[:2])}
+    if is_check and isinstance(rtol, int | float) and isinstance(atol, int | float):
+        return float(rtol), float(atol)
+    return None
 
 
 def to_keep(checks: list[Check]) -> list[Check]:

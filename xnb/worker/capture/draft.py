@@ -6,13 +6,13 @@ import contextlib
 import copy
 import dataclasses
 import math
-import re
 from typing import Any
 
 import torch
 
 from xnb.model.axes import Config, is_int
 from xnb.worker.capture import answers
+from xnb.worker.capture.addresses import Tables
 from xnb.worker.capture.call_site import follow_tiles, stated_numbers
 from xnb.worker.capture.check import Check, to_keep
 from xnb.worker.capture.data import Data
@@ -21,7 +21,7 @@ from xnb.worker.capture.formula import Function
 from xnb.worker.capture.kernel_writer import KernelWriter
 from xnb.worker.capture.parts import Parts
 from xnb.worker.capture.recipe import Recipe
-from xnb.worker.capture.recorder import Launch, layers, source_of
+from xnb.worker.capture.recorder import Launch, layers
 from xnb.worker.capture.size import with_size
 from xnb.worker.capture.space import LARGEST_TILE, Space
 from xnb.worker.capture.statements import Untraceable
@@ -30,6 +30,7 @@ from xnb.worker.tensors import checksum, to_host
 
 MAX_REPLAYED_BYTES = 512 << 20
 MAX_TUNED_PRODUCT = 32  # above this, only autotune's own configurations are in the default grid
+NO_ADDRESSES = "The kernel makes pointers of numbers. Captured addresses do not carry over."
 REDRAWN = "The inputs are made by the same calls as in the code, but with other random numbers."
 
 
@@ -56,6 +57,7 @@ class Draft:
         ]
         writer = KernelWriter()
         self.bare = bare_parts(launch, writer, self.flow, self.space)
+        has_tables = self.flow.makes_pointers and _follow_tables(self.bare, writer, tape)
         self.values = {key: tape.value_of(tensor) for key, tensor in writer.tensors.items()}
         self.tensors = {key: tensor.detach() for key, tensor in writer.tensors.items()}
         self.extents = {length for tensor in self.tensors.values() for length in tensor.shape}
@@ -66,7 +68,7 @@ class Draft:
         unsure = self.flow.written() - self.flow.only_written()
         self._checksums = {k: checksum(to_host(t)) for k, t in self.tensors.items() if k in unsure}
         self.checks: list[Check] = []
-        self.recipe, self.is_exact = self._recipe()
+        self.recipe, self.is_exact = (None, False) if has_tables else self._recipe()
         if self.recipe and (self.is_exact or is_users):
             self.parts = self._with_recipe(self.bare, self.recipe, self.step.time)
         else:
@@ -172,8 +174,6 @@ def bare_parts(launch: Launch, writer: KernelWriter, flow: Flow, space: Space) -
     }
     written, notes = flow.written(), list(space.notes)
     outputs = [key for key in writer.tensors if key in written or key not in arguments]
-    if re.search(r"\.to\(tl\.pointer_type", source_of(launch.kernel)):
-        notes.append("The kernel makes pointers of numbers. Captured addresses do not carry over.")
     tuned = _tuned_configs(launch, space)
     own_n = launch.arguments.get("n")  # another number under that name would mislead
     largest = max((tensor.numel() for tensor in writer.tensors.values()), default=0)
@@ -199,6 +199,19 @@ def bare_parts(launch: Launch, writer: KernelWriter, flow: Flow, space: Space) -
         ],
         n=own_n if is_int(own_n) and own_n >= 0 else largest,
     )
+
+
+def _follow_tables(parts: Parts, writer: KernelWriter, tape: Tape) -> bool:
+    """For a kernel that makes pointers of numbers: add what they point to, and say if any does."""
+    tables = Tables(writer.tensors, tape.tensors())
+    for key, text in tables.texts.items():
+        parts.arguments[key] = text
+        parts.outputs.pop(key, None)
+        writer.tensors[key] = torch.zeros_like(writer.tensors[key])
+    writer.tensors |= tables.targets
+    parts.outputs |= {key: f"inputs[{key!r}]" for key in tables.targets}
+    parts.notes += [NO_ADDRESSES] * (not tables.texts)
+    return bool(tables.texts)
 
 
 def _tuned_configs(launch: Launch, space: Space) -> list[Config]:

@@ -90,6 +90,7 @@ class Reader:
         self.lanes: set[str] = set()
         self.handed_on: set[str] = set()  # to a function that cannot be read
         self.compared: set[str] = set()
+        self.makes_pointers = False  # by a cast
         self.combined: set[str] = set()  # tiles whose lanes are reduced or scanned
         self.loops: list[tuple[Term, Term, Term]] = []  # start, end and step
         self.products: list[tuple[Term, Term]] = []  # each in both orders
@@ -295,7 +296,10 @@ class Reader:
         def argument(position: int, keyword: str) -> Term:
             return named.get(keyword) or [*args[position:], Term()][0]
 
+        if name == "pointer_type":
+            return Term(name="*")
         if name in _UNCHANGED_BY and args:
+            self.makes_pointers |= argument(1, "dtype").name == "*"
             return replace(args[0], constant=_UNKNOWN)
         if name == "program_id":
             axis = argument(0, "axis").constant
@@ -334,10 +338,10 @@ class Reader:
             self.compared |= whole.origins
             return _wrapped(whole) if sum(bool(a.marked("|")) for a in args) == 1 else whole
         tiles = set().union(*map(whole.marked, "|%="))
-        if name in _REDUCTIONS | _SCANS and len(tiles) == 1:
-            if argument(1, "axis").constant in (_UNKNOWN, None, 0):
-                self.combined |= tiles
-                return whole.without("+", *"|%@<=" * (name in _REDUCTIONS))
+        along_tile = len(tiles) == 1 and argument(1, "axis").constant in (_UNKNOWN, None, 0)
+        if name in _REDUCTIONS | _SCANS and along_tile:
+            self.combined |= tiles
+            return whole.without("+", *"|%@<=" * (name in _REDUCTIONS))
         return whole
 
     def _block_of(self, term: Term, shape: Term) -> Term:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import re
 import weakref
@@ -13,6 +14,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.weak import WeakIdKeyDictionary
+
+from xnb.worker.capture.numpy_checks import NumpyChecks
 
 MAX_DEPTH = 100  # calls in a row. A longer history is forgotten, so a training loop stays small
 MAX_DRAWN_BYTES = 1 << 30
@@ -126,6 +129,19 @@ class Tape(TorchFunctionMode):
         self._values = WeakIdKeyDictionary()
         self._writes = WeakIdKeyDictionary()  # by storage
         self._drawn_bytes = 0
+        self._numpy, self._patches = NumpyChecks(compared), contextlib.ExitStack()
+
+    def __enter__(self) -> Tape:
+        self._patches.enter_context(self._numpy.watching())
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._patches.close()
+        super().__exit__(*error)
+
+    def tensors(self) -> list[Any]:
+        """Those that it has seen, and that are still alive."""
+        return list(self._values)
 
     def now(self) -> int:
         return next(self._clock)
@@ -160,6 +176,8 @@ class Tape(TorchFunctionMode):
             with torch._C.DisableTorchFunction():
                 changed = [t for t, before in zip(tensors, versions) if _version(t) != before]
                 self._note(func, args, kwargs, result, changed)
+                if name_of(func) == "numpy":
+                    self._numpy.note(result, args[0])
         return result
 
     def _note(self, func: Any, args: Any, kwargs: Any, result: Any, changed: list[Any]) -> None:
