@@ -27,6 +27,29 @@ LIBRARIES = ("flaggems", "liger", "tutorials")
 NARROWEST = 16  # that tl.dot takes
 TIMEOUT_S = 60
 VERDICTS = {"pass", "wrong"}
+BUNDLE = """import functools
+import importlib.util
+
+PATHS = {paths}
+SPACE = {{"num_warps": [4]}}
+SIZES = [0]
+
+
+@functools.cache
+def case(n):
+    spec = importlib.util.spec_from_file_location(f"case_{{n}}", PATHS[n])
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return vars(module)
+
+
+def make_inputs(n, device):
+    return n, case(n)["make_inputs"](case(n)["SIZES"][0], device)
+
+
+def launch(inputs, **config):
+    return case(inputs[0])["launch"](inputs[1], **config)
+"""
 
 
 @dataclass
@@ -79,25 +102,36 @@ def configurations(text: str) -> tuple[list[Config], bool]:
     up = [
         {t: best[t] * 2} for t in sorted(tiles, key=best.__getitem__) if best[t] * 2 <= ends[t][1]
     ]
+    up = [] if tuned and down else up  # large matmul tiles take minutes to build for a CPU
     return [captured, *(captured | moved for moved in [down, *up[:1]] if moved)], bool(tiles)
 
 
-def measure(case: Path, configs: list[Config], target: Target) -> list[list[str]]:
-    source, text = xnb.Case.from_file(case).read(), case.read_text()
-    size = {"n": ast.literal_eval(setting(text, "SIZES", []))[0]}
-    try:
-        with Evaluator(target, Options(timeout=TIMEOUT_S, jobs=1)) as evaluator:
-            records = [evaluator.evaluate(source, size | config).record for config in configs]
-    except xnb.XnbError as error:
-        return [[str(configs[0]), "not loaded", str(error)]]
-    return [[str(c), r.status, r.message or ""] for c, r in zip(configs, records)]
+class Measurer:
+    """Cases with no reference run through one file, since a new case imports its library anew."""
+
+    def __init__(self, folder: Path, target: Target) -> None:
+        self.cases = sorted(folder.glob("*/*.py"))
+        bundle = folder / "bundle.py"
+        bundle.write_text(BUNDLE.format(paths=[*map(str, self.cases)]))
+        self.bundle = xnb.Case.from_file(bundle).read()
+        self.evaluator = Evaluator(target, Options(timeout=TIMEOUT_S, jobs=1))
+
+    def measure(self, case: Path, configs: list[Config]) -> list[list[str]]:
+        source, n, text = self.bundle, self.cases.index(case), case.read_text()
+        if "\ndef reference(" in text:
+            source, n = (
+                xnb.Case.from_file(case).read(),
+                ast.literal_eval(setting(text, "SIZES", []))[0],
+            )
+        records = [self.evaluator.evaluate(source, {"n": n} | each).record for each in configs]
+        return [[str(c), r.status, r.message or ""] for c, r in zip(configs, records)]
 
 
-def kernels_of(folder: Path, names: list[str], target: Target, again: bool) -> list[Kernel]:
+def kernels_of(folder: Path, names: list[str], measurer: Measurer, again: bool) -> list[Kernel]:
     """Results are kept by the case's text, so only what changed is measured anew."""
     kernels: dict[str, Kernel] = {}
-    for case in sorted(folder.glob("*/*.py")):
-        text = case.read_text()
+    texts = {case: case.read_text() for case in measurer.cases}
+    for case, text in texts.items():
         name = re.findall(r"A launch of\s+(\w+)", text)[0]
         definition = re.search(rf"(?s)\ndef {name}\(.*?\n\n\n|\nfrom \S+ import {name}\b", text)
         identity = definition[0] if definition else name
@@ -109,7 +143,7 @@ def kernels_of(folder: Path, names: list[str], target: Target, again: bool) -> l
         kept = folder.parent / "results" / f"{digest}.json"
         results = json.loads(kept.read_text()) if kept.exists() else []
         if not results or (again and any(status != "pass" for _, status, _ in results)):
-            results = measure(case, configs, target)
+            results = measurer.measure(case, configs)
             kept.parent.mkdir(exist_ok=True)
             kept.write_text(json.dumps(results))
         kernels[identity] = kernel = Kernel(f"{case.parent.name}/{case.name}", has_tile, results)
@@ -155,7 +189,9 @@ def main() -> None:
         stopped = [each for each in errors if not options.only or each.parent.name in options.only]
         for error in stopped:
             print(f"{error.parent.name} stopped: {error.read_text()[:400]}", file=sys.stderr)
-        kernels = kernels_of(folder, options.only, target, options.again)
+        measurer = Measurer(folder, target)
+        with measurer.evaluator:
+            kernels = kernels_of(folder, options.only, measurer, options.again)
         rows.append(row(library, kernels, len(stopped)))
         everything += kernels
         all_stopped += len(stopped)
