@@ -65,7 +65,9 @@ def _compiler_input(run: Run, facts: CompileOnly, size: int) -> str:
     match case_code.definitions(run.source.text).get("IR"):
         case [ast.Assign(value=ast.Constant(value=str(text)))] if len(text) <= size:
             return details(f"The kernel's {form}", fence(text.rstrip(), "mlir"))
-    return f"**The kernel** is {code(facts['kernel'])}. Its {form} is in results.zip."
+    return (
+        f"**The kernel** is {code(facts['kernel'])}. The test case in results.zip holds its {form}."
+    )
 
 
 def _of_one_source(source: str, launched: list[str], size: int) -> list[str]:

@@ -89,6 +89,7 @@ def _parts(needs: Needs, seen_on: str) -> dict[str, bool]:
     unknown_inputs = case_code.function_named(needs.source, "make_inputs") is None
     second_opinion = needs.oracle and bool(passing) and needs.same_inputs and not needs.repeats
     said = failing.message + failing.log
+    compile_only = "compile_only" in needs.case
     return {
         "needs xnb": True not in trial.ways(needs) or seen_on.endswith(WITH_FIXES),
         "passing": bool(passing),
@@ -106,7 +107,8 @@ def _parts(needs: Needs, seen_on: str) -> dict[str, bool]:
         "own check": not needs.run.abilities.runs
         and needs.mentions("^assert")
         and "AssertionError" not in said,
-        "seen elsewhere": not seen_on.startswith("interpreter"),
+        "seen elsewhere": not seen_on.startswith("interpreter") and not compile_only,
+        "compile only": compile_only,
         "reference": not needs.oracle,
         "no reference": needs.oracle,
         "oracle": needs.oracle,

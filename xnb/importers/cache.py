@@ -23,8 +23,9 @@ from xnb.model.files import decode
 MAX_FILES = 50_000
 MAX_FILE_BYTES = 128 << 20  # the dump of a few kernels has tens of MiB
 MAX_READ_BYTES = 512 << 20
-_STAGES = (".ttir", ".source", ".ttgir")  # the best to import comes first
+_STAGES = (".ttir", ".ttgir", ".source")  # the best to import comes first
 _SUFFIXES = (*_STAGES, ".spv", ".mlir", ".py", ".txt", ".log", ".md", ".out", ".err", ".bin")
+_VENDORS = {"intel": "xpu", "cuda": "cuda", "hip": "hip"}  # by the back end's name for itself
 _UNREADABLE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 Opener = Callable[[], IO[Any]]  # of bytes
@@ -74,9 +75,8 @@ class Files:
         for kernel in kernels:
             kernel.unfinished |= name.suffix == ".source"
             kernel.failed |= not options  # Triton writes the metadata last
-            target = options.get("target")
-            if isinstance(target, dict) and target.get("backend") in ("xpu", "cuda", "hip"):
-                kernel.vendor = target["backend"]
+            if vendor := _VENDORS.get(str(options.get("backend_name"))):
+                kernel.vendor = vendor
             elif name.with_suffix(".ttgir") in self.openers and kernel.form == "ttir":
                 self._add_from_ttgir(kernel, name.with_suffix(".ttgir"))
         return kernels

@@ -102,7 +102,7 @@ def _chosen(kernels: Iterable[Kernel], room: int) -> list[Kernel]:
         say(
             f"Left out {len(distinct) - len(chosen):,} of {len(distinct):,} compiled kernels. The "
             f"limits are {MAX_VARIANTS} variants of a kernel (those that failed, then the largest) "
-            f"and {MAX_CASES} cases. To get another, import its own file."
+            f"and {MAX_CASES} cases. To get another, import its own folder."
         )
     return chosen
 
@@ -134,7 +134,7 @@ def _space(kernel: Kernel) -> Axes:
         return space | {"grf_mode": [*modes]} if kernel.vendor == "xpu" else space
     space = {"num_warps": ordered([1, 2, 4, 8, 16, 32, *warps])}
     stages = seen("num_stages")
-    if re.search(r"(?s)scf\.for.*tt\.dot", str(kernel.content)[:MAX_BYTES]):  # it is pipelined
+    if "tt.dot" in str(kernel.content).partition("scf.for")[2]:  # it is pipelined
         stages += [1, 2, 3]
     if stages:
         space["num_stages"] = ordered(stages)

@@ -23,7 +23,7 @@ _ASSERTION = re.compile(r"\b(\w{1,100}\.(?:cpp|cc|h)):\d+: .{0,2000}Assertion")
 _ENTRY = re.compile(
     r'tt\.func (?:public )?@"?([\w.$-]+)|sym_name = "([\w.$-]+)"(?!, sym_visibility = "pri)'
 )
-_LAYOUT = re.compile(r'#(?:ttg|triton_gpu|ttig|triton_intel_gpu)\.|\.num-warps" = ')
+_LAYOUT = re.compile(r'#(?:ttg|triton_gpu|ttig|triton_intel_gpu|triton_xpu)\.|\.num-warps" = ')
 _LOWERING = re.compile(
     r"to-llvm|allocat|scf-to-cf|decompose-unsupported|Allocat|ToLLVM|SCFToControl"
 )
