@@ -232,3 +232,12 @@ def test_spirv_is_built_in_each_grf_mode(tmp_path):
     small, large = sweep(case, "intel-bmg", grf_mode=["small", "large"]).records
     assert (small.metrics["grf_count"], large.metrics["grf_count"]) == (128, 256)
     assert small.metrics["spill_bytes"] > large.metrics["spill_bytes"]
+
+
+def test_a_function_that_the_gpu_compiler_lacks_is_an_error(tmp_path):
+    binary = (SAMPLES / "dot.spv").read_bytes()
+    (tmp_path / "new.spv").write_bytes(binary.replace(b"f16_matrix_mad_k16", b"f16_matrix_mad_k99"))
+    (case,) = import_cases(tmp_path / "new.spv", tmp_path)
+    (finding,) = sweep(case, "intel-bmg", grf_mode="small").diagnose(progress=False).findings()
+    assert (finding.cause, finding.blame) == ("unresolved_function", "unknown")
+    assert "matrix_mad_k99" in finding.text

@@ -272,7 +272,11 @@ def caveats(run: Run) -> list[str]:
     notes += guesses.caveats(run.header["environment"])
     if any(record.metrics.get("rebuilt") for record in records):
         notes.append(_REBUILT_ON_DEVICE if run.abilities.on_device else _REBUILT_OFF_DEVICE)
-    return (notes + _not_tested(records))[:_MAX_CAVEATS] + toolchain_notes.caveats(run)
+    notes = (notes + _not_tested(records))[:_MAX_CAVEATS]
+    facts = run.header["case"].get("compile_only")
+    if facts and facts["form"] == "spirv":  # Triton compiled nothing
+        return notes
+    return notes + toolchain_notes.caveats(run)
 
 
 def _not_tested(records: Iterable[Record]) -> list[str]:
