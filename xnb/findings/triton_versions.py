@@ -39,8 +39,12 @@ def explain(error: str) -> str | None:
     for name in [name for name in names if name in _releases()]:
         first, last = _releases()[name]
         if last is None:
-            return f"This Triton is too old for the kernel: {name} came in Triton {first}."
-        if first is None:
-            return f"This Triton is too new for the kernel: {name} was last in Triton {last}."
-        return f"The kernel needs another Triton: {name} is only in Triton {first} to {last}."
+            problem = f"This Triton is too old for the kernel: {name} came in Triton {first}."
+        elif first is None:
+            problem = f"This Triton is too new for the kernel: {name} was last in Triton {last}."
+        else:
+            problem = (
+                f"The kernel needs another Triton: {name} is only in Triton {first} to {last}."
+            )
+        return f'{problem} To take another, add --triton {last or first}, or triton="{last or first}" in Python.'
     return None

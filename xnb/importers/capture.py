@@ -12,20 +12,20 @@ from pathlib import Path
 from typing import Any
 
 from xnb.cases.case import Case
+from xnb.findings import triton_versions
 from xnb.importers.inductor import import_inductor
-from xnb.importers.script import holds_tests, runnable, split_node_id
+from xnb.importers.ir import write_cases
+from xnb.importers.script import holds_tests, runnable, split_node_id, vendor_for
 from xnb.model.captured import Captured, Script
-from xnb.model.errors import XnbError
+from xnb.model.errors import XnbError, require
 from xnb.model.files import StrPath, cache_dir, numbered, user_path, write_new
 from xnb.model.notes import say
+from xnb.model.vendors import VENDORS
 from xnb.targets import catalog
 from xnb.targets.python import boot_command
 
 Grid = str | Callable[[dict[str, Any]], Any] | None
-_NOTHING = (
-    "launched no Triton kernel that could be captured. Check that it reaches the launch: "
-    "code that tests torch.cuda.is_available() may skip it where there is no GPU."
-)
+_NOTHING = "launched no Triton kernel that could be captured. Check that it reaches the launch."
 _PYTEST_CODES = {
     4: "pytest does not know that test or those arguments. Its message is above.",
     5: "pytest selected none. Check the arguments, such as -k.",
@@ -46,16 +46,16 @@ def capture(fn: Callable[[], Any], *, out: StrPath | None = None, grid: Grid = N
 
     folder = _folder(cache_dir() / "captured" if out is None else out)
     paths: list[Path] = []
+    errors: list[Captured] = []
     failure = None
     try:
-        Collector(folder, grid, lambda found: collect(found, folder, paths)).watch(fn)
+        Collector(folder, grid, lambda found: collect(found, folder, paths, errors)).watch(fn)
     except Exception as error:
         failure = error
     if failure and not paths:
-        problem = f"The code raised {failure!r} before any launch. Fix that first."
-        raise XnbError(problem) from failure
+        raise XnbError(_before_any_launch("The code", f"raised {failure!r}", errors)) from failure
     if failure:
-        say(f"The code then raised {type(failure).__name__}: {failure}")
+        say(blame_for(errors) or f"The code then raised {type(failure).__name__}: {failure}")
     if not paths:
         raise XnbError(f"The function {_NOTHING}")
     return [Case.from_file(path) for path in paths]
@@ -78,15 +78,22 @@ def capture_script(
     args: Sequence[str] = (),
     python: StrPath | None = None,
     grid: str | None = None,
+    triton: StrPath | None = None,
+    vendor: str | None = None,
 ) -> list[Path]:
     """The same for a script or for tests, in a child process. A case outlives a launch that kills it.
 
-    `script` may be a node id of pytest. With tests, `args` are pytest's.
+    `script` may be a node id of pytest. With tests, `args` are pytest's. `triton` is another
+    version to run it on. With no GPU it sees one of `vendor`, unless it asks for another kind.
     """
     file, node = split_node_id(script)
     check_grid(grid)
-    target, folder = catalog.resolve("interpreter", python=python), _folder(out)
+    if vendor is not None:
+        require("vendor", vendor, VENDORS)
+    version = None if triton is None else str(triton)
+    target, folder = catalog.resolve("interpreter", python=python, triton=version), _folder(out)
     paths: list[Path] = []
+    errors: list[Captured] = []
     with tempfile.TemporaryDirectory() as scratch:
         listing, source = Path(scratch, "found.jsonl"), runnable(file, Path(scratch))
         request = Script(
@@ -96,6 +103,7 @@ def capture_script(
             is_tests=bool(node) or holds_tests(source),
             node=node,
             grid=grid or None,
+            vendor=vendor_for(source, vendor),
             folder=str(folder),
             listing=str(listing),
         )
@@ -104,28 +112,66 @@ def capture_script(
             code = subprocess.call([*boot, json.dumps(vars(request))])
         finally:  # people end a long script with Ctrl-C once it has launched
             for line in listing.read_text("utf-8").splitlines() if listing.exists() else ():
-                collect(Captured(*json.loads(line)), folder, paths)
+                collect(Captured(*json.loads(line)), folder, paths, errors)
         if not listing.exists():
             raise XnbError(
                 f"xnb could not start its capture in {target.python}, so {script} was not run. "
                 "The error is above. Check that torch, Triton and NumPy import there."
             )
     ended = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
-    if request.is_tests and not paths and code in _PYTEST_CODES:
+    if request.is_tests and not paths and not errors and code in _PYTEST_CODES:
         raise XnbError(f"No test of {script} ran: {_PYTEST_CODES[code]}")
     if not paths:
-        problem = f"{ended} before any launch. Fix that first." if code else _NOTHING
-        raise XnbError(f"{script} {problem}")
-    if request.is_tests and code == 1:
+        raise XnbError(
+            _before_any_launch(str(script), ended, errors) if code else f"{script} {_NOTHING}"
+        )
+    if blame := blame_for(errors):
+        say(f"{blame} The launches before that are captured.")
+    elif request.is_tests and code == 1:
         say("Some tests failed. Their launches are captured all the same.")
     elif code:
         say(f"{script} {ended}. The last case is the last launch that was new.")
     return paths
 
 
-def collect(found: Captured, folder: Path, paths: list[Path]) -> None:
-    cases = [Path(found.value)] if found.kind == "case" else _import_graph(found.value, folder)
+def blame_for(errors: list[Captured]) -> str | None:
+    """Why the code failed, if that is no fault of its own."""
+    for error in errors:
+        if error.kind == "stand_in":
+            return f"xnb's stand-in for a GPU is what failed: {error.value.rstrip('.')}."
+        if mismatch := triton_versions.explain(error.value):
+            return mismatch
+    return None
+
+
+def _before_any_launch(what: str, ended: str, errors: list[Captured]) -> str:
+    blame = blame_for(errors)
+    if blame is None:
+        return f"{what} {ended} before any launch. Fix that first."
+    if any(error.kind == "stand_in" for error in errors):
+        blame += " Capture it on a GPU, or leave that call out."
+    return f"{what} stopped before any launch. {blame}"
+
+
+def collect(found: Captured, folder: Path, paths: list[Path], errors: list[Captured]) -> None:
+    cases = []
+    if found.kind == "case":
+        cases = [Path(found.value)]
+    elif found.kind == "graph":
+        cases = _import_graph(found.value, folder)
+    elif found.kind == "ir":
+        cases = _import_ir(found, folder)
+    else:
+        errors.append(found)
     paths += [case for case in cases if case not in paths]
+
+
+def _import_ir(found: Captured, folder: Path) -> list[Path]:
+    try:
+        return write_cases(found.value, folder, found.options)
+    except XnbError as error:  # the other cases still stand
+        say(f"The IR given to triton.compile was not captured: {error}")
+        return []
 
 
 def _import_graph(code: str, folder: Path) -> list[Path]:

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xnb.cases.case import Case
-from xnb.importers.capture import check_grid, collect, require_triton
+from xnb.importers.capture import blame_for, check_grid, collect, require_triton
 from xnb.model.axes import Axes, is_int
+from xnb.model.captured import Captured
 from xnb.model.errors import XnbError, require
 from xnb.model.notes import say
 
@@ -39,11 +40,12 @@ def capture_cell(
     from xnb.worker.capture.run import Collector
 
     paths: list[Path] = []
+    errors: list[Captured] = []
     with tempfile.TemporaryDirectory() as scratch, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # so that the same cell resumes
         folder = Path(scratch)
         collector = Collector(
-            folder, grid, lambda found: collect(found, folder, paths), asked=list(axes)
+            folder, grid, lambda found: collect(found, folder, paths, errors), asked=list(axes)
         )
         fails = False
         try:
@@ -53,6 +55,9 @@ def capture_cell(
                 raise
             fails, reason = True, str(error).strip().partition("\n")[0][:200]
             say(f"The cell's own check fails, with its launches in Triton's interpreter. {reason}")
+        finally:
+            if blame := blame_for(errors):
+                say(blame)
         if not paths:
             raise XnbError(
                 "The cell launched no Triton kernel. End it with kernel[grid](...), or with a call that does that."

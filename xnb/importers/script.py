@@ -10,8 +10,10 @@ from pathlib import Path
 from xnb.cases.case import parses, unwrap
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath, decode, read_bytes, user_path
+from xnb.model.vendors import VENDORS
 
 MAX_BYTES = 256 << 20
+_ASKS_FOR = r"'{0}(:\d+|:{{.*?}})?'|torch\.{0}\b|\.{0}\(|\bis_{0}\b"
 
 
 def split_node_id(script: StrPath) -> tuple[Path, list[str]]:
@@ -33,6 +35,16 @@ def runnable(file: Path, scratch: Path) -> Path:
     copy = scratch / (re.sub(r"\W", "_", file.name.partition(".")[0] or "script") + ".py")
     copy.write_bytes(raw if parses(raw) else unwrap(decode(raw)).encode())
     return copy
+
+
+def vendor_for(file: Path, given: str | None) -> str | None:
+    """Whose GPU the code asks for. Code that would take either gets `given`, or else Intel's."""
+    text = "" if file.is_dir() else decode(file.read_bytes())
+    code = ast.unparse(ast.parse(text)) if parses(text) else ""  # without comments
+    named = {kind for kind in ("cuda", "xpu") if re.search(_ASKS_FOR.format(kind), code)}
+    if given and (not named or VENDORS[given].torch_device in named):
+        return given
+    return max(named, default=None)
 
 
 def holds_tests(file: Path) -> bool:

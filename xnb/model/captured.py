@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 
 @dataclass
@@ -14,10 +14,15 @@ class Script:
     is_tests: bool
     node: list[str]  # what follows the file in a node id of pytest
     grid: str | None
+    vendor: str | None  # of the GPU to show where there is none
     folder: str  # for the cases
     listing: str  # the file for what is captured
 
 
 class Captured(NamedTuple):
-    kind: Literal["case", "graph"]
-    value: str  # the path of a case file, or the code that Inductor generated for a graph
+    """The value is the path of a case, the code that Inductor generated for a graph, the IR given
+    to `triton.compile`, or an error: of the stand-in for a GPU, or any other."""
+
+    kind: Literal["case", "graph", "ir", "stand_in", "error"]
+    value: str
+    options: dict[str, Any] | None = None  # with which the IR was compiled

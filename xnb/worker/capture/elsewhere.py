@@ -36,7 +36,9 @@ def _memory(launch: Launch) -> dict[int, Any]:
 def case_text(launch: Launch, file: Path) -> str:
     writer, memory, given = KernelWriter(), _memory(launch), launch.arguments | launch.constants
     kernel = writer.literal("", launch.kernel)
-    arguments = ", ".join(f"{name}={writer.literal(name, value)}" for name, value in given.items())
+    texts = {name: writer.literal(name, value) for name, value in given.items()}
+    in_order = [texts.pop(name) for name in launch.kernel.arg_names]  # one may be called self
+    arguments = ", ".join([*in_order, *(f"{name}={text}" for name, text in texts.items())])
     views = []
     for key, tensor in writer.tensors.items():
         number = list(memory).index(tensor.untyped_storage().data_ptr())

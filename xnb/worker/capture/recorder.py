@@ -1,4 +1,4 @@
-"""Reports each Triton launch before it happens, and stands in for a GPU that is not there."""
+"""Reports each Triton launch before it happens. With no GPU, it runs in the interpreter."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import faulthandler
 import functools
-import importlib
 import mmap
 import os
 import signal
@@ -14,13 +13,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from types import FrameType, FunctionType, SimpleNamespace
+from types import FrameType
 from typing import Any
 from unittest.mock import patch
 
 import torch
-import triton
-from triton.language.extra import libdevice
+from torch.utils._python_dispatch import _disable_current_modes
 from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction, KernelInterface
@@ -29,11 +27,13 @@ from xnb.model.jobs import Setup
 from xnb.model.notes import say
 from xnb.worker.backends.intel import Keywords
 from xnb.worker.backends.interpreter.backend import Interpreter
-from xnb.worker.backends.standin import HostMode
-from xnb.worker.capture import kunlunxin
+from xnb.worker.capture import block_pointers, kunlunxin
+from xnb.worker.capture.no_gpu.compiled import Uncompiled
+from xnb.worker.capture.no_gpu.device import Device
 from xnb.worker.fork_server import fork
 
 INTERPRETER_SECONDS = 20
+_TOO_SLOW = f"over {INTERPRETER_SECONDS} s"
 
 
 @dataclass
@@ -145,14 +145,17 @@ def _resolve(wrapped: list[Any], args: Any, grid: Any, options: Keywords) -> Lau
 
 
 @contextlib.contextmanager
-def recording(handle: Handler, on_device: bool) -> Iterator[None]:
+def recording(handle: Handler, on_device: bool, stand_in: Device | None = None) -> Iterator[None]:
     """`handle` gets each launch, and a function that makes it. Every patch is undone at the end."""
+    stand_in = stand_in or Device()
     busy, given_up = threading.local(), set()
 
     def interpret(launch: Launch) -> None:
         problem = "" if launch.kernel in given_up else _interpret(launch)
         if problem:
             given_up.add(launch.kernel)
+            if problem == _TOO_SLOW:
+                stand_in.too_slow = launch.kernel.__name__
             say(
                 f"{launch.kernel.__name__} did not run in the interpreter ({problem}). "
                 "Its case stands, but later code sees its outputs unwritten."
@@ -165,12 +168,18 @@ def recording(handle: Handler, on_device: bool) -> Iterator[None]:
             ours = isinstance(wrapped[-1], JITFunction | InterpretedFunction)
             with patch.object(busy, "now", True, create=True):
                 start = functools.partial(plain, kernel, *args, grid=grid, warmup=warmup, **options)
-                if outer or warmup or not ours:
+                if outer or not ours or (warmup and on_device):
                     return start()
                 launch = _resolve(wrapped, args, grid, options)
                 launch.caller = vars(busy).pop("caller", None)
-                with torch._C.DisableTorchFunction():
-                    return handle(launch, start if on_device else lambda: interpret(launch))
+                with torch._C.DisableTorchFunction(), _disable_current_modes():
+                    if on_device:
+                        return handle(launch, start)
+                    result = Uncompiled(launch.kernel, dict(launch.constants))
+                    if not warmup:
+                        stand_in.timing.has_launched = True
+                        handle(launch, lambda: interpret(launch))
+                    return result
 
         return run
 
@@ -191,38 +200,14 @@ def recording(handle: Handler, on_device: bool) -> Iterator[None]:
         for kind in (JITFunction, KernelInterface):  # Kunlunxin's JITFunction has its own
             stack.enter_context(patch.object(kind, "__getitem__", index))
         for kind in (JITFunction, InterpretedFunction, Autotuner, Heuristics):
-            stack.enter_context(patch.object(kind, "run", hooked(kind.run)))
+            if hasattr(kind, "run"):  # 3.3's InterpretedFunction has none
+                stack.enter_context(patch.object(kind, "run", hooked(kind.run)))
         if not on_device:
-            _stand_in(stack)
+            stand_in.enter(stack)
         try:
             yield
         finally:
             active = False
-
-
-def _backend() -> Interpreter:
-    return Interpreter(Setup("interpreter", "interpreter"))
-
-
-def _stand_in(stack: contextlib.ExitStack) -> None:
-    sparse = importlib.import_module("torch.sparse._triton_ops")
-    patched = (torch, torch.cuda, torch.xpu, torch.utils._triton, triton.runtime.driver)
-    places = [vars(each) for each in patched]
-    before = [dict(place) for place in places]
-    backend = _backend()
-    backend.stand_in()
-    for place, old in zip(places, before):
-        for name in (name for name in old if place[name] is not old[name]):
-            stack.callback(place.__setitem__, name, old[name])
-    stack.enter_context(patch.dict(vars(sparse)))
-    backend.adopt(importlib.reload(sparse))  # it defines its kernels only if it sees a GPU
-    card = SimpleNamespace(name="none", major=8, minor=0, multi_processor_count=1, warp_size=32)
-    stack.enter_context(patch.object(torch.cuda, "get_device_properties", lambda *_, **__: card))
-    kunlunxin.stand_in(stack)
-    if "GEMS_VENDOR" not in os.environ:  # FlagGems refuses to import until it knows a vendor
-        os.environ["GEMS_VENDOR"] = "nvidia"
-        stack.callback(os.environ.pop, "GEMS_VENDOR", None)
-    stack.enter_context(HostMode())
 
 
 def _interpret(launch: Launch) -> str:
@@ -241,19 +226,21 @@ def _interpret(launch: Launch) -> str:
     if pid == 0:
         try:
             faulthandler.disable()
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(INTERPRETER_SECONDS)
+            for number in (signal.SIGPROF, signal.SIGALRM):
+                signal.signal(number, signal.SIG_DFL)
+            signal.setitimer(signal.ITIMER_PROF, INTERPRETER_SECONDS)  # fair on a busy machine
+            signal.alarm(6 * INTERPRETER_SECONDS)
             torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
-            _backend().install()
-            scope = launch.kernel.fn.__globals__
-            for name, value in scope.items():  # imported by name, before install replaced it
-                if isinstance(value, FunctionType) and value.__module__ == libdevice.__name__:
-                    scope[name] = getattr(libdevice, value.__name__)
-            JITFunction.__call__ = lambda f, *a, **k: InterpretedFunction(f.fn)(*a, **k)
+            lacks_block_pointers = block_pointers.are_removed()
+            Interpreter(Setup("interpreter", "interpreter")).install()
+            if lacks_block_pointers:
+                block_pointers.put_back()
+            JITFunction.__call__ = lambda f, /, *a, **k: InterpretedFunction(f.fn)(*a, **k)
             bare = InterpretedFunction(launch.kernel.fn)
             named = launch.arguments | launch.constants
             grid = launch.grid(named) if callable(launch.grid) else launch.grid
-            bare.run(grid=tuple(grid), warmup=False, **named)
+            in_order = [named.pop(name) for name in launch.kernel.arg_names]  # one may be `self`
+            bare[tuple(grid)](*in_order, **named)
             for at, size in sizes.items():
                 shared[at].write((ctypes.c_char * size).from_address(at))
             os._exit(0)
@@ -262,7 +249,7 @@ def _interpret(launch: Launch) -> str:
         finally:
             os._exit(1)
     if code := os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]):
-        died = f"over {INTERPRETER_SECONDS} s" if code == -signal.SIGALRM else "it crashed"
+        died = _TOO_SLOW if -code in (signal.SIGPROF, signal.SIGALRM) else "it crashed"
         return problem[:].rstrip(b"\0").decode(errors="replace") or died
     for at, size in sizes.items():
         ctypes.memmove(at, shared[at][:], size)

@@ -14,10 +14,12 @@ import triton
 from xnb.model.captured import Captured
 from xnb.model.files import numbered, write_new
 from xnb.model.notes import say
-from xnb.worker.capture import recorder, recorder_inductor
+from xnb.worker.capture import recorder, recorder_inductor, recorder_ir
 from xnb.worker.capture.check import Check, read_comparison
 from xnb.worker.capture.draft import Draft
 from xnb.worker.capture.family import Family, Member, layout_of, settings_of
+from xnb.worker.capture.no_gpu.blame import fault_of_stand_in
+from xnb.worker.capture.no_gpu.device import Device
 from xnb.worker.capture.parts import Parts
 from xnb.worker.capture.tape import Step, Tape, history, is_plain
 
@@ -40,12 +42,15 @@ class Collector:
         grid: Any,
         report: Callable[[Captured], None],
         asked: list[str] | None = None,
+        stand_in: Device | None = None,
     ) -> None:
         self.folder, self.report, self.asked = folder, report, asked
         self.is_users = asked is not None
         self.grid = _grid_function(grid) if isinstance(grid, str) else grid
         self.seen: dict[Any, set[str]] = defaultdict(set)
         self.tape = Tape(self._compared)
+        self.stand_in = stand_in or Device()
+        self.on_device = recorder.has_device() and not self.is_users
         self.recent: deque[tuple[Draft, Member, Family]] = deque(maxlen=RECENT_CASES)
         self.parts: dict[Path, Parts] = {}  # kept only for a notebook's cell
         self.has_compared = False
@@ -56,17 +61,25 @@ class Collector:
         self.written: dict[Any, set[str]] = {}  # by kernel, the arguments that it changed
 
     def watch(self, fn: Callable[[], Any]) -> None:
-        on_device = recorder.has_device() and not self.is_users
         with (
-            recorder.recording(self._launch, on_device),
-            recorder_inductor.recording(self._generated, on_device),
+            recorder.recording(self._launch, self.on_device, self.stand_in),
+            recorder_inductor.recording(self._generated, self.on_device),
+            recorder_ir.recording(self.report, self.on_device),
             self.tape,
         ):
+            self.stand_in.mode.operators.modes.append(self.tape)
             try:
                 fn()
+            except Exception as error:
+                self.failed(error)
+                raise
             finally:
                 with torch._C.DisableTorchFunction():
                     self._part_strays()
+
+    def failed(self, error: BaseException) -> None:
+        fault = None if self.on_device else fault_of_stand_in(error, self.stand_in.too_slow)
+        self.report(Captured("stand_in", fault) if fault else Captured("error", repr(error)[:2000]))
 
     def _launch(self, launch: recorder.Launch, start: Callable[[], Any]) -> Any:
         draft = self._draft(launch)

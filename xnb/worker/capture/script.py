@@ -9,8 +9,10 @@ import runpy
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from xnb.model.captured import Captured, Script
+from xnb.worker.capture.no_gpu.device import Device
 from xnb.worker.capture.run import Collector
 
 
@@ -25,11 +27,16 @@ def run_script(request: str) -> None:
 
     def run() -> None:
         listing.touch()
-        (_run_tests if script.is_tests else _run_main)(script)
+        if script.is_tests:
+            _run_tests(script, collector)
+        else:
+            _run_main(script)
 
     sys.argv = [script.path, *script.args]
     sys.path.insert(0, str(Path(script.path).absolute().parent))
-    Collector(Path(script.folder), script.grid, report).watch(run)
+    stand_in = Device(script.vendor, is_lenient=False)
+    collector = Collector(Path(script.folder), script.grid, report, stand_in=stand_in)
+    collector.watch(run)
 
 
 def _run_main(script: Script) -> None:
@@ -41,13 +48,19 @@ def _run_main(script: Script) -> None:
     )
 
 
-def _run_tests(script: Script) -> None:
+def _run_tests(script: Script, collector: Collector) -> None:
+    class Plugin:
+        def pytest_exception_interact(self, call: Any) -> None:
+            error = call.excinfo.value
+            is_import = type(error).__name__ == "CollectError"
+            collector.failed((is_import and error.__cause__) or error)
+
     if importlib.util.find_spec("pytest"):
         # Notes must get through, and launches must happen in this process.
         ours = ["--capture=no", *["-n0"] * bool(importlib.util.find_spec("xdist"))]
         sys.argv = ["pytest", "::".join([script.code, *script.node]), *script.args, *ours]
         sys.path.insert(0, "")  # as python -m does
-        runpy.run_module("pytest", run_name="__main__")
+        sys.exit(int(importlib.import_module("pytest").main(plugins=[Plugin()])))
     elif any(isinstance(n, ast.ClassDef) and n.bases for n in _tree(script).body):
         sys.path.insert(0, str(Path(script.code).parent))
         sys.argv = ["unittest", ".".join([Path(script.code).stem, *script.node]), *script.args]
