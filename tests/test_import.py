@@ -162,6 +162,8 @@ def test_an_inductor_cache_gives_each_kernel_once_and_runs_nothing(tmp_path):
     folder.mkdir()
     for name in ("a.py", "b.py"):
         (folder / name).write_text(f"{sample.read_text()}\nopen({str(tmp_path / name)!r}, 'w')\n")
+    lone = sample.read_text().split("'''")[1]
+    (folder / "lone.py").write_text(lone)
     (folder / "k.ttir").write_text(TTIR.replace("row_peak", alone[0].removesuffix(".py")))
     (folder / "k.json").write_text('{"num_warps": 4}')
     (folder / "link.ttir").symlink_to(SAMPLES / "row_peak.ttir")
@@ -170,6 +172,8 @@ def test_an_inductor_cache_gives_each_kernel_once_and_runs_nothing(tmp_path):
     assert kind_of(cases[0]) == "kernel"
     assert set((tmp_path / "out").iterdir()) == set(cases)
     assert not list(tmp_path.glob("*.py"))
+    (folder / "namesake.py").write_text(lone.rstrip() + "\n    tl.debug_barrier()\n")
+    assert len(import_cases(folder, tmp_path / "out")) == len(cases) + 1
 
 
 @pytest.mark.parametrize("limit", ["MAX_FILES", "MAX_FILE_BYTES", "MAX_READ_BYTES"])

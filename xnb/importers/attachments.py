@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 import tempfile
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +14,7 @@ from xnb.cases.case import Case
 from xnb.importers import cache, ir, spirv
 from xnb.importers.compile_only import (
     MAX_CASES,
+    MAX_VARIANTS,
     Kernel,
     NothingToImport,
     write_kernels,
@@ -125,25 +127,35 @@ def _inductor_cases(
 ) -> list[tuple[str, str]]:
     """Each case's name and text. A cache has a kernel twice, and only its wrapper has the sizes."""
     cases: dict[str, str] = {}
-    imported: set[bytes] = set()
+    imported: list[bytes] = []
+    tried: Counter[bytes] = Counter()
     write_texts([], out)
     with tempfile.TemporaryDirectory(dir=out) as folder:
         copy = Path(folder, "output_code.py")
         for content in sorted(generated, key=lambda each: b"async_compile.triton(" not in each):
-            defined = set(re.findall(rb"@triton\.jit\s+def (\w+)", content))
-            if b"async_compile.triton(" not in content and defined and defined <= imported:
-                continue
+            if b"async_compile.triton(" not in content and b"@triton.jit" in content:
+                code = content.rpartition(b"@triton.jit")[2].strip()
+                if any(code in earlier for earlier in imported):
+                    continue
+                name = code.partition(b"(")[0]  # two graphs may use one name
+                tried[name] += 1
+                if tried[name] > MAX_VARIANTS:
+                    continue
             if len(cases) > MAX_CASES:
                 break
             copy.write_bytes(content)
             try:
                 for case in import_inductor(copy, Path(folder, "cases")):
                     cases.setdefault(case.read_text("utf-8"), case.stem)
-                imported |= defined
+                imported.append(content)
             except NoInductorKernel:
                 pass
             except XnbError as error:
                 problems.append(str(error).replace(str(copy), repr(generated[content])))
+    if left_out := sum(max(0, count - MAX_VARIANTS) for count in tried.values()):
+        say(
+            f"Left out {left_out:,} of Inductor's kernels: the limit is {MAX_VARIANTS} of one name."
+        )
     return [(name, text) for text, name in cases.items()]
 
 
