@@ -6,6 +6,7 @@ import pty
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 from helpers import ROOT
@@ -129,3 +130,6 @@ def test_mistakes_are_named():
             xnb.triage(SAMPLE, **{"out": "o"} | arguments)
     with pytest.raises(xnb.XnbError, match="Cannot read the report"):
         xnb.triage("absent.txt", out="o")
+    Path("empty.txt").touch()
+    with pytest.raises(xnb.XnbError, match="nothing to read"):
+        xnb.triage("empty.txt", out="o")

@@ -59,6 +59,9 @@ def triage(
     if not paths:
         raise XnbError("triage needs a file: the thread as text, or what was attached to it.")
     material = gather(paths, folder)
+    if not (material.text.strip() or material.cases):
+        why = " ".join(material.warnings) or "Save the thread as text, or give what was attached."
+        raise XnbError(f"There is nothing to read in {', '.join(map(str, paths))}. {why}")
     explanation = explain(material.text)
     result = Triage(explanation, paths, explanation.reported.kernel, warnings=material.warnings)
     result.cases, result.scripts = list(material.cases), list(material.scripts)
