@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from xnb import files as files  # released notebooks use it
 from xnb import probes
+from xnb.api.building import build_everywhere
 from xnb.api.checkup import Checkup
 from xnb.api.comparison import Diff, diff
 from xnb.api.loading import load, recorded
@@ -36,6 +37,7 @@ __all__ = [
     "Triage",
     "XnbError",
     "__version__",
+    "build_everywhere",
     "capture",
     "diff",
     "explain",

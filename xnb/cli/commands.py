@@ -18,13 +18,16 @@ from xnb.api.sweeping import SEARCHES
 from xnb.cli import cache, doctor, repro, triage
 from xnb.cli.axes import parse_axes
 from xnb.importers import logs
+from xnb.importers.attachments import kind_of
 from xnb.importers.capture import capture_script
 from xnb.model.errors import XnbError
 from xnb.model.files import bundled, user_path
 from xnb.model.injections import INJECTIONS
+from xnb.model.notes import say
 from xnb.views.text import for_terminal
 
 Arguments = argparse.Namespace
+EVERY_INTEL_GPU = "intel-gpus"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -215,6 +218,10 @@ def _probe(args: Arguments) -> bool:
 
 
 def _sweep(args: Arguments) -> bool:
+    if args.target == EVERY_INTEL_GPU:
+        result = xnb.build_everywhere(args.name, diagnose=args.diagnose, **_sweep_options(args))
+        args.diagnose = False
+        return _finish(args, result)
     return _finish(args, xnb.sweep(args.name, target=args.target, **_sweep_options(args)))
 
 
@@ -264,7 +271,10 @@ def _explain(args: Arguments) -> None:
 
 
 def _import(args: Arguments) -> None:
-    print(*xnb.import_cases(args.file, args.out), sep="\n")
+    cases = xnb.import_cases(args.file, args.out)
+    print(*cases, sep="\n")
+    for case in [case for case in cases if kind_of(case) == "spirv"][:1]:
+        say(f"To build SPIR-V for each Intel GPU: xnb sweep {case} --target {EVERY_INTEL_GPU}")
 
 
 def _capture(args: Arguments) -> None:

@@ -16,7 +16,8 @@ def plans_for(case: CaseHeader, given: Axes, target: str) -> list[Axes]:
         plan = {name: [value] for name, value in config.items()} | case["space"] | given
         if plan not in plans:
             plans.append(plan)
-    for name in ("n", *case["required"]):
+    size = [] if "compile_only" in case else ["n"]  # IR has no inputs
+    for name in (*size, *case["required"]):
         if name not in plans[0]:
             where = "SIZES" if name == "n" else "SPACE"
             raise XnbError(

@@ -49,8 +49,6 @@ class LoadedCase:
         if sizes is not None:
             self.space |= clean_axes({"n": sizes})
         self.compile_only = _compile_only(self.module)
-        if self.compile_only:  # it has no size, but every sweep has this axis
-            self.space.setdefault("n", [1])
         self.tuned = autotune.tuned_kernels(text, vars(self.module))
         self.tuned_configs = {k: autotune.configs_of(kernel) for k, kernel in self.tuned.items()}
         self.tuned_names = {name for each in self.tuned_configs.values() for name in each[0]}
@@ -72,7 +70,7 @@ class LoadedCase:
             "has_reference": self.reference is not None,
         }
         if self.compile_only:  # triton.compile would silently drop another back end's option
-            applies = {"n", *options_and_parameters}
+            applies = options_and_parameters
             facts["space"] = {
                 name: values
                 for name, values in self.space.items()
