@@ -238,6 +238,13 @@ def test_spirv_is_built_in_each_grf_mode(tmp_path):
     assert small.metrics["spill_bytes"] > large.metrics["spill_bytes"]
 
 
+def test_a_case_is_built_for_each_gpu(tmp_path, monkeypatch):
+    monkeypatch.setattr("xnb.api.building.INTEL_GPUS", ["pvc", "bmg"])
+    (case,) = import_cases(SAMPLES / "spills.spv", tmp_path)
+    xnb.build_everywhere(case, axes={"grf_mode": "large"}, out=tmp_path / "out.jsonl")
+    assert list(xnb.load(tmp_path / "out.jsonl").df.target) == ["intel-pvc", "intel-bmg"]
+
+
 def test_a_function_that_the_gpu_compiler_lacks_is_an_error(tmp_path):
     binary = (SAMPLES / "dot.spv").read_bytes()
     (tmp_path / "new.spv").write_bytes(binary.replace(b"f16_matrix_mad_k16", b"f16_matrix_mad_k99"))

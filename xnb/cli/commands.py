@@ -154,11 +154,19 @@ def _parser() -> argparse.ArgumentParser:
     capture = command(
         "capture",
         _capture,
-        "run a script, and write a case file for each kernel launch",
+        "run a script or tests, and write a case file for each kernel launch",
         "folder",
         "python",
     )
-    capture.add_argument("script", metavar="SCRIPT.py", help="its own arguments go after --")
+    capture.add_argument(
+        "script",
+        metavar="SCRIPT.py",
+        help="or a test file, or a node id of pytest; its own arguments go after --",
+    )
+    capture.add_argument(
+        "--triton", metavar="VERSION", help="the Triton that the script is written for"
+    )
+    capture.add_argument("--vendor", help="with no GPU, the kind to show: xpu, cuda or kunlunxin")
     capture.add_argument(
         "--grid", metavar="EXPR", help="the launch grid, if xnb cannot find its formula"
     )
@@ -279,7 +287,13 @@ def _import(args: Arguments) -> None:
 
 def _capture(args: Arguments) -> None:
     cases = capture_script(
-        args.script, args.out, args=args.rest, python=args.python, grid=args.grid
+        args.script,
+        args.out,
+        args=args.rest,
+        python=args.python,
+        grid=args.grid,
+        triton=args.triton,
+        vendor=args.vendor,
     )
     print(*cases, sep="\n")
 

@@ -133,7 +133,8 @@ def _candidates(
 def _captured(result: Triage, script: Path, out: Path, python: StrPath | None) -> list[Path]:
     say(f"Running {script}, to capture its launches.")
     try:
-        return capture_script(script, out / "cases", python=python)
+        vendor = result.explanation.reported.vendor
+        return capture_script(script, out / "cases", python=python, vendor=vendor)
     except XnbError as error:
         result.warnings.append(str(error))
         return []
