@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import importlib
 import json
+import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
@@ -23,6 +24,7 @@ from xnb.model.notes import say
 from xnb.model.vendors import VENDORS
 from xnb.targets import catalog
 from xnb.targets.python import boot_command
+from xnb.targets.target import Target
 
 Grid = str | Callable[[dict[str, Any]], Any] | None
 _NOTHING = "launched no Triton kernel that could be captured. Check that it reaches the launch."
@@ -90,8 +92,7 @@ def capture_script(
     check_grid(grid)
     if vendor is not None:
         require("vendor", vendor, VENDORS)
-    version = None if triton is None else str(triton)
-    target, folder = catalog.resolve("interpreter", python=python, triton=version), _folder(out)
+    target, folder = _target(python, triton), _folder(out)
     paths: list[Path] = []
     errors: list[Captured] = []
     with tempfile.TemporaryDirectory() as scratch:
@@ -132,6 +133,13 @@ def capture_script(
     elif code:
         say(f"{script} {ended}. The last case is the last launch that was new.")
     return paths
+
+
+def _target(python: StrPath | None, triton: StrPath | None) -> Target:
+    """Whose Python and Triton run the script. Only Intel's releases are called like 3.3.0b1."""
+    version = None if triton is None else str(triton)
+    name = "intel-cpu" if re.fullmatch(r"[\d.]+b\d+", version or "") else "interpreter"
+    return catalog.resolve(name, python=python, triton=version)
 
 
 def blame_for(errors: list[Captured]) -> str | None:

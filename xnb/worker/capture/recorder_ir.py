@@ -22,9 +22,10 @@ def recording(report: Callable[[Captured], None], on_device: bool) -> Iterator[N
 
     def compile_(src: Any, target: Any = None, options: Any = None, **more: Any) -> Any:
         given = {k: v for k, v in (options or {}).items() if isinstance(v, int | float | str)}
-        is_file = isinstance(src, str | os.PathLike)
+        file = getattr(src, "path", src)  # an IRSource has one
+        is_file = isinstance(file, str | os.PathLike)
         if is_file:
-            report(Captured("ir", decode(Path(src).read_bytes()), given))
+            report(Captured("ir", decode(Path(file).read_bytes()), given))
         if on_device or not (is_file or target is None):
             return plain(src, target, options, **more)
         if is_file:
