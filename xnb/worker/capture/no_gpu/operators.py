@@ -62,10 +62,9 @@ def note_registrations(stack: contextlib.ExitStack) -> None:
 
 def prepare_flag_gems(stack: contextlib.ExitStack, card: Card) -> None:
     """It refuses to import until it knows a vendor, and then takes that vendor's libdevice."""
-    if "GEMS_VENDOR" in os.environ:
-        return
-    os.environ["GEMS_VENDOR"] = card.vendor if card.vendor == KUNLUNXIN.name else "nvidia"
-    stack.callback(os.environ.pop, "GEMS_VENDOR", None)
+    if "GEMS_VENDOR" not in os.environ:
+        os.environ["GEMS_VENDOR"] = card.vendor if card.vendor == KUNLUNXIN.name else "nvidia"
+        stack.callback(os.environ.pop, "GEMS_VENDOR", None)
     plain = importlib.import_module
 
     def import_module(name: str, package: str | None = None) -> Any:
