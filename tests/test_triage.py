@@ -9,11 +9,12 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, made_up
 
 import xnb
 from xnb.cli import main
 from xnb.triaging.scripts import find_scripts
+from xnb.triaging.search import Attempt
 
 SCRIPT = """import pathlib, torch, triton, triton.language as tl
 pathlib.Path("it_ran").touch()
@@ -109,6 +110,14 @@ def test_a_failure_that_does_not_reproduce_says_so_first(tmp_path):
         "| Triton | 3.99.0 | 3.3.0b1 |" in comment and "Cannot get Intel's Triton 3.99" in comment
     )
     assert "the driver" in comment and "alice" not in comment
+
+
+@pytest.mark.parametrize(("file", "same"), [("Coalesce.cpp", True), ("Pipeline.cpp", False)])
+def test_an_assertion_elsewhere_is_another_failure(file, same):
+    line = "python: /triton/lib/{}:12: void run(): Assertion `ok' failed."
+    failure = {"status": "compile_error", "cause": "compiler_assertion"}
+    sweep = made_up({"n": [1]}, lambda n: failure | {"message": line.format("Coalesce.cpp")})
+    assert Attempt(sweep, {}, xnb.explain(line.format(file)).matches).reproduces == same
 
 
 def test_a_log_alone_ends_on_its_meaning_and_what_to_ask_for(tmp_path):

@@ -69,6 +69,8 @@ class Triage:
                 f"The reported failure does not reproduce here with {code(describe(attempt.config))}. "
                 "Other configurations fail in a way that can cause it."
             )
+        if not attempt.errors:
+            return "No failure reproduces here."
         other = ", but the kernel fails in another way" if attempt.sweep.failed else ""
         return f"The reported failure does not reproduce here{other}."
 
@@ -105,9 +107,8 @@ class Triage:
             return "\n".join(wrap(item, "  - ") if terminal else f"- {item}" for item in items)
 
         sentence = wrap if terminal else str
-        blocks = (
-            [sentence(f"The kernel that failed is {code(self.kernel)}.")] if self.kernel else []
-        )
+        which = " that failed" if self.explanation.matches else ""
+        blocks = [sentence(f"The kernel{which} is {code(self.kernel)}.")] if self.kernel else []
         for match in self.explanation.matches[:_MAX_ERRORS]:
             name = str(match.figures.get("code_name", ""))
             decoded = f", which is {code(name)}" * (name not in match.line)
@@ -119,7 +120,7 @@ class Triage:
         if more := len(self.explanation.matches[_MAX_ERRORS:]):
             blocks.append(f"It shows {more} more. `xnb explain` lists them.")
         if not self.explanation.matches:
-            blocks.append("It shows no error that xnb knows.")
+            blocks.append("The report shows no error that xnb knows.")
         if self.sweep is not None:
             rows = [
                 ["", "in the report", "in this test"],

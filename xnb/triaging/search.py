@@ -11,8 +11,10 @@ from typing import Any
 from xnb.api.results import Sweep
 from xnb.api.sweeping import sweep
 from xnb.findings import known_errors
+from xnb.findings.known_errors import Match
 from xnb.importers.logs import Explanation
 from xnb.model.axes import Axes, Config, is_int, is_tile_name, ordered
+from xnb.model.notes import say
 from xnb.model.records import Record
 from xnb.triaging.material import full_size, setting
 from xnb.triaging.stack import Stack
@@ -26,15 +28,17 @@ _INDUCTORS_ELEMENTS = 1024  # for a warp. Its heuristics choose no larger tile
 class Attempt:
     sweep: Sweep
     config: Config  # the reporter's, as far as it is known
-    causes: list[str]  # of the report's errors
+    errors: list[Match]  # the report's
+
+    @property
+    def causes(self) -> list[str]:
+        return [error.cause for error in self.errors]
 
     @property
     def alike(self) -> list[Record]:
         """The failures that can cause the reported error."""
         failed = [record for record in self.sweep.records if record.failed]
-        return [
-            r for r in failed if any(known_errors.explains(r.cause or "", c) for c in self.causes)
-        ]
+        return [r for r in failed if any(_can_cause(r, error) for error in self.errors)]
 
     @property
     def reproduces(self) -> bool:
@@ -89,6 +93,7 @@ class Search:
             axes = _as_inductor_would(axes)
         if size := full_size(case):  # a part may lack the fault, and builds no sooner
             axes["n"] = [size]
+            say(f"Triage takes all {size:,} elements of {case.stem}.")
         return axes | self.axes
 
     def _attempt(self, case: Path, axes: Axes) -> Attempt:
@@ -98,7 +103,16 @@ class Search:
         )
         # Where the user's axes leave the reporter's value out, theirs stand for it.
         config = {k: v for k, v in self._failing(case).items() if v in self.axes.get(k, [v])}
-        return Attempt(found, config, [match.cause for match in self.explanation.matches])
+        return Attempt(found, config, self.explanation.matches)
+
+
+def _can_cause(record: Record, error: Match) -> bool:
+    """Two assertions are one cause to the table, but in different files they are two faults."""
+    text = f"{record.message}\n{record.log}"
+    details = {key: str(error.figures.get(key, "")) for key in ("place", "pass", "name")}
+    detail = details["place"].partition(":")[0] or details["pass"] or details["name"]
+    is_same = record.status in ("wrong", "flaky") or record.cause != error.cause or detail in text
+    return is_same and known_errors.explains(record.cause or "", error.cause)
 
 
 def _tiles(axes: dict[str, Any]) -> list[str]:
