@@ -25,7 +25,6 @@ from xnb.targets.target import Target
 
 LIBRARIES = ("flaggems", "liger", "tutorials")
 NARROWEST = 16  # that tl.dot takes
-TIMEOUT_S = 60
 VERDICTS = {"pass", "wrong"}
 BUNDLE = """import functools
 import importlib.util
@@ -48,7 +47,10 @@ def make_inputs(n, device):
 
 
 def launch(inputs, **config):
-    return case(inputs[0])["launch"](inputs[1], **config)
+    try:
+        return case(inputs[0])["launch"](inputs[1], **config)
+    except NotImplementedError as error:  # only the swept file can rule a configuration out
+        raise NotImplementedError(str(error)) from None
 """
 
 
@@ -109,12 +111,12 @@ def configurations(text: str) -> tuple[list[Config], bool]:
 class Measurer:
     """Cases with no reference run through one file, since a new case imports its library anew."""
 
-    def __init__(self, folder: Path, target: Target) -> None:
+    def __init__(self, folder: Path, target: Target, timeout: float) -> None:
         self.cases = sorted(folder.glob("*/*.py"))
         bundle = folder / "bundle.py"
         bundle.write_text(BUNDLE.format(paths=[*map(str, self.cases)]))
         self.bundle = xnb.Case.from_file(bundle).read()
-        self.evaluator = Evaluator(target, Options(timeout=TIMEOUT_S, jobs=1))
+        self.evaluator = Evaluator(target, Options(timeout=timeout, jobs=1))
 
     def measure(self, case: Path, configs: list[Config]) -> list[list[str]]:
         source, n, text = self.bundle, self.cases.index(case), case.read_text()
@@ -123,7 +125,11 @@ class Measurer:
                 xnb.Case.from_file(case).read(),
                 ast.literal_eval(setting(text, "SIZES", []))[0],
             )
-        records = [self.evaluator.evaluate(source, {"n": n} | each).record for each in configs]
+        records = []
+        for config in configs:
+            records.append(self.evaluator.evaluate(source, {"n": n} | config).record)
+            if records[1:] and records[0].status not in VERDICTS:  # a larger tile is no easier
+                break
         return [[str(c), r.status, r.message or ""] for c, r in zip(configs, records)]
 
 
@@ -173,6 +179,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=[], metavar="OPERATOR")
     parser.add_argument("--no-capture", action="store_true", help="keep the cases of the last run")
     parser.add_argument("--again", action="store_true", help="measure anew what did not pass")
+    parser.add_argument("--timeout", type=float, default=60, help="seconds for a configuration")
     options = parser.parse_args()
     target = catalog.resolve("intel-cpu")
     paths = filter(None, [target.overlay, os.environ.get("PYTHONPATH")])
@@ -189,7 +196,7 @@ def main() -> None:
         stopped = [each for each in errors if not options.only or each.parent.name in options.only]
         for error in stopped:
             print(f"{error.parent.name} stopped: {error.read_text()[:400]}", file=sys.stderr)
-        measurer = Measurer(folder, target)
+        measurer = Measurer(folder, target, options.timeout)
         with measurer.evaluator:
             kernels = kernels_of(folder, options.only, measurer, options.again)
         rows.append(row(library, kernels, len(stopped)))
