@@ -155,6 +155,7 @@ MAKERS = {
 
 
 def flaggems(name: str, checkout: Path) -> None:
+    torch.cuda.is_available()  # the first question chooses the stand-in GPU
     sys.path.insert(0, str(checkout / "src"))
     operator = getattr(importlib.import_module("flag_gems.ops"), name)
     eval(f"operator({FLAGGEMS[name]})", MAKERS | {"operator": operator})
@@ -172,6 +173,7 @@ def liger(name: str, _: Path) -> None:
 
 
 def tutorials(name: str, checkout: Path) -> None:
+    torch.xpu.is_available()
     path, (end, more) = checkout / "python" / "tutorials" / f"{name}.py", TUTORIALS[name]
     scope: dict[str, Any] = {"__name__": "__main__", "__file__": str(path)}
     exec(compile(path.read_text().partition(f"\n{end}")[0], path, "exec"), scope)
