@@ -99,6 +99,7 @@ def configurations(text: str) -> tuple[list[Config], bool]:
     options = [numbers | choice for choice in tuned or [{}]]
     best = min(options, key=lambda each: math.prod(each[t] for t in tiles) / each["num_warps"])
     captured = {name: best[name] for name in [*tiles, "num_warps"]}
+    captured |= {n: best[n] for n in (tuned or [{}])[0] if isinstance(best[n], str)}  # grf_mode
     ends = {name: limits.get(name, (1, math.inf)) for name in tiles}
     down = {t: best[t] // 2 for t in tiles if best[t] // 2 >= max(ends[t][0], NARROWEST)}
     up = [

@@ -198,6 +198,8 @@ class Reader:
             return term
         if isinstance(node, ast.Call):
             return self._call(node, variables)
+        for each in getattr(node, "generators", ()):
+            self._assign(each.target, self._use(self._term(each.iter, variables)), variables)
         children = [c for c in ast.iter_child_nodes(node) if isinstance(c, ast.expr)]
         parts = [self._term(child, variables) for child in children]
         if isinstance(node, ast.Attribute):
@@ -261,12 +263,12 @@ class Reader:
         owner = None
         if isinstance(node.func, ast.Attribute):
             owner = self._term(node.func.value, variables)
-            callee = _member(owner, node.func.attr)
+            callee, name = _member(owner, node.func.attr), node.func.attr
         else:
             callee = self._term(node.func, variables)
+            name = getattr(callee.constant, "__name__", ast.unparse(node.func))
         args = [self._term(each, variables) for each in node.args]
         named = {each.arg or "": self._term(each.value, variables) for each in node.keywords}
-        name = getattr(callee.constant, "__name__", ast.unparse(node.func).rpartition(".")[2])
         if (wrapped := layers(callee.constant)) and not _is_tritons(wrapped[-1]):
             spread = "" in named or any(isinstance(each, ast.Starred) for each in node.args)
             if len(self._stack) < _MAX_DEPTH and not spread:
