@@ -20,6 +20,7 @@ import xnb
 from xnb.engine.evaluate import Evaluator
 from xnb.engine.options import Options
 from xnb.model.axes import Config, is_tile_name
+from xnb.model.source import Source
 from xnb.targets import catalog
 from xnb.targets.target import Target
 
@@ -120,12 +121,15 @@ class Measurer:
         self.evaluator = Evaluator(target, Options(timeout=timeout, jobs=1))
 
     def measure(self, case: Path, configs: list[Config]) -> list[list[str]]:
-        source, n, text = self.bundle, self.cases.index(case), case.read_text()
-        if "\ndef reference(" in text:
-            source, n = (
-                xnb.Case.from_file(case).read(),
-                ast.literal_eval(setting(text, "SIZES", []))[0],
-            )
+        text = case.read_text()
+        if "\ndef reference(" not in text:
+            results = self._run(self.bundle, self.cases.index(case), configs)
+            if all(status != "wrong" for _, status, _ in results):  # it lacks the case's TOL
+                return results
+        size = ast.literal_eval(setting(text, "SIZES", []))[0]
+        return self._run(xnb.Case.from_file(case).read(), size, configs)
+
+    def _run(self, source: Source, n: int, configs: list[Config]) -> list[list[str]]:
         records = []
         for config in configs:
             records.append(self.evaluator.evaluate(source, {"n": n} | config).record)

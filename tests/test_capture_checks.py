@@ -218,7 +218,8 @@ def test_a_result_that_numpy_changed_is_not_checked(captured):
         got -= 3
         numpy.testing.assert_allclose(got, x.numpy(), atol=1e-5)
 
-    assert not hasattr(captured(code).module, "reference")
+    module = captured(code).module
+    assert not hasattr(module, "reference") and module.TOL == {"rtol": 2e-4}
 
 
 @triton.jit

@@ -30,6 +30,8 @@ from xnb.worker.tensors import checksum, to_host
 
 MAX_REPLAYED_BYTES = 512 << 20
 MAX_TUNED_PRODUCT = 32  # above this, only autotune's own configurations are in the default grid
+# The interpreter rounds too, and where terms cancel both sides lose digits.
+INTERPRETER_RTOL = 2e-4
 NO_ADDRESSES = "The kernel makes pointers of numbers. Captured addresses do not carry over."
 REDRAWN = "The inputs are made by the same calls as in the code, but with other random numbers."
 
@@ -174,6 +176,9 @@ def bare_parts(launch: Launch, writer: KernelWriter, flow: Flow, space: Space) -
     }
     written, notes = flow.written(), list(space.notes)
     outputs = [key for key in writer.tensors if key in written or key not in arguments]
+    kinds = {
+        writer.tensors[key].dtype for key in outputs if writer.tensors[key].is_floating_point()
+    }
     tuned = _tuned_configs(launch, space)
     own_n = launch.arguments.get("n")  # another number under that name would mislead
     largest = max((tensor.numel() for tensor in writer.tensors.values()), default=0)
@@ -192,6 +197,7 @@ def bare_parts(launch: Launch, writer: KernelWriter, flow: Flow, space: Space) -
         arguments=arguments,
         outputs={key: f"inputs[{key!r}]" for key in outputs or writer.tensors},
         notes=notes,
+        tol={"rtol": INTERPRETER_RTOL} if kinds == {torch.float32} and not space.is_users else {},
         held=[
             k
             for k in constants
