@@ -123,8 +123,10 @@ def _no_harder(axes: dict[str, Any], failing: dict[str, Any]) -> Axes:
     """Smaller tiles and more warps. The edge is on that side, and the other takes minutes."""
     smaller = {k: [v for v in axes[k] if v <= failing[k]] for k in _tiles(axes) if k in failing}
     if "num_warps" in failing and len(axes["num_warps"]) > 1:
-        more = (failing["num_warps"] * factor for factor in (1, 2, 4))
-        smaller["num_warps"] = [warps for warps in more if warps <= _MAX_WARPS] or axes["num_warps"]
+        more = (failing["num_warps"] * factor for factor in (1, 4))
+        smaller["num_warps"] = ordered(
+            min(warps, max(_MAX_WARPS, failing["num_warps"])) for warps in more
+        )
     return axes | smaller
 
 
