@@ -1,11 +1,14 @@
 """From a thread to an answer. The threads are model-written, in the form of public ones."""
 
+import ast
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 import textwrap
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -52,11 +55,53 @@ def thread(folder, script=SCRIPT, error=MISMATCH):
         "Repro:\n\n{}\nError:\n\nTraceback (most recent call last):",
         "```python\n{}```\n\nand then\n\n```\nimport error in torch\n```",
         "{}\nVersions\n\nOS: Windows\n",
+        "<pre><code>{}</code></pre>",
+        "{}tensor([1., 2.], device='xpu:0')\n",
         "{}\n[someone]\n\nthanks()",
     ],
 )
 def test_a_script_is_found_without_the_prose_around_it(text):
     assert find_scripts(text.format(SCRIPT)) == [SCRIPT]
+
+
+KERNEL, _, LAUNCH = SCRIPT.partition("\nfor n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"```\n{KERNEL}```\nLaunched with:\n```python\nimport torch\nx.shape\nfor n{LAUNCH}```",
+        f"{KERNEL}\nE    = (1\n  > 0)\n%env A=1\nfor n{LAUNCH}",
+        textwrap.indent(SCRIPT, "> "),
+        re.sub(r"(?m)^( |$)", r"... \1", re.sub(r"(?m)^(?=\S)", ">>> ", SCRIPT)),
+        SCRIPT[SCRIPT.index("@triton") :],
+    ],
+    ids=["two blocks", "like a log", "quoted", "console", "no imports"],
+)
+def test_a_script_is_whole_however_it_was_pasted_or_packed(tmp_path, text):
+    with zipfile.ZipFile("all.zip", "w") as archive:
+        archive.writestr("thread.md", text)
+        archive.writestr("logs/run.log", MISMATCH)
+    result = xnb.triage("all.zip", out="o")
+    script = result.scripts[-1].read_text()
+    assert result.explanation.matches and ast.parse(script)
+    assert all(part in script for part in ("triton.language as tl", "def halve", "allclose"))
+
+
+def test_a_test_that_cannot_tell_does_not_deny_the_failure(tmp_path):
+    file = thread(tmp_path, SCRIPT.replace("(96, 128)", "(128,)"), "Triton Error [ZE]: 0x70000004")
+    axes = {"num_warps": 4, "BLOCK": 64}
+    result = xnb.triage(file, out="o", trust=True, target="interpreter", axes=axes)
+    assert result.reproduced is None and "does not reach" in result.headline
+    result.explanation = xnb.explain(f"Triton compilation failed: triton_poi_7\n{MISMATCH}")
+    result.attempt.errors = result.explanation.matches
+    assert result.reproduced is None and "was not tested" in result.headline
+
+
+def test_trust_in_a_file_runs_none_of_its_scripts(tmp_path):
+    file = thread(tmp_path)
+    assert xnb.triage(file, out="o", trust=[file], kernel=1.0).untrusted
+    assert not (tmp_path / "it_ran").exists()
 
 
 def test_nothing_runs_without_trust(tmp_path, capfd):
@@ -121,7 +166,7 @@ def test_an_assertion_elsewhere_is_another_failure(file, same):
 
 
 def test_a_log_alone_ends_on_its_meaning_and_what_to_ask_for(tmp_path):
-    log = "I attached dump.zip.\n\nRuntimeError: /home/zelda/a.py: Triton Error [ZE]: 0x78000011\n"
+    log = "I attached dump.zip.\n\nIn /home/zelda/:\nRuntimeError: /data/zelda/a.py: Triton Error [ZE]: 0x78000011\n"
     (tmp_path / "log").write_text(log)
     result = xnb.triage("log", out="o", trust=True)
     comment = (tmp_path / "o" / "comment.md").read_text()

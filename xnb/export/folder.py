@@ -58,10 +58,11 @@ class Lead:
     headline: str
     blocks: list[str]  # in Markdown
     title: str | None  # for the heat map, where its verdict would mislead
+    report: str  # its paths show which words are names
 
     def scrubbed(self, runs: list[Run]) -> list[str]:
         blocks = [f"**{self.headline}**", *self.blocks]
-        return list(map(scrubber_for(runs, *blocks).text, blocks))
+        return list(map(scrubber_for(runs, self.report, *blocks).text, blocks))
 
 
 def export_words(lead: Lead, folder: StrPath, form: str) -> Export:

@@ -43,9 +43,7 @@ def resolve(
     `fallback` is the GPU-free target that suits the job, for `auto` to try first. `triton` is
     what `releases.install` takes.
     """
-    name = str(name).strip().lower().replace("_", "-")
-    name = ALIASES.get(name, name)
-    require("target", name, ["auto", *KINDS])
+    name = canonical(name)
     if inject is not None:
         require("injectable fault", inject, INJECTIONS)
     python = find_python(python)
@@ -68,6 +66,13 @@ def resolve(
         reason += f", and {chosen} is not available: {error}"
     say(f"target auto is {target.name} ({reason})")
     return target
+
+
+def canonical(name: str) -> str:
+    name = str(name).strip().lower().replace("_", "-")
+    name = ALIASES.get(name, name)
+    require("target", name, ["auto", *KINDS])
+    return name
 
 
 def with_triton(target: Target, triton: str) -> Target:

@@ -15,47 +15,70 @@ from xnb.importers import cache, logs, spirv
 from xnb.importers.attachments import NothingToImport, import_cases
 from xnb.model.errors import XnbError
 from xnb.model.files import decode, numbered, read_bytes, write_new
-from xnb.triaging.scripts import find_scripts
+from xnb.model.source import Source
+from xnb.triaging.scripts import does_something, find_scripts
 
 _INDUCTORS = re.compile(r"async_compile\.triton\(|@triton_heuristics\.")
+
+
+_TEXTS = (".py", ".txt", ".log", ".md")
+_MAX_MEMBERS = 50
 
 
 @dataclass
 class Material:
     text: str = ""
-    # Each with the file that it came from.
-    cases: dict[Path, Path] = field(default_factory=dict)
-    scripts: dict[Path, Path] = field(default_factory=dict)
+    names: list[str] = field(default_factory=list)  # of the files, also in folders and zips
+    cases: list[Path] = field(default_factory=list)
+    scripts: list[Path] = field(default_factory=list)
+    allowed: list[Path] = field(default_factory=list)  # the cases from files that may be swept
     warnings: list[str] = field(default_factory=list)
 
 
-def gather(files: Iterable[Path], out: Path) -> Material:
+def gather(files: Iterable[Path], out: Path, allowed: list[Path]) -> Material:
     material = Material()
     for file in files:
-        text = _text_of(file)
-        material.text += f"{text}\n\n"
-        if _is_case(text):
-            material.cases[file] = file
+        texts = _texts_of(file)
+        material.names += [file.name, *texts]
+        if _is_case(texts.get(file.name, "")):
+            material.cases.append(file)
             continue
+        # A case can import its neighbours, so those that may not run lie apart.
+        folder = out / ("cases" if not allowed or file in allowed else "untrusted")
         cases: list[Path] = []
         try:
-            cases = import_cases(file, out / "cases")
-        except NothingToImport:
-            pass
+            cases = import_cases(file, folder)
+        except NothingToImport as error:
+            if "holds nothing to import" not in str(error):  # it is LLVM IR, or the like
+                material.warnings.append(str(error))
         except XnbError as error:  # the rest of the report may still do
             material.warnings.append(str(error))
-        material.cases |= dict.fromkeys(cases, file)
-        for script in _scripts_in(file, text):
-            if not (cases and _INDUCTORS.search(script)):
-                material.scripts[file if script == text else _written(script, out)] = file
+        material.cases += cases
+        material.allowed += cases if file in allowed else []
+        for name, text in texts.items():
+            if len(material.text) + len(text) < logs.LIMIT or not material.text:
+                material.text += logs.clean(text) + "\n\n" * (len(text) + 2 < logs.LIMIT)
+            for script in _scripts_in(name, text, material.warnings):
+                is_attached = script == text and file.is_file() and name == file.name
+                if not (cases and _INDUCTORS.search(script)):
+                    material.scripts.append(file if is_attached else _written(script, out))
     return material
 
 
-def _text_of(file: Path) -> str:
-    if file.is_dir() or cache.is_zip(file):
-        return ""
-    raw = read_bytes(file, what="report", limit=logs.LIMIT)
-    return "" if spirv.is_spirv(raw) else logs.clean(decode(raw))
+def _texts_of(file: Path) -> dict[str, str]:
+    """By file name."""
+    if not (file.is_dir() or cache.is_zip(file)):
+        raw = read_bytes(file, what="report", limit=logs.LIMIT)
+        return {} if spirv.is_spirv(raw) else {file.name: decode(raw)}
+    texts = {}
+    with cache.open_files(file) as files:
+        names = sorted(files.openers, key=lambda name: (len(name.parts), name))
+        for name in [each for each in names if each.suffix in _TEXTS][:_MAX_MEMBERS]:
+            with contextlib.suppress(XnbError):  # importing names what cannot be read
+                raw = files.read(name)
+                if len(raw) <= logs.LIMIT and not spirv.is_spirv(raw):
+                    texts[name.name] = decode(raw)
+    return texts
 
 
 def _is_case(text: str) -> bool:
@@ -64,14 +87,20 @@ def _is_case(text: str) -> bool:
     return False
 
 
-def _scripts_in(file: Path, text: str) -> list[str]:
-    """An attached script stays where it is, since it may import its neighbours."""
-    scripts = find_scripts(text)
-    if scripts and ".py" in file.suffixes:
-        with contextlib.suppress(SyntaxError, ValueError):
-            ast.parse(text)
-            return [text]
-    return scripts
+def _scripts_in(name: str, text: str, warnings: list[str]) -> list[str]:
+    """Cleaning takes quotes off a script, but can also take a `>` or an `E` that is code."""
+    problem = None
+    if ".py" in Path(name).suffixes:
+        try:
+            return [text] * does_something(text)
+        except (SyntaxError, ValueError, RecursionError) as error:
+            problem = f"{name} is not valid Python as a whole: {error}."
+    found = max(
+        find_scripts(text), find_scripts(logs.clean(text)), key=lambda each: sum(map(len, each))
+    )
+    if problem and sum(len(each.split()) for each in found) < len(text.split()) - 3:  # but a fence
+        warnings.append(problem)
+    return found
 
 
 def _written(script: str, out: Path) -> Path:
@@ -100,8 +129,8 @@ def full_size(case: Path) -> int | None:
     return int(found[1]) if found else None
 
 
-def has_kernel(case: Path, kernel: str) -> bool:
-    launched = (
-        rf"(?m)^\s*{re.escape(kernel)}(?:\.\w+)*\[|def {re.escape(kernel)}\(|@{re.escape(kernel)}\("
-    )
-    return case.stem == kernel or bool(re.search(launched, Case.from_file(case).source))
+def has_kernel(source: Source, kernel: str) -> bool:
+    name = re.escape(kernel)
+    launched = rf"(?m)^\s*{name}(?:\.\w+)*\[|def {name}\(|@{name}\("
+    stems = [kernel, *(f"{kernel}_{form}" for form in ("ttir", "ttgir", "spirv"))]
+    return source.name in stems or bool(re.search(launched, source.text))

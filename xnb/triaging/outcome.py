@@ -14,6 +14,7 @@ from xnb.model.axes import describe
 from xnb.model.notes import notebook_kernel
 from xnb.model.records import Json
 from xnb.model.vendors import INTEL
+from xnb.triaging.material import has_kernel
 from xnb.triaging.search import Attempt
 from xnb.triaging.stack import side_by_side
 
@@ -26,7 +27,7 @@ _MAX_ERRORS = 5
 @dataclass(repr=False)
 class Triage:
     explanation: Explanation
-    files: list[Path]  # that were given
+    files: list[str]  # the names of those that were given
     kernel: str | None = None  # the one that failed
     cases: list[Path] = field(default_factory=list)
     scripts: list[Path] = field(default_factory=list)
@@ -43,11 +44,19 @@ class Triage:
 
     @property
     def reproduced(self) -> bool | None:
-        """None if nothing was tested, or if there is no known error to compare a failure with."""
+        """None if the test could not tell."""
         attempt = self.attempt
         if attempt is None or all(record.status == "invalid" for record in attempt.sweep.records):
             return None
-        return None if attempt.sweep.failed and not attempt.causes else attempt.reproduces
+        if attempt.reproduces:
+            return True
+        is_unknown = attempt.sweep.failed and not attempt.causes
+        return None if is_unknown or self._lacks_kernel or not attempt.can_show_it else False
+
+    @property
+    def _lacks_kernel(self) -> bool:
+        named, sweep = self.explanation.reported.kernel, self.sweep
+        return bool(named) and (sweep is None or not has_kernel(sweep.run.source, str(named)))
 
     @property
     def headline(self) -> str:
@@ -57,9 +66,13 @@ class Triage:
                 return "The report has code, and it was not run."
             if self.scripts or self.cases:
                 return "The report's code could not be tested here."
-            return "The report has no kernel or script, so nothing was tested."
+            return "xnb found no launch of a kernel in the report, so nothing was tested."
         if self.reproduced:
             return _how_it_reproduces(attempt)
+        if self.reproduced is None and self._lacks_kernel:
+            return "The kernel that the report names was not tested. Another one does not show the failure."
+        if self.reproduced is None and not attempt.can_show_it:
+            return "The reported failure could not be tested: this target does not reach the step that fails."
         if self.reproduced is None and attempt.sweep.failed:
             return "The kernel fails here. The report shows no known error, so this may be another failure."
         if self.reproduced is None:
@@ -79,13 +92,15 @@ class Triage:
         """What to ask the reporter for, in Markdown."""
         if self.reproduced or self.untrusted and self.sweep is None:
             return []
-        reported, given = self.explanation.reported, {file.name for file in self.files}
-        asked = []
-        if attachments := [name for name in reported.attachments if name not in given]:
+        reported, asked = self.explanation.reported, []
+        given = {name.removesuffix(".txt") for name in self.files}
+        if attachments := [n for n in reported.attachments if n.removesuffix(".txt") not in given]:
             asked.append(f"The attachments {', '.join(map(code, attachments))}.")
-        elif self.sweep is None:
+        elif self.sweep is None or self._lacks_kernel:
             test = f", such as the test {code(reported.tests[0])}" if reported.tests else ""
-            asked.append(f"A script that shows the failure{test}, or the kernel with its launch.")
+            asked.append(
+                f"A whole script that shows the failure{test}, or the kernel with its launch."
+            )
         if not self.explanation.matches:
             asked.append("The whole log, with standard error.")
         wanted = {"triton": "Triton", "torch": "torch", "driver": "the driver"}
@@ -107,7 +122,8 @@ class Triage:
             return "\n".join(wrap(item, "  - ") if terminal else f"- {item}" for item in items)
 
         sentence = wrap if terminal else str
-        which = " that failed" if self.explanation.matches else ""
+        is_named = self.explanation.matches and self.kernel == self.explanation.reported.kernel
+        which = " that failed" if is_named else ""
         blocks = [sentence(f"The kernel{which} is {code(self.kernel)}.")] if self.kernel else []
         for match in self.explanation.matches[:_MAX_ERRORS]:
             name = str(match.figures.get("code_name", ""))

@@ -46,6 +46,18 @@ class Attempt:
         return any(self.config.items() <= record.config.items() for record in self.alike)
 
     @property
+    def can_show_it(self) -> bool:
+        """The interpreter builds nothing, and a target that only compiles runs nothing."""
+        abilities = self.sweep.run.abilities
+        reached = {
+            "pass": abilities.compiles,
+            "build": abilities.builds_for_gpu,
+            "run": abilities.runs,
+        }
+        stages = [known_errors.stage_of(cause) or "" for cause in self.causes]
+        return not stages or any(reached.get(stage, True) for stage in stages)
+
+    @property
     def settles_it(self) -> bool:
         return self.reproduces if self.causes else self.sweep.failed
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from xnb.api.results import Sweep
+from xnb.cases.case import Case
 from xnb.importers.capture import capture_script
 from xnb.importers.logs import explain
 from xnb.model.axes import clean_axes, is_number
@@ -18,7 +20,8 @@ from xnb.model.lines import plan_line
 from xnb.model.notes import brief_interrupt, say
 from xnb.model.store import Store
 from xnb.model.versions import clean_versions
-from xnb.triaging.material import Material, gather, has_kernel
+from xnb.targets import catalog
+from xnb.triaging.material import gather, has_kernel
 from xnb.triaging.outcome import Triage
 from xnb.triaging.search import Search
 from xnb.triaging.stack import Stack, nearest_stack, nearest_targets
@@ -43,8 +46,8 @@ def triage(
 ) -> Triage:
     """From a thread, or its attachments, to an answer and comment.md in the folder `out`.
 
-    trust: run the report's code; or the files whose code may run. Without it, the errors are
-        explained and the case files are written.
+    trust: run the report's code. Without it, the errors are explained and the case files are
+        written. A list of files lets only the kernels that are imported from those run.
     target, triton: by default, the nearest to the reporter's that can be had.
     axes: by default, values around the configuration that failed.
     kernel: its name, or its number from 1. By default, the one that the log names.
@@ -53,26 +56,39 @@ def triage(
     from xnb.export.folder import check_folder
 
     paths, given = _paths(files), clean_axes(axes or {})
-    kernel = int(kernel) if isinstance(kernel, str) and kernel.isdecimal() else kernel
+    if re.fullmatch(r"\d+(\.0)?", str(kernel)):
+        kernel = int(float(str(kernel)))
+    if target != "auto":
+        target = catalog.canonical(target)
+    allowed = _paths([trust]) if isinstance(trust, Iterable | os.PathLike) else []
+    trusts_all = bool(trust) and not allowed and not isinstance(trust, Iterable)
     check_folder(out)
     form, folder = check_form(form), user_path(out)
     if not paths:
         raise XnbError("triage needs a file: the thread as text, or what was attached to it.")
-    material = gather(paths, folder)
+    material = gather(paths, folder, allowed)
     if not (material.text.strip() or material.cases):
         why = " ".join(material.warnings) or "Save the thread as text, or give what was attached."
         raise XnbError(f"There is nothing to read in {', '.join(map(str, paths))}. {why}")
     explanation = explain(material.text)
-    result = Triage(explanation, paths, explanation.reported.kernel, warnings=material.warnings)
-    result.cases, result.scripts = list(material.cases), list(material.scripts)
-    trusted = paths if trust is True else _paths([trust or ()])
-    origins = material.cases | material.scripts
-    result.untrusted = [path for path, origin in origins.items() if origin not in trusted]
-    cases = _candidates(result, material, kernel, folder, python)
-    if cases:
-        targets = nearest_targets(explanation, cases[0], python) if target == "auto" else [target]
-        options = {"python": python, "timeout": timeout}
-        for name in targets:
+    result = Triage(
+        explanation, material.names, explanation.reported.kernel, warnings=material.warnings
+    )
+    result.cases, result.scripts = (
+        list(dict.fromkeys(material.cases)),
+        list(dict.fromkeys(material.scripts)),
+    )
+    if not trusts_all:
+        result.untrusted = [
+            p for p in (*result.cases, *result.scripts) if p not in material.allowed
+        ]
+    cases = _candidates(result, kernel, folder, python)
+    options = {"python": python, "timeout": timeout}
+    targets = [target] * bool(cases)
+    if cases and target == "auto":
+        targets = nearest_targets(explanation, cases[0], python)
+    for name in targets:
+        try:
             stack = (
                 Stack(name, clean_versions(triton))
                 if triton
@@ -80,10 +96,16 @@ def triage(
             )
             if _search(result, Search(explanation, stack, given, folder, options), cases):
                 break
+        except XnbError as error:
+            if given and "takes no axis" in str(error):  # the call is at fault, and not the report
+                raise
+            result.warnings.append(f"The sweep on {name} did not run. {error}")
     if result.sweep is not None:
         _make_latest(result.sweep.diagnose())
     if result.sweep is not None or not result.untrusted:
-        _export(result, folder, form)
+        _export(result, folder, form, material.text)
+    elif (folder / "comment.md").exists():
+        result.warnings.append(f"{folder / 'comment.md'} is from an earlier run.")
     return result
 
 
@@ -93,30 +115,30 @@ def _paths(given: Iterable[Any]) -> list[Path]:
 
 
 def _candidates(
-    result: Triage, material: Material, kernel: str | int | None, out: Path, python: StrPath | None
+    result: Triage, kernel: str | int | None, out: Path, python: StrPath | None
 ) -> list[Path]:
     """The cases that may be the failing kernel's. A script runs only if no other case is."""
     name = kernel if isinstance(kernel, str) else None if kernel else result.kernel
 
     def named() -> list[Path]:
         cases = [case for case in result.cases if case not in result.untrusted]
-        return [case for case in cases if name is None or has_kernel(case, name)]
+        return [case for case in cases if name is None or _has(case, name)]
 
     for script in [each for each in result.scripts if each not in result.untrusted][:MAX_SCRIPTS]:
         if not named():
             result.cases += reversed(_captured(result, script, out, python))  # the last one failed
+    if not result.cases:
+        return []
     if is_number(kernel):
         if kernel not in range(1, len(result.cases) + 1):
             listed = ", ".join(f"{n} is {case.stem}" for n, case in enumerate(result.cases, 1))
-            raise XnbError(
-                f"There is no kernel number {kernel:g} in the report. {listed or 'It has none'}."
-            )
+            raise XnbError(f"There is no kernel number {kernel:g} in the report. {listed}.")
         chosen = result.cases[int(kernel) - 1]
         result.kernel = chosen.stem
         return [] if chosen in result.untrusted else [chosen]
     others = [case for case in result.cases if case not in result.untrusted]
-    if kernel and others and not named():
-        require("kernel", kernel, [case.stem for case in others])
+    if kernel and not any(_has(case, str(kernel)) for case in result.cases):
+        require("kernel", kernel, [case.stem for case in result.cases])
     result.kernel = name
     if others and not named():
         result.warnings.append(
@@ -128,6 +150,10 @@ def _candidates(
             f"Only {MAX_CASES} of {len(cases)} kernels were tried. Name one with --kernel."
         )
     return cases[:MAX_CASES]
+
+
+def _has(case: Path, kernel: str) -> bool:
+    return has_kernel(Case.from_file(case).read(), kernel)
 
 
 def _captured(result: Triage, script: Path, out: Path, python: StrPath | None) -> list[Path]:
@@ -161,11 +187,11 @@ def _make_latest(sweep: Sweep) -> None:
         store.append(plan_line(sweep.run.id, sweep.run.plans[-1], {}))
 
 
-def _export(result: Triage, folder: Path, form: str) -> None:
+def _export(result: Triage, folder: Path, form: str, report: str) -> None:
     from xnb.export.folder import Lead, export, export_words
 
     title = None if result.reproduced is not False else result.headline
-    lead = Lead(result.headline, result.blocks(), title)
+    lead = Lead(result.headline, result.blocks(), title, report)
     if result.sweep is not None:
         result.export = export(result.sweep.run, folder, form, True, lead=lead)
     else:
