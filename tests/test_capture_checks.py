@@ -241,3 +241,13 @@ def test_tables_of_addresses_replay_and_unwritten_slack_is_no_fault(tmp_path):
     for case, block in ((by_address, 16), (with_slack, 32)):
         sweep = xnb.sweep(case, {"BLOCK": block, "num_warps": 1}, target="intel-cpu")
         assert list(sweep.df.status) == ["pass"]
+
+
+@triton.jit
+def fill(self, BLOCK: tl.constexpr):
+    tl.store(self + tl.arange(0, BLOCK), 7)
+
+
+def test_a_parameter_may_be_called_self(captured):
+    case = captured(lambda: fill[(1,)](torch.zeros(16), 16))
+    assert case.run()["self"].tolist() == [7] * 16

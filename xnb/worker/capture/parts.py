@@ -100,7 +100,10 @@ class Parts:
         grid = list(self.grid)
         while grid[1:] and grid[-1] == "1":
             grid.pop()
-        arguments = [*(f"{name}={text}" for name, text in self.arguments.items()), "**meta"]
+        names = list(self.arguments)
+        unnamed = names[: names.index("self") + 1] if "self" in names else []  # run() has a self
+        arguments = [v if k in unnamed else f"{k}={v}" for k, v in self.arguments.items()]
+        arguments.append("**meta")
         body = [
             *guard * bool(self.limits),
             *self._holding(),
