@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import zipfile
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from xnb.api.checkup import Checkup
 from xnb.api.results import Sweep
 from xnb.model.errors import XnbError, require
-from xnb.model.files import StrPath, bundled, user_path
+from xnb.model.files import StrPath, bundled, flat_paths, user_path
 from xnb.model.join import join
 from xnb.model.notes import say
 from xnb.model.store import read_runs
@@ -25,7 +24,7 @@ def load(*paths: StrPath | Iterable[StrPath], run: int | None = None, trust: boo
 
     `trust` lets diagnose, refine and rerun run the code of results that are not your own.
     """
-    files = [f for p in paths for f in ([p] if isinstance(p, str | os.PathLike) else p)]
+    files = flat_paths(paths)
     if not files:
         raise XnbError("load needs a results file.")
     chosen = []

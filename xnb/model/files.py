@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from xnb.model.errors import XnbError
@@ -26,6 +26,11 @@ def user_path(path: StrPath) -> Path:
         raise XnbError(
             f"{path} starts with the home folder of an unknown user. Check the path."
         ) from None
+
+
+def flat_paths(given: Iterable[StrPath | Iterable[StrPath]]) -> list[StrPath]:
+    groups = ([each] if isinstance(each, str | os.PathLike) else each for each in given)
+    return [path for group in groups for path in group]
 
 
 def cache_dir() -> Path:

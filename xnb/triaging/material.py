@@ -56,9 +56,10 @@ def gather(files: Iterable[Path], out: Path, allowed: list[Path]) -> Material:
         material.cases += cases
         material.allowed += cases if file in allowed else []
         for name, text in texts.items():
+            cleaned = logs.clean(text)
             if len(material.text) + len(text) < logs.LIMIT or not material.text:
-                material.text += logs.clean(text) + "\n\n" * (len(text) + 2 < logs.LIMIT)
-            for script in _scripts_in(name, text, material.warnings):
+                material.text += cleaned + "\n\n" * (len(text) + 2 < logs.LIMIT)
+            for script in _scripts_in(name, text, cleaned, material.warnings):
                 is_attached = script == text and file.is_file() and name == file.name
                 if not (cases and _INDUCTORS.search(script)):
                     material.scripts.append(file if is_attached else _written(script, out))
@@ -87,7 +88,7 @@ def _is_case(text: str) -> bool:
     return False
 
 
-def _scripts_in(name: str, text: str, warnings: list[str]) -> list[str]:
+def _scripts_in(name: str, text: str, cleaned: str, warnings: list[str]) -> list[str]:
     """Cleaning takes quotes off a script, but can also take a `>` or an `E` that is code."""
     problem = None
     if ".py" in Path(name).suffixes:
@@ -95,9 +96,7 @@ def _scripts_in(name: str, text: str, warnings: list[str]) -> list[str]:
             return [text] * does_something(text)
         except (SyntaxError, ValueError, RecursionError) as error:
             problem = f"{name} is not valid Python as a whole: {error}."
-    found = max(
-        find_scripts(text), find_scripts(logs.clean(text)), key=lambda each: sum(map(len, each))
-    )
+    found = max(find_scripts(text), find_scripts(cleaned), key=lambda each: sum(map(len, each)))
     if problem and sum(len(each.split()) for each in found) < len(text.split()) - 3:  # but a fence
         warnings.append(problem)
     return found

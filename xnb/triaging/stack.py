@@ -32,10 +32,10 @@ class Stack:
 def nearest_targets(explanation: Explanation, case: Path, python: StrPath | None) -> list[str]:
     """Those to try in turn. With no GPU, one target builds for it and another runs kernels."""
     reported, interpreter = explanation.reported, find_python(python)
-    live = live_vendor(interpreter, survey_of(interpreter))
     if kind_of(case) != "kernel":  # it only compiles, and may be for one back end
         fits = vendor_of(case) in (None, reported.vendor)
         return [(fits and reported.target) or target_for(case) or _USUAL_GPU[INTEL.name]]
+    live = live_vendor(interpreter, survey_of(interpreter))
     if live and reported.vendor in (None, live.name):
         return [live.name]
     stages = {known_errors.stage_of(match.cause) for match in explanation.matches}

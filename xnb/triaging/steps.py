@@ -15,7 +15,7 @@ from xnb.importers.capture import capture_script
 from xnb.importers.logs import explain
 from xnb.model.axes import clean_axes, is_number
 from xnb.model.errors import XnbError, require
-from xnb.model.files import StrPath, user_path
+from xnb.model.files import StrPath, flat_paths, user_path
 from xnb.model.lines import plan_line
 from xnb.model.notes import brief_interrupt, say
 from xnb.model.store import Store
@@ -60,8 +60,8 @@ def triage(
         kernel = int(float(str(kernel)))
     if target != "auto":
         target = catalog.canonical(target)
-    allowed = _paths([trust]) if isinstance(trust, Iterable | os.PathLike) else []
-    trusts_all = bool(trust) and not allowed and not isinstance(trust, Iterable)
+    names_files = isinstance(trust, Iterable | os.PathLike)
+    allowed = _paths([trust]) if names_files else []
     check_folder(out)
     form, folder = check_form(form), user_path(out)
     if not paths:
@@ -78,15 +78,15 @@ def triage(
         list(dict.fromkeys(material.cases)),
         list(dict.fromkeys(material.scripts)),
     )
-    if not trusts_all:
+    if names_files or not trust:
         result.untrusted = [
             p for p in (*result.cases, *result.scripts) if p not in material.allowed
         ]
     cases = _candidates(result, kernel, folder, python)
     options = {"python": python, "timeout": timeout}
-    targets = [target] * bool(cases)
-    if cases and target == "auto":
-        targets = nearest_targets(explanation, cases[0], python)
+    targets = []
+    if cases:
+        targets = nearest_targets(explanation, cases[0], python) if target == "auto" else [target]
     for name in targets:
         try:
             stack = (
@@ -110,8 +110,7 @@ def triage(
 
 
 def _paths(given: Iterable[Any]) -> list[Path]:
-    groups = ([each] if isinstance(each, str | os.PathLike) else each for each in given)
-    return list(dict.fromkeys(user_path(path) for group in groups for path in group))
+    return list(dict.fromkeys(map(user_path, flat_paths(given))))
 
 
 def _candidates(

@@ -19,11 +19,11 @@ from xnb.worker.capture.data import Data
 from xnb.worker.capture.flow import Flow
 from xnb.worker.capture.formula import Function
 from xnb.worker.capture.kernel_writer import KernelWriter
-from xnb.worker.capture.parts import Parts
+from xnb.worker.capture.parts import Parts, binding
 from xnb.worker.capture.recipe import Recipe
 from xnb.worker.capture.recorder import Launch, layers
 from xnb.worker.capture.size import with_size
-from xnb.worker.capture.space import LARGEST_TILE, Space
+from xnb.worker.capture.space import Space
 from xnb.worker.capture.statements import Untraceable
 from xnb.worker.capture.tape import Step, Tape, is_unfilled
 from xnb.worker.tensors import checksum, to_host
@@ -147,10 +147,9 @@ class Draft:
             except Untraceable as why:
                 problems.append(why)
                 continue
-            for name in (
-                name for name in self._asked if name in parts.held and name in parts.constants
-            ):
-                raise Untraceable(f"the axis {name} may change the right answer")
+            for name in self._asked:
+                if name in parts.held and name in parts.constants:
+                    raise Untraceable(f"the axis {name} may change the right answer")
             return parts
         raise problems[0]
 
@@ -191,7 +190,7 @@ def bare_parts(launch: Launch, writer: KernelWriter, flow: Flow, space: Space) -
         },
         tuned=tuned,
         constants=constants,
-        limits={name: ends for name, ends in space.limits.items() if ends != (1, LARGEST_TILE)},
+        limits=binding(space.limits),
         derived=space.derived,
         grid=space.grid,
         arguments=arguments,

@@ -48,7 +48,7 @@ class Parts:
     def from_one(self, tile: str) -> dict[str, tuple[int, int]]:
         """The limits, with none below this tile."""
         limits = self.limits | {tile: (1, self.limits.get(tile, (1, LARGEST_TILE))[1])}
-        return {name: ends for name, ends in limits.items() if ends != (1, LARGEST_TILE)}
+        return binding(limits)
 
     def text(self) -> str:
         answer = "Any name in CAPTURED can be an axis. With no reference, the interpreter's result counts as the right one."
@@ -126,6 +126,11 @@ class Parts:
 
     def _size(self, body: list[str]) -> list[str]:
         return [] if self.fixed_because else ["n = inputs['n']"] * _uses_n(body)
+
+
+def binding(limits: dict[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:
+    """Less those that allow every tile."""
+    return {name: ends for name, ends in limits.items() if ends != (1, LARGEST_TILE)}
 
 
 def numbers_in(texts: Iterable[str]) -> set[float]:
