@@ -11,6 +11,7 @@ import msgspec
 from xnb.model.axes import Axes, Config
 from xnb.model.controls import Controls
 from xnb.model.header import Header
+from xnb.model.isolation import Isolation
 from xnb.model.lanes import LaneDigest
 from xnb.model.records import RECORD_FIELDS, Json, Record, Run, Trial
 from xnb.model.stamps import FileStamps
@@ -28,6 +29,7 @@ class PlanLine(_Planned, total=False):
     # These are here and in no kind of their own, which an older xnb would refuse.
     reads: FileStamps
     trials: list[Trial]  # all of the run's; a later list replaces an earlier one
+    isolation: Isolation
 
 
 class CellLine(TypedDict):
@@ -117,6 +119,10 @@ def trials_line(run: Run, trials: list[Trial]) -> PlanLine:
     return PlanLine(kind="plan", run=run.id, axes=run.plans[-1], trials=trials)
 
 
+def isolation_line(run: Run, isolation: Isolation) -> PlanLine:
+    return PlanLine(kind="plan", run=run.id, axes=run.plans[-1], isolation=isolation)
+
+
 def controls_line(run: Run, config: Config, controls: Controls) -> ControlsLine:
     return {"kind": "controls", "run": run.id, "config": config, "controls": controls}
 
@@ -143,3 +149,5 @@ def lines_of(run: Run) -> Iterator[Line]:
         yield controls_line(run, dict(key), controls)
     if run.trials:
         yield trials_line(run, run.trials)
+    for isolation in run.isolations.values():
+        yield isolation_line(run, isolation)

@@ -14,6 +14,7 @@ from xnb.model.axes import Axes, Config, Key, grid, is_number, key_of, ordered
 from xnb.model.controls import Controls
 from xnb.model.errors import XnbError
 from xnb.model.header import Header
+from xnb.model.isolation import Isolation
 from xnb.model.lanes import LaneDigest
 from xnb.model.source import Source
 from xnb.model.stamps import FileStamps
@@ -101,6 +102,7 @@ class Run:
     artifacts: dict[str, str] = field(default_factory=dict)
     reads: FileStamps = field(default_factory=dict)  # the user's files that the case read
     trials: list[Trial] = field(default_factory=list)  # in the order of measuring
+    isolations: dict[Key, Isolation] = field(default_factory=dict)  # by where each started
 
     @property
     def id(self) -> str:
@@ -165,6 +167,7 @@ class Run:
         cells = {key: self.cells[key] for key in keys if key in self.cells}
         controls = {key: found for key, found in self.controls.items() if key in cells}
         part = dataclasses.replace(self, plans=plans, cells=cells, controls=controls)
+        part.isolations = {key: each for key, each in self.isolations.items() if key in cells}
         part.trials = part.trials_beside()
         return part
 

@@ -15,6 +15,7 @@ import filelock
 from xnb.model.axes import MAX_CELLS, key_of
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath, decode, read_bytes, user_path
+from xnb.model.isolation import Isolation
 from xnb.model.lines import FORMAT, Damage, Line, checked
 from xnb.model.records import Json, Record, Run
 
@@ -123,6 +124,12 @@ def apply(runs: dict[str, Run], line: Line) -> None:
         if not run.plans or any(each["config"].keys() != named.keys() for each in line["trials"]):
             raise Damage("its trials do not fit the plan")
         run.trials = line["trials"]
+    elif line["kind"] == "plan" and "isolation" in line:
+        isolation = line["isolation"]
+        if not run.plans or isolation["config"].keys() != named.keys():
+            raise Damage("its isolation does not fit the plan")
+        small_run(isolation)
+        run.isolations[key_of(isolation["config"])] = isolation
     elif line["kind"] == "plan":
         if not 0 < math.prod(map(len, line["axes"].values())) <= MAX_CELLS:
             raise Damage("its grid is empty or too large")
@@ -137,6 +144,18 @@ def apply(runs: dict[str, Run], line: Line) -> None:
         record.config = {name: line["config"][name] for name in run.header["axes"]}
         run.cells[key_of(record.config)] = record
         run.controls.pop(key_of(record.config), None)  # they explained the record before this one
+
+
+def small_run(isolation: Isolation) -> Run:
+    """The small case, with its failing configuration and its passing one."""
+    runs: dict[str, Run] = {}
+    for line in isolation["small"]:
+        apply(runs, _checked(line))
+    (run,) = runs.values()
+    configs = filter(None, [isolation["failing"], isolation["passing"]])
+    if any(key_of(config) not in run.cells for config in configs):
+        raise Damage("its small case lacks a configuration")
+    return run
 
 
 def dump(*lines: Line) -> str:

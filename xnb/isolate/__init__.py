@@ -1,0 +1,1 @@
+"""From a finding to its smallest kernel, the passes that it needs and the versions that have it."""
