@@ -40,10 +40,14 @@ class VersionResult(TypedDict):
     message: str
 
 
-class Versions(TypedDict):
+class _Versions(TypedDict):
     results: dict[str, VersionResult]
     untried: list[str]  # the other releases that are known
     note: str  # a sentence on what could not be tried, or nothing
+
+
+class Versions(_Versions, total=False):
+    no_edges: bool  # the results cannot show when a fault of the compiler came or went
 
 
 class Shrinking(TypedDict):

@@ -11,10 +11,12 @@ import os
 import platform
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 
 from xnb.model.errors import XnbError
 from xnb.model.notes import say
+from xnb.targets.deadline import seconds_left
 
 SUITE = "forky"
 PACKAGES = ("intel-ocloc", "libigc2", "libigdfcl2", "libc6", "libstdc++6", "libgcc-s1", "zlib1g")
@@ -113,7 +115,10 @@ def run_showing_progress(
         stderr=subprocess.STDOUT,
         errors="replace",
     ) as process:
+        timer = threading.Timer(seconds_left() or 0, process.kill)
         try:
+            if seconds_left() is not None:
+                timer.start()
             for line in process.stdout or ():
                 lines.append(line.strip())
                 if lines[-1].startswith(("Downloading", "Using cached", "Get:", "Fetched")):
@@ -121,6 +126,8 @@ def run_showing_progress(
         except KeyboardInterrupt:
             process.kill()
             raise
+        finally:
+            timer.cancel()
     if process.returncode:
         program = "pip" if "pip" in command else Path(command[0]).name
         raise XnbError(f"{program} failed ({' '.join(lines[-3:])})")

@@ -9,6 +9,7 @@ import sys
 from dataclasses import dataclass
 
 from xnb.model.files import user_path
+from xnb.targets.deadline import seconds_left
 
 XPU_INDEX = "https://download.pytorch.org/whl/xpu"
 XPU_INDEX_VARIABLE = "XNB_XPU_INDEX"
@@ -43,14 +44,18 @@ class Index:
     def _versions(self, project: str, python_version: str) -> list[str] | None:
         command = [sys.executable, "-m", "pip", "index", "versions", project, "--pre", "-vv"]
         options = ["--only-binary=:all:", f"--python-version={python_version}", "--retries=1"]
-        done = subprocess.run(
-            [*command, *options, "--disable-pip-version-check", "--no-input"],
-            env=self.pip_environment() | {"PIP_QUIET": "0"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
+        try:
+            done = subprocess.run(
+                [*command, *options, "--disable-pip-version-check", "--no-input"],
+                env=self.pip_environment() | {"PIP_QUIET": "0"},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=seconds_left(),
+            )
+        except subprocess.TimeoutExpired:
+            return None
         if listed := re.search(r"^Available versions: (.+)", done.stdout, re.MULTILINE):
             return listed[1].strip().split(", ")
         return None if _UNREACHABLE.search(done.stdout + done.stderr) else []

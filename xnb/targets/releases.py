@@ -20,6 +20,8 @@ from xnb.targets import indexes, toolchain
 from xnb.targets.indexes import Index
 from xnb.targets.python import find_python, survey_of
 
+Origin = tuple[Index, str] | None  # where a release is and its name there, unless it is installed
+
 
 @dataclass(frozen=True)
 class Family:
@@ -75,12 +77,8 @@ def install(wanted: str, family: Family | None, python_version: str) -> Release:
         if not folder.exists():
             raise XnbError(f"Triton {wanted} came from a wheel that is not here. Give its path.")
         return Release(wanted, folder)
-    if family is None:
-        raise XnbError(
-            f"This vendor's Triton is on no index that xnb knows, so it cannot take {wanted}. "
-            "Give triton= the path of a wheel."
-        )
     version, source = _choose(wanted, family, python_version)
+    assert family
     folder = family.folder(version, python_version)
     if source:
         index, project = source
@@ -94,14 +92,21 @@ def install(wanted: str, family: Family | None, python_version: str) -> Release:
     return Release(version, folder)
 
 
-def _choose(
-    wanted: str, family: Family, python_version: str
-) -> tuple[str, tuple[Index, str] | None]:
-    """The exact version, and where to get it unless it is installed. Asks as little as it can."""
-    known: dict[str, tuple[Index, str] | None] = dict.fromkeys(family.installed(python_version))
+def exact(wanted: str, family: Family | None, python_version: str) -> str:
+    """The version that `install` gives. Nothing is downloaded."""
+    if wanted.endswith(".whl") or is_from_wheel(wanted):
+        return install(wanted, family, python_version).version
+    return _choose(wanted, family, python_version)[0]
+
+
+def available(
+    family: Family, python_version: str, enough: str | None = None
+) -> tuple[dict[str, Origin], str]:
+    """The releases, and words on any index that is out of reach. It stops once it has `enough`."""
+    known: dict[str, Origin] = dict.fromkeys(family.installed(python_version))
     unreachable = []
     for index in family.indexes():
-        if wanted in known:
+        if enough in known:
             break
         releases = index.releases(python_version)
         if releases is None:
@@ -109,10 +114,20 @@ def _choose(
         for version, project in (releases or {}).items():
             if is_version(version) and not family.is_too_old(version):
                 known.setdefault(version, (index, project))
+    return known, f"{' and '.join(unreachable)} cannot be reached" if unreachable else ""
+
+
+def _choose(wanted: str, family: Family | None, python_version: str) -> tuple[str, Origin]:
+    """The exact version, and where to get it unless it is installed. Asks as little as it can."""
+    if family is None:
+        raise XnbError(
+            f"This vendor's Triton is on no index that xnb knows, so it cannot take {wanted}. "
+            "Give triton= the path of a wheel."
+        )
+    known, out_of_reach = available(family, python_version, enough=wanted)
     if wanted in known:
         return wanted, known[wanted]
     fitting = [version for version in known if _fits(version, wanted)]
-    out_of_reach = f"{' and '.join(unreachable)} cannot be reached" if unreachable else ""
     if not fitting:
         why = out_of_reach or f"it does not exist, or has no wheel for Python {python_version}"
         if family.is_too_old(wanted):
@@ -122,7 +137,7 @@ def _choose(
             "triton= also takes the path of a wheel."
         )
     version = max(fitting, key=version_key)
-    if unreachable:
+    if out_of_reach:
         say(f"{out_of_reach}, so Triton {wanted} is taken as {version}.")
     return version, known[version]
 

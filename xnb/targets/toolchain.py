@@ -22,6 +22,7 @@ from xnb.model.errors import XnbError
 from xnb.model.files import cache_dir
 from xnb.model.notes import say
 from xnb.targets import debian
+from xnb.targets.deadline import seconds_left
 
 TRITON_VERSION = "3.3.0b1"  # the newest on PyPI
 TRITON_PYTHONS = ("3.10", "3.11", "3.12")
@@ -134,7 +135,8 @@ def install(final: Path, title: str, build: Callable[[Path], None], fix: str) ->
     try:
         final.parent.mkdir(parents=True, exist_ok=True)
         say(f"installing {title} into {final}")
-        with filelock.FileLock(f"{final}.lock"):
+        left = seconds_left()
+        with filelock.FileLock(f"{final}.lock", timeout=-1 if left is None else left):
             if not final.exists():
                 shutil.rmtree(partial, ignore_errors=True)
                 partial.mkdir()
@@ -155,8 +157,10 @@ def download_wheels(
     downloads = folder / "wheels"
     options = ["--no-deps", "--only-binary=:all:", f"--python-version={python_version}"]
     pip = [sys.executable, "-m", "pip", "download", "--disable-pip-version-check"]
+    downloads.mkdir()
+    env = {**(env or os.environ), "TMPDIR": str(downloads)}  # a pip that is killed leaves its files
     debian.run_showing_progress([*pip, *options, "--dest", str(downloads), *requirements], env)
-    for wheel in sorted(downloads.iterdir()):
+    for wheel in sorted(downloads.glob("*.whl")):
         unpack_wheel(wheel, folder)
     shutil.rmtree(downloads)
 
@@ -165,6 +169,8 @@ def unpack_wheel(wheel: Path, folder: Path) -> None:
     with zipfile.ZipFile(wheel) as archive:
         label = f"  unpacking {wheel.name.partition('-')[0]}"
         for member in tqdm(archive.infolist(), label, unit="file", disable=None, leave=False):
+            if seconds_left() == 0:
+                raise XnbError("the time is up")
             member.filename = re.sub(r"^[^/]+\.data/(data|purelib|platlib)/", "", member.filename)
             path = Path(archive.extract(member, folder))
             if member.external_attr >> 16 & 0o100:

@@ -1,0 +1,191 @@
+"""Run the small case on other versions of Triton."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from xnb.engine.evaluate import Evaluator
+from xnb.engine.options import Options
+from xnb.findings.known_errors import gist
+from xnb.findings.signature import signature_of
+from xnb.isolate.clock import Clock, OutOfTime
+from xnb.isolate.subject import WRONG_VALUES, Subject
+from xnb.isolate.version_search import versions_to_try
+from xnb.model.axes import Config
+from xnb.model.errors import XnbError
+from xnb.model.isolation import VersionResult, Versions
+from xnb.model.notes import say
+from xnb.model.records import Record
+from xnb.model.statuses import Status
+from xnb.model.versions import clean_versions, is_version, version_key
+from xnb.targets import catalog, deadline, releases
+from xnb.targets.target import Target
+
+_FORM = re.compile(r"(?m)^COMPILE_ONLY = \{[^}]*\bform\W+(ttgir|spirv)\b")
+_NOT_FOR_OTHER_VERSIONS = {
+    "ttgir": "TTGIR is the work of one Triton's passes, so other versions cannot show a fix.",
+    "spirv": "Triton takes no part in building SPIR-V, so other versions cannot show a fix.",
+}
+_COMPLAINTS = (
+    r"Assertion [`'](.{1,2000})' failed",
+    r"(?m)^(.{1,300})\nUNREACHABLE executed",
+    r"LLVM ERROR: (.{1,300})",
+    r"\berror: (?!Failures have been detected)(.{1,300})",
+)
+
+
+def check_wanted(target: Target, wanted: Sequence[str]) -> list[str]:
+    """The exact versions. It raises for one that cannot be had, and downloads nothing."""
+    family, python = catalog.family_of(target.name), target.survey.python_version
+    own = _own_version(target)
+    exact = (v if v == own else releases.exact(v, family, python) for v in clean_versions(wanted))
+    return list(dict.fromkeys(exact))
+
+
+def find_versions(
+    target: Target, options: Options, small: Subject, wanted: Sequence[str] | None, clock: Clock
+) -> Iterator[Versions]:
+    """All that is known so far, after each version. `wanted` comes from `check_wanted`."""
+    own = _own_version(target)
+    results = {own: _result(small.record.status, gist(small.record.message), same=True)}
+    family, python = catalog.family_of(target.name), target.survey.python_version
+    pointless = _why_versions_show_nothing(target, small)
+    notes = [pointless] if pointless else _caveats(target, small)
+    known: dict[str, releases.Origin] = {}
+
+    def so_far() -> Versions:
+        found: Versions = {
+            "results": {v: results[v] for v in sorted(results, key=version_key)},
+            "untried": sorted(known.keys() - results.keys(), key=version_key),
+            "note": " ".join(notes),
+        }
+        if pointless:
+            found["no_edges"] = True
+        return found
+
+    if family is None:
+        notes.append("This vendor's Triton is on no index that xnb knows, so it needs wheels.")
+    yield so_far()
+    if family and not pointless:
+        with deadline.until(clock.share(0.5).deadline):  # those in the cache need no index
+            known, out_of_reach = releases.available(family, python)
+        if out_of_reach:
+            notes.append(f"{out_of_reach}, so there may be more releases, and newer ones.")
+        yield so_far()
+    at_hand = {version for version, origin in known.items() if origin is None}
+    for version in versions_to_try(own, known, at_hand, results) if wanted is None else wanted:
+        if version not in results:
+            results[version] = _try(version, target, options, small, clock)
+            yield so_far()
+
+
+def _own_version(target: Target) -> str:
+    """A build that is not one of the target's releases gets a mark, so it is not taken for one."""
+    facts, family = target.survey.environment, catalog.family_of(target.name)
+    project, _, version = (facts.get("triton_distribution") or "").rpartition(" ")
+    if target.triton or ("+" in version and is_version(version)):
+        return target.triton or version
+    projects = [name for index in family.indexes() for name in index.projects] if family else []
+    commit = facts.get("triton_commit")
+    if project.replace("_", "-") in projects and is_version(version) and not commit:
+        return version
+    number = re.match(r"\d+\.\d+\.\d+", facts.get("triton") or "")
+    return f"{number[0] if number else '0.0.0'}+{f'git{commit[:8]}' if commit else 'own'}"
+
+
+def _why_versions_show_nothing(target: Target, small: Subject) -> str:
+    if target.inject:
+        return "xnb injected this fault, so it belongs to no version."
+    form = _FORM.search(small.source.text)
+    return _NOT_FOR_OTHER_VERSIONS[form[1]] if form else ""
+
+
+def _caveats(target: Target, small: Subject) -> list[str]:
+    notes = []
+    if not target.abilities.compiles:
+        notes.append("Only each version's interpreter was run, and not its compiler.")
+    if small.repeats > 1:
+        notes.append(f"Results vary, so to pass is to be right in {small.repeats} launches.")
+    return notes
+
+
+def _try(
+    version: str, target: Target, options: Options, small: Subject, clock: Clock
+) -> VersionResult:
+    if not clock.left:
+        raise OutOfTime
+    try:
+        # In this thread, so that an interrupt ends pip and removes what it left.
+        with deadline.until(clock.deadline):
+            releases.install(version, catalog.family_of(target.name), target.survey.python_version)
+    except XnbError as error:
+        if not clock.left:
+            raise OutOfTime from None
+        say(str(error))  # not stored, since it may name a private index
+        return _result("invalid", "It could not be installed.")
+    try:
+        other = clock.call(lambda: catalog.with_triton(target, version))
+        with Evaluator(other, options) as evaluator:
+            return clock.call(lambda: _measure(evaluator, small))
+    except XnbError as error:
+        said = str(error)
+        is_self_check = said.startswith("xnb's self-check")
+        why = "It fails xnb's self-check." if is_self_check else f"It does not start: {gist(said)}"
+        return _result("invalid", why)
+
+
+def _measure(evaluator: Evaluator, small: Subject) -> VersionResult:
+    def measure(config: Config) -> Record:
+        repeats = max(small.repeats, evaluator.options.repeats)
+        return evaluator.evaluate(small.source, config, repeats=repeats).record
+
+    evaluator.describe(small.source)
+    record = measure(small.config)
+    if record.status == "built" and small.record.status in WRONG_VALUES:
+        return _result("invalid", "It builds, but nothing could judge its values.")
+    if record.status == "invalid":
+        return _result("invalid", record.message.partition("\n")[0])
+    if record.good:
+        return _result(record.status, "")
+    same, said = _fails_alike(small, record), gist(record.message)
+    # Wrong values or a silent death look alike whatever their cause. A compiler's words do not.
+    is_certain = same and _complaint(record)
+    if small.passing is not None and not is_certain and not measure(small.passing).good:
+        return _result("invalid", f"The good configuration fails too. The failing one: {said}")
+    return _result(record.status, said, same=same)
+
+
+def _result(status: Status, message: str, *, same: bool = False) -> VersionResult:
+    return {"status": status, "same": same, "message": message[:500]}
+
+
+def _fails_alike(small: Subject, other: Record) -> bool:
+    """Lines move and passes are renamed between versions, so the compiler's words decide."""
+    ours = small.record
+    if ours.status in WRONG_VALUES or ours.status == "timeout":
+        return small.fails_alike(other)
+    complaint = _complaint(ours)
+    if complaint != _complaint(other):
+        return False
+    one, another = signature_of(ours), signature_of(other)
+    if complaint:
+        file, other_file = ((each.place or "").partition(":")[0] for each in (one, another))
+        is_shared = file.endswith(".h")  # any pass can trip an assertion in one of LLVM's headers
+        return file == other_file and (one.stage == another.stage or not is_shared)
+    if ours.cause in (None, "case_error"):
+        return one == another and _words(gist(ours.message)) == _words(gist(other.message))
+    return one == another
+
+
+def _complaint(record: Record) -> str:
+    if record.phase != "compile":
+        return ""
+    text = f"{record.log}\n{record.message}"
+    matches = (re.search(pattern, text) for pattern in _COMPLAINTS)
+    return next((_words(match[1]) for match in matches if match), "")
+
+
+def _words(text: str) -> str:
+    """Without the numbers, paths and names of values, which differ between versions."""
+    return re.sub(r"%[\w.]+|0x\w+|\d+|\S*/\S+|\s", "", text)
