@@ -6,6 +6,7 @@ no source: a new one costs a new worker, mostly a fork, and a compile.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import tempfile
 import threading
@@ -32,8 +33,9 @@ from xnb.model.jobs import (
     OracleJob,
     TensorsJob,
 )
+from xnb.model.pipeline import Steering
 from xnb.model.records import FOR_FAILURES, Record
-from xnb.model.source import Source
+from xnb.model.source import Source, helper_modules
 from xnb.model.stamps import FileStamps
 from xnb.targets.python import helpers_stamp
 from xnb.targets.target import Target
@@ -56,7 +58,8 @@ class Evaluator:
         self.target, self.options = target, options
         self._jobs = options.jobs or default_jobs()
         self._pool = Pool(target, self._jobs, options.timeout, options.memory_gb)
-        self._helper_stamps: dict[Source, str] = {}
+        self._helper_stamps: dict[tuple[Path, frozenset[str]], str] = {}  # by what is imported
+        self._stamps: dict[Source, str] = {}
         self._reads: dict[Source, FileStamps] = {}
         self._hellos: dict[Source, Hello] = {}
         self._describing = threading.Lock()
@@ -72,10 +75,13 @@ class Evaluator:
         self._pool.close()
 
     def helpers_stamp(self, source: Source) -> str:
-        if source not in self._helper_stamps:
+        if source not in self._stamps:
             target = self.target
-            self._helper_stamps[source] = helpers_stamp(target.python, target.overlay, source)
-        return self._helper_stamps[source]
+            imports = (source.folder(), frozenset(helper_modules(source.text)))
+            if imports not in self._helper_stamps:
+                self._helper_stamps[imports] = helpers_stamp(target.python, target.overlay, source)
+            self._stamps[source] = self._helper_stamps[imports]
+        return self._stamps[source]
 
     def reads(self, source: Source) -> FileStamps:
         """The user's files that the case has read so far."""
@@ -83,7 +89,8 @@ class Evaluator:
 
     def describe(self, source: Source, expected_cells: int = 1) -> Hello:
         """What a worker says of the case and the device. Raises if the case does not load."""
-        with self._describing:
+        # The first greeting sets the pool up for the device. Later ones need not take turns.
+        with contextlib.nullcontext() if self._pool.device else self._describing:
             if source not in self._hellos:
                 self._gate.require_target()
                 case = self._assignment(source, {})
@@ -99,19 +106,21 @@ class Evaluator:
         repeats: int = 1,
         keep: str | None = None,
         emulate_s: float | None = None,
+        steering: Steering | None = None,
     ) -> Evaluation:
         """One cell, from compiling to the verdict.
 
-        `switches` are environment variables, on top of those that `config` sets. The other arguments
-        are those of a CellJob.
+        `switches` are environment variables, on top of those that `config` sets. New ones cost an
+        import, and `steering` only a new worker. The other arguments are those of a CellJob.
         """
         case = self._assignment(source, switches_of(config) | dict(switches or {}))
         handover = self._pool.scratch() / f"cell-{uuid.uuid4().hex}"
         job = CellJob(config, repeats, str(handover), keep=keep, emulate_s=emulate_s)
+        steered = dataclasses.replace(case, steering=steering)
         if self.target.abilities.on_device:
-            answer = self._compile_then_run(case, job)
+            answer = self._compile_then_run(steered, job)
         else:
-            answer = self._pool.ask("run", case, job)
+            answer = self._pool.ask("run", steered, job)
         if answer.awaits_oracle:
             judging = OracleJob(config, str(handover), keep)
             oracle = self._gate.refuse_interpreter() or self._pool.ask("interpreter", case, judging)

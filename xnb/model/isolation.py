@@ -26,12 +26,16 @@ class Cure(_Cure, total=False):
     after: str
 
 
-class Passes(TypedDict):
+class _Passes(TypedDict):
     cures: list[Cure]
     tried: list[str]  # all the passes and settings, by name
     undecided: list[str]  # with these changed, it failed in another way
     complete: bool  # nothing was left untried
     note: str  # a sentence on what could not be tried, or nothing
+
+
+class Passes(_Passes, total=False):
+    idle: list[str]  # passes and settings that change nothing in this kernel. Not among `tried`
 
 
 class VersionResult(TypedDict):

@@ -16,6 +16,7 @@ from xnb.model.axes import Config
 from xnb.model.controls import TraceFacts, Undefined, Variant
 from xnb.model.header import CaseFacts
 from xnb.model.lanes import LaneDigest
+from xnb.model.pipeline import Steering
 from xnb.model.records import KernelEntry, Metrics
 from xnb.model.source import Source
 from xnb.model.statuses import Phase, Status
@@ -56,6 +57,7 @@ class Setup:
     salt: str = ""  # differs for two cases unless they may share kernels and references
     scratch: str | None = None  # the folder that a pool's workers share
     tools: dict[str, str] = field(default_factory=dict)  # the versions of those that xnb found
+    steering: Steering | None = None
 
 
 @dataclass(frozen=True)
@@ -195,6 +197,8 @@ def encode(message: Message) -> bytes:
 def decode(line: bytes) -> Message:
     name, fields = json.loads(line)
     if name == Start.__name__:
+        if steering := fields["setup"]["steering"]:
+            fields["setup"]["steering"] = Steering(**steering)
         fields |= {"setup": Setup(**fields["setup"]), "case": Source(**fields["case"])}
     elif name == Hello.__name__:
         fields |= {"device": Device(**fields["device"])}

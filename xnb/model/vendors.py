@@ -21,6 +21,8 @@ class Vendor:
     on_when_set: tuple[str, ...] = ()  # switches that any value turns on, even 0
     # A launch option that its compiler heeds, and two values for it.
     sample_option: tuple[str, int, int] = ("num_warps", 4, 2)
+    optimiser_switch: str | None = None  # turns off the one below LLVM's, if its Triton has it
+    off_options: tuple[str, ...] = ()  # how the options that turn a pass off start, in lower case
     scratch_bytes: int | None = None  # the limit on spills, for a hardware thread
     has_grf_modes: bool = False
     has_events: bool = False  # for timing a kernel on the device
@@ -38,6 +40,7 @@ INTEL = Vendor(
     visibility=("ZE_AFFINITY_MASK", "ONEAPI_DEVICE_SELECTOR"),
     switches=("IGC_", "NEO_", "NEORead", "SYCL_", "CL_CONFIG"),
     spill_unit="by_triton_version",
+    optimiser_switch="TRITON_INTEL_DISABLE_IGC_OPT",
     scratch_bytes=262_144,
     has_grf_modes=True,
     builds_on_load=True,
@@ -59,6 +62,7 @@ KUNLUNXIN = Vendor(
     spill_unit=None,  # its driver reports 0 for every kernel
     on_when_set=("TRITONXPU_OTHER_SIM", "TRITONXPU_STORE_MASK_SIM", "TRITON_FINE_AUTOTUNE"),
     sample_option=("isCloseVectorization", False, True),
+    off_options=("isclose",),
 )
 NVIDIA = Vendor(
     name="cuda",
@@ -68,6 +72,7 @@ NVIDIA = Vendor(
     visibility=("CUDA_VISIBLE_DEVICES",),
     switches=("PTXAS", "ALLOW_LHS_TMEM"),
     spill_unit="dwords",
+    optimiser_switch="DISABLE_PTXAS_OPT",
     has_events=True,
     compiles_without_device=True,
     survives_fork=True,

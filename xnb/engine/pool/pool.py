@@ -18,6 +18,7 @@ from xnb.engine.pool.recipe import Recipe, environment, recipe_for
 from xnb.findings import triton_versions
 from xnb.model.errors import XnbError
 from xnb.model.jobs import Answer, Device, FileRead, Hello, Job, Refused, Start
+from xnb.model.pipeline import Steering
 from xnb.model.source import Source
 from xnb.model.stamps import FileStamps, fingerprint, merged_stamp
 from xnb.model.statuses import FAILING, GOOD
@@ -42,6 +43,7 @@ class Assignment:
     helpers: str  # the stamp of the modules that the source imports
     switches: dict[str, str]
     reads: FileStamps = field(compare=False)  # workers add the files that they see it read
+    steering: Steering | None = None
 
     def note(self, read: FileRead) -> None:
         self.reads[read.name] = merged_stamp(self.reads.get(read.name), read.stamp)
@@ -161,7 +163,7 @@ class Pool:
         worker = self._worker(slot, case)
         hello = worker.ready()
         if isinstance(hello, Refused):
-            if slot.role == "run" and not case.switches:
+            if slot.role == "run" and not (case.switches or case.steering):
                 raise _refusal(hello)  # no later cell could be judged either
             return Answer("runtime_error", message=hello.reason, phase="startup")
         answer = worker.ask(job, self._timeout)
@@ -272,7 +274,7 @@ def _start_message(
 ) -> Start:
     salt = fingerprint(case.source.text, case.helpers, case.switches, target.inject)
     setup = dataclasses.replace(
-        target.setup, ahead=role == "ahead", salt=salt, scratch=str(scratch)
+        target.setup, ahead=role == "ahead", salt=salt, scratch=str(scratch), steering=case.steering
     )
     whole = environment(target, case.switches)
     env = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(scratch)) | {reaper.TAG: tag}

@@ -26,6 +26,7 @@ from xnb.model.statuses import Phase, Status
 from xnb.worker.backends import intel, kernel_errors, shortcuts
 from xnb.worker.backends.cache import verify_entries
 from xnb.worker.backends.intel import Keywords
+from xnb.worker.backends.steering import Steerer
 from xnb.worker.backends.watch import KEPT_STAGES, Announce, Watch
 from xnb.worker.backends.zeros import define_masked_lanes
 from xnb.worker.inject.ir import rewrite
@@ -136,6 +137,8 @@ class Backend:
         kernel_errors.remember_kernels()
         if os.environ.get(ZEROS_SWITCH):
             define_masked_lanes()
+        if self.setup.steering:
+            Steerer(self.setup.steering, self.watch, self.abilities).install()
 
     def _hook_cache(self) -> None:
         plain_hash, plain_compile = triton.compiler.ASTSource.hash, triton.compiler.compile
@@ -157,9 +160,10 @@ class Backend:
 
     def _hook_launches(self) -> None:
         plain_run = shortcuts.full_run()
+        steered = self.setup.steering.options if self.setup.steering else {}
 
         def run(function: Any, *args: Any, grid: Any, warmup: bool, **options: Any) -> Any:
-            options = self.check_launch(function, [*args, *options.values()], options)
+            options = self.check_launch(function, [*args, *options.values()], options) | steered
             grid = shortcuts.GridFunction(grid) if callable(grid) else grid
             call = functools.partial(plain_run, function, *args, grid=grid, **options)
             kernel = self.compile(function.__name__, function.src, lambda: call(warmup=True))

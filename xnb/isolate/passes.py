@@ -1,0 +1,207 @@
+"""The passes that a failure needs, and the settings that make it go away.
+
+A pass whose absence cures a failure need not be the faulty one: it may only expose the fault.
+"""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from xnb.engine.evaluate import Evaluator
+from xnb.isolate.clock import Clock
+from xnb.isolate.subject import Subject
+from xnb.model.isolation import Cure, Passes
+from xnb.model.pipeline import Journal, Setting, Steering, Step
+from xnb.model.records import Record
+
+Verdict = Literal["cures", "fails", "undecided", "idle"]
+_MODULE_ATTRIBUTES = re.compile(r"^module attributes (.*)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class _Change:
+    name: str
+    kind: Literal["pass", "switch", "option"]
+    steering: Steering
+
+
+@dataclass(frozen=True)
+class _Trial:
+    record: Record
+    journal: Journal
+
+
+def find_passes(
+    evaluator: Evaluator, small: Subject, original: Subject, clock: Clock
+) -> Iterator[Passes]:
+    """The whole result so far, after each trial."""
+    return map(copy.deepcopy, _Search(evaluator, small, original, clock).run())
+
+
+class _Search:
+    def __init__(
+        self, evaluator: Evaluator, small: Subject, original: Subject, clock: Clock
+    ) -> None:
+        self._evaluator, self._clock = evaluator, clock
+        self._small, self._original = small, original
+        self._found = Passes(cures=[], tried=[], undecided=[], idle=[], complete=False, note="")
+        self._steps: list[Step] = []
+        self._binaries: set[str] = set()  # those that fail, if all were built
+
+    def run(self) -> Iterator[Passes]:
+        found = self._found
+        controls = dict(self._clock.each([True, False], self._control))
+        stepwise, plain = controls[True], controls[False]
+        if not self._small.fails_alike(plain.record):
+            found["note"] = "It did not fail in the same way again, so no pass was left out."
+            yield found
+            return
+        changes = self._plan(stepwise, plain)
+        yield found
+        cures = []
+        for change, (verdict, trial) in self._clock.each(changes, self._decide):
+            found["idle" if verdict == "idle" else "tried"].append(change.name)
+            if verdict == "undecided":
+                found["undecided"].append(change.name)
+            elif verdict == "cures":
+                cure = Cure(name=change.name, kind=change.kind, status=trial.record.status)
+                if steps := self._turns_of(change):
+                    _show(cure, steps[0])
+                cures.append((change, cure))
+                cures.sort(key=lambda each: changes.index(each[0]))
+                found["cures"] = [cure for _, cure in cures]
+            yield found
+        yield from self._try_on_original(cures)
+        yield from self._find_turns(cures)
+        for names in (found["tried"], found["undecided"]):  # as a second call would list them
+            names.sort(key=[change.name for change in changes].index)
+        found["idle"].sort()
+        found["complete"] = True
+        yield found
+
+    def _control(self, stepwise: bool) -> _Trial:
+        return self._try(self._small, Steering("", stepwise=stepwise))
+
+    def _plan(self, stepwise: _Trial, plain: _Trial) -> list[_Change]:
+        """A pass that left the IR as it was needs no trial."""
+        journal, steps = stepwise.journal, stepwise.journal.steps
+        self._binaries = set() if plain.journal.unfinished else plain.journal.binaries
+        names = list(dict.fromkeys(step.name for step in steps))
+        settings = journal.settings
+        is_faithful = journal.binaries == plain.journal.binaries and (
+            not plain.journal.unfinished or self._small.fails_alike(stepwise.record)
+        )
+        if is_faithful:
+            self._steps = steps
+            acting = {step.name for step in steps if step.changed}
+            self._found["idle"] = [name for name in names if name not in acting]
+            names = [name for name in names if name in acting]
+            if steps and steps[-1].after is None:
+                settings = [each for each in settings if not each["below_passes"]]
+        elif steps:
+            self._found["note"] = (
+                "The compiler gives another result when its passes run one by one, so there is "
+                "no IR from between them."
+            )
+        if not steps:
+            self._found["note"] = "No pass of Triton's ran, so none was left out."
+        passes = [_Change(name, "pass", Steering("", left_out=name)) for name in names]
+        return passes + [_change_for(setting) for setting in settings]
+
+    def _try(self, subject: Subject, steering: Steering) -> _Trial:
+        with self._evaluator.temporary_folder() as folder:
+            journal = Path(folder, "journal")
+            journal.touch()
+            evaluation = self._evaluator.evaluate(
+                subject.source,
+                subject.config,
+                repeats=subject.repeats,
+                steering=replace(steering, journal=str(journal)),
+            )
+            return _Trial(evaluation.record, Journal.read(journal))
+
+    def _decide(self, change: _Change) -> tuple[Verdict, _Trial]:
+        trial = self._try(self._small, change.steering)
+        journal = trial.journal
+        if self._binaries and journal.binaries == self._binaries and not journal.unfinished:
+            # The code is the same, so any other result is chance.
+            return ("fails" if change.kind == "pass" else "idle"), trial
+        if self._is_cured(self._small, change, trial):
+            trial = self._try(self._small, change.steering)  # a failure may come and go
+            if self._is_cured(self._small, change, trial):
+                return "cures", trial
+        return ("fails" if self._small.fails_alike(trial.record) else "undecided"), trial
+
+    def _is_cured(self, subject: Subject, change: _Change, trial: _Trial) -> bool:
+        record, journal = trial.record, trial.journal
+        if not (record.good and journal.binaries) or journal.unfinished:
+            return False
+        if record.status == "pass":
+            return True
+        # Nothing ran, and a compiler also builds what has lost its work or its memory.
+        reached_it = record.metrics["launches"] > subject.record.metrics.get("launches", 0)
+        return (
+            not journal.lost_its_stores
+            and (reached_it or record.cause != "stopped_early")
+            and not any(map(_describes_module, self._turns_of(change)))
+        )
+
+    def _turns_of(self, change: _Change) -> list[Step]:
+        """Those that acted, and first the one that did not return."""
+        steps = [step for step in self._steps if step.name == change.name and step.changed]
+        return sorted(steps, key=lambda step: step.after is not None)
+
+    def _try_on_original(self, cures: list[tuple[_Change, Cure]]) -> Iterator[Passes]:
+        small, original = self._small, self._original
+        if (original.source, original.config) == (small.source, small.config):
+            for _, cure in cures:
+                cure["original"] = cure["status"]
+            return
+        trials = self._clock.each(cures, lambda each: self._try(original, each[0].steering))
+        for (change, cure), trial in trials:
+            if not trial.record.good or self._is_cured(original, change, trial):
+                cure["original"] = trial.record.status
+            yield self._found
+
+    def _find_turns(self, cures: list[tuple[_Change, Cure]]) -> Iterator[Passes]:
+        """Of a pass that acts several times, show the first turn whose absence is enough."""
+
+        def first_needed(change: _Change) -> Step | None:
+            steps = self._turns_of(change)
+            turns = sorted({step.turn for step in steps})
+            if len(turns) < 2 or steps[0].after is None:
+                return None
+            for turn in turns:
+                trial = self._try(self._small, replace(change.steering, only_turn=turn))
+                if self._is_cured(self._small, change, trial):
+                    return next(step for step in steps if step.turn == turn)
+            return None
+
+        for (_, cure), step in self._clock.each(cures, lambda each: first_needed(each[0])):
+            if step:
+                _show(cure, step)
+                yield self._found
+
+
+def _change_for(setting: Setting) -> _Change:
+    name, value = setting["name"], setting["value"]
+    if setting["kind"] == "option":
+        return _Change(f"{name}={value}", "option", Steering("", options={name: value}))
+    return _Change(f"{name}={value}", "switch", Steering("", variables={name: str(value)}))
+
+
+def _describes_module(step: Step) -> bool:
+    """Later stages and the driver rely on what such a pass says, such as the memory to reserve."""
+    find = _MODULE_ATTRIBUTES.findall
+    return step.after is not None and find(step.before) != find(step.after)
+
+
+def _show(cure: Cure, step: Step) -> None:
+    cure["stage"], cure["before"] = step.stage, step.before
+    if step.after is not None:
+        cure["after"] = step.after

@@ -1,0 +1,59 @@
+"""The ways that this Triton gives its user to turn a part of the compiler off."""
+
+from __future__ import annotations
+
+import functools
+import mmap
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import triton
+from triton._C import libtriton
+
+from xnb.model.abilities import Abilities
+from xnb.model.pipeline import Setting
+from xnb.worker.survey import read_if_there
+
+_LLVM = "DISABLE_LLVM_OPT"
+# How a back end reads a variable: up to Triton 3.3 by its name, and then through a knob.
+_VARIABLE = re.compile(r"""(?:getenv|environ\.get)\(\s*["'](\w*(?:DISABLE|CLOSE)_\w+)""")
+_KNOB = re.compile(r"\bknobs\.(\w+)\.(disable_\w+)")
+
+
+def settings_of(abilities: Abilities, options: Any) -> list[Setting]:
+    """`options` are those of a kernel. What is off already is left out."""
+    vendor = abilities.vendor
+    if vendor is None:
+        return []
+    below = (_LLVM, vendor.optimiser_switch)
+    settings = [
+        Setting(kind="switch", name=name, value="1", below_passes=name in below)
+        for name in _variables(vendor.triton_backend)
+        if os.environ.get(name, "").lower() not in ("1", "true", "on")
+        and (abilities.builds_for_gpu or name != vendor.optimiser_switch)
+    ]
+    return settings + [
+        Setting(kind="option", name=name, value=True, below_passes=False)
+        for name, value in vars(options).items()
+        if name.lower().startswith(vendor.off_options) and not value
+    ]
+
+
+@functools.cache
+def _variables(backend: str) -> list[str]:
+    source = read_if_there(Path(triton.__file__).parent / "backends" / backend / "compiler.py")
+    source = re.sub(r"(?m)^\s*#.*", "", source)
+    names = _VARIABLE.findall(source)
+    for group, name in _KNOB.findall(source):
+        knobs = getattr(triton.knobs, group)
+        if not getattr(knobs, name):
+            names.append(knobs.knob_descriptors[name].key)
+    with (
+        open(libtriton.__file__, "rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as library,
+    ):
+        if library.find(_LLVM.encode()) >= 0:
+            names.append(_LLVM)
+    return list(dict.fromkeys(names))

@@ -1,0 +1,153 @@
+"""Leaves a pass out of any vendor's pipeline, and notes what the compiler does.
+
+Every back end builds its pipelines in Python, by handing a pass manager to libtriton's functions.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import triton
+from triton._C import libtriton
+
+from xnb.model.abilities import Abilities
+from xnb.model.mlir import without_locations
+from xnb.model.pipeline import Steering
+from xnb.worker.backends.off_switches import settings_of
+from xnb.worker.backends.watch import Watch
+
+MAX_IR_CHARACTERS = 200_000
+_FOLDER = re.compile(r'"(?:[A-Za-z]:)?[/\\][^"\n]*[/\\](?=[^"/\\\n]+\.\w+(?:\\00)?")')
+_DEBUG_INFO = re.compile(r"^#(?:di_|distinct)\w* = .*\n", re.MULTILINE)
+_WRITES_IN_TTIR = re.compile(r"\btt\.(?:store|atomic_\w+|\w*descriptor_store)\b")
+_WRITES_IN_LLIR = re.compile(
+    r"^\s+(?:store |.*\b(?:atomicrmw|cmpxchg) |.*\bcall .*(?:(?i:store|write|atom|lm2gm|dma)"
+    r"|\b(?:st|red|cp)\.))",
+    re.MULTILINE,
+)
+
+
+class _Added(NamedTuple):
+    name: str
+    turn: int
+    add_to: Callable[[Any], object]
+
+
+class Steerer:
+    def __init__(self, steering: Steering, watch: Watch, abilities: Abilities) -> None:
+        self._steering, self._watch, self._abilities = steering, watch, abilities
+        self._turns: Counter[str] = Counter()
+        self._added: dict[Any, list[_Added]] = {}  # by pass manager
+
+    def install(self) -> None:
+        os.environ.update(self._steering.variables)
+        for source in (triton.compiler.ASTSource, triton.compiler.compiler.IRSource):
+            self._hook_key(source)
+        for module, name, add in list(_adders(libtriton)):
+            setattr(module, name, self._steered(name.removeprefix("add_"), add))
+        for backend in triton.backends.backends.values():
+            self._hook_stages(backend.compiler)
+        if self._steering.stepwise:
+            self._hook_runs()
+
+    def _note(self, *entry: object) -> None:
+        with open(self._steering.journal, "ab") as journal:
+            journal.write(json.dumps(entry).encode() + b"\n")
+
+    def _hook_key(self, source: Any) -> None:
+        plain = source.hash
+        source.hash = lambda each: _checksum(plain(each), self._steering.journal)
+
+    def _steered(self, name: str, add: Callable[..., Any]) -> Callable[..., Any]:
+        def steered(*args: Any, **named: Any) -> Any:
+            if not (args and isinstance(args[0], libtriton.ir.pass_manager)):
+                return add(*args, **named)
+            turn = self._turns[name]
+            self._turns[name] += 1
+            if name == self._steering.left_out and self._steering.only_turn in (None, turn):
+                return None
+            added = _Added(name, turn, lambda manager: add(manager, *args[1:], **named))
+            self._added.setdefault(args[0], []).append(added)
+            return add(*args, **named)
+
+        return steered
+
+    def _hook_runs(self) -> None:
+        managers = libtriton.ir.pass_manager
+        plain_run = managers.run
+
+        def run(manager: Any, module: Any, *args: Any, **named: Any) -> None:
+            if manager not in self._added:
+                plain_run(manager, module, *args, **named)
+                return
+            before = str(module)
+            for added in self._added[manager]:
+                self._note("pass", added.name, added.turn, self._watch.stage, _shown(before))
+                alone = managers(module.context)
+                added.add_to(alone)
+                plain_run(alone, module, *args, **named)
+                after = str(module)
+                self._note("passed", _shown(after), after != before)
+                before = after
+
+        managers.run = run
+
+    def _hook_stages(self, compiler: Any) -> None:
+        plain_add_stages = compiler.add_stages
+
+        def noted(stage: str, lower: Callable[..., Any], is_last: bool) -> Callable[..., Any]:
+            def run_stage(module: Any, metadata: Any) -> Any:
+                module = lower(module, metadata)
+                if stage == "llir" and self._lost_its_stores():
+                    self._note("empty")
+                if is_last:
+                    facts = [metadata.get(name) for name in ("shared", "build_flags")]
+                    self._note("binary", _checksum(module, *facts))
+                return module
+
+            return run_stage
+
+        def add_stages(backend: Any, stages: Any, options: Any, *args: Any, **named: Any) -> None:
+            plain_add_stages(backend, stages, options, *args, **named)
+            self._turns.clear()
+            settings = settings_of(self._abilities, options) if self._steering.stepwise else []
+            self._note("kernel", settings)
+            last = list(stages)[-1]
+            stages.update({name: noted(name, each, name == last) for name, each in stages.items()})
+
+        compiler.add_stages = add_stages
+
+    def _lost_its_stores(self) -> bool:
+        ir = self._watch.current.ir
+        writes = _WRITES_IN_TTIR.search(str(ir.get("ttir") or ir.get("ttgir")))
+        return bool(writes) and not _WRITES_IN_LLIR.search(str(ir["llir"]))
+
+
+def _adders(module: ModuleType) -> Iterator[tuple[ModuleType, str, Callable[..., Any]]]:
+    """All that may add a pass. Kunlunxin has one whose name does not start with add_."""
+    for name, value in vars(module).items():
+        is_function = callable(value) and not isinstance(value, type)
+        if isinstance(value, ModuleType):
+            if value.__name__.startswith(f"{module.__name__}."):
+                yield from _adders(value)
+        elif is_function and (name.startswith("add_") or "passes" in module.__name__):
+            yield module, name, value
+
+
+def _checksum(*parts: object) -> str:
+    return hashlib.sha256("".join(map(str, parts)).encode()).hexdigest()
+
+
+def _shown(ir: str) -> str:
+    """With none of the user's folders, which an assertion's text holds too."""
+    ir = without_locations(_DEBUG_INFO.sub("", _FOLDER.sub('"', ir[: 4 * MAX_IR_CHARACTERS])))
+    if len(ir) <= MAX_IR_CHARACTERS and ir.rstrip().endswith("}"):
+        return ir
+    return ir[:MAX_IR_CHARACTERS].rpartition("\n")[0] + "\n// The rest is cut off.\n"
