@@ -1,0 +1,56 @@
+"""Changes to Python source that leave the rest of its layout, and its line numbers, alone."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from typing import Any
+
+
+class Edits:
+    def __init__(self, text: str) -> None:
+        self.tree = ast.parse(text)
+        self._bytes = text.encode()  # ast counts columns in bytes
+        self._starts = [0, *itertools.accumulate(map(len, self._bytes.splitlines(True)))]
+        self._changes: list[tuple[int, int, str]] = []
+
+    def _span(self, node: Any) -> tuple[int, int]:
+        start = self._starts[node.lineno - 1] + node.col_offset
+        return start, self._starts[node.end_lineno - 1] + node.end_col_offset
+
+    def replace(self, node: ast.AST, text: str) -> None:
+        self._changes.append((*self._span(node), text))
+
+    def replace_lines(self, first: int, last: int, text: str = "") -> None:
+        """Blank lines come before `text`, to make up the number."""
+        blank = "\n" * (last - first - text.count("\n"))
+        self._changes.append((self._starts[first - 1], self._starts[last], f"{blank}{text}\n"))
+
+    def add_argument(self, call: ast.Call, text: str) -> None:
+        if given := [*call.args, *call.keywords]:
+            end = self._span(call)[1] - 1
+            last = max(self._span(each)[1] for each in given)
+            # Brackets round the last argument are not part of its node.
+            rest = self._bytes[last:end].partition(b"#")[0]
+            self._insert(last + rest.rfind(b")") + 1, f", {text}")
+        else:
+            self._insert(self._span(call)[1] - 1, f"{text}, ")
+
+    def add_parameter(self, function: ast.FunctionDef, text: str) -> None:
+        """For a function with no ** parameter."""
+        nodes = [each for each in ast.walk(function.args) if hasattr(each, "lineno")]
+        if nodes:
+            self._insert(max(self._span(each)[1] for each in nodes), f", {text}")
+        else:
+            self._insert(self._bytes.index(b"(", self._span(function)[0]) + 1, f"{text}, ")
+
+    def _insert(self, at: int, text: str) -> None:
+        self._changes.append((at, at, text))
+
+    def text(self) -> str:
+        parts, done = [], 0
+        for start, end, text in sorted(dict.fromkeys(self._changes), key=lambda each: each[:2]):
+            if start >= done:  # or it is inside a part that was replaced
+                parts += [self._bytes[done:start].decode(), text]
+                done = end
+        return "".join(parts) + self._bytes[done:].decode()
