@@ -65,8 +65,12 @@ class Parts:
         blocks = [f'"""{docstring}\n"""\n\n{imports}', *self.definitions, self._settings()]
         blocks += [self._make_inputs(), self._launch()]
         if self.expected:
-            body = [*self._size(self.reference), *self.reference, f"return {_dict(self.expected)}"]
-            blocks.append(_function("reference(inputs)", body))
+            body = [
+                *self._size(self.reference),
+                *self.reference,
+                f"return {dict_text(self.expected)}",
+            ]
+            blocks.append(function_text("reference(inputs)", body))
         text, home = "\n\n\n".join(blocks + self.appendix) + "\n", Path.home()
         return text.replace(f"{home}/", "~/") if home.name else text  # as in a comment
 
@@ -76,7 +80,7 @@ class Parts:
             lines += ["AUTOTUNE_CONFIGS = [", *(f"    {each}," for each in self.tuned), "]"]
         if self.tol:
             lines.append(f"TOL = {self.tol}")
-        lines.append(f"CAPTURED = {_dict(self.constants)}")
+        lines.append(f"CAPTURED = {dict_text(self.constants)}")
         if self.limits:
             lines.append(
                 "# Outside these bounds the launch would be wrong through no fault of the compiler."
@@ -88,8 +92,8 @@ class Parts:
         guard = [f"if n != {self.n}:", f"    raise ValueError({problem!r})"] * bool(
             self.fixed_because
         )
-        body = [*guard, *self.statements, f"return {_dict(self.inputs)}"]
-        return _function("make_inputs(n, device)", body)
+        body = [*guard, *self.statements, f"return {dict_text(self.inputs)}"]
+        return function_text("make_inputs(n, device)", body)
 
     def _launch(self) -> str:
         guard = [
@@ -110,12 +114,12 @@ class Parts:
             *(f"meta.setdefault({name!r}, {text})" for name, text in self.derived.items()),
             f"grid = {tuple_text(grid)}",
             *self.before,
-            f"{self.kernel}[grid]{_listed('()', arguments)}",
+            f"{self.kernel}[grid]{listed('()', arguments)}",
             *self.after,
-            f"return {_dict(self.outputs)}",
+            f"return {dict_text(self.outputs)}",
         ]
         start = ["meta = {**CAPTURED, **config}", *self._size(body)]
-        return _function("launch(inputs, **config)", start + body)
+        return function_text("launch(inputs, **config)", start + body)
 
     def _holding(self) -> list[str]:
         held = [name for name in self.held if name in self.constants and self.expected]
@@ -141,15 +145,15 @@ def _uses_n(lines: list[str]) -> bool:
     return bool(re.search(r"(?<![\w.'\"])n(?![\w='\"])", "\n".join(lines)))
 
 
-def _listed(brackets: str, items: list[str]) -> str:
+def listed(brackets: str, items: list[str]) -> str:
     line = ", ".join(items)
     inside = line if len(line) <= 72 else "\n" + "".join(f"    {item},\n" for item in items)
     return brackets[0] + inside + brackets[1]
 
 
-def _dict(entries: dict[str, str]) -> str:
-    return _listed("{}", [f"{key!r}: {text}" for key, text in entries.items()])
+def dict_text(entries: dict[str, str]) -> str:
+    return listed("{}", [f"{key!r}: {text}" for key, text in entries.items()])
 
 
-def _function(signature: str, body: list[str]) -> str:
+def function_text(signature: str, body: list[str]) -> str:
     return f"def {signature}:\n" + textwrap.indent("\n".join(body), "    ")

@@ -97,7 +97,7 @@ def _compilable(kernel: Any) -> Any:
     return JITFunction(kernel.fn) if isinstance(kernel, InterpretedFunction) else kernel
 
 
-def _as_tensor(value: Any) -> Any:
+def as_tensor(value: Any) -> Any:
     """Triton takes anything with a data_ptr, such as the StridedBuffer of FlagGems."""
     if torch.is_tensor(value) or not hasattr(value, "untyped_storage"):
         return value
@@ -140,7 +140,7 @@ def _resolve(wrapped: list[Any], args: Any, grid: Any, options: Keywords) -> Lau
         *launch.heuristics,
     }
     for name, value in given.items():
-        (launch.arguments if name in run_time else launch.constants)[name] = _as_tensor(value)
+        (launch.arguments if name in run_time else launch.constants)[name] = as_tensor(value)
     return launch
 
 

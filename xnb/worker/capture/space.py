@@ -21,7 +21,7 @@ LAYOUT = "a buffer seems to have one entry for each tile."
 SLOTS = "a buffer has one slot for each program."
 
 
-def _dimensions(grid: Any, meta: dict[str, Any]) -> tuple[Any, ...]:
+def dimensions(grid: Any, meta: dict[str, Any]) -> tuple[Any, ...]:
     found = grid(meta) if callable(grid) else grid
     found = found if isinstance(found, tuple | list) else (found,)
     return (*(int(n) if hasattr(n, "__int__") else n for n in found), 1, 1, 1)[:3]
@@ -54,7 +54,7 @@ class Space:
             if text:
                 self.derived[name] = text
         self.flow = Flow(launch.kernel, self._never_changing())
-        self.sizes = _dimensions(launch.grid, launch.arguments | self.captured)
+        self.sizes = dimensions(launch.grid, launch.arguments | self.captured)
         self.grid_is_given = grid is not None and self._fits(grid)
         self.grid = [
             self._follow(
@@ -75,11 +75,11 @@ class Space:
 
     @staticmethod
     def _along(grid: Any, axis: int) -> Function:
-        return lambda meta: _dimensions(grid, meta)[axis]
+        return lambda meta: dimensions(grid, meta)[axis]
 
     def _fits(self, grid: Callable[..., Any]) -> bool:
         try:
-            sizes: object = _dimensions(grid, self.launch.arguments | self.captured)
+            sizes: object = dimensions(grid, self.launch.arguments | self.captured)
         except Exception as error:  # it may be meant for another kernel
             sizes = type(error).__name__
         if sizes != self.sizes:

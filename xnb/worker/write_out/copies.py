@@ -9,7 +9,8 @@ from types import ModuleType
 from typing import Any
 
 from xnb.model.errors import XnbError
-from xnb.model.source_writer import SourceWriter, global_names, scope_of
+from xnb.model.source_writer import global_names, scope_of
+from xnb.worker.capture.kernel_writer import KernelWriter
 from xnb.worker.capture.recorder import layers, source_of
 from xnb.worker.write_out.edits import Edits
 
@@ -24,11 +25,11 @@ def _bare(value: Any) -> Any:
     return (layers(value) or [value])[-1]
 
 
-class Copies(SourceWriter):
+class Copies(KernelWriter):
     """`case` is the text, whose own jit functions are changed in place, and `names` its globals."""
 
     def __init__(self, case: Edits, names: dict[str, Any]) -> None:
-        super().__init__([{}])
+        super().__init__()
         self.case, self.names = case, names
         self.copied: set[str] = set()
 
@@ -58,6 +59,13 @@ class Copies(SourceWriter):
                 return node
         return None
 
+    def _definition(self, name: str, value: Any) -> str:
+        if not layers(value):
+            return super()._definition(name, value)
+        if is_tritons(value):
+            return self._import(name, value, _bare(value).fn)
+        return self.name_for(_bare(value).fn.__name__, value)
+
     def _bind_whole(self, name: str, value: Any) -> None:
         try:
             self.bind(name, value)
@@ -70,8 +78,6 @@ class Copies(SourceWriter):
         self._follow(source, source.tree.body[0], kernel)
         self.copied.add(name)
         self.blocks.append(source.text().strip())
-        if "triton" not in self.names:
-            self.imports.add("import triton")
 
     def _follow(self, source: Edits, function: Any, kernel: Any) -> None:
         """Bind what the function reads from outside. `helpers.maximum` becomes `maximum`."""

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from typing import Any
+
+from triton.runtime.autotuner import Heuristics
 
 from xnb.model.axes import Config
 from xnb.model.source_writer import global_names
@@ -13,52 +16,63 @@ from xnb.worker.write_out.edits import Edits
 from xnb.worker.write_out.launches import Seen
 
 
-def site_of(seen: Seen, tree: ast.Module, names: dict[str, Any]) -> ast.Subscript | None:
-    """Its `kernel[grid]`, if that is in the text."""
-    if not seen.stack or seen.stack[0][0].f_globals is not names:
-        return None
-    line = seen.stack[0][1]
-    called = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
-    sites = (node for node in called if isinstance(node, ast.Subscript))
-    return next((n for n in sites if n.lineno <= line <= (n.end_lineno or 0)), None)
-
-
 def in_place(text: str, names: dict[str, Any], config: Config, launches: list[Seen]) -> str:
     case = Edits(text)
     copies, stand_ins = Copies(case, names), []
-    sites = [site_of(seen, case.tree, names) for seen in launches]
+    sites = [_site(seen, case.tree) if seen.can_be_made_plain(names) else None for seen in launches]
     for seen, site in zip(launches, sites):
-        name = copies.name_for(seen.kernel.fn.__name__, seen.kernel)
-        passed = [layers(value)[-1] for value in seen.final.values() if layers(value)]
-        for alias, value in names.items():
-            if layers(value) and layers(value)[-1] in passed:
-                copies.name_for(alias, value)
-        own = copies.own_definition(seen.kernel)
+        name, own = seen.kernel.fn.__name__, copies.own_definition(seen.kernel)
         # A line that launches several kernels, as in a loop, can name none of them.
         if site and all(s.kernel is seen.kernel for s, at in zip(launches, sites) if at is site):
-            case.replace(site.value, name)
+            taken = frozenset(seen.stack[0][0].f_code.co_varnames)
+            case.replace(site.value, copies.name_for(name, seen.kernel, taken))
             _pass_explicitly(seen, site, config, copies)
             if own and len(own.decorator_list) > 1:
                 decorator = source_of(seen.kernel).partition("\n")[0]
                 case.replace_lines(own.decorator_list[0].lineno, own.lineno - 1, decorator)
-        elif not own:
-            stand_ins.append(_stand_in(name, seen.kernel))
-    added = ["\n".join(sorted(copies.imports)), *copies.blocks, *dict.fromkeys(stand_ins)]
+        elif own:
+            copies.name_for(name, seen.kernel)
+        elif layers(seen.kernel.fn.__globals__.get(name))[-1:] == [seen.kernel]:
+            stand_ins.append(_stand_in(copies.name_for(name, seen.kernel, frozenset(names)), seen))
+        passed = [layers(value)[-1] for value in seen.final.values() if layers(value)]
+        for alias, value in names.items():
+            if layers(value) and layers(value)[-1] in passed:
+                copies.name_for(alias, value)
     if case.text() == text and not copies.copied:
         return text
+    imports = "\n".join(sorted(copies.imports - set(text.splitlines())))
+    added = [imports, *copies.blocks, *dict.fromkeys(stand_ins)]
     return _joined(text, case.text(), "\n\n\n".join(filter(None, added)), copies.copied)
 
 
+def _site(seen: Seen, tree: ast.Module) -> ast.Subscript | None:
+    """Its `kernel[grid]`."""
+    called = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
+    sites = (node for node in called if isinstance(node, ast.Subscript))
+    return next((n for n in sites if n.lineno <= seen.stack[0][1] <= (n.end_lineno or 0)), None)
+
+
 def _pass_explicitly(seen: Seen, site: ast.Subscript, config: Config, copies: Copies) -> None:
-    """What autotune and heuristics added. An axis stays an axis."""
+    """What autotune and heuristics added. An axis stays an axis, and a heuristic follows it."""
     case = copies.case
     call = next(n for n in ast.walk(case.tree) if isinstance(n, ast.Call) and n.func is site)
-    for name, value in seen.final.items():
-        if name in seen.given or (name, value) in (("num_ctas", 1), ("maxnreg", None)):
+    in_order = itertools.takewhile(lambda node: not isinstance(node, ast.Starred), call.args)
+    nodes = dict(zip(seen.kernel.arg_names, in_order)) | {k.arg: k.value for k in call.keywords}
+    texts = {name: ast.unparse(node) for name, node in nodes.items() if name}
+    spread = [ast.unparse(each.value) for each in call.keywords if each.arg is None]
+    if len(spread) == 1 and len(nodes) == len(call.args) + len(call.keywords):  # and no *args
+        texts |= {k: f'{spread[0]}["{k}"]' for k in seen.given if k in config and k not in texts}
+    rules = {k: v for w in seen.layers if isinstance(w, Heuristics) for k, v in w.values.items()}
+    for name in sorted(seen.final, key=lambda name: name in rules):
+        value = seen.final[name]
+        if name in seen.given or (name == "num_ctas" and value == 1 and name not in config):
             continue
         text = copies.literal(name, value)
-        if name in config and config[name] == value:
+        if name in rules:
+            text = seen.formula(rules[name], texts) or text
+        elif name in config and seen.has(name, config[name]):
             text = _hand_down(name, text, seen, copies)
+        texts[name] = text
         case.add_argument(call, f"{name}={text}")
 
 
@@ -85,12 +99,10 @@ def _hand_down(axis: str, default: str, seen: Seen, copies: Copies) -> str:
     return found if is_inside else default
 
 
-def _stand_in(name: str, kernel: Any) -> str:
+def _stand_in(name: str, seen: Seen) -> str:
     """Whoever holds the library's kernel then launches the copy."""
-    function = kernel.fn
-    exported = layers(function.__globals__.get(function.__name__))
-    if exported[-1:] != [kernel]:
-        raise LookupError(f"{function.__name__} cannot be imported from {function.__module__}")
+    function = seen.kernel.fn
+    exported = layers(function.__globals__[function.__name__])
     original = f"{name}_of_library"
     return (
         f"from {function.__module__} import {function.__name__} as {original}\n\n"
