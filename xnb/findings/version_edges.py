@@ -35,7 +35,8 @@ def sentences(versions: Versions) -> list[str]:
     verdicts = {v: verdict_of(results[v]) for v in sorted(results, key=version_key)}
     decided = {v: each for v, each in verdicts.items() if each != "neither" and is_release(v)}
     others = [v for v in (*versions["untried"], *results) if is_release(v) and v not in decided]
-    edges = [] if versions.get("no_edges") else _edges(decided, others)
+    builds = [v for v, verdict in verdicts.items() if verdict == "same" and not is_release(v)]
+    edges = [] if versions.get("no_edges") else _edges(decided, others, builds)
     notes = re.split(r"(?<=\.) (?=[A-Z$x])", versions["note"]) if versions["note"] else []
     return [
         *edges,
@@ -46,7 +47,8 @@ def sentences(versions: Versions) -> list[str]:
     ]
 
 
-def _edges(decided: Mapping[str, Verdict], others: list[str]) -> list[str]:
+def _edges(decided: Mapping[str, Verdict], others: list[str], builds: list[str]) -> list[str]:
+    """`others` are the releases with no verdict. `builds` are no releases, and fail."""
     tried = list(decided)
     if len(tried) < 2 or "same" not in decided.values():
         return []
@@ -66,6 +68,9 @@ def _edges(decided: Mapping[str, Verdict], others: list[str]) -> list[str]:
         is_newest = all(version_key(v) < version_key(tried[-1]) for v in others)
         which = "the newest known" if is_newest else "the newest tested"
         claims.append(f"not fixed in {plain(tried[-1])} ({which})")
+    last_broken = [version for version in tried if decided[version] == "same"][-1]
+    if later := [build for build in builds if line_of(build) > line_of(last_broken)]:
+        claims.append(f"broken in the build {_listed(later)}")
     start = "As far as it was tested, it" if has_holes else "It"
     return [f"{start} is {_joined(claims, ', and ')}."]
 

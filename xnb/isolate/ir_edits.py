@@ -59,11 +59,13 @@ def _edits(lines: Lines) -> Iterator[Lines]:
         for at in range(0, len(ends), step):
             yield _pruned(_without(lines, ends[at : at + step]), lines)
         step //= 2
-    changed = [edit for op in ops for edit in (*_unwrapped(lines, op), *_replaced(lines, op, ops))]
+    unwrapped = [edit for op in ops for edit in _unwrapped(lines, op)]
+    changed = unwrapped + [edit for op in ops for edit in _replaced(lines, op, ops)]
     yield from sorted((_pruned(each, lines) for each in changed), key=_size)
     yield _without_unused_arguments(lines, ops)
-    for op in ends:  # a lowering can fail on a value that nothing uses
-        yield _without(lines, [op])
+    # These prune nothing, since a lowering can fail on a value that nothing uses.
+    yield from (_without(lines, [op]) for op in ends)
+    yield from unwrapped
 
 
 def _without(lines: Lines, ops: list[Operation]) -> Lines:
@@ -73,9 +75,9 @@ def _without(lines: Lines, ops: list[Operation]) -> Lines:
 
 def _pruned(lines: Lines, before: Lines) -> Lines:
     """Without what has become dead. What was dead before may be the fault."""
-    was_dead = {before[op.start] for op in operations_in(before) if not op.is_used(before)}
+    was_dead = {(op.name, *op.results) for op in operations_in(before) if not op.is_used(before)}
     while True:
-        ops = (op for op in operations_in(lines) if lines[op.start] not in was_dead)
+        ops = (op for op in operations_in(lines) if (op.name, *op.results) not in was_dead)
         dead = [op for op in ops if op.is_pure(lines) and not op.is_used(lines)]
         if not dead:
             return lines

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from xnb.engine.evaluate import Evaluator
 from xnb.engine.options import Options
-from xnb.findings.known_errors import gist
+from xnb.findings.known_errors import PLACED, gist
 from xnb.findings.signature import signature_of
 from xnb.isolate.clock import Clock, OutOfTime
 from xnb.isolate.subject import WRONG_VALUES, Subject
@@ -145,7 +145,8 @@ def _measure(evaluator: Evaluator, small: Subject) -> VersionResult:
     if record.status == "built" and small.record.status in WRONG_VALUES:
         return _result("invalid", "It builds, but nothing could judge its values.")
     if record.status == "invalid":
-        return _result("invalid", record.message.partition("\n")[0])
+        why = record.message.partition("\n")[0]
+        return _result("invalid", why.partition('": ')[2] if PLACED.match(why) else why)
     if record.good:
         return _result(record.status, "")
     same, said = _fails_alike(small, record), gist(record.message)
