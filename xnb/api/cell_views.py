@@ -17,6 +17,7 @@ from xnb.model.errors import XnbError, require
 from xnb.model.notes import brief_interrupt, say
 from xnb.model.records import ASSEMBLY, Record, Run
 from xnb.views.code import Code, Listings
+from xnb.views.isolated_code import pass_diff
 from xnb.views.record import record_html
 
 if TYPE_CHECKING:  # matplotlib takes a second to import
@@ -69,6 +70,10 @@ class CellViews:
         if neighbour is None:
             raise XnbError("An IR diff needs a configuration that fails and one that does not.")
         return Code(changes.ir_diff(self.run, neighbour, record, stage), "diff")
+
+    def pass_diff(self, name: str | None = None) -> Code:
+        """What a pass that `isolate` named does to the small kernel's IR. The default is the first."""
+        return pass_diff(self.run, name)
 
     def plot_lanes(self, **config: Value) -> Picture:
         """A wrong output beside its reference, with the error and the first wrong values."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xnb.export import reproducing
+from xnb.export import reproducing, small
 from xnb.export.evidence import Evidence
 from xnb.export.kernels import kernel_blocks, method
 from xnb.export.repro import WHAT_HAPPENS
@@ -21,7 +21,7 @@ from xnb.model.records import Record, Run
 from xnb.version import __version__
 from xnb.views.changes import change_blocks
 from xnb.views.layout import figure, lay_out
-from xnb.views.text import grid_blocks, summary_blocks
+from xnb.views.text import grid_blocks, sweep_blocks
 
 MAX_CHARACTERS = 65_536
 # The fields of each tracker's bug form: the report, and the environment.
@@ -53,6 +53,7 @@ class Attachments:
     pictures: dict[str, str]  # file name to alt text
     evidence: list[Evidence]  # for each finding
     trials: list[Trial]  # of each one's script
+    small_cases: list[small.SmallCase]
 
 
 def check_form(form: str | None) -> str:
@@ -75,18 +76,20 @@ def comment(
     workaround = workaround_blocks(run, findings) if findings else []
     for panels, side, scripts, log in _SIZES:
         layout = lay_out(run, metric, max_panels=panels, max_side=side)
-        verdict, *summary = summary_blocks(run, findings, panels + 2)
-        report = [*changed, verdict, method(run), *summary]
+        verdict, *summary = sweep_blocks(run, findings, panels + 2)
+        isolated = _small_cases(attachments.small_cases, len(findings), panels, scripts, log)
+        report = [*changed, *isolated, verdict, method(run), *summary]
         report += grid_blocks(layout, terminal=False)
         report += [f"![{alt}]({name})" for name, alt in attachments.pictures.items()]
         report += kernel_blocks(run, [each.needs for each in attachments.evidence], 2 * log)
-        for index, (evidence, tried) in enumerate(zip(attachments.evidence, attachments.trials)):
-            finding = evidence.finding
+        for index, finding in enumerate(findings):
+            evidence, tried = attachments.evidence[index], attachments.trials[index]
             if len(findings) > 1:
                 report.append(f"**Failure {index + 1} of {len(findings)}:** {finding.headline}")
             report += _pair(run, finding.smallest, finding.neighbour)
             report += workaround if index == 0 else []
-            report += reproducing.blocks(evidence, tried, index == 0, index < scripts, log)
+            is_first = index == 0 and not isolated
+            report += reproducing.blocks(evidence, tried, is_first, index < scripts, log)
         text = assemble(report, run, form)
         if len(text) <= MAX_CHARACTERS:
             break
@@ -94,6 +97,19 @@ def comment(
         report.remove(max(report[1:], key=len))
         text = assemble(report, run, form)
     return text
+
+
+def _small_cases(
+    cases: list[small.SmallCase], findings: int, limit: int, scripts: int, log: int
+) -> list[str]:
+    blocks = []
+    for index, case in enumerate(cases[:limit]):
+        if findings > 1:
+            blocks.append(f"#### Failure {case.isolated.number} of {findings}")
+        blocks += small.blocks(case, index == 0, index < scripts, log)
+    if len(cases) > limit:
+        blocks.append(f"results.zip has such a test for {len(cases) - limit} more of the failures.")
+    return [*blocks, "#### The original kernel, in all configurations"] if blocks else []
 
 
 def assemble(report: list[str], run: Run, form: str) -> str:

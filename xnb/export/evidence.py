@@ -19,7 +19,6 @@ from xnb.model.records import Record, Run
 
 @dataclass(frozen=True)
 class Evidence:
-    finding: Finding
     needs: Needs
     script_name: str
     script: str
@@ -31,18 +30,23 @@ class Evidence:
 def gather(run: Run, finding: Finding, number: int) -> Evidence:
     """The first finding's files are at the top of the zip, and the second's in finding_2/."""
     name, folder = (f"repro_{number}.py", f"finding_{number}/") if number > 1 else ("repro.py", "")
-    needs = needs_of(run, finding.smallest)
-    part, failing = needs.run, needs.failing
+    passing = run.cells[key_of(finding.neighbour)] if finding.neighbour else None
+    return of_pair(needs_of(run, finding.smallest), passing, name, folder)
+
+
+def of_pair(needs: Needs, passing: Record | None, name: str, folder: str) -> Evidence:
+    """`name` is the script's, and `folder` is in the zip."""
+    run, failing = needs.run, needs.failing
     script = repro.script(needs, name)
     log = failing.log if failing.message in failing.log else f"{failing.log}\n{failing.message}"
     files = {f"{folder}log.txt": log.encode(errors="replace")}
-    for side, config in (("failing", finding.smallest), ("passing", finding.neighbour)):
-        found = _ir(run, run.cells[key_of(config)]) if config else {}
-        files |= {f"{folder}{side}/{_safe(file)}": ir for file, ir in found.items()}
-    line = _ocloc_line(part, failing, folder)
+    for side, record in (("failing", failing), ("passing", passing)):
+        found = _ir(run, record) if record else {}
+        files |= {f"{folder}{side}/{safe_name(file)}": ir for file, ir in found.items()}
+    line = _ocloc_line(run, failing, folder)
     if line:
         files[f"{folder}ocloc.sh"] = f"#!/bin/sh\n{line}\n".encode()
-    return Evidence(finding, needs, name, script, log.strip(), line, files)
+    return Evidence(needs, name, script, log.strip(), line, files)
 
 
 def needs_of(run: Run, config: Config) -> Needs:
@@ -58,7 +62,7 @@ def _ir(run: Run, record: Record) -> dict[str, bytes]:
     return {}
 
 
-def _safe(name: str) -> str:
+def safe_name(name: str) -> str:
     return re.sub(r"[^\w.]|^\.", "_", name, flags=re.ASCII)[-200:]
 
 
@@ -69,5 +73,5 @@ def _ocloc_line(run: Run, record: Record, folder: str) -> str | None:
         return None
     device = str(run.header["target"].get("ocloc_device") or "YOUR_GPU")
     flags = str(record.kernels[-1].get("flags") or "").strip()
-    file = f"{folder}failing/{_safe(binaries[-1])}"
+    file = f"{folder}failing/{safe_name(binaries[-1])}"
     return shell.join(["ocloc", *ocloc.arguments(file, device, flags)])

@@ -14,11 +14,13 @@ import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xnb.export import repro, shell, trial
+from xnb.export import repro, shell, small, trial
 from xnb.export.comment import REPOSITORIES, Attachments, check_form, comment
 from xnb.export.evidence import Evidence, gather, needs_of
+from xnb.export.needs import Needs
 from xnb.export.scrub import scrubbed, scrubber_for
 from xnb.findings import changes, groups
+from xnb.findings.isolated import Isolated, isolated_findings
 from xnb.findings.markdown import printable
 from xnb.model import store
 from xnb.model.axes import key_of
@@ -101,10 +103,12 @@ def export(
     if failing and any(digest["total"] > 1 for digest in failing.lanes):
         files["lanes.png"] = lanes.draw_lanes(run, failing).png()
         alt["lanes.png"] = "Result, reference and error of the smallest failing configuration"
-    gathered = [gather(run, finding, number) for number, finding in enumerate(findings, 1)]
+    isolated = [each for each in isolated_findings(run, findings) if each.failing.failed]
+    gathered = [small.gather(each) for each in isolated]
+    gathered += [gather(run, finding, number) for number, finding in enumerate(findings, 1)]
     trials = [trial.not_tried(evidence.needs) for evidence in gathered]
     if run_repro:
-        trials = _try_all(private, run, gathered)
+        trials = _try_all(private, _private_needs(private, run, findings, isolated), gathered)
         gathered = list(map(_as_tried, gathered, trials))
     zipped = {store.NAME_IN_ZIP: store.dump(*lines_of(run)).encode()}
     notes = []
@@ -114,7 +118,9 @@ def export(
         command = shell.join(trial.command(evidence.needs, evidence.script_name, tried.plain))
         notes.append(f"{printable(command)}\n  {tried.words}")
     start = lead.scrubbed([private]) if lead else []
-    text = comment(run, findings, Attachments(alt, gathered, trials), form, metric, start)
+    small_cases = list(map(small.SmallCase, isolated, gathered, trials))
+    attachments = Attachments(alt, gathered[len(isolated) :], trials[len(isolated) :], small_cases)
+    text = comment(run, findings, attachments, form, metric, start)
     files = {"comment.md": text.encode(), **files, "results.zip": zip_of(zipped)}
     return write_folder(folder, files, form, alt, notes)
 
@@ -125,13 +131,22 @@ def check_folder(folder: object) -> None:
         raise XnbError(f'Export needs the name of a folder, such as "issue", not {folder!r}.')
 
 
-def _try_all(private: Run, public: Run, gathered: list[Evidence]) -> list[trial.Trial]:
+def _private_needs(
+    private: Run, public: Run, findings: groups.Findings, isolated: list[Isolated]
+) -> list[Needs]:
+    """For each script. Only the unscrubbed run knows its Python and its case's folder."""
     # Scrubbing keeps the cells and their order.
     configs = {key_of(a.config): b.config for a, b in zip(public.records, private.records)}
+    stored = [private.isolations[key_of(configs[key_of(e.start.config)])] for e in isolated]
+    unscrubbed = (replace(e, stored=s, small=store.small_run(s)) for e, s in zip(isolated, stored))
+    whole = (needs_of(private, configs[key_of(finding.smallest)]) for finding in findings)
+    return [*map(small.needs_of, unscrubbed), *whole]
+
+
+def _try_all(private: Run, all_needs: list[Needs], gathered: list[Evidence]) -> list[trial.Trial]:
     deadline = time.monotonic() + _TRIALS_S
     trials = []
-    for evidence in gathered:
-        needs = needs_of(private, configs[key_of(evidence.finding.smallest)])
+    for needs, evidence in zip(all_needs, gathered):
         if time.monotonic() > deadline:
             trials.append(trial.not_tried(needs, "the earlier ones took too long"))
         else:

@@ -9,18 +9,12 @@ import textwrap
 from xnb.export import case_code
 from xnb.export.needs import Needs
 from xnb.findings.markdown import code, details, fence
+from xnb.findings.names import MAX_NAMES, listed
 from xnb.model.axes import ENV_PREFIX
 from xnb.model.header import FORM_NAMES, CompileOnly
 from xnb.model.records import Run
 
 _MAX_OPEN_LINES = 60
-_MAX_NAMES = 8
-
-
-def _listed(names: list[str]) -> str:
-    shown = [code(name, 120) for name in names[:_MAX_NAMES]]
-    shown += [f"{len(names) - _MAX_NAMES} more"] if len(names) > _MAX_NAMES else []
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
 def method(run: Run) -> str:
@@ -29,7 +23,7 @@ def method(run: Run) -> str:
     words = ["This report is from xnb, a tool that tests a Triton kernel in many configurations."]
     if swept:
         choice = "one value of" if len(swept) == 1 else "one combination of"
-        words.append(f"A configuration is {choice} {_listed(swept)}.")
+        words.append(f"A configuration is {choice} {listed(swept)}.")
     if facts := run.header["case"].get("compile_only"):
         words.append(
             f"The test is the kernel's {FORM_NAMES[facts['form']]}, which is only compiled."
@@ -73,7 +67,7 @@ def _compiler_input(run: Run, facts: CompileOnly, size: int) -> str:
 def _of_one_source(source: str, launched: list[str], size: int) -> list[str]:
     text = textwrap.dedent(case_code.kernel_source(source, tuple(launched)))
     blocks = []
-    for name in launched[:_MAX_NAMES]:
+    for name in launched[:MAX_NAMES]:
         if not re.search(rf"\bdef {re.escape(name)}\b", text):
             blocks.append(_naming(source, name))
     if not text:
@@ -91,5 +85,5 @@ def _naming(source: str, name: str) -> str:
     if full_name := case_code.imported_as(source, name):
         return f"**The kernel** is {code(full_name)}."
     modules = sorted(case_code.other_modules(source))
-    through = f" The test reaches it through {_listed(modules)}." if modules else ""
+    through = f" The test reaches it through {listed(modules)}." if modules else ""
     return f"**The kernel** is {code(name)}.{through}"

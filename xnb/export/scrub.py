@@ -19,20 +19,22 @@ from xnb.model.axes import ENV_PREFIX, switches_of
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath
 from xnb.model.header import Header, Part
-from xnb.model.lines import lines_of
+from xnb.model.isolation import Isolation
+from xnb.model.lines import isolation_line, lines_of
 from xnb.model.records import Run
 from xnb.model.switches import publishable
 
 # Fields that hold xnb's own words. A user called `wrong` must not change a status.
 _OWN_WORDS = {"kind", "id", "run", "identity", "status", "cause", "phase", "stage", "ir", "map"}
-_OWN_WORDS |= {"inject", "signs", "targets", "dtype", "state", "metric"}
+_OWN_WORDS |= {"inject", "signs", "targets", "dtype", "state", "metric", "blame", "stopped"}
+_OWN_WORDS |= {"original"}  # a status. Where it is a source, that is scrubbed on its own
 # The metrics that findings read.
 _OWN_METRICS = (
     "spill_bytes", "rebuilt", "rebuilt_spill_bytes", "spill_estimated", "scratch_headroom_bytes", "shared_bytes",
     "registers", "max_abs_error", "wrong_elements", "timeout_s", "cell_s", "run_ms",
 )  # fmt: skip
 # Fields that hold the user's axes, which may be called `kind` or `source` too.
-_BY_AXIS = {"config", "axes", "space", "where", "control"}
+_BY_AXIS = {"config", "axes", "space", "where", "control", "failing", "passing"}
 
 
 def scrubbed(run: Run) -> Run:
@@ -48,6 +50,8 @@ def scrubbed_together(runs: Sequence[Run]) -> list[Run]:
 
 def scrubber_for(runs: Sequence[Run], *more: str) -> Scrubber:
     """`more` is other text that it will be given."""
+    isolations = [each for run in runs for each in run.isolations.values()]
+    runs = [*runs, *map(store.small_run, isolations)]
     parts = [part for run in runs for part in _parts(run.header)]
     records = [record for run in runs for record in run.cells.values()]
     axes = [name for run in runs for name in run.header["axes"]]
@@ -62,14 +66,28 @@ def scrubber_for(runs: Sequence[Run], *more: str) -> Scrubber:
         p for part in parts for p in (part["case"].get("path"), part["target"].get("python")) if p
     ]
     seen += [text for record in records for text in (record.message, record.log)]
+    seen += [text for each in isolations for text in _strings(_beside_the_run(each))]
     # The variable's name may be all that shows a value to be secret.
     seen += [f'{k}="{v}"' for record in records for k, v in switches_of(record.config).items()]
     return Scrubber(
         "\n".join(dict.fromkeys(seen)),
         *dict.fromkeys(part["case"]["source"] for part in parts),
+        *dict.fromkeys(each["shrinking"]["original"] for each in isolations),
         names=[*(name.removeprefix(ENV_PREFIX) for name in axes), *_OWN_METRICS],
         distinct=distinct,
     )
+
+
+def _beside_the_run(isolation: Isolation) -> dict[str, object]:
+    return {key: value for key, value in isolation.items() if key != "small"}
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
 
 
 def _parts(header: Header) -> Iterator[Header | Part]:
@@ -86,13 +104,24 @@ def _scrubbed(run: Run, scrubber: Scrubber) -> Run:
         each["case"]["path"], each["target"]["python"] = PureWindowsPath(path).name, "python"
         each["environment"] = publishable(each["environment"])
     runs: dict[str, Run] = {}
-    for line in lines_of(dataclasses.replace(run, header=header, reads={})):
+    for line in lines_of(dataclasses.replace(run, header=header, reads={}, isolations={})):
         if line["kind"] == "artifact":
             line["data"] = _artifact(run.artifact(line["id"]), scrubber)
         else:
             line = _json(line, scrubber)
         store.apply(runs, line)
     (public,) = runs.values()
+    for isolation in run.isolations.values():
+        store.apply(runs, isolation_line(public, _isolation(isolation, scrubber)))
+    return public
+
+
+def _isolation(isolation: Isolation, scrubber: Scrubber) -> Isolation:
+    public: Isolation = _json(_beside_the_run(isolation), scrubber)
+    public["small"] = [
+        dict(line) for line in lines_of(_scrubbed(store.small_run(isolation), scrubber))
+    ]
+    public["shrinking"]["original"] = map_text(isolation["shrinking"]["original"], scrubber.text)
     return public
 
 
@@ -134,5 +163,10 @@ def save_scrubbed(run: Run, path: StrPath) -> None:
             raise XnbError(f"{path} holds this sweep already. Name another file.")
         public = scrubbed(run)
         file.append(*lines_of(public))
-    if was_swept_here(run.header, run.tritons):
-        note_swept_here(public.header, public.tritons)
+    for before, after in zip(_with_small_runs(run), _with_small_runs(public)):
+        if was_swept_here(before.header, before.tritons):
+            note_swept_here(after.header, after.tritons)
+
+
+def _with_small_runs(run: Run) -> list[Run]:
+    return [run, *map(store.small_run, run.isolations.values())]

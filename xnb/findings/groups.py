@@ -254,14 +254,18 @@ def provenance(run: Run) -> str:
     return f"Test case {code(run.name)}, target {code(target)}: {plain(summary)}."
 
 
+def injected(fault: str) -> str:
+    return (
+        f"xnb injected the fault {code(fault)} on purpose. This is not a measurement of a fault "
+        "in a real compiler."
+    )
+
+
 def caveats(run: Run) -> list[str]:
     """What a reader must know before trusting the cells."""
     notes, records = [], run.cells.values()
     if inject := run.header["target"]["inject"]:
-        notes.append(
-            f"SIMULATED: xnb injected the fault {code(inject)} on purpose. This is not a "
-            "measurement of a fault in a real compiler."
-        )
+        notes.append(f"SIMULATED: {injected(inject)}")
     if not run.header["case"].get("has_reference") and any(
         r.status in ("pass", "wrong") for r in records
     ):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from xnb.model.axes import Axes, Config, Value, key_of
 from xnb.model.errors import XnbError
 from xnb.model.header import Header, Part
+from xnb.model.isolation import Isolation
 from xnb.model.records import Record, Run
 
 
@@ -31,7 +32,14 @@ def join(runs: Sequence[Run], labels: Sequence[str] | None = None) -> Run:
             joined.cells[key_of(config)] = dataclasses.replace(record, config=config)
             if key in run.controls:
                 joined.controls[key_of(config)] = run.controls[key]
+        for isolation in run.isolations.values():
+            _add_isolation(joined, isolation, new_value | isolation["config"])
     return joined
+
+
+def _add_isolation(run: Run, isolation: Isolation, config: Config) -> None:
+    """Only its start is in the run's axes. The small case keeps its own."""
+    run.isolations[key_of(config)] = isolation | {"config": config}
 
 
 def _labels(runs: Sequence[Run]) -> list[str]:
@@ -122,4 +130,8 @@ def _part(run: Run, label: Value) -> Run:
         if record.config["target"] == label:
             config = {name: record.config[name] for name in header["axes"]}
             part.cells[key_of(config)] = dataclasses.replace(record, config=config)
+    for isolation in run.isolations.values():
+        if isolation["config"]["target"] == label:
+            config = {name: isolation["config"][name] for name in header["axes"]}
+            _add_isolation(part, isolation, config)
     return part

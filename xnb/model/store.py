@@ -128,7 +128,8 @@ def apply(runs: dict[str, Run], line: Line) -> None:
         isolation = line["isolation"]
         if not run.plans or isolation["config"].keys() != named.keys():
             raise Damage("its isolation does not fit the plan")
-        small_run(isolation)
+        _check_isolation(isolation)
+        run.isolations.pop(key_of(isolation["config"]), None)  # the latest comes last
         run.isolations[key_of(isolation["config"])] = isolation
     elif line["kind"] == "plan":
         if not 0 < math.prod(map(len, line["axes"].values())) <= MAX_CELLS:
@@ -146,13 +147,26 @@ def apply(runs: dict[str, Run], line: Line) -> None:
         run.controls.pop(key_of(record.config), None)  # they explained the record before this one
 
 
+def _check_isolation(isolation: Isolation) -> None:
+    small, shrinking = small_run(isolation), isolation["shrinking"]
+    if small.isolations or not small.plans:
+        raise Damage("its small case is no plain sweep")
+    offending = shrinking["offending_line"]
+    marked = shrinking["kept_lines"] + ([] if offending is None else [offending])
+    lines = shrinking["original"].count("\n") + 1
+    if not all(1 <= number <= lines for number in marked):
+        raise Damage("it marks a line that the original does not have")
+
+
 def small_run(isolation: Isolation) -> Run:
     """The small case, with its failing configuration and its passing one."""
     runs: dict[str, Run] = {}
     for line in isolation["small"]:
         apply(runs, _checked(line))
+    if len(runs) != 1:
+        raise Damage("it does not hold one small case")
     (run,) = runs.values()
-    configs = filter(None, [isolation["failing"], isolation["passing"]])
+    configs = [isolation["failing"], isolation["passing"] or isolation["failing"]]
     if any(key_of(config) not in run.cells for config in configs):
         raise Damage("its small case lacks a configuration")
     return run

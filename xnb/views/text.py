@@ -7,6 +7,7 @@ from collections.abc import Callable
 from xnb.findings import faults, groups, markdown
 from xnb.findings.markdown import wrap
 from xnb.model.records import Run
+from xnb.views.isolated import isolated_blocks
 from xnb.views.layout import Layout, label, lay_out, title_of, versions
 
 
@@ -29,7 +30,12 @@ def grid_blocks(layout: Layout, *, terminal: bool) -> list[str]:
     return [*blocks, " ".join([f"{symbols}.", *layout.notes()])]
 
 
-def summary_blocks(run: Run, findings: groups.Findings, limit: int | None = None) -> list[str]:
+def summary_blocks(run: Run, findings: groups.Findings) -> list[str]:
+    """What a notebook shows above the picture."""
+    return sweep_blocks(run, findings) + isolated_blocks(run, findings)
+
+
+def sweep_blocks(run: Run, findings: groups.Findings, limit: int | None = None) -> list[str]:
     """The verdict, what ran where, and the findings, as Markdown."""
     blocks = [f"**{groups.verdict(run, findings)}** {groups.provenance(run)}"]
     blocks += [f"> {note}" for note in groups.caveats(run)]
@@ -54,6 +60,7 @@ def for_terminal(run: Run, findings: groups.Findings, metric: str | None = None)
         )
     if checks := faults.check_faults(run):
         blocks.append(faults_for_terminal(checks))
+    blocks += isolated_blocks(run, findings, terminal=True)
     return markdown.printable("\n\n".join(blocks))
 
 

@@ -1,0 +1,97 @@
+"""In words: the passes that a failure needs, and the settings that make it go away."""
+
+from __future__ import annotations
+
+from xnb.findings.markdown import code, plain
+from xnb.findings.names import listed
+from xnb.model.controls import Blame
+from xnb.model.isolation import Cure, Passes
+from xnb.model.statuses import GOOD, Status
+
+_MAX_WORKAROUNDS = 4
+_OWN_FAULTS: tuple[Blame, ...] = ("kernel", "race")
+
+
+def verb(status: Status) -> str:
+    """What was only built is never said to pass."""
+    return {"pass": "passes", "built": "builds", "invalid": "could not be tested"}.get(
+        status, "still fails"
+    )
+
+
+def sentences(passes: Passes, name: str, blame: Blame) -> list[str]:
+    """`name` is what the small case is called."""
+    needed = [cure for cure in passes["cures"] if cure["kind"] == "pass"]
+    settings = [cure for cure in passes["cures"] if cure["kind"] != "pass"]
+    said = []
+    if needed:
+        several = len(needed) > 1
+        what, one = ("each of the passes", "any one of them") if several else ("the pass", "it")
+        said.append(
+            f"The failure needs {what} {_names(needed)}: without {one}, {name} {_verb(needed)}."
+        )
+        said += _on_the_original(needed, "without")
+        if blame == "compiler":
+            said.append("A pass that is needed may only expose a fault that lies elsewhere.")
+    if settings:
+        choice = "any one of " if len(settings) > 1 else ""
+        said.append(f"With {choice}{_names(settings)}, {name} {_verb(settings)}.")
+        said += _on_the_original(settings, "with")
+    if passes["cures"] and blame != "compiler":
+        said.append("That does not show a fault of the compiler.")
+    return said + _coverage(passes)
+
+
+def _names(cures: list[Cure]) -> str:
+    return listed([cure["name"] for cure in cures])
+
+
+def _verb(cures: list[Cure]) -> str:
+    return "passes" if all(cure["status"] == "pass" for cure in cures) else "builds"
+
+
+def _on_the_original(cures: list[Cure], how: str) -> list[str]:
+    outcomes: dict[str, list[Cure]] = {}
+    for cure in cures:
+        outcome = verb(cure["original"]) if "original" in cure else "was not tested"
+        outcomes.setdefault(outcome, []).append(cure)
+    said = []
+    for outcome, group in outcomes.items():
+        too = " too" if outcome in map(verb, GOOD) else ""
+        which = _names(group) if len(outcomes) > 1 else "it" if len(group) == 1 else "them"
+        choice = "any one of " if len(group) > 1 else ""
+        said.append(f"{how.title()} {choice}{which}, the original kernel {outcome}{too}.")
+    return said
+
+
+def _coverage(passes: Passes) -> list[str]:
+    count, said = len(passes["tried"]), []
+    if count:
+        tried = "1 pass or setting was" if count == 1 else f"{count:,} passes and settings were"
+        none = "" if passes["cures"] else ", and none made the failure go away"
+        said.append(f"{tried} tried{none}.")
+    else:
+        said.append("No pass and no setting was tried.")
+    if passes["undecided"]:
+        said.append(
+            f"Nothing is known about {listed(passes['undecided'])}: with a change there, the test "
+            "fails in another way."
+        )
+    if passes["note"]:
+        said.append(plain(passes["note"]))
+    elif count and not passes["complete"]:
+        said.append("Others were not tried.")
+    return said
+
+
+def workarounds(cures: list[Cure], blame: Blame) -> list[str]:
+    """Only what the user can set, and what helped their own kernel. A kernel's fault needs a fix."""
+    usable = [cure for cure in cures if cure["kind"] != "pass" and cure.get("original") in GOOD]
+    if not usable or blame in _OWN_FAULTS:
+        return []
+    how = {"switch": "set the environment variable", "option": "launch with"}
+    ways = (f"{how[cure['kind']]} {code(cure['name'])}" for cure in usable[:_MAX_WORKAROUNDS])
+    said = ", or ".join(ways)
+    ran = all(cure["original"] == "pass" for cure in usable)
+    scope = "It was tested in one configuration" + ("." if ran else ", and nothing was run.")
+    return [f"{said[0].upper()}{said[1:]}.", scope]
