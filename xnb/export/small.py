@@ -10,6 +10,7 @@ from xnb.export.needs import Needs
 from xnb.export.trial import Trial
 from xnb.findings.isolated import Isolated
 from xnb.findings.markdown import code, details, fence
+from xnb.findings.names import listed
 from xnb.views import isolated_code
 from xnb.views.isolated import Style, original_blocks, small_case_blocks
 
@@ -45,7 +46,9 @@ def gather(isolated: Isolated) -> Evidence:
     }
     for number, cure in enumerate(isolated_code.cures_with_ir(isolated.stored), 1):
         stem = f"passes/{number}_{evidence.safe_name(cure['name'])}"
-        texts |= {f"{stem}.before.mlir": cure["before"], f"{stem}.after.mlir": cure["after"]}
+        texts[f"{stem}.before.mlir"] = cure["before"]
+        if "after" in cure:
+            texts[f"{stem}.after.mlir"] = cure["after"]
     found.files.update({f"{folder}/{k}": v.encode(errors="replace") for k, v in texts.items()})
     return found
 
@@ -66,7 +69,9 @@ def _pass_blocks(isolated: Isolated, size: int) -> list[str]:
     body = []
     if cures:
         folder = code(f"{_suffix(isolated)}/passes")
-        body.append(f"{folder} in results.zip holds the IR before and after each needed pass.")
+        sides = "before and after" if all("after" in cure for cure in cures) else "before"
+        names = listed([cure["name"] for cure in cures])
+        body.append(f"In results.zip, {folder} holds the IR {sides} {names}.")
     diffs = filter(None, map(isolated_code.diff_around, cures))
     short = [diff for diff in diffs if diff.count("\n") < _MAX_DIFF_LINES and len(diff) <= size]
     body += [fence(diff, "diff") for diff in short[:_MAX_DIFFS]]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from xnb.findings.markdown import code, plain
 from xnb.findings.names import listed
 from xnb.model.controls import Blame
@@ -72,16 +74,21 @@ def _coverage(passes: Passes) -> list[str]:
         said.append(f"{tried} tried{none}.")
     else:
         said.append("No pass and no setting was tried.")
+    if idle := len(passes.get("idle", [])):
+        said.append(f"{idle:,} more {'has' if idle == 1 else 'have'} no effect on this kernel.")
     if passes["undecided"]:
         said.append(
-            f"Nothing is known about {listed(passes['undecided'])}: with a change there, the test "
-            "fails in another way."
+            f"There is no answer for {listed(passes['undecided'])}, since the test then fails in "
+            "another way or cannot be judged."
         )
-    if passes["note"]:
-        said.append(plain(passes["note"]))
-    elif count and not passes["complete"]:
-        said.append("Others were not tried.")
-    return said
+    if count and not passes["complete"]:
+        said.append("This search was not finished.")
+    return said + note_sentences(passes["note"])
+
+
+def note_sentences(note: str) -> list[str]:
+    """One by one, so that a name in one sentence does not turn all of them into code."""
+    return [plain(sentence) for sentence in re.split(r"(?<=\.) (?=[A-Z])", note) if sentence]
 
 
 def workarounds(cures: list[Cure], blame: Blame) -> list[str]:

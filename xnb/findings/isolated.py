@@ -11,11 +11,20 @@ from xnb.findings.markdown import code, plain
 from xnb.findings.signature import signature_of
 from xnb.findings.wording import FAILURES, counted
 from xnb.model.axes import describe, key_of
+from xnb.model.controls import Blame
 from xnb.model.header import what_ran_where
 from xnb.model.isolation import Isolation
 from xnb.model.records import Json, Record, Run
 from xnb.model.store import small_run
 
+_POINTS_TO: dict[Blame, str] = {
+    "kernel": "point to its own code",
+    "compiler": "find no cause in its code",
+    "race": "point to a data race",
+    "precision": "point to floating-point rounding",
+    "resources": "point to a resource limit",
+    "unknown": "do not find the cause",
+}
 _STOPS = {
     "time": "The time ran out before everything was tried.",
     "interrupt": "The search was interrupted before everything was tried.",
@@ -65,7 +74,8 @@ class Isolated:
         return "the small kernel" if self.is_shrunk else "the isolated test"
 
     def headline(self) -> str:
-        size = counted(self.stored["shrinking"]["statements_after"], "statement")
+        unit = "operation" if "compile_only" in self.small.header["case"] else "statement"
+        size = counted(self.stored["shrinking"]["statements_after"], unit)
         subject = f"a kernel of {size}" if self.is_shrunk else "this kernel"
         what = FAILURES.get(self.failing.status, "The last test showed no failure")
         mark = "SIMULATED: " if self._inject else ""
@@ -84,12 +94,12 @@ class Isolated:
             said.append(f"It {verb} with {code(describe(self.passing.config))}.")
         if self.is_shrunk:
             said.append(
-                f"xnb shrank it from the {shrinking['statements_before']:,} statements of "
-                f"{code(self.small.name)}, starting at {code(describe(self.start.config))}."
+                f"xnb shrank it from a kernel of {shrinking['statements_before']:,}, which fails "
+                f"with {code(describe(self.start.config))}."
             )
         elif not shrinking["note"]:
             said.append("None of its statements was removed.")
-        said += [plain(shrinking["note"])] if shrinking["note"] else []
+        said += cures.note_sentences(shrinking["note"])
         triton = self.small.triton_of(self.failing.config) or self.small.environment.get("triton")
         version = f", with Triton {plain(triton)}" if triton else ""
         target, summary = code(header["target"]["name"]), plain(what_ran_where(header))
@@ -103,9 +113,10 @@ class Isolated:
         own = blame.of_group(self.small, [self.failing]) if self.failing.failed else None
         if own and own.blame != self.finding.blame:
             said.append(
-                f"That is for the original kernel. For {self.name}, the checks give another "
-                f"answer, so it may not show the same fault. {own.sentences()[0]}"
+                f"That is for the original kernel. For {self.name}, the checks "
+                f"{_POINTS_TO[own.blame]}, so it may not show the same fault."
             )
+            said += [] if own.blame == "compiler" else [own.reason]
         return said
 
     def passes(self) -> list[str]:

@@ -108,10 +108,13 @@ def marked_original(shrinking: Shrinking) -> str:
 
 def cures_with_ir(isolation: Isolation) -> list[Cure]:
     cures = isolation["passes"]["cures"] if "passes" in isolation else []
-    return [cure for cure in cures if "before" in cure and "after" in cure]
+    return [cure for cure in cures if "before" in cure]
 
 
 def diff_around(cure: Cure) -> str:
+    """Empty also for a pass that never returned, which has no IR after it."""
+    if "after" not in cure:
+        return ""
     before, after = _comparable(cure["before"]), _comparable(cure["after"])
     names = f"before {cure['name']}", f"after {cure['name']}"
     return "\n".join(difflib.unified_diff(before, after, *names, n=2, lineterm=""))
@@ -134,4 +137,6 @@ def pass_diff(run: Run, name: str | None = None) -> Code:
     name = found[0]["name"] if name is None else name
     require("pass", name, dict.fromkeys(cure["name"] for cure in found))
     cure = next(cure for cure in found if cure["name"] == name)
+    if "after" not in cure:
+        return Code(f"// {name} did not finish. This is its input.\n{cure['before']}", "ttgir")
     return Code(diff_around(cure) or "The IR is the same.", "diff")
