@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from xnb.engine.session import Session
 from xnb.engine.trust import require_own
 from xnb.findings import faults, groups, trials
 from xnb.findings.recommend import Recommendation, recommend
+from xnb.isolate.steps import DEFAULT_SECONDS, isolate_findings
 from xnb.model.axes import Axes, Value, check_refinable
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath
@@ -131,7 +132,7 @@ class Sweep(CellViews):
 
         save_scrubbed(self.run, path)
 
-    # These three run the case again, so they need its target and toolchain, and trust in its code.
+    # These four run the case again, so they need its target and toolchain, and trust in its code.
 
     def diagnose(self, *, progress: bool = True) -> Sweep:
         """Run controls at the boundary for the blame, and test the rules on new configurations."""
@@ -146,6 +147,21 @@ class Sweep(CellViews):
                     bar.follow(session.test_rules())
             except XnbError as error:  # the diagnosis stands, also where the case cannot run
                 say(f"the rules were not tested on new configurations. {error}")
+        return self
+
+    def isolate(
+        self,
+        *,
+        triton: str | Iterable[str] | None = None,
+        seconds: float = DEFAULT_SECONDS,
+        progress: bool = True,
+    ) -> Sweep:
+        """For each finding: the smallest kernel, the passes that it needs, and the versions.
+
+        `triton` lists the versions to try. The default finds the edges, and [] tries none.
+        """
+        with self._resumed() as session:
+            isolate_findings(session, triton, seconds, progress)
         return self
 
     def refine(self, axis: str = "n", *, progress: bool = True) -> Sweep:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import datetime
 import os
 from typing import TypeVar
 
 from xnb.cases.case import Case
 from xnb.model.axes import Config
 from xnb.model.errors import XnbError
+from xnb.model.header import Header
+from xnb.model.jobs import Hello
+from xnb.model.lines import FORMAT
 from xnb.model.records import Run
 from xnb.model.source import Source
 from xnb.model.stamps import WRITTEN, content_stamp, fingerprint
@@ -16,6 +20,7 @@ from xnb.targets import releases
 from xnb.targets.catalog import KINDS, family_of, resolve
 from xnb.targets.python import find_python, helpers_stamp, survey_of
 from xnb.targets.target import Target
+from xnb.version import __version__
 
 Fact = TypeVar("Fact")
 _latest_cases: dict[str, Case] = {}  # by name, as this process swept them
@@ -32,6 +37,21 @@ def identity(source: Source, helpers: str, target: Target, *, by_version: bool =
         stamp, environment = TRITON_AXIS, without_triton(environment)
     tools = (stamp, environment, target.survey.visible, target.settings)
     return fingerprint(source.name, source.text, helpers, target.name, target.inject, tools)
+
+
+def new_header(source: Source, target: Target, hello: Hello, identity: str) -> Header:
+    return {
+        "kind": "header",
+        "format": FORMAT,
+        "xnb": __version__,
+        "identity": identity,
+        "created": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+        "case": {"name": source.name, "source": source.text, "path": source.path, **hello.case},
+        "target": target.header(hello.device.name),
+        "environment": target.facts_that_took_part() | hello.device.environment,
+        "id": "",  # these two follow from the axes
+        "axes": [],
+    }
 
 
 def without_triton(facts: dict[str, Fact]) -> dict[str, Fact]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import datetime
 import math
 import sys
 import uuid
@@ -15,6 +14,7 @@ from xnb.engine.evaluate import Evaluation, Evaluator
 from xnb.engine.identity import (
     changed_reads,
     identity,
+    new_header,
     require_exact,
     require_same_reads,
     target_as_swept,
@@ -50,7 +50,6 @@ from xnb.model.store import Store
 from xnb.model.versions import TRITON_AXIS, version_key
 from xnb.targets import catalog
 from xnb.targets.target import Target
-from xnb.version import __version__
 
 
 class Session:
@@ -186,25 +185,11 @@ class Session:
         return session
 
     def _new_header(self) -> Header:
-        source = self.source
-        hello = self._describe()
-        target = self.target.header(hello.device.name)
-        environment = self.target.facts_that_took_part() | hello.device.environment
+        header = new_header(self.source, self.target, self._describe(), self._identity)
         if self._tritons:
-            del target["triton"]
-            environment = without_triton(environment)
-        return {
-            "kind": "header",
-            "format": lines.FORMAT,
-            "xnb": __version__,
-            "identity": self._identity,
-            "created": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
-            "case": {"name": source.name, "source": source.text, "path": source.path, **hello.case},
-            "target": target,
-            "environment": environment,
-            "id": "",  # these two follow from the axes
-            "axes": [],
-        }
+            del header["target"]["triton"]
+            header["environment"] = without_triton(header["environment"])
+        return header
 
     def _describe(self) -> Hello:
         """With several versions, the newest on which the case loads speaks for all."""
@@ -335,6 +320,10 @@ class Session:
                 yield done.record
             trials = [trial_of(records[key_of(config)]) for config in configs]
             self._store.append(lines.trials_line(self._stored, self._stored.trials + trials))
+
+    def keep(self, line: lines.Line) -> None:
+        """Store what another tool has found out about this run."""
+        self._store.append(line)
 
     def rerun(self, config: Config) -> Record:
         """Measure a cell again. If it was diagnosed, the sweep is still diagnosed afterwards."""

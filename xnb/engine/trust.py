@@ -56,7 +56,7 @@ def require_own(run: Run) -> None:
             f"These results of {run.name} were not swept here. This call would run the code and "
             "the Python that they name, and install any Triton that they name. Read "
             "`sweep.run.source.text` and `sweep.run.header['target']` first. "
-            "If you trust them, open the file with xnb.load(file, trust=True)."
+            "If you trust them, open the file with xnb.load(file, trust=True), or pass --trust."
         )
 
 

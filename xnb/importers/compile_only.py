@@ -230,7 +230,7 @@ def _case_text(kernel: Kernel) -> str:
         # Base 32 has no signs, so an export cannot take a part of it for a path or a name.
         packed = base64.b32encode(zlib.compress(spirv.without_folders(kernel.content))).decode()
         lines = (packed[at : at + 96] for at in range(0, len(packed), 96))
-        data = "SPIRV = " + _string("\n".join(lines))
+        data = "SPIRV = " + string_literal("\n".join(lines))
     else:
         options, varied = _other_options(kernel)
         space |= varied
@@ -239,7 +239,7 @@ def _case_text(kernel: Kernel) -> str:
         )
         code = (_UNFINISHED_IR if kernel.unfinished else _IR).format(name=name, form=kernel.form)
         constant = f"OPTIONS = {_literal(options)}"
-        data = "IR = " + _string(kernel.content)
+        data = "IR = " + string_literal(kernel.content)
     head = _HEAD.format(
         name=name,
         form=FORM_NAMES[kernel.form],
@@ -257,7 +257,7 @@ def _literal(value: Config | Axes) -> str:
     return f"{{\n{textwrap.indent(' ' + text[1:-1], '   ')},\n}}" if "\n" in text else text
 
 
-def _string(text: str) -> str:
+def string_literal(text: str) -> str:
     """A literal in ASCII, with a line for each line. Nothing in the text can end it."""
     lines = (line.encode("unicode_escape").decode() for line in text.rstrip("\n").split("\n"))
     return '"""\\\n' + "\n".join(lines).replace('"""', r"\"\"\"") + '\n"""'

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 
-from xnb.importers.compile_only import _string
+from xnb.importers.compile_only import string_literal
 from xnb.isolate.ir_lines import VALUE, Lines, Operation, operations_in, split_list
 from xnb.model.mlir import without_locations
 
@@ -32,7 +32,7 @@ def smaller_texts(case_text: str) -> Iterator[str]:
         ir = "\n".join(smaller)
         if ir not in seen and _size(smaller) < _size(given):
             seen.add(ir)
-            yield head + _string(ir) + tail
+            yield head + string_literal(ir) + tail
 
 
 def _held_ir(case_text: str) -> tuple[str, Lines, str] | None:

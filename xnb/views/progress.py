@@ -80,8 +80,14 @@ class Bar:
 
     def follow(self, steps: Iterable[Any]) -> None:
         for _ in steps:
-            self._advance_to(self._done + 1)
-            self._show()
+            self.step()
+
+    def step(self, remark: str = "") -> None:
+        if remark:
+            self._remark = f", {remark}"
+            self._tqdm.set_postfix_str(remark, refresh=False)
+        self._advance_to(self._done + 1)
+        self._show()
 
     def _advance_to(self, done: int) -> None:
         self._tqdm.update(done - self._done)

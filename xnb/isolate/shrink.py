@@ -1,0 +1,91 @@
+"""Try smaller forms of a case in parallel, and go on from the first that still shows the fault."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Generator, Iterator
+
+from xnb.isolate import candidates, trees
+from xnb.isolate.checker import Checked, Checker
+from xnb.isolate.clock import Clock
+from xnb.isolate.draft import Draft
+from xnb.isolate.ir_edits import smaller_texts
+from xnb.isolate.written_out import written_out
+from xnb.model.controls import Blame
+from xnb.model.stamps import fingerprint
+
+_Candidate = tuple[str, Draft, bool]  # the edit's key, its result, and whether it only resizes
+
+
+def first_draft(checker: Checker, is_ir: bool, blame: Blame) -> tuple[str, Checked] | None:
+    """The text that shrinking starts from, with the kernels in it, if that shows the fault."""
+    original = checker.original
+    text = original.source.text
+    others = [] if is_ir else written_out(checker.evaluator, original.source, original.record)
+    for each in itertools.chain(others, [text] * (1 + (original.repeats > 1))):
+        draft = Draft(trees.parse(each), original.config, original.passing, text if is_ir else None)
+        checked = checker.check(draft)
+        if checked and (checked.blame == blame or each == text):
+            return each, checked
+    return None
+
+
+class Shrinker:
+    def __init__(self, checker: Checker, start: Checked) -> None:
+        self.best, self.tried = start, 1
+        self._checker = checker
+        self._offending = next(iter(start.offending), None)
+        # The interpreter takes the place of the reference only where the kernel is not in doubt.
+        self._keep_reference = (
+            start.blame not in ("compiler", "resources") and start.record.phase != "compile"
+        )
+        self._rejected: set[str] = set()  # drafts
+
+    def steps(self, clock: Clock) -> Iterator[Checked]:
+        """The best after each candidate. It ends after a whole round in which no edit works."""
+        while True:
+            at_start = self.best
+            failed: set[str] = set()  # edits, which wait for the next round
+            while (yield from self._improve(clock, failed)):
+                pass
+            if self.best is at_start:
+                return
+
+    def _improve(self, clock: Clock, failed: set[str]) -> Generator[Checked, None, bool]:
+        parent = self.best
+
+        def check(candidate: _Candidate) -> Checked | None:
+            _, draft, resized = candidate
+            return self._checker.check(draft, parent, resized, lambda: self.best is parent)
+
+        for (key, draft, _), found in clock.each(self._candidates(failed), check):
+            self.best, self.tried = found or parent, self.tried + 1
+            yield self.best
+            if found:
+                return True
+            failed.add(key)
+            self._rejected.add(_name_of(draft))
+        return False
+
+    def _candidates(self, failed: set[str]) -> Iterator[_Candidate]:
+        draft, offered = self.best.draft, set()
+        for candidate in self._of_ir(draft) if draft.verbatim else self._of_source(draft, failed):
+            name = _name_of(candidate[1])
+            if name not in offered and name not in self._rejected:
+                offered.add(name)
+                yield candidate
+
+    def _of_source(self, draft: Draft, failed: set[str]) -> Iterator[_Candidate]:
+        for edit in candidates.edits(draft, self._keep_reference):
+            key = edit.key
+            if key not in failed and (new := candidates.applied(draft, edit, self._offending)):
+                yield key, new, edit.resizes
+
+    def _of_ir(self, draft: Draft) -> Iterator[_Candidate]:
+        for text in smaller_texts(draft.text):
+            yield text, Draft(draft.tree, draft.failing, draft.passing, text), False
+
+
+def _name_of(draft: Draft) -> str:
+    return fingerprint(draft.verbatim or ast.unparse(draft.tree), draft.failing, draft.passing)

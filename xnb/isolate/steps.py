@@ -1,0 +1,174 @@
+"""Isolate each finding of a sweep in turn, and store what is known when the time is up."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import math
+import time
+from collections.abc import Iterable, Iterator
+
+from xnb.engine import controls
+from xnb.engine.evaluate import Evaluator
+from xnb.engine.identity import require_same_reads, target_as_swept
+from xnb.engine.pool.machine import default_jobs
+from xnb.engine.session import Session
+from xnb.engine.trust import note_swept_here
+from xnb.findings import groups
+from xnb.findings.evidence import results_vary
+from xnb.findings.wording import counted
+from xnb.isolate import stored
+from xnb.isolate.checker import Checker
+from xnb.isolate.clock import Clock, OutOfTime
+from xnb.isolate.passes import find_passes
+from xnb.isolate.shrink import Shrinker, first_draft
+from xnb.isolate.subject import Subject
+from xnb.isolate.versions import check_wanted, find_versions
+from xnb.model import lines
+from xnb.model.axes import Config, clean_values, is_number, key_of
+from xnb.model.errors import XnbError
+from xnb.model.notes import explain_interrupt, say
+from xnb.model.records import Record
+from xnb.model.store import small_run
+from xnb.model.versions import TRITON_AXIS
+from xnb.views.progress import Bar
+
+DEFAULT_SECONDS = 600.0
+_MIN_TIMEOUT_S, _SLOWER = 20, 10  # a candidate that is so much slower than the original has hung
+_NOT_AGAIN = "It was not shrunk, because it did not fail in the same way when it was run again."
+_FIRST_SHARE = 0.7  # of the time that is left, for a step that others follow
+_OF_THE_COMPILER = ("compiler", "unknown", "resources")  # the others have no pass and no version
+
+
+def isolate_findings(
+    session: Session, triton: str | Iterable[str] | None, seconds: float, progress: bool
+) -> None:
+    if not (is_number(seconds) and 0 < seconds < math.inf):
+        raise XnbError(f"seconds must be a number above 0, not {seconds!r}.")
+    clock = Clock(time.monotonic() + seconds, session.options.jobs or default_jobs())
+    wanted = None
+    if triton is not None:
+        listed = clean_values(TRITON_AXIS, triton) if triton else []
+        wanted = check_wanted(session.target, list(map(str, listed)))
+    require_same_reads(session.result())
+    found = groups.group_failures(session.result())[: groups.MAX_RULES]
+    if not found:
+        say("no configuration fails, so there is nothing to isolate.")
+    try:
+        for done, group in enumerate(found):
+            title = session.source.name + f" ({done + 1} of {len(found)})" * (len(found) > 1)
+            share = clock.share(1 / (len(found) - done))
+            with Bar(f"Diagnosing {title}", None, "configurations", progress) as bar:
+                _diagnose(session, group, share.share(0.5), bar)
+            _Job(session, group, title, progress).do(wanted, share)
+    except KeyboardInterrupt as interrupt:
+        explain_interrupt(interrupt, "Interrupted. The smallest kernel so far is kept.")
+        raise
+
+
+def _diagnose(session: Session, group: list[Record], clock: Clock, bar: Bar) -> None:
+    """As Sweep.diagnose does, but for one finding, and within the time."""
+    run, members = session.result(), {key_of(record.config) for record in group}
+    missing = [config for config in controls.undiagnosed(run) if key_of(config) in members]
+    with contextlib.suppress(OutOfTime):
+        for triton in dict.fromkeys(map(run.triton_of, missing)):
+            configs = [config for config in missing if run.triton_of(config) == triton]
+            target = target_as_swept(run, configs[0], install=True)
+            with Evaluator(target, session.options) as evaluator:
+                work = functools.partial(controls.run_controls, evaluator, run)
+                for config, found in clock.each(configs, work):
+                    session.keep(lines.controls_line(run, config, found))
+                    bar.step()
+
+
+class _Job:
+    """For one finding. What an earlier call has finished is not done again."""
+
+    def __init__(self, session: Session, group: list[Record], title: str, progress: bool) -> None:
+        self._session, self._title, self._progress = session, title, progress
+        self._run = run = session.result()
+        self._found = found = stored.unshrunk(run, group)
+        self._target = target_as_swept(run, found["config"], install=True)
+        varies = any(results_vary(each, run.controls.get(key_of(each.config))) for each in group)
+        self._repeats = controls.REPEATS if varies else 1
+        self._original = self._small()
+        self._earlier = earlier = run.isolations.get(key_of(found["config"]))
+        if earlier and all(earlier[name] == found[name] for name in ("status", "cause", "blame")):
+            self._found = earlier.copy()
+
+    def do(self, wanted: list[str] | None, clock: Clock) -> None:
+        was_stopped = self._found.pop("stopped", None)
+        asks_compiler = self._found["blame"] in _OF_THE_COMPILER and self._run.abilities.compiles
+        try:
+            if was_stopped or not self._found["shrinking"]["candidates"]:
+                self._shrink(clock.share(_FIRST_SHARE if asks_compiler else 1))
+            has_passes = "passes" in self._found and self._found["passes"]["complete"]
+            if asks_compiler and not has_passes:
+                self._find_passes(clock.share(1 if wanted == [] else _FIRST_SHARE))
+            has_versions = "versions" in self._found and not was_stopped
+            if wanted or (wanted is None and asks_compiler and not has_versions):
+                self._find_versions(wanted, clock)
+        except KeyboardInterrupt:
+            self._found["stopped"] = "interrupt"
+            raise
+        finally:
+            if self._found != self._earlier:
+                self._session.keep(lines.isolation_line(self._run, self._found))
+
+    @contextlib.contextmanager
+    def _stage(self, what: str, unit: str) -> Iterator[Bar]:
+        try:
+            with Bar(f"{what} {self._title}", None, unit, self._progress) as bar:
+                yield bar
+        except OutOfTime:
+            self._found["stopped"] = "time"
+
+    def _small(self) -> Subject:
+        run, passing = small_run(self._found), self._found["passing"]
+        record = run.cells[key_of(self._found["failing"])]
+        record = dataclasses.replace(record, config=_without_version(record.config))
+        return Subject(run.source, record, passing and _without_version(passing), self._repeats)
+
+    def _evaluator(self) -> Evaluator:
+        options, record = self._session.options, self._original.record
+        if record.status != "timeout":
+            enough = _MIN_TIMEOUT_S + _SLOWER * record.metrics.get("cell_s", math.inf)
+            options = dataclasses.replace(options, timeout=min(options.timeout, enough))
+        return Evaluator(self._target, options)
+
+    def _shrink(self, clock: Clock) -> None:
+        began, is_ir = time.monotonic(), "compile_only" in self._run.header["case"]
+        with self._stage("Shrinking", "candidates") as bar, self._evaluator() as evaluator:
+            clock.call(lambda: evaluator.describe(self._original.source))
+            checker = Checker(evaluator, self._original)
+            start = clock.call(lambda: first_draft(checker, is_ir, self._found["blame"]))
+            if start is None:
+                self._found["shrinking"] = self._found["shrinking"] | {"note": _NOT_AGAIN}
+                return
+            original, shrinker = start[0], Shrinker(checker, start[1])
+            try:
+                for best in shrinker.steps(clock):
+                    count = stored.count_statements(self._run, best.draft.text)
+                    bar.step(f"{counted(count, 'statement')} left")
+            finally:
+                best, seconds = shrinker.best, time.monotonic() - began
+                self._found = stored.shrunk(self._found, best, original, shrinker.tried, seconds)
+                note_swept_here(best.run.header, best.run.tritons)
+
+    def _find_passes(self, clock: Clock) -> None:
+        with self._stage("Skipping passes for", "tried") as bar, self._evaluator() as evaluator:
+            for passes in find_passes(evaluator, self._small(), self._original, clock):
+                self._found["passes"] = passes
+                bar.step()
+
+    def _find_versions(self, wanted: list[str] | None, clock: Clock) -> None:
+        with self._stage("Trying versions for", "tried") as bar:
+            options = self._session.options
+            for versions in find_versions(self._target, options, self._small(), wanted, clock):
+                self._found["versions"] = versions
+                bar.step()
+
+
+def _without_version(config: Config) -> Config:
+    return {name: value for name, value in config.items() if name != TRITON_AXIS}

@@ -1,0 +1,165 @@
+"""Syntax trees that are never changed in place, and whose nodes know where they came from.
+
+A node's `lineno` is the first line of the original statement that it was part of.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+Node = TypeVar("Node", bound=ast.AST)
+Changes = Mapping[Any, Any]  # from a node to another, or to a list of them, which may be empty
+_BLOCKS = ("body", "orelse", "finalbody", "handlers")
+
+
+def parse(text: str) -> ast.Module:
+    tree = ast.parse(text)
+    for statement in statements(tree):
+        for node in own_nodes(statement):
+            vars(node)["lineno"] = statement.lineno
+    return tree
+
+
+def expression(text: str) -> ast.expr:
+    """New code, which comes from no line."""
+    node = ast.parse(text, mode="eval").body
+    for each in ast.walk(node):
+        vars(each).pop("lineno", None)
+    return node
+
+
+def assignment(name: str, value: ast.expr, line: int) -> ast.Assign:
+    return ast.Assign([ast.Name(name, ast.Store())], value, lineno=line)
+
+
+def replaced(node: Node, changes: Changes) -> Node:
+    """It shares all that did not change with `node`."""
+    if node in changes:
+        return changes[node]
+    fields: dict[str, Any] = {}
+    for name, old in ast.iter_fields(node):
+        new = old
+        if isinstance(old, ast.AST):
+            new = replaced(old, changes)
+        elif isinstance(old, list):
+            parts = (replaced(each, changes) if isinstance(each, ast.AST) else each for each in old)
+            new = [one for part in parts for one in (part if isinstance(part, list) else [part])]
+            if name == "body" and not new:
+                new = [ast.Pass()]
+        if new != old:
+            fields[name] = new
+    if fields:
+        node = copy.copy(node)
+        vars(node).update(fields)
+    return node
+
+
+def without(nodes: Iterable[ast.AST | None]) -> dict[Any, Any]:
+    return {node: [] for node in nodes if node}
+
+
+def statements(node: ast.AST) -> list[ast.stmt]:
+    """All that are inside it, in the order of the text."""
+    found = []
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.stmt):
+            found.append(child)
+        if not isinstance(child, ast.expr):
+            found += statements(child)
+    return found
+
+
+def blocks(node: ast.AST) -> Iterator[list[ast.stmt]]:
+    for each in (node, *statements(node)):
+        yield from (block for name in _BLOCKS[:2] if (block := getattr(each, name, None)))
+
+
+def own_nodes(statement: ast.stmt) -> Iterator[ast.AST]:
+    """Of a loop or a branch, only its first line."""
+    yield statement
+    for name, value in ast.iter_fields(statement):
+        for child in value if isinstance(value, list) else [value]:
+            if name not in _BLOCKS and isinstance(child, ast.AST):
+                yield from ast.walk(child)
+
+
+def origins(statement: ast.stmt) -> list[int]:
+    placed = (node for node in own_nodes(statement) if isinstance(node, ast.expr | ast.stmt))
+    return sorted({vars(node).get("lineno", 0) for node in placed} - {0})
+
+
+def first_line(node: ast.AST) -> str:
+    return ast.unparse(node).partition("\n")[0]
+
+
+def reads(nodes: Iterable[ast.AST]) -> set[str]:
+    names = set()
+    for node in nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            names.add(node.target.id)
+    return names
+
+
+def writes(nodes: Iterable[ast.AST]) -> set[str]:
+    names = set()
+    for node in nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.alias):
+            names.add((node.asname or node.name).partition(".")[0])
+    return names
+
+
+def uses_of(name: str, nodes: Iterable[ast.AST]) -> list[ast.Name]:
+    return [node for node in nodes if isinstance(node, ast.Name) and reads([node]) == {name}]
+
+
+def called(node: ast.AST) -> str:
+    """The last name of what a call calls: `store` for tl.store(...), and `k` for k[grid](...)."""
+    if not isinstance(node, ast.Call):
+        return ""
+    function = node.func.value if isinstance(node.func, ast.Subscript) else node.func
+    return getattr(function, "attr", None) or getattr(function, "id", "")
+
+
+def is_launch(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and isinstance(node.func, ast.Subscript)
+
+
+def kernels(tree: ast.Module) -> list[ast.FunctionDef]:
+    """Helpers too."""
+    return [
+        each
+        for each in statements(tree)
+        if isinstance(each, ast.FunctionDef)
+        and any(ast.unparse(mark).partition("(")[0].endswith("jit") for mark in each.decorator_list)
+    ]
+
+
+def functions(tree: ast.Module) -> dict[str, ast.FunctionDef]:
+    return {each.name: each for each in tree.body if isinstance(each, ast.FunctionDef)}
+
+
+def parameters(function: ast.FunctionDef) -> dict[str, ast.expr | None]:
+    """Each with its default."""
+    names = [each.arg for each in function.args.args]
+    missing: list[ast.expr | None] = [None] * (len(names) - len(function.args.defaults))
+    return dict(zip(names, missing + list(function.args.defaults)))
+
+
+def is_idle(statement: ast.stmt) -> bool:
+    """`pass`, or a docstring."""
+    return isinstance(statement, ast.Pass) or (
+        isinstance(statement, ast.Expr) and not any(map(called, ast.walk(statement)))
+    )
+
+
+def count_statements(tree: ast.Module) -> int:
+    return sum(not is_idle(each) for kernel in kernels(tree) for each in statements(kernel))
