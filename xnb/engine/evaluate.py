@@ -92,7 +92,8 @@ class Evaluator:
         # The first greeting sets the pool up for the device. Later ones need not take turns.
         with contextlib.nullcontext() if self._pool.device else self._describing:
             if source not in self._hellos:
-                self._gate.require_target()
+                if not self._pool.device:
+                    self._gate.require_target()
                 case = self._assignment(source, {})
                 self._hellos[source] = self._pool.greet(case, expected_cells)
             return self._hellos[source]

@@ -20,6 +20,7 @@ from xnb.model.pipeline import Journal, Setting, Steering, Step
 from xnb.model.records import Record
 
 Verdict = Literal["cures", "fails", "undecided", "idle"]
+_PATIENCE, _MIN_TIMEOUT_S = 10, 20.0  # a kernel that lacks a pass may hang, and hold the device
 _MODULE_ATTRIBUTES = re.compile(r"^module attributes (.*)", re.MULTILINE)
 
 
@@ -70,7 +71,7 @@ class _Search:
                 found["undecided"].append(change.name)
             elif verdict == "cures":
                 cure = Cure(name=change.name, kind=change.kind, status=trial.record.status)
-                if steps := self._turns_of(change):
+                if steps := self._turns_of(change.name):
                     _show(cure, steps[0])
                 cures.append((change, cure))
                 cures.sort(key=lambda each: changes.index(each[0]))
@@ -89,45 +90,43 @@ class _Search:
 
     def _plan(self, stepwise: _Trial, plain: _Trial) -> list[_Change]:
         """A pass that left the IR as it was needs no trial."""
-        journal, steps = stepwise.journal, stepwise.journal.steps
-        self._binaries = set() if plain.journal.unfinished else plain.journal.binaries
-        names = list(dict.fromkeys(step.name for step in steps))
-        settings = journal.settings
-        is_faithful = journal.binaries == plain.journal.binaries and (
-            not plain.journal.unfinished or self._small.fails_alike(stepwise.record)
+        journal, names = plain.journal, list(dict.fromkeys(plain.journal.added))
+        self._binaries = set() if journal.unfinished else journal.binaries
+        is_faithful = stepwise.journal.binaries == journal.binaries and (
+            not journal.unfinished or self._small.fails_alike(stepwise.record)
         )
-        if is_faithful:
-            self._steps = steps
-            acting = {step.name for step in steps if step.changed}
-            self._found["idle"] = [name for name in names if name not in acting]
-            names = [name for name in names if name in acting]
-            if steps and steps[-1].after is None:
-                settings = [each for each in settings if not each["below_passes"]]
-        elif steps:
+        if not names:
+            self._found["note"] = "No pass of Triton's ran, so none was left out."
+        elif is_faithful:
+            self._steps = stepwise.journal.steps
+            ran = dict.fromkeys(step.name for step in self._steps)
+            names = [name for name in ran if self._turns_of(name)]
+            self._found["idle"] = [name for name in ran if name not in names]
+        else:
             self._found["note"] = (
-                "The compiler gives another result when its passes run one by one, so there is "
+                "The compiler gave another result when its passes ran one by one, so there is "
                 "no IR from between them."
             )
-        if not steps:
-            self._found["note"] = "No pass of Triton's ran, so none was left out."
         passes = [_Change(name, "pass", Steering("", left_out=name)) for name in names]
-        return passes + [_change_for(setting) for setting in settings]
+        return passes + [_change_for(setting) for setting in stepwise.journal.settings]
 
     def _try(self, subject: Subject, steering: Steering) -> _Trial:
         with self._evaluator.temporary_folder() as folder:
             journal = Path(folder, "journal")
             journal.touch()
+            steering = replace(steering, journal=str(journal), timeout=_timeout_for(subject.record))
             evaluation = self._evaluator.evaluate(
-                subject.source,
-                subject.config,
-                repeats=subject.repeats,
-                steering=replace(steering, journal=str(journal)),
+                subject.source, subject.config, repeats=subject.repeats, steering=steering
             )
             return _Trial(evaluation.record, Journal.read(journal))
 
     def _decide(self, change: _Change) -> tuple[Verdict, _Trial]:
-        trial = self._try(self._small, change.steering)
+        # Where a pass fails there is no binary to show whether a setting has had any effect.
+        stepwise = change.kind != "pass" and any(step.after is None for step in self._steps)
+        trial = self._try(self._small, replace(change.steering, stepwise=stepwise))
         journal = trial.journal
+        if stepwise and journal.steps == self._steps:
+            return "idle", trial
         if self._binaries and journal.binaries == self._binaries and not journal.unfinished:
             # The code is the same, so any other result is chance.
             return ("fails" if change.kind == "pass" else "idle"), trial
@@ -148,12 +147,12 @@ class _Search:
         return (
             not journal.lost_its_stores
             and (reached_it or record.cause != "stopped_early")
-            and not any(map(_describes_module, self._turns_of(change)))
+            and not any(map(_describes_module, self._turns_of(change.name)))
         )
 
-    def _turns_of(self, change: _Change) -> list[Step]:
+    def _turns_of(self, name: str) -> list[Step]:
         """Those that acted, and first the one that did not return."""
-        steps = [step for step in self._steps if step.name == change.name and step.changed]
+        steps = [step for step in self._steps if step.name == name and step.changed]
         return sorted(steps, key=lambda step: step.after is not None)
 
     def _try_on_original(self, cures: list[tuple[_Change, Cure]]) -> Iterator[Passes]:
@@ -172,7 +171,7 @@ class _Search:
         """Of a pass that acts several times, show the first turn whose absence is enough."""
 
         def first_needed(change: _Change) -> Step | None:
-            steps = self._turns_of(change)
+            steps = self._turns_of(change.name)
             turns = sorted({step.turn for step in steps})
             if len(turns) < 2 or steps[0].after is None:
                 return None
@@ -186,6 +185,14 @@ class _Search:
             if step:
                 _show(cure, step)
                 yield self._found
+
+
+def _timeout_for(failure: Record) -> float | None:
+    """Only a failure that came after the whole compilation tells how long a good trial takes."""
+    if failure.phase == "compile":
+        return None
+    seconds = sum(failure.metrics.get(name, 0) for name in ("compile_s", "cell_s"))
+    return max(_MIN_TIMEOUT_S, _PATIENCE * seconds)
 
 
 def _change_for(setting: Setting) -> _Change:

@@ -20,6 +20,7 @@ class Steering:
     variables: dict[str, str] = field(default_factory=dict)  # those that are read on use
     options: Config = field(default_factory=dict)  # for every launch
     stepwise: bool = False  # run the passes one by one, and note the IR between them
+    timeout: float | None = None  # in place of a longer one of the evaluator's
 
 
 class Setting(TypedDict):
@@ -28,7 +29,6 @@ class Setting(TypedDict):
     kind: Literal["switch", "option"]
     name: str
     value: str | bool
-    below_passes: bool  # it acts after Triton's own passes
 
 
 @dataclass
@@ -46,6 +46,7 @@ class Step:
 @dataclass
 class Journal:
     settings: list[Setting] = field(default_factory=list)
+    added: list[str] = field(default_factory=list)  # to a pipeline, which may have failed sooner
     steps: list[Step] = field(default_factory=list)
     binaries: set[str] = field(default_factory=set)  # a checksum for each finished kernel
     unfinished: int = 0  # kernels
@@ -60,6 +61,8 @@ class Journal:
                 case ["kernel", settings]:
                     journal.settings = settings
                     journal.unfinished += 1
+                case ["added", name]:
+                    journal.added.append(name)
                 case ["pass", name, turn, stage, before]:
                     journal.steps.append(Step(name, turn, stage, before))
                 case ["passed", after, changed]:

@@ -166,7 +166,8 @@ class Pool:
             if slot.role == "run" and not (case.switches or case.steering):
                 raise _refusal(hello)  # no later cell could be judged either
             return Answer("runtime_error", message=hello.reason, phase="startup")
-        answer = worker.ask(job, self._timeout)
+        shorter = case.steering and case.steering.timeout
+        answer = worker.ask(job, min(shorter or self._timeout, self._timeout))
         if answer.status in FAILING:
             self._check_disks(answer.message)
         if last:

@@ -138,7 +138,7 @@ class Backend:
         if os.environ.get(ZEROS_SWITCH):
             define_masked_lanes()
         if self.setup.steering:
-            Steerer(self.setup.steering, self.watch, self.abilities).install()
+            Steerer(self.setup.steering, self.watch, self.setup).install()
 
     def _hook_cache(self) -> None:
         plain_hash, plain_compile = triton.compiler.ASTSource.hash, triton.compiler.compile

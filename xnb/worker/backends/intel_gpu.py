@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from xnb.model.jobs import Device, Setup
 from xnb.model.ocloc import Build, arguments, read_build
 from xnb.model.records import Metrics
 from xnb.worker.backends import intel
+from xnb.worker.backends.off_switches import IGC_OPTIONS
 from xnb.worker.backends.standin import StandIn
 from xnb.worker.backends.watch import Announce
 from xnb.worker.refusal import Refusal
@@ -91,6 +93,7 @@ class IntelGpu(StandIn):
     def _ocloc(self, binary: bytes, flags: str) -> Build:
         command = arguments("kernel.spv", self.settings["ocloc"], flags)
         key = hashlib.sha256(repr((command, self.settings["version"])).encode() + binary)
+        key.update(os.environ.get(IGC_OPTIONS, "").encode())
         cache = get_cache_manager(key.hexdigest())
         cached = cache.get_file("ocloc.json")
         if cached and not self.watch.wants_assembly:

@@ -12,30 +12,37 @@ from typing import Any
 import triton
 from triton._C import libtriton
 
-from xnb.model.abilities import Abilities
+from xnb.model.abilities import abilities_of
+from xnb.model.jobs import Setup
 from xnb.model.pipeline import Setting
 from xnb.worker.survey import read_if_there
 
+IGC_OPTIONS = "IGC_ExtraOCLOptions"  # IGC itself reads it
 _LLVM = "DISABLE_LLVM_OPT"
 # How a back end reads a variable: up to Triton 3.3 by its name, and then through a knob.
 _VARIABLE = re.compile(r"""(?:getenv|environ\.get)\(\s*["'](\w*(?:DISABLE|CLOSE)_\w+)""")
 _KNOB = re.compile(r"\bknobs\.(\w+)\.(disable_\w+)")
 
 
-def settings_of(abilities: Abilities, options: Any) -> list[Setting]:
+def settings_of(setup: Setup, options: Any) -> list[Setting]:
     """`options` are those of a kernel. What is off already is left out."""
+    abilities = abilities_of(setup.name, setup.kind)
     vendor = abilities.vendor
     if vendor is None:
         return []
-    below = (_LLVM, vendor.optimiser_switch)
+    variables = _variables(vendor.triton_backend)
     settings = [
-        Setting(kind="switch", name=name, value="1", below_passes=name in below)
-        for name in _variables(vendor.triton_backend)
+        Setting(kind="switch", name=name, value="1")
+        for name in variables
         if os.environ.get(name, "").lower() not in ("1", "true", "on")
         and (abilities.builds_for_gpu or name != vendor.optimiser_switch)
     ]
+    # Intel's Triton has had its switch since 3.4. A real driver's cache may not heed this one.
+    lacks_switch = setup.kind == "intel-gpu" and vendor.optimiser_switch not in variables
+    if lacks_switch and not {IGC_OPTIONS, vendor.optimiser_switch} & os.environ.keys():
+        settings.append(Setting(kind="switch", name=IGC_OPTIONS, value="-cl-opt-disable"))
     return settings + [
-        Setting(kind="option", name=name, value=True, below_passes=False)
+        Setting(kind="option", name=name, value=True)
         for name, value in vars(options).items()
         if name.lower().startswith(vendor.off_options) and not value
     ]

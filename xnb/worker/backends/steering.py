@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 import triton
 from triton._C import libtriton
 
-from xnb.model.abilities import Abilities
+from xnb.model.jobs import Setup
 from xnb.model.mlir import without_locations
 from xnb.model.pipeline import Steering
-from xnb.worker.backends.off_switches import settings_of
+from xnb.worker.backends.off_switches import IGC_OPTIONS, settings_of
 from xnb.worker.backends.watch import Watch
 
 MAX_IR_CHARACTERS = 200_000
@@ -41,8 +41,8 @@ class _Added(NamedTuple):
 
 
 class Steerer:
-    def __init__(self, steering: Steering, watch: Watch, abilities: Abilities) -> None:
-        self._steering, self._watch, self._abilities = steering, watch, abilities
+    def __init__(self, steering: Steering, watch: Watch, setup: Setup) -> None:
+        self._steering, self._watch, self._setup = steering, watch, setup
         self._turns: Counter[str] = Counter()
         self._added: dict[Any, list[_Added]] = {}  # by pass manager
 
@@ -73,6 +73,7 @@ class Steerer:
             self._turns[name] += 1
             if name == self._steering.left_out and self._steering.only_turn in (None, turn):
                 return None
+            self._note("added", name)
             added = _Added(name, turn, lambda manager: add(manager, *args[1:], **named))
             self._added.setdefault(args[0], []).append(added)
             return add(*args, **named)
@@ -93,8 +94,10 @@ class Steerer:
                 alone = managers(module.context)
                 added.add_to(alone)
                 plain_run(alone, module, *args, **named)
-                after = str(module)
-                self._note("passed", _shown(after), after != before)
+                # Debug information is never shown, and Intel's Triton 3.3 crashes on printing it.
+                is_for_debugging = added.name.startswith("di_")
+                after = before if is_for_debugging else str(module)
+                self._note("passed", _shown(after), is_for_debugging or after != before)
                 before = after
 
         managers.run = run
@@ -109,7 +112,7 @@ class Steerer:
                     self._note("empty")
                 if is_last:
                     facts = [metadata.get(name) for name in ("shared", "build_flags")]
-                    self._note("binary", _checksum(module, *facts))
+                    self._note("binary", _checksum(module, *facts, os.environ.get(IGC_OPTIONS)))
                 return module
 
             return run_stage
@@ -117,8 +120,9 @@ class Steerer:
         def add_stages(backend: Any, stages: Any, options: Any, *args: Any, **named: Any) -> None:
             plain_add_stages(backend, stages, options, *args, **named)
             self._turns.clear()
-            settings = settings_of(self._abilities, options) if self._steering.stepwise else []
-            self._note("kernel", settings)
+            self._note(
+                "kernel", settings_of(self._setup, options) if self._steering.stepwise else []
+            )
             last = list(stages)[-1]
             stages.update({name: noted(name, each, name == last) for name, each in stages.items()})
 
@@ -147,7 +151,8 @@ def _checksum(*parts: object) -> str:
 
 def _shown(ir: str) -> str:
     """With none of the user's folders, which an assertion's text holds too."""
-    ir = without_locations(_DEBUG_INFO.sub("", _FOLDER.sub('"', ir[: 4 * MAX_IR_CHARACTERS])))
-    if len(ir) <= MAX_IR_CHARACTERS and ir.rstrip().endswith("}"):
-        return ir
-    return ir[:MAX_IR_CHARACTERS].rpartition("\n")[0] + "\n// The rest is cut off.\n"
+    start = ir[: 4 * MAX_IR_CHARACTERS]  # most of it is locations
+    shown = without_locations(_DEBUG_INFO.sub("", _FOLDER.sub('"', start)))
+    if start == ir and len(shown) <= MAX_IR_CHARACTERS:
+        return shown
+    return shown[:MAX_IR_CHARACTERS].rpartition("\n")[0] + "\n// The rest is cut off.\n"
