@@ -21,6 +21,7 @@ from xnb.model.records import Record
 
 Verdict = Literal["cures", "fails", "undecided", "idle"]
 _PATIENCE, _MIN_TIMEOUT_S = 10, 20.0  # a kernel that lacks a pass may hang, and hold the device
+_LOWERING = "llir"  # the stage
 _MODULE_ATTRIBUTES = re.compile(r"^module attributes (.*)", re.MULTILINE)
 
 
@@ -52,6 +53,7 @@ class _Search:
         self._small, self._original = small, original
         self._found = Passes(cures=[], tried=[], undecided=[], idle=[], complete=False, note="")
         self._steps: list[Step] = []
+        self._stages: dict[str, set[str]] = {}  # by pass
         self._binaries: set[str] = set()  # those that fail, if all were built
 
     def run(self) -> Iterator[Passes]:
@@ -69,6 +71,9 @@ class _Search:
             found["idle" if verdict == "idle" else "tried"].append(change.name)
             if verdict == "undecided":
                 found["undecided"].append(change.name)
+                if trial.record.status == "built" and self._is_vital(change.name):
+                    said = f"Without {change.name} it builds, but the kernel may need that pass."
+                    found["note"] = f"{found['note']} {said}".strip()
             elif verdict == "cures":
                 cure = Cure(name=change.name, kind=change.kind, status=trial.record.status)
                 if steps := self._turns_of(change.name):
@@ -90,7 +95,8 @@ class _Search:
 
     def _plan(self, stepwise: _Trial, plain: _Trial) -> list[_Change]:
         """A pass that left the IR as it was needs no trial."""
-        journal, names = plain.journal, list(dict.fromkeys(plain.journal.added))
+        journal, names = plain.journal, list(plain.journal.added)
+        self._stages = journal.added
         self._binaries = set() if journal.unfinished else journal.binaries
         is_faithful = stepwise.journal.binaries == journal.binaries and (
             not journal.unfinished or self._small.fails_alike(stepwise.record)
@@ -132,8 +138,7 @@ class _Search:
             return ("fails" if change.kind == "pass" else "idle"), trial
         if self._is_cured(self._small, change, trial):
             trial = self._try(self._small, change.steering)  # a failure may come and go
-            if self._is_cured(self._small, change, trial):
-                return "cures", trial
+            return ("cures" if self._is_cured(self._small, change, trial) else "undecided"), trial
         return ("fails" if self._small.fails_alike(trial.record) else "undecided"), trial
 
     def _is_cured(self, subject: Subject, change: _Change, trial: _Trial) -> bool:
@@ -142,13 +147,14 @@ class _Search:
             return False
         if record.status == "pass":
             return True
-        # Nothing ran, and a compiler also builds what has lost its work or its memory.
         reached_it = record.metrics["launches"] > subject.record.metrics.get("launches", 0)
-        return (
-            not journal.lost_its_stores
-            and (reached_it or record.cause != "stopped_early")
-            and not any(map(_describes_module, self._turns_of(change.name)))
-        )
+        return (reached_it or record.cause != "stopped_early") and not self._is_vital(change.name)
+
+    def _is_vital(self, name: str) -> bool:
+        """Without such a pass a kernel may still build, having lost its work, barriers or memory."""
+        steps = self._turns_of(name)
+        stages = {step.stage for step in steps} or self._stages.get(name)
+        return stages == {_LOWERING} or any(map(_describes_module, steps))
 
     def _turns_of(self, name: str) -> list[Step]:
         """Those that acted, and first the one that did not return."""

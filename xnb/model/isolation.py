@@ -29,7 +29,7 @@ class Cure(_Cure, total=False):
 class _Passes(TypedDict):
     cures: list[Cure]
     tried: list[str]  # all the passes and settings, by name
-    undecided: list[str]  # with these changed, it failed in another way
+    undecided: list[str]  # with these changed, it failed in another way, or only seemed cured
     complete: bool  # nothing was left untried
     note: str  # a sentence on what could not be tried, or nothing
 

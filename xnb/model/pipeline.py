@@ -46,11 +46,11 @@ class Step:
 @dataclass
 class Journal:
     settings: list[Setting] = field(default_factory=list)
-    added: list[str] = field(default_factory=list)  # to a pipeline, which may have failed sooner
+    # The passes that were put in a pipeline, which may have failed before them, and their stages.
+    added: dict[str, set[str]] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     binaries: set[str] = field(default_factory=set)  # a checksum for each finished kernel
     unfinished: int = 0  # kernels
-    lost_its_stores: bool = False  # a kernel writes to memory, and its LLVM IR does not
 
     @classmethod
     def read(cls, path: Path) -> Journal:
@@ -61,14 +61,12 @@ class Journal:
                 case ["kernel", settings]:
                     journal.settings = settings
                     journal.unfinished += 1
-                case ["added", name]:
-                    journal.added.append(name)
+                case ["added", name, stage]:
+                    journal.added.setdefault(name, set()).add(stage)
                 case ["pass", name, turn, stage, before]:
                     journal.steps.append(Step(name, turn, stage, before))
                 case ["passed", after, changed]:
                     journal.steps[-1].after, journal.steps[-1].changed = after, changed
-                case ["empty"]:
-                    journal.lost_its_stores = True
                 case ["binary", checksum]:
                     journal.binaries.add(checksum)
                     journal.unfinished -= 1

@@ -28,6 +28,8 @@ def log(line):
 @dataclasses.dataclass(frozen=True)
 class Options(Nvidia.parse_options.__globals__["CUDAOptions"]):
     isCloseVectorization: bool = False
+    isCloseInterleave: bool = False  # it has no effect
+    isCloseMemoryAsync: bool = True
     for_grid: object = None  # part of the cache key, as it was given
 
 
@@ -59,6 +61,8 @@ class Compiler(Nvidia):
             log(f"compile {options.isCloseVectorization} {grid}")
             metadata["name"], metadata["shared"] = ttir.name_of(str(module)), -1
             metadata["fills_other"] = bool(os.environ.get("TRITONXPU_OTHER_SIM"))  # "0" too
+            if (FOLDER / "vectorizer adds 2").exists() and not options.isCloseVectorization:
+                return str(module).replace("1.000000e+00", "2.000000e+00")
             return str(module)
 
         stages.update(ttir=inline, ttxir=lower, xpubin=lambda text, metadata: text.encode())

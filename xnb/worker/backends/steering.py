@@ -26,12 +26,6 @@ from xnb.worker.backends.watch import Watch
 MAX_IR_CHARACTERS = 200_000
 _FOLDER = re.compile(r'"(?:[A-Za-z]:)?[/\\][^"\n]*[/\\](?=[^"/\\\n]+\.\w+(?:\\00)?")')
 _DEBUG_INFO = re.compile(r"^#(?:di_|distinct)\w* = .*\n", re.MULTILINE)
-_WRITES_IN_TTIR = re.compile(r"\btt\.(?:store|atomic_\w+|\w*descriptor_store)\b")
-_WRITES_IN_LLIR = re.compile(
-    r"^\s+(?:store |.*\b(?:atomicrmw|cmpxchg) |.*\bcall .*(?:(?i:store|write|atom|lm2gm|dma)"
-    r"|\b(?:st|red|cp)\.))",
-    re.MULTILINE,
-)
 
 
 class _Added(NamedTuple):
@@ -73,7 +67,7 @@ class Steerer:
             self._turns[name] += 1
             if name == self._steering.left_out and self._steering.only_turn in (None, turn):
                 return None
-            self._note("added", name)
+            self._note("added", name, self._watch.stage)
             added = _Added(name, turn, lambda manager: add(manager, *args[1:], **named))
             self._added.setdefault(args[0], []).append(added)
             return add(*args, **named)
@@ -105,33 +99,23 @@ class Steerer:
     def _hook_stages(self, compiler: Any) -> None:
         plain_add_stages = compiler.add_stages
 
-        def noted(stage: str, lower: Callable[..., Any], is_last: bool) -> Callable[..., Any]:
-            def run_stage(module: Any, metadata: Any) -> Any:
-                module = lower(module, metadata)
-                if stage == "llir" and self._lost_its_stores():
-                    self._note("empty")
-                if is_last:
-                    facts = [metadata.get(name) for name in ("shared", "build_flags")]
-                    self._note("binary", _checksum(module, *facts, os.environ.get(IGC_OPTIONS)))
-                return module
-
-            return run_stage
-
         def add_stages(backend: Any, stages: Any, options: Any, *args: Any, **named: Any) -> None:
             plain_add_stages(backend, stages, options, *args, **named)
             self._turns.clear()
             self._note(
                 "kernel", settings_of(self._setup, options) if self._steering.stepwise else []
             )
-            last = list(stages)[-1]
-            stages.update({name: noted(name, each, name == last) for name, each in stages.items()})
+            last, lower = list(stages.items())[-1]
+
+            def finish(module: Any, metadata: Any) -> Any:
+                binary = lower(module, metadata)
+                facts = [metadata.get(name) for name in ("shared", "build_flags")]
+                self._note("binary", _checksum(binary, *facts, os.environ.get(IGC_OPTIONS)))
+                return binary
+
+            stages[last] = finish
 
         compiler.add_stages = add_stages
-
-    def _lost_its_stores(self) -> bool:
-        ir = self._watch.current.ir
-        writes = _WRITES_IN_TTIR.search(str(ir.get("ttir") or ir.get("ttgir")))
-        return bool(writes) and not _WRITES_IN_LLIR.search(str(ir["llir"]))
 
 
 def _adders(module: ModuleType) -> Iterator[tuple[ModuleType, str, Callable[..., Any]]]:
