@@ -11,6 +11,7 @@ from xnb.targets import catalog
 IMPORTS = "import torch\nimport triton\nimport triton.language as tl\n"
 HELPERS = f"""{IMPORTS}
 STEP = tl.constexpr(1)
+BONUS = 10
 
 @triton.jit
 def value(x):  # a name that the kernel also has for a variable
@@ -25,7 +26,7 @@ LIBRARY = f"""{IMPORTS}import steps
 def add(x, y, n, BLOCK: tl.constexpr, EVEN: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)  # kept
     value = steps.value(tl.load(x + at, at < n))
-    tl.store(y + at, value + 10 * EVEN, at < n)
+    tl.store(y + at, value + steps.BONUS * EVEN, at < n)
 
 def host(x):
     y = torch.empty_like(x)
@@ -69,6 +70,7 @@ def test_a_tuned_kernel_gets_a_plain_launch_that_still_follows_its_axes(evaluato
     record, (plain,) = rewritten(evaluator, tmp_path, LIBRARY + CASE, config)
     assert decorators(plain) == {"add": ["triton.jit"], "value_": ["triton.jit"]}
     assert not helper_modules(plain.text)
+    assert "10 * EVEN" in plain.text  # a compiler would refuse a global that is no constexpr
     lines = (LIBRARY + CASE).splitlines()
     kept = next(line for line in lines if "# kept" in line)
     assert plain.text.splitlines().index(kept) == lines.index(kept)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import re
+import sys
 from types import ModuleType
 from typing import Any
 
@@ -19,6 +20,12 @@ def is_tritons(value: Any) -> bool:
     inner = layers(value)[-1].fn if layers(value) else value
     home = inner.__name__ if isinstance(inner, ModuleType) else getattr(inner, "__module__", "")
     return str(home).partition(".")[0] == "triton"
+
+
+def _is_helper_module(value: Any) -> bool:
+    if not isinstance(value, ModuleType) or is_tritons(value):
+        return False
+    return value.__name__ not in ("torch", "numpy", *sys.stdlib_module_names)
 
 
 def _bare(value: Any) -> Any:
@@ -93,11 +100,16 @@ class Copies(KernelWriter):
                 continue
             node: ast.expr = root
             name, value = root.id, scope[root.id]
-            while isinstance(value, ModuleType) and not is_tritons(value) and node in parents:
+            while _is_helper_module(value) and node in parents:
                 if not hasattr(value, parents[node].attr):  # in a branch for another vendor
                     break
                 node = parents[node]
                 name, value = node.attr, getattr(value, node.attr)
+            if node is not root and type(value) in (bool, int, float, str):
+                # Triton reads a plain value from a module, but not from a global.
+                text = self.literal(name, value)
+                source.replace(node, f"({text})" if text.startswith("-") else text)
+                continue
             try:
                 name = self.name_for(name, value, frozenset(taken))
             except XnbError:  # it cannot be written, so its library is still needed

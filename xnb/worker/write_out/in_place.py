@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+import sys
 from typing import Any
 
 from triton.runtime.autotuner import Heuristics
@@ -32,7 +33,7 @@ def in_place(text: str, names: dict[str, Any], config: Config, launches: list[Se
                 case.replace_lines(own.decorator_list[0].lineno, own.lineno - 1, decorator)
         elif own:
             copies.name_for(name, seen.kernel)
-        elif layers(seen.kernel.fn.__globals__.get(name))[-1:] == [seen.kernel]:
+        elif _can_be_imported(seen.kernel):
             stand_ins.append(_stand_in(copies.name_for(name, seen.kernel, frozenset(names)), seen))
         passed = [layers(value)[-1] for value in seen.final.values() if layers(value)]
         for alias, value in names.items():
@@ -97,6 +98,14 @@ def _hand_down(axis: str, default: str, seen: Seen, copies: Copies) -> str:
             case.add_parameter(function, f"{axis}={default}")
     is_inside = chain and chain[-1].lineno <= seen.stack[0][1] <= (chain[-1].end_lineno or 0)
     return found if is_inside else default
+
+
+def _can_be_imported(kernel: Any) -> bool:
+    """Not if a function made it, or its module was generated at run time."""
+    function = kernel.fn
+    package = function.__module__.partition(".")[0]
+    is_exported = layers(function.__globals__.get(function.__name__))[-1:] == [kernel]
+    return is_exported and any(finder.find_spec(package, None) for finder in sys.meta_path)
 
 
 def _stand_in(name: str, seen: Seen) -> str:
