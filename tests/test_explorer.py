@@ -91,6 +91,15 @@ def test_diagnosing_a_checkup_shows_its_progress(tmp_path):
     assert words[-1] == "Diagnosing the checkup: 1 of 1 probes"
 
 
+def test_isolating_shows_its_progress_and_then_its_result(tmp_path):
+    explorer = Explorer(xnb.sweep(case_that(tmp_path, "n += 1"), {"n": [1]}, **ON))
+    notices = []
+    explorer.notice.observe(lambda change: notices.append(change.new), "value")
+    explorer.isolate.click()
+    assert any("Shrinking case" in notice for notice in notices) and "is below" in notices[-1]
+    assert "The result is wrong for" in explorer.isolated.value
+
+
 def test_every_tab_of_every_recorded_sweep_opens():
     for name in set(xnb.recorded()) - {"cuda-checkup"}:
         explorer = Explorer(xnb.recorded(name))
@@ -117,7 +126,7 @@ def test_an_explorer_of_an_edited_file_is_out_of_date(loaded, tmp_path, capsys):
     explorer.rerun.click()
     assert "again: wrong" in explorer.notice.value
     case_that(tmp_path, "pass")
-    for button in (explorer.rerun, explorer.diagnose):
+    for button in (explorer.rerun, explorer.diagnose, explorer.isolate):
         explorer.notice.value = ""
         button.click()
         assert "out of date" in explorer.notice.value

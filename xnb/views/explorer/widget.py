@@ -13,6 +13,7 @@ from IPython.display import display
 
 from xnb.engine.identity import is_out_of_date
 from xnb.findings import groups
+from xnb.findings.isolated import isolated_findings
 from xnb.model.axes import Config, Value, describe, key_of
 from xnb.model.errors import XnbError, require
 from xnb.views.explorer.actions import on_main_thread, outcome_of
@@ -20,6 +21,7 @@ from xnb.views.explorer.details import TABS, content_of
 from xnb.views.explorer.grid import Grid, grid_html
 from xnb.views.explorer.markup import as_text, escape, from_markdown
 from xnb.views.explorer.saved import PICTURE_SIZE, SavedOutput, picture_of
+from xnb.views.isolated import isolated_blocks
 from xnb.views.layout import label, lay_out, metrics_of, status_of, status_words
 from xnb.views.listed import as_list, folded, listed_names, unfolded
 
@@ -44,8 +46,8 @@ class Explorer(w.VBox):
         self._saved: list[SavedOutput] = []
         self._buttons: list[w.Button] = []
         self._make_pickers()
-        self.heading, self.notes, self.notice, self.title, self.findings = (
-            w.HTML() for _ in range(5)
+        self.heading, self.notes, self.notice, self.title, self.findings, self.isolated = (
+            w.HTML() for _ in range(6)
         )
         self.grid = Grid()
         self.grid.on_msg(lambda _, place, __: self._choose(place["row"], place["column"]))
@@ -53,6 +55,7 @@ class Explorer(w.VBox):
         self.tabs.observe(lambda _: self._show_details(), "selected_index")
         self.rerun = self._button("Rerun", self._rerun)
         self.diagnose = self._button("Diagnose", self._diagnose)
+        self.isolate = self._button("Isolate", self._isolate)
         self.export = self._button("Export", self._export)
         self.folder = w.Text("issue", description="to the folder", **_NARROW)
         super().__init__(
@@ -66,6 +69,7 @@ class Explorer(w.VBox):
                 self.title,
                 self.tabs,
                 self.findings,
+                self.isolated,
             ]
         )
         self.add_class("xnb-explorer")
@@ -166,6 +170,7 @@ class Explorer(w.VBox):
         self.notes.value = from_markdown(" ".join(layout.notes()))
         findings = self.sweep.findings()
         self.findings.value = from_markdown(findings._repr_markdown_()) if findings else ""
+        self.isolated.value = from_markdown(*isolated_blocks(run, findings))
         self._show_details()
 
     def _renew_options(self, sliced: Config) -> None:
@@ -235,6 +240,15 @@ class Explorer(w.VBox):
         self._require_current()
         self.sweep.diagnose()
         return "The diagnosis is in the findings below."
+
+    def _isolate(self) -> str:
+        if not self.sweep.failed:
+            return "No configuration fails, so there is nothing to isolate."
+        self._require_current()
+        self.sweep.isolate()
+        if not isolated_findings(self.sweep.run, self.sweep.findings()):
+            return "No finding could be isolated."
+        return "The result is below the findings."
 
     def _export(self) -> str:
         if not self.folder.value.strip():
