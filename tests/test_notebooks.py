@@ -31,6 +31,10 @@ RUNS = {
         {"blocks": "256,512", "num_warps": 4, "axes": "num_stages=1"},
         {"pass": 3, "wrong": 1},
     ),
+    "isolate": (
+        {"blocks": 64, "num_warps": 1, "sizes": 16, "try_versions": False, "seconds": 1},
+        {"wrong": 1},
+    ),
     "triage_report": ({"axes": "XBLOCK=64,128 num_warps=4"}, {"built": 2}),
     "checkup": ({"target": "interpreter"}, None),
     "what_changed": ({}, None),
