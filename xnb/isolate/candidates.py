@@ -13,13 +13,16 @@ from xnb.isolate.trees import replaced, without
 from xnb.model.axes import Config, is_int
 
 
-def edits(draft: Draft, keep_reference: bool) -> Iterator[Edit]:
+def edits(draft: Draft, keep_reference: bool, offending: int | None) -> Iterator[Edit]:
     tree, kernels = draft.tree, trees.kernels(draft.tree)
     yield from case_edits.smaller_configurations(draft.failing)  # all that follows is then quicker
-    if not keep_reference and (reference := trees.functions(tree).get("reference")):
-        yield Edit(without([reference]))
+    unused = [] if keep_reference else [trees.functions(tree).get("reference")]
+    lean = replaced(tree, without(unused))
+    yield Edit(
+        without([*unused, *dead_code.unused_globals(lean), *dead_code.dead_in_kernels(tree)])
+    )
+    yield Edit(without(unused))
     yield Edit(without(dead_code.unused_globals(tree)))
-    yield Edit(without(dead_code.dead_in_kernels(tree)))
     yield from case_edits.fewer_outputs(tree)
     yield from case_edits.fewer_launches(tree)
     for kernel in kernels:
@@ -29,14 +32,30 @@ def edits(draft: Draft, keep_reference: bool) -> Iterator[Edit]:
     yield from case_edits.smaller_constants(tree)
     yield from case_edits.one_program(tree)
     for kernel in kernels:
-        yield from kernel_edits.inlined_variables(kernel, copies_only=True)
         yield from kernel_edits.simpler_values(kernel)
     yield from kernel_edits.inlined_helpers(tree)
-    for kernel in kernels:
+    yield _all_at_once(draft, offending)
+    yield from _harmless(draft)
+    yield from case_edits.fewer_host_branches(tree)
+
+
+def _harmless(draft: Draft) -> Iterator[Edit]:
+    """Those that should change no result."""
+    for kernel in trees.kernels(draft.tree):
+        yield from kernel_edits.folded_constants(kernel)
+        yield from kernel_edits.inlined_variables(kernel, copies_only=True)
         yield from kernel_edits.inlined_variables(kernel, copies_only=False)
     yield from case_edits.fewer_arguments(draft)
-    yield from case_edits.fewer_inputs(tree)
-    yield from case_edits.less_host_code(tree)
+    yield from case_edits.fewer_inputs(draft.tree)
+    yield from case_edits.dead_host_code(draft.tree)
+
+
+def _all_at_once(draft: Draft, offending: int | None) -> Edit:
+    """One run then does for many."""
+    last = draft
+    while new := next(filter(None, (applied(last, e, offending) for e in _harmless(last))), None):
+        last = new
+    return Edit({draft.tree: last.tree}, last.failing)
 
 
 def applied(draft: Draft, edit: Edit, offending: int | None) -> Draft | None:

@@ -139,11 +139,14 @@ def fewer_inputs(tree: ast.Module) -> Iterator[Edit]:
             yield Edit(changes)
 
 
-def less_host_code(tree: ast.Module) -> Iterator[Edit]:
-    """Only what is dead, since a stand-in for a GPU would not miss `x = x.to(device)`."""
+def dead_host_code(tree: ast.Module) -> Iterator[Edit]:
+    """No other statement may go: a stand-in for a GPU would not miss `x = x.to(device)`."""
     dead = [each for function in host_functions(tree) for each in dead_code.dead_on_host(function)]
     yield Edit(without(dead))
     yield from (Edit(without([each])) for each in reversed(dead))
+
+
+def fewer_host_branches(tree: ast.Module) -> Iterator[Edit]:
     for function in host_functions(tree):
         for statement in trees.statements(function):
             if isinstance(statement, ast.Assert):

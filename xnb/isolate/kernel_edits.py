@@ -110,6 +110,22 @@ def _operands(node: ast.expr, variables: set[str]) -> list[ast.expr]:
     return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
 
 
+def folded_constants(kernel: ast.FunctionDef) -> Iterator[Edit]:
+    for node in ast.walk(kernel):
+        match node:
+            case (
+                ast.BinOp(ast.Constant(0), ast.Add(), other)
+                | ast.BinOp(other, ast.Add() | ast.Sub(), ast.Constant(0))
+                | ast.BinOp(ast.Constant(1), ast.Mult(), other)
+                | ast.BinOp(other, ast.Mult(), ast.Constant(1))
+            ):
+                yield Edit({node: other})
+            case ast.BinOp(ast.Constant(0) as zero, ast.Mult()) | ast.BinOp(
+                _, ast.Mult(), ast.Constant(0) as zero
+            ):
+                yield Edit({node: zero})
+
+
 def inlined_variables(kernel: ast.FunctionDef, *, copies_only: bool) -> Iterator[Edit]:
     for block in trees.blocks(kernel):
         for index, statement in enumerate(block):

@@ -77,7 +77,7 @@ class Shrinker:
                 yield candidate
 
     def _of_source(self, draft: Draft, failed: set[str]) -> Iterator[_Candidate]:
-        for edit in candidates.edits(draft, self._keep_reference):
+        for edit in candidates.edits(draft, self._keep_reference, self._offending):
             key = edit.key
             if key not in failed and (new := candidates.applied(draft, edit, self._offending)):
                 yield key, new, edit.resizes
