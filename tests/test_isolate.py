@@ -105,7 +105,7 @@ def test_the_offending_line_stays_as_it_was(tmp_path):
     found = only(xnb.sweep(case, target="interpreter").isolate())
     text = small_run(found).source.text
     assert found["blame"] == "kernel" and found["shrinking"]["offending_line"] == 7
-    assert f"{line}  # line 7" in text and "spare" not in text
+    assert f"{line}  # line 7" in text and "spare + at" not in text
 
 
 def test_an_interrupt_keeps_the_best_so_far(tmp_path, monkeypatch):

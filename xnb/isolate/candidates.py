@@ -15,7 +15,9 @@ from xnb.model.axes import Config, is_int
 
 def edits(draft: Draft, keep_reference: bool, offending: int | None) -> Iterator[Edit]:
     tree, kernels = draft.tree, trees.kernels(draft.tree)
-    yield from case_edits.smaller_configurations(draft.failing)  # all that follows is then quicker
+    # Sizes come first, since all that follows is then quicker.
+    yield from case_edits.smaller_passing_sizes(draft.failing, draft.passing)
+    yield from case_edits.smaller_configurations(draft.failing)
     unused = [] if keep_reference else [trees.functions(tree).get("reference")]
     lean = replaced(tree, without(unused))
     yield Edit(
@@ -66,7 +68,7 @@ def applied(draft: Draft, edit: Edit, offending: int | None) -> Draft | None:
         if all(isinstance(each, ast.Pass) for each in find_dead(draft.tree)):
             tree = replaced(tree, without(find_dead(tree)))
     failing = edit.config or draft.failing
-    passing = draft.passing and _moved_along(draft.passing, draft.failing, failing)
+    passing = edit.passing or draft.passing and _moved_along(draft.passing, draft.failing, failing)
     new = dataclasses.replace(draft, tree=tree, failing=failing, passing=passing)
     if passing == failing or new.size >= draft.size:
         return None

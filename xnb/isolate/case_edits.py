@@ -165,13 +165,21 @@ def smaller_constants(tree: ast.Module) -> Iterator[Edit]:
     for statement in tree.body:
         if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Constant):
             size = statement.value.value
-            for value in sorted({1, 2, size // 2}) if is_int(size) and size > 1 else []:
+            for value in (1, 2) if is_int(size) else ():
                 yield Edit({statement.value: ast.Constant(value)}, resizes=True)
 
 
 def one_program(tree: ast.Module) -> Iterator[Edit]:
     for call in filter(trees.is_launch, ast.walk(tree)):
         yield Edit({vars(call)["func"].slice: trees.expression("(1,)")})
+
+
+def smaller_passing_sizes(failing: Config, passing: Config | None) -> Iterator[Edit]:
+    """Where it is the size that makes the difference."""
+    if passing and passing["n"] != failing["n"]:
+        tiles = [value for name, value in failing.items() if is_tile_name(name) and is_int(value)]
+        for n in sorted({1, 16, *tiles, *(2 * tile for tile in tiles)}):
+            yield Edit(passing=passing | {"n": n}, resizes=True)
 
 
 def smaller_configurations(config: Config) -> Iterator[Edit]:
@@ -190,7 +198,7 @@ def smaller_configurations(config: Config) -> Iterator[Edit]:
             changes.append({name: max(1, value // by), "num_warps": warps // by})
     for name, value in sizes.items():
         if name != "n":
-            changes += [{name: value // by} for by in (8, 2) if value >= by]
+            changes += [{name: value // by} for by in (64, 8, 2) if value >= by]
             changes += [{name: value // 2, "n": n // 2}] if n and name in tiles else []
     yield from (Edit(config=config | change, resizes=True) for change in changes)
     for name in config:

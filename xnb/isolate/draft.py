@@ -21,13 +21,14 @@ _FORMAT = ["-m", "ruff", "format", "--isolated", "--line-length=100", "-"]
 class Edit:
     changes: trees.Changes = field(default_factory=dict)
     config: Config | None = None  # in place of the failing one
+    passing: Config | None = None  # by default it moves along with that
     resizes: bool = False  # the kernel means what it did, for other sizes
 
     @property
     def key(self) -> str:
         """The same when the same edit is offered for a later draft."""
         parts = [f"{_brief(old)} {_brief(new)}" for old, new in self.changes.items()]
-        return f"{parts} {self.config}"
+        return f"{parts} {self.config} {self.passing}"
 
 
 def _brief(nodes: ast.AST | list[ast.AST]) -> str:
@@ -47,7 +48,7 @@ class Draft:
         if self.verbatim:
             return (len(self.verbatim),)
         nodes = sum(1 for kernel in trees.kernels(self.tree) for _ in ast.walk(kernel))
-        numbers: list[object] = [*self.failing.values()]
+        numbers: list[object] = [*self.failing.values(), *(self.passing or {}).values()]
         numbers += [n.value for n in ast.walk(self.tree) if isinstance(n, ast.Constant)]
         magnitude = sum(math.log2(1 + abs(value)) for value in numbers if is_number(value))
         everything = sum(1 for _ in ast.walk(self.tree)) + len(self.failing)

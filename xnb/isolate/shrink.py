@@ -53,19 +53,36 @@ class Shrinker:
                 return
 
     def _improve(self, clock: Clock, failed: set[str]) -> Generator[Checked, None, bool]:
-        parent = self.best
+        """The earliest candidate that works is taken, so the result does not depend on timing."""
+        parent, under_way = self.best, set()
+        works: dict[int, Checked] = {}
 
-        def check(candidate: _Candidate) -> Checked | None:
-            _, draft, resized = candidate
-            return self._checker.check(draft, parent, resized, lambda: self.best is parent)
+        def is_wanted(index: int) -> bool:
+            return index <= min([index, *works.copy()])
 
-        for (key, draft, _), found in clock.each(self._candidates(failed), check):
-            self.best, self.tried = found or parent, self.tried + 1
-            yield self.best
+        def offered() -> Iterator[tuple[int, _Candidate]]:
+            for index, candidate in enumerate(self._candidates(failed)):
+                if works:
+                    return
+                under_way.add(index)
+                yield index, candidate
+
+        def check(numbered: tuple[int, _Candidate]) -> Checked | None:
+            index, (_, draft, resized) = numbered
+            return self._checker.check(draft, parent, resized, lambda: is_wanted(index))
+
+        for (index, (key, draft, _)), found in clock.each(offered(), check):
+            under_way.remove(index)
+            self.tried += 1
             if found:
+                works[index] = found
+                self.best = works[min(works)]
+            elif is_wanted(index):
+                failed.add(key)
+                self._rejected.add(_name_of(draft))
+            yield self.best
+            if works and not any(map(is_wanted, under_way)):
                 return True
-            failed.add(key)
-            self._rejected.add(_name_of(draft))
         return False
 
     def _candidates(self, failed: set[str]) -> Iterator[_Candidate]:
