@@ -96,15 +96,15 @@ def test_an_isolation_belongs_to_its_finding_while_its_start_fails_as_it_did():
 @pytest.mark.parametrize(
     ("original", "said", "is_workaround"),
     [
-        ({"original": "built"}, "the original kernel builds too", True),
-        ({"original": "compile_error"}, "the original kernel still fails", False),
-        ({}, "the original kernel was not tested", False),
+        ({"original": "built"}, "also builds", True),
+        ({"original": "compile_error"}, "still fails", False),
+        ({}, "was not tested", False),
     ],
 )
 def test_a_switch_is_a_workaround_only_if_it_helped_the_original(original, said, is_workaround):
     text = text_of(isolate(crashing(ORIGINAL), cures=[PASS, SWITCH | original]))
     assert "needs the pass `coalesce`: without it, the small kernel builds" in text
-    assert "may only expose" in text and f"With it, {said}." in text
+    assert "may only expose" in text and f"The original kernel {said} with it." in text
     assert ("Set the environment variable `NO_OPT=1`" in text) == is_workaround
     assert "kernel passes" not in text and "versions of Triton were not tested" in text
 

@@ -59,10 +59,10 @@ def _on_the_original(cures: list[Cure], how: str) -> list[str]:
         outcomes.setdefault(outcome, []).append(cure)
     said = []
     for outcome, group in outcomes.items():
-        too = " too" if outcome in map(verb, GOOD) else ""
+        also = " also" if outcome in map(verb, GOOD) else ""
         which = _names(group) if len(outcomes) > 1 else "it" if len(group) == 1 else "them"
         choice = "any one of " if len(group) > 1 else ""
-        said.append(f"{how.title()} {choice}{which}, the original kernel {outcome}{too}.")
+        said.append(f"The original kernel{also} {outcome} {how} {choice}{which}.")
     return said
 
 

@@ -98,7 +98,8 @@ class Isolated:
                 f"with {code(describe(self.start.config))}."
             )
         elif not shrinking["note"]:
-            said.append("None of its statements was removed.")
+            start = code(describe(self.start.config))
+            said.append(f"xnb started from {start}, and did not make the kernel shorter.")
         said += cures.note_sentences(shrinking["note"])
         triton = self.small.triton_of(self.failing.config) or self.small.environment.get("triton")
         version = f", with Triton {plain(triton)}" if triton else ""
@@ -125,7 +126,7 @@ class Isolated:
         return cures.sentences(self.stored["passes"], self.name, self.finding.blame)
 
     def versions(self) -> list[str]:
-        if "versions" not in self.stored:
+        if "versions" not in self.stored or not self.stored["versions"]["results"]:
             return ["Other versions of Triton were not tested."]
         return version_edges.sentences(self.stored["versions"])
 

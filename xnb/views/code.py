@@ -27,6 +27,7 @@ _CLASSES = {
     Generic.Deleted: "gd",
     Generic.Subheading: "c",
     Generic.Error: "gd",
+    Generic.Strong: "gd",  # the `!` of a diff
 }
 # Outside Jupyter the second colour applies, which reads on white and on black.
 _STYLE = """<style>
@@ -61,7 +62,7 @@ class _IrLexer(RegexLexer):
 
 
 def _lexer(language: str) -> Lexer:
-    known = {"llir": "llvm", "diff": "diff", "log": "pytb", "text": "text"}
+    known = {"llir": "llvm", "diff": "diff", "log": "pytb", "text": "text", "python": "python"}
     return get_lexer_by_name(known[language]) if language in known else _IrLexer()
 
 
@@ -70,7 +71,7 @@ def _class_of(token: Any) -> str | None:
 
 
 def code_html(text: str, language: str) -> str:
-    """`language` is a compiler's stage, `diff`, `log` or `text`."""
+    """`language` is a compiler's stage, `python`, `diff`, `log` or `text`."""
     shown, note = _beginning(text)
     pieces = []
     tokens = _lexer(language).get_tokens(shown)

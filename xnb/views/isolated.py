@@ -74,7 +74,7 @@ def _result_blocks(record: Record, style: Style) -> list[str]:
         return []
     if not record.lanes:
         error = known_errors.gist(record.message)
-        return [style.words(f"The error is: {code(error)}")] if error else []
+        return [style.words(f"The error is: {code(error, 600)}")] if error else []
     blocks = []
     for digest in record.lanes[:_MAX_OUTPUTS]:
         stored, against = digest["output"], digest.get("against", "")
@@ -97,7 +97,7 @@ def _result_blocks(record: Record, style: Style) -> list[str]:
 def original_blocks(isolated: Isolated, style: Style) -> list[str]:
     shrinking = isolated.stored["shrinking"]
     marked = isolated_code.marked_original(shrinking)
-    if not marked or not (isolated.is_shrunk or shrinking["offending_line"]):
+    if not marked:
         return []
     said = f"In the original, `+` marks the lines that are left in {isolated.name}, in some form"
     said += ", and `!` the line that the checks point to:" if shrinking["offending_line"] else ":"

@@ -8,6 +8,7 @@ import difflib
 import re
 import textwrap
 import warnings
+from collections.abc import Iterable
 
 from xnb.findings.changes import MAX_IR_LINES
 from xnb.findings.isolated import isolated_findings
@@ -18,7 +19,7 @@ from xnb.views.code import Code
 
 _WHOLE_LINES = 60  # of a longer original, only the surroundings of the marks are shown
 _CONTEXT = 2
-_KERNEL_IN_TEXT = re.compile(r"(?m)^\s*(@triton\.jit|tt\.func)\b")
+_KERNEL_IN_TEXT = re.compile(r"(?m)^[ \t]*(@triton\.jit|tt\.func)\b")
 _ARGUMENT = re.compile(r"%([\w.]+): (?:!tt\.ptr<(\w+)[^>]*>|([\w!.]+))")
 
 
@@ -58,13 +59,19 @@ def kernel_text(source: str) -> str:
 
 
 def launch_text(source: str) -> str:
-    """The code that makes the arguments, which is all that knows their shapes."""
-    body = [node for node in _statements(source) if not _is_kernel(node)]
-    wanted, used = {"make_inputs", "launch"}, set[ast.stmt]()
+    """The kernels' constants, and the code that makes the arguments and so gives their shapes."""
+    statements = _statements(source)
+    body = [node for node in statements if not _is_kernel(node)]
+    wanted = {"make_inputs", "launch"} | _names_read(filter(_is_kernel, statements))
+    used: set[ast.stmt] = set()
     while new := [node for node in body if node not in used and _names_bound(node) & wanted]:
         used.update(new)
-        wanted |= {n.id for node in new for n in ast.walk(node) if isinstance(n, ast.Name)}
+        wanted |= _names_read(new)
     return _text(source, [_span(node) for node in body if node in used])
+
+
+def _names_read(nodes: Iterable[ast.stmt]) -> set[str]:
+    return {n.id for node in nodes for n in ast.walk(node) if isinstance(n, ast.Name)}
 
 
 def _names_bound(node: ast.stmt) -> set[str]:

@@ -7,9 +7,17 @@ import html
 import mistune
 
 from xnb.findings.markdown import printable
+from xnb.views.code import code_html
 
 _MAX_TEXT = 200_000
-_markdown = mistune.create_markdown(escape=True, plugins=["table"])
+
+
+class _Renderer(mistune.HTMLRenderer):
+    def block_code(self, code: str, info: str | None = None) -> str:
+        return code_html(code, info or "text")
+
+
+_markdown = mistune.create_markdown(renderer=_Renderer(escape=True), plugins=["table"])
 
 
 def escape(text: str) -> str:
