@@ -29,7 +29,7 @@ TARGET, FACTOR = "intel-cpu", 10
 def with_cvise(script: Path, goal: int, seconds: float) -> tuple[int, float]:
     """Its test is the one that a user would write: still wrong, and the good configuration right."""
     target = catalog.resolve(TARGET)
-    run = f"{shlex.join(script_command(target))} {script.name}"
+    run = f"{shlex.join(script_command(target))} {script.name} --child --device cpu"
     test = script.with_name("interesting.sh")
     test.write_text(
         "#!/bin/sh\n"
