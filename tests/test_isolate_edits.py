@@ -85,6 +85,18 @@ def test_host_code_that_moves_a_tensor_stays():
     assert "dst = dst.cuda()" in draft.text and "k = 1" not in draft.text
 
 
+def test_an_unused_half_of_a_double_assignment_goes():
+    body = "i, j = tl.arange(0, 4), tl.arange(0, 8)\ntl.store(dst + i, i * i)"
+    assert body_of(shrunk(case(body), "dst + i, i * i"))[0] == "i = tl.arange(0, 4)"
+
+
+def test_a_docstring_and_a_future_import_keep_their_places():
+    text = '"""Mine."""\nfrom __future__ import annotations\n' + case("tl.store(dst, 1)")
+    small = Draft(trees.parse(text), CONFIG, None).text
+    compile(small, "small.py", "exec")
+    assert "Mine" not in small
+
+
 def test_a_value_with_quotes_stays_text():
     config = {"mode": '"""\nimport os #', "n": 1}
     text = Draft(trees.parse(case("tl.store(dst, 1)")), config, None).text

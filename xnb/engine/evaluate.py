@@ -43,6 +43,7 @@ from xnb.targets.target import Target
 Result = TypeVar("Result")
 _CELLS_AHEAD = 8  # that each core may compile before the device has run them
 _CELLS_AHEAD_OF_ORACLE = 2  # fewer, since a cell that waits for it keeps its tensors on disk
+_MAX_PER_DEVICE = 8  # each source's worker takes a second to open the device, and they can overlap
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,14 @@ class Evaluation:
 class Evaluator:
     """For the length of one call, from any number of threads. Workers start when first needed."""
 
-    def __init__(self, target: Target, options: Options) -> None:
+    def __init__(self, target: Target, options: Options, *, many_sources: bool = False) -> None:
+        """With `many_sources`, workers may share a device, so times and memory mean little."""
         self.target, self.options = target, options
         self._jobs = options.jobs or default_jobs()
-        self._pool = Pool(target, self._jobs, options.timeout, options.memory_gb)
+        vendor = target.abilities.vendor
+        shares = many_sources and target.abilities.on_device and vendor and vendor.shares_device
+        per_device = min(self._jobs, _MAX_PER_DEVICE) if shares else 1
+        self._pool = Pool(target, self._jobs, options.timeout, options.memory_gb, per_device)
         self._helper_stamps: dict[tuple[Path, frozenset[str]], str] = {}  # by what is imported
         self._stamps: dict[Source, str] = {}
         self._reads: dict[Source, FileStamps] = {}

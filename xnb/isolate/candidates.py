@@ -44,6 +44,7 @@ def edits(draft: Draft, keep_reference: bool, offending: int | None) -> Iterator
 def _harmless(draft: Draft) -> Iterator[Edit]:
     """Those that should change no result."""
     for kernel in trees.kernels(draft.tree):
+        yield from kernel_edits.fewer_targets(kernel)
         yield from kernel_edits.folded_constants(kernel)
         yield from kernel_edits.inlined_variables(kernel, copies_only=True)
         yield from kernel_edits.inlined_variables(kernel, copies_only=False)

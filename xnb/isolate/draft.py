@@ -61,7 +61,7 @@ class Draft:
         # Unparsing would turn kernel[(1,)] into kernel[1,].
         grids = [vars(call)["func"].slice for call in filter(trees.is_launch, ast.walk(self.tree))]
         tree = trees.replaced(self.tree, {grid: ast.Name(ast.unparse(grid)) for grid in grids})
-        body = [each for each in tree.body if not _is_setting(each)]
+        body = [each for each in tree.body if not (_is_setting(each) or trees.is_idle(each))]
         imports = next(
             i for i, s in enumerate(body) if not isinstance(s, ast.Import | ast.ImportFrom)
         )

@@ -110,6 +110,20 @@ def _operands(node: ast.expr, variables: set[str]) -> list[ast.expr]:
     return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
 
 
+def fewer_targets(kernel: ast.FunctionDef) -> Iterator[Edit]:
+    """From `i, j = a, b` to `i = a`, where nothing reads j."""
+    used = reads(ast.walk(kernel))
+    for statement in trees.statements(kernel):
+        match statement:
+            case ast.Assign([ast.Tuple(names)], ast.Tuple(values)) if len(names) == len(values):
+                kept = [(n, v) for n, v in zip(names, values) if writes(ast.walk(n)) & used]
+                if len(kept) == 1:
+                    yield Edit({statement.targets[0]: kept[0][0], statement.value: kept[0][1]})
+                else:
+                    gone = [pair for pair in zip(names, values) if pair not in kept]
+                    yield Edit(without(node for pair in gone for node in pair))
+
+
 def folded_constants(kernel: ast.FunctionDef) -> Iterator[Edit]:
     for node in ast.walk(kernel):
         match node:

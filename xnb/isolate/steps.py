@@ -135,7 +135,7 @@ class _Job:
         if record.status != "timeout":
             enough = _MIN_TIMEOUT_S + _SLOWER * record.metrics.get("cell_s", math.inf)
             options = dataclasses.replace(options, timeout=min(options.timeout, enough))
-        return Evaluator(self._target, options)
+        return Evaluator(self._target, options, many_sources=True)
 
     def _shrink(self, clock: Clock) -> None:
         began, is_ir = time.monotonic(), "compile_only" in self._run.header["case"]

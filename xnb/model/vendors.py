@@ -29,6 +29,7 @@ class Vendor:
     builds_on_load: bool = False  # the slow part of compiling is the driver's, which caches it
     compiles_without_device: bool = False
     survives_fork: bool = False  # seen on hardware: a fork made after the imports can use it
+    shares_device: bool = False  # seen on hardware: one process's crash spares the others on it
     fact_names: dict[str, str] = field(default_factory=dict)  # as its bug reports spell them
 
 
@@ -76,6 +77,7 @@ NVIDIA = Vendor(
     has_events=True,
     compiles_without_device=True,
     survives_fork=True,
+    shares_device=True,
 )
 VENDORS = {vendor.name: vendor for vendor in (INTEL, KUNLUNXIN, NVIDIA)}
 ON_WHEN_SET = {name for vendor in VENDORS.values() for name in vendor.on_when_set}

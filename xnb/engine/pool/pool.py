@@ -25,7 +25,7 @@ from xnb.model.statuses import FAILING, GOOD
 from xnb.targets import catalog
 from xnb.targets.target import Target
 
-# run: measures cells. There is one for each device, or with no device one for each core.
+# run: measures cells. There is mostly one for each device, or with no device one for each core.
 # ahead: compiles a cell for a device, so that its worker finds the kernel in the cache.
 # interpreter: the clean interpreter, as the oracle and for diagnosis.
 Role = Literal["run", "ahead", "interpreter"]
@@ -64,11 +64,18 @@ class _Slot:
 
 
 class Pool:
-    def __init__(self, target: Target, jobs: int, timeout: float, memory_gb: float | None) -> None:
+    def __init__(
+        self,
+        target: Target,
+        jobs: int,
+        timeout: float,
+        memory_gb: float | None,
+        per_device: int = 1,
+    ) -> None:
         self.device: Device | None = None  # known once a worker has been greeted
         self._target, self._jobs, self._timeout = target, jobs, timeout
         self._interpreter: Target | None = None
-        self._memory_gb = memory_gb
+        self._memory_gb, self._per_device = memory_gb, per_device
         self._idle_s = warm.idle_seconds()
         self._cache_limit = kernel_cache.limit_bytes()
         self._lock = threading.RLock()
@@ -125,7 +132,7 @@ class Pool:
                 raise _refusal(hello)
             if self.device is None:
                 # The first worker saw every device, and computes on the first of them.
-                selectors = hello.device.selectors
+                selectors = hello.device.selectors * self._per_device
                 slot.selector = selectors[0]
                 self._add([_Slot("run", selector) for selector in selectors[1:]])
                 self.device = hello.device
