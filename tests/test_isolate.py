@@ -108,6 +108,29 @@ def test_the_offending_line_stays_as_it_was(tmp_path):
     assert f"{line}  # line 7" in text and "spare + at" not in text
 
 
+def test_a_librarys_kernel_shrinks_with_no_reference_and_no_good_configuration(tmp_path):
+    (tmp_path / "library.py").write_text(
+        "import triton, triton.language as tl\n@triton.jit\ndef total(src, dst):\n"
+        "    tl.store(dst + 1, 7)\n    tl.store(dst, tl.sum(tl.load(src + tl.arange(0, 16384))))\n"
+    )
+    case = write_case(
+        tmp_path,
+        """\
+        import torch
+        from library import total
+        def make_inputs(n, device):
+            return torch.ones(16384, dtype=torch.int32)
+        def launch(src):
+            dst = src.new_zeros(2)
+            total[(1,)](src, dst)
+            return dst
+        """,
+    )
+    sweep = xnb.sweep(case, {"n": [1]}, target="interpreter", inject="drop-sum-lanes").isolate()
+    text = small_run(only(sweep)).source.text
+    assert "tl.sum(" in text and "dst + 1" not in text
+
+
 def test_an_interrupt_keeps_the_best_so_far(tmp_path, monkeypatch):
     def interrupt(bar, remark=""):
         if remark and int(remark.split()[0]) < 21:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import math
 import subprocess
@@ -14,7 +15,15 @@ from xnb.isolate import trees
 from xnb.model.axes import Config, describe, is_number, ordered
 
 _SETTINGS = ("SPACE", "SIZES")
-_FORMAT = ["-m", "ruff", "format", "--isolated", "--line-length=100", "-"]
+_FORMAT = [
+    "-m",
+    "ruff",
+    "format",
+    "--isolated",
+    "--line-length=100",
+    "--config=format.line-ending='lf'",
+    "-",
+]
 
 
 @dataclass(frozen=True)
@@ -66,17 +75,16 @@ class Draft:
             i for i, s in enumerate(body) if not isinstance(s, ast.Import | ast.ImportFrom)
         )
         body[imports:imports] = self._settings()
-        plain = ast.unparse(ast.Module([ast.Expr(ast.Constant(self._about())), *body], []))
-        lines = plain.split("\n")
-        for line, _, came_from in self._origins_in(plain):
+        module = ast.Module([ast.Expr(ast.Constant(self._about())), *body], [])
+        plain = ast.unparse(_Brackets().visit(copy.deepcopy(module)))
+        formatted = subprocess.run(
+            [sys.executable, *_FORMAT], input=plain.encode(), capture_output=True, check=True
+        ).stdout.decode()
+        lines = formatted.split("\n")
+        for line, _, came_from in self._origins_in(formatted):
             plural = "s" * (len(came_from) > 1)
             lines[line - 1] += f"  # line{plural} {', '.join(map(str, came_from))}"
-        return subprocess.run(
-            [sys.executable, *_FORMAT],
-            input="\n".join(lines).encode(),
-            capture_output=True,
-            check=True,
-        ).stdout.decode()
+        return "\n".join(lines)
 
     def _about(self) -> str:
         words = f"It fails with {describe(self.failing)}."
@@ -108,6 +116,18 @@ class Draft:
         """From a line of `text` to those of the original."""
         spans = self._origins_in(self.text)
         return next((found for first, last, found in spans if first <= line <= last), [])
+
+
+class _Brackets(ast.NodeTransformer):
+    """Unparsing writes `x << (k + 8)` as `x << k + 8`, which few read rightly."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.BinOp:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.LShift | ast.RShift | ast.BitAnd | ast.BitOr | ast.BitXor):
+            for side, operand in (("left", node.left), ("right", node.right)):
+                if isinstance(operand, ast.BinOp) and type(operand.op) is not type(node.op):
+                    setattr(node, side, ast.Name(f"({ast.unparse(operand)})"))
+        return node
 
 
 def last_line(statement: ast.stmt) -> int:

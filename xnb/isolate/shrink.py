@@ -6,6 +6,7 @@ import ast
 import itertools
 from collections.abc import Generator, Iterator
 
+from xnb.findings.blame import of_group
 from xnb.isolate import candidates, trees
 from xnb.isolate.checker import Checked, Checker
 from xnb.isolate.clock import Clock
@@ -26,9 +27,14 @@ def first_draft(checker: Checker, is_ir: bool, blame: Blame) -> tuple[str, Check
     for each in itertools.chain(others, [text] * (1 + (original.repeats > 1))):
         draft = Draft(trees.parse(each), original.config, original.passing, text if is_ir else None)
         checked = checker.check(draft)
-        if checked and (checked.blame == blame or each == text):
+        if checked and (each == text or blame in (checked.blame, _as_reported(checked))):
             return each, checked
     return None
+
+
+def _as_reported(checked: Checked) -> Blame:
+    """With no good configuration and no reference, a report is less sure than the checker."""
+    return of_group(checked.run, [checked.record]).blame
 
 
 class Shrinker:
