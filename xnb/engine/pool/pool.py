@@ -33,6 +33,8 @@ Role = Literal["run", "ahead", "interpreter"]
 _MAX_STARTED_EARLY = 16  # before the size of the grid is known
 _NO_ROOM = re.compile(r"\[Errno (28|122)\]")  # a full disk, and a full quota
 _WATCH_EVERY_S = 0.5
+# While it is set, every pool of this process closes. On a Dask worker it does what Ctrl-C does.
+HALT = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -108,11 +110,14 @@ class Pool:
             return self._scratch
 
     def _check_open(self) -> None:
-        if self._closed.is_set():
+        if self._closed.is_set() or HALT.is_set():
             raise XnbError("The sweep was stopped.")
 
     def _watch_workers(self, budget: machine.MemoryBudget) -> None:
         while not self._closed.wait(_WATCH_EVERY_S):
+            if HALT.is_set():
+                self.close()
+                return
             tree = reaper.ProcessTree()
             for worker in [slot.worker for slot in self._slots]:
                 if worker and worker.alive:
