@@ -13,7 +13,7 @@ from xnb.engine.controls import undiagnosed
 from xnb.engine.identity import is_out_of_date, require_same_reads
 from xnb.engine.session import Session
 from xnb.engine.trust import require_own
-from xnb.findings import faults, groups, trials
+from xnb.findings import coverage, faults, groups, trials
 from xnb.findings.recommend import Recommendation, recommend
 from xnb.isolate.steps import DEFAULT_SECONDS, isolate_findings
 from xnb.model.axes import Axes, Value, check_refinable
@@ -81,6 +81,10 @@ class Sweep(CellViews):
     def faults(self) -> list[faults.FaultCheck]:
         """For a probe: is each of its known faults present?"""
         return faults.check_faults(self.run)
+
+    def coverage(self) -> list[coverage.Covered]:
+        """For a probe: which parts of its family were tested?"""
+        return coverage.coverage(self.run)
 
     def recommend(self) -> Recommendation:
         return recommend(self.run, self.findings())
@@ -205,6 +209,7 @@ class Sweep(CellViews):
             "cells": [record.to_json() for record in self.records],
             "findings": [finding.to_json() for finding in self.findings()],
             "faults": [check.row() for check in self.faults()],
+            "coverage": self.coverage(),
         }
 
     def to_csv(self) -> str:

@@ -77,7 +77,7 @@ def sweep(
         tritons = [str(each.triton) for each in targets]
         given[TRITON_AXIS] = ordered(tritons)
     with Session(source, ready, options, out, tritons) as session:
-        planned = session.plan(given, case.probe, refine)
+        planned = session.plan(given, case.probe, refine, case.grids)
         note_latest(source.name, case)
         if again:
             session.measure_anew()

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from xnb.cases.cells import gather_source
+from xnb.model.axes import Axes
 from xnb.model.errors import XnbError
 from xnb.model.faults import ProbeFacts
 from xnb.model.files import StrPath, read_text, user_path
@@ -30,6 +31,7 @@ class Case:
     """
 
     probe: ProbeFacts | None = None
+    grids: Sequence[Axes] = ()
 
     def __init__(
         self,
@@ -65,10 +67,13 @@ class Case:
         case.read()
         return case
 
-    def as_probe(self, probe: ProbeFacts) -> Case:
-        """The same case, whose sweeps also say whether these known faults are present."""
+    def as_probe(self, probe: ProbeFacts, grids: Sequence[Axes] = ()) -> Case:
+        """The same case, whose sweeps also say whether these known faults are present.
+
+        With `grids`, each of them is swept in turn, in place of its part of SPACE.
+        """
         case = copy.copy(self)
-        case.probe = probe
+        case.probe, case.grids = probe, grids
         return case
 
     def read(self) -> Source:

@@ -68,6 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     names = ", ".join([*probes.ALL, "checkup"])
     probe.add_argument("name", metavar="NAME", help=f"{names}, or your own probe's file")
     probe.add_argument("--case", metavar="CASE.py", help="test your kernel instead of the probe's")
+    probe.add_argument("--full", action="store_true", help="sweep the probe's larger, slower grid")
     probe.add_argument(
         "--extra", action="append", metavar="PROBE.py", help="add your probe to a checkup"
     )
@@ -218,12 +219,15 @@ def _sweep_options(args: Arguments) -> dict[str, Any]:
 def _probe(args: Arguments) -> bool:
     options = _sweep_options(args)
     if args.name == "checkup":
-        if args.case or args.refine or args.search:
-            raise XnbError("--case, --refine and --search are for one probe, not for the checkup.")
+        if args.case or args.refine or args.search or args.full:
+            raise XnbError(
+                "--case, --full, --refine and --search are for one probe, not for the checkup."
+            )
         return _finish(args, probes.checkup(args.target, extra=args.extra or (), **options))
     if args.extra:
         raise XnbError("--extra is for the checkup. To run one probe of your own, name its file.")
-    return _finish(args, probes.find(args.name)(args.target, case=args.case, **options))
+    probe = probes.find(args.name)
+    return _finish(args, probe(args.target, case=args.case, full=args.full, **options))
 
 
 def _sweep(args: Arguments) -> bool:

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from xnb.model.axes import ENV_PREFIX, Axes, check_size, ordered
 from xnb.model.errors import XnbError, suggest
 from xnb.model.header import CaseHeader
 from xnb.model.versions import TRITON_AXIS
 
 
-def plans_for(case: CaseHeader, given: Axes, target: str) -> list[Axes]:
-    """One grid, or one for each of autotune's configurations: they are a list, and no product."""
-    _check_names(case, given, target)
+def plans_for(case: CaseHeader, given: Axes, target: str, grids: Sequence[Axes] = ()) -> list[Axes]:
+    """One grid, or one for each of autotune's configurations and of a probe's `grids`."""
     plans: list[Axes] = []
     for config in case.get("tuned_configs", [{}]):
-        plan = {name: [value] for name, value in config.items()} | case["space"] | given
-        if plan not in plans:
-            plans.append(plan)
+        for part in grids or [{}]:
+            _check_names(case, part | given, target)
+            plan = {name: [value] for name, value in config.items()} | case["space"] | part | given
+            if plan not in plans:
+                plans.append(plan)
+    odd = {name for plan in plans for name in plan.keys() ^ plans[0].keys()}
+    if grids and odd:
+        raise XnbError(f"Only some grids of {case['name']} have {min(odd)}. Give it in each.")
     size = [] if "compile_only" in case else ["n"]  # IR has no inputs
     for name in (*size, *case["required"]):
         if name not in plans[0]:

@@ -110,14 +110,16 @@ class Session:
         asked = [key for key in self._asked if key not in self._outdated]
         return dataclasses.replace(self._stored.narrowed(self._plans, asked), header=self._header)
 
-    def plan(self, given: Axes, probe: ProbeFacts | None, refine: str | None) -> list[Axes]:
+    def plan(
+        self, given: Axes, probe: ProbeFacts | None, refine: str | None, grids: Sequence[Axes] = ()
+    ) -> list[Axes]:
         """Check the axes against the case, and open the run that they belong to."""
         runs = self._store.runs
         same_case = [run for run in runs.values() if run.header.get("identity") == self._identity]
         current = {run.id: run for run in same_case if not changed_reads(run, self.source)}
         known = [run.header for run in current.values()]
         header = self._as_run_here(known[0]) if known else self._new_header()
-        plans = plans_for(header["case"], given, self.target.name)
+        plans = plans_for(header["case"], given, self.target.name, grids)
         axes = axes_of(plans)
         if refine is not None:
             check_refinable(axes, refine)

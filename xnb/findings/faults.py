@@ -11,7 +11,7 @@ from xnb.findings import blame, edges, lanes
 from xnb.findings.known_errors import gist
 from xnb.findings.markdown import code, plain
 from xnb.model.axes import is_int, key_of
-from xnb.model.faults import Fault, FaultRow, FaultState
+from xnb.model.faults import Fault, FaultRow, FaultState, Where
 from xnb.model.header import TargetHeader
 from xnb.model.injections import INJECTIONS
 from xnb.model.records import Record, Run
@@ -49,6 +49,16 @@ def _result(fault: Fault, state: FaultState, safe: str, note: str) -> FaultCheck
     )
 
 
+def cells_where(run: Run, where: Where, among: list[Record] | None = None) -> list[Record]:
+    implied = run.header.get("probe", {}).get("implied", {})
+    wanted = {name: each if isinstance(each, list) else [each] for name, each in where.items()}
+    return [
+        record
+        for record in (run.records if among is None else among)
+        if all(record.config.get(k, implied.get(k)) in values for k, values in wanted.items())
+    ]
+
+
 def check_faults(run: Run) -> list[FaultCheck]:
     return [_check(run, fault) for fault in run.header.get("probe", {}).get("faults", [])]
 
@@ -56,8 +66,7 @@ def check_faults(run: Run) -> list[FaultCheck]:
 def _check(run: Run, fault: Fault) -> FaultCheck:
     if not can_show(fault, run.header["target"]):
         return needs_another_target(fault)
-    where = fault.get("where", {})
-    cells = [r for r in run.records if all(r.config.get(k) == v for k, v in where.items())]
+    cells = cells_where(run, fault.get("where", {}))
     failing = sorted((r for r in cells if r.failed), key=edges.size_of)
 
     def workaround_of(record: Record) -> Record | None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
-from xnb.model.axes import Config
+from xnb.model.axes import Config, Value
 
 FaultState = Literal["present", "absent", "not testable"]
+Where = dict[str, Value | list[Value]]  # for each axis, a value or any of several
 
 
 class _NamedFault(TypedDict):
@@ -16,7 +17,7 @@ class _NamedFault(TypedDict):
 
 class Fault(_NamedFault, total=False):
     workaround: str
-    where: Config
+    where: Where
     control: Config
     signs: list[str]
     targets: list[str]
@@ -38,4 +39,6 @@ class ProbeFacts(TypedDict, total=False):
     faults: list[Fault]
     metric: str  # what the picture shows
     fallback: str  # the target that `auto` takes with no live device
+    covers: dict[str, Where | None]  # the parts of its family, and the cells of each
+    implied: Config  # the case's defaults, for the axes that are not swept
     skipped: list[FaultRow]  # only in a checkup: the faults of the probes that were not run

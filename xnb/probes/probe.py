@@ -11,10 +11,13 @@ import msgspec
 
 from xnb.api.results import Sweep
 from xnb.api.sweeping import sweep
-from xnb.cases.case import Case, as_case
+from xnb.cases.case import SIGNATURES, Case, as_case
+from xnb.model.axes import Axes, Config, Value, clean_axes
 from xnb.model.errors import XnbError
-from xnb.model.faults import Fault, FaultRow, ProbeFacts
+from xnb.model.faults import Fault, FaultRow, ProbeFacts, Where
 from xnb.model.files import StrPath
+from xnb.model.versions import TRITON_AXIS
+from xnb.probes import family
 from xnb.targets.catalog import DEFAULT_FALLBACK
 
 Setting = TypeVar("Setting", str, list[Any], dict[str, Any])
@@ -38,23 +41,77 @@ class Probe:
         *,
         axes: Mapping[str, Any] | None = None,
         case: Case | StrPath | None = None,
+        full: bool = False,
         **axes_and_options: Any,
     ) -> Sweep:
-        """With `case`, the user's own kernel is swept and judged in the probe's place."""
-        given = {name: value for name, value in axes_and_options.items() if value is not None}
-        options = {name: given.pop(name) for name in self.OPTIONS & given.keys()}
-        probe = as_case(case or self.path).as_probe(self._facts())
-        return sweep(probe, {**(axes or {}), **given}, target=target, **self._defaults | options)
+        """With `case`, the user's own kernel is swept and judged in the probe's place.
+
+        `full` sweeps the larger grid, if the probe has one.
+        """
+        named = {name: value for name, value in axes_and_options.items() if value is not None}
+        options = self._defaults | {name: named.pop(name) for name in self.OPTIONS & named.keys()}
+        given = clean_axes({**(axes or {}), **named})
+        if case:
+            if full:
+                raise XnbError("full is for the probe's own kernels. For your case, give the axes.")
+            own = as_case(case).as_probe(self._facts_for_own_case())
+            return sweep(own, given, target=target, **options)
+        quick, larger = self._grids("GRIDS"), self._grids("FULL")
+        grids = family.grids_for(given, quick, larger, self._replay_words(), full=full)
+        if grids:  # they hold the given axes now
+            given = {name: values for name, values in given.items() if name == TRITON_AXIS}
+        probe = as_case(self.path).as_probe(self._facts(), grids)
+        return sweep(probe, given, target=target, **options)
 
     def small(self, target: str, skipped: list[FaultRow], options: Mapping[str, Any]) -> Sweep:
         """Its part of a checkup. `skipped` is stored, so that the file alone gives the table."""
-        probe = as_case(self.path).as_probe(self._facts() | {"skipped": skipped})
-        options = {**self._defaults, "repeats": 1, **options}
-        return sweep(probe, self._setting("CHECKUP", {}), target=target, **options)
+        facts = self._facts() | {"skipped": skipped}
+        probe = as_case(self.path).as_probe(facts, self._grids("CHECKUP"))
+        return sweep(probe, target=target, **{**self._defaults, "repeats": 1, **options})
 
     def _facts(self) -> ProbeFacts:
         metric = self._setting("METRIC", "status")
-        return {"faults": self.faults, "metric": metric, "fallback": self._fallback}
+        facts: ProbeFacts = {"faults": self.faults, "metric": metric, "fallback": self._fallback}
+        try:
+            covers = msgspec.convert(self._setting("COVERS", {}), dict[str, Where | None])
+        except msgspec.ValidationError as error:
+            raise XnbError(
+                f"{self.path}: COVERS maps a few words to axis values, or to None: {error}."
+            ) from None
+        if covers or self._grids("GRIDS"):
+            facts |= {"covers": covers, "implied": self._implied()}
+        return facts
+
+    def _facts_for_own_case(self) -> ProbeFacts:
+        """The user's kernel stands in for the default form, and nothing is known of what it covers."""
+        facts = self._facts()
+        facts.pop("covers", None)
+        implied = facts.pop("implied", {})
+        for fault in facts["faults"]:
+            if "where" in fault:
+                fault["where"] = {k: v for k, v in fault["where"].items() if implied.get(k) != v}
+        return facts
+
+    def _implied(self) -> Config:
+        """The defaults of make_inputs and launch."""
+        found: Config = {}
+        for node in self._statements():
+            if isinstance(node, ast.FunctionDef) and node.name in SIGNATURES:
+                for arg, default in zip(reversed(node.args.args), reversed(node.args.defaults)):
+                    if isinstance(default, ast.Constant) and isinstance(default.value, Value):
+                        found[arg.arg] = default.value
+        return found
+
+    def _replay_words(self) -> set[object]:
+        values = filter(None, map(self._value_of, ("SPACE", "REPLAY")))
+        return {n.value for value in values for n in ast.walk(value) if isinstance(n, ast.Constant)}
+
+    def _grids(self, name: str) -> list[Axes]:
+        node = self._value_of(name)
+        if isinstance(node, ast.Constant):  # the case's own constant, such as FULL = 255
+            return []
+        grids = self._setting(name, []) if isinstance(node, ast.List) else [self._setting(name, {})]
+        return [clean_axes(grid) for grid in grids if grid]
 
     @property
     def faults(self) -> list[Fault]:
@@ -74,20 +131,27 @@ class Probe:
             )
         return fault
 
-    def _setting(self, name: str, default: Setting) -> Setting:
-        for node in ast.parse(as_case(self.path).source).body:
+    def _statements(self) -> list[ast.stmt]:
+        return ast.parse(as_case(self.path).source).body
+
+    def _value_of(self, name: str) -> ast.expr | None:
+        for node in self._statements():
             if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == name:
-                try:
-                    value = ast.literal_eval(node.value)
-                except ValueError:
-                    value = None
-                if not isinstance(value, type(default)):
-                    kind = type(default).__name__
-                    raise XnbError(
-                        f"{self.path}: write {name} as a plain {kind}, with no names in it."
-                    )
-                return value
-        return default
+                return node.value
+        return None
+
+    def _setting(self, name: str, default: Setting) -> Setting:
+        node = self._value_of(name)
+        if node is None:
+            return default
+        try:
+            value = ast.literal_eval(node)
+        except ValueError:
+            value = None
+        if not isinstance(value, type(default)):
+            kind = type(default).__name__
+            raise XnbError(f"{self.path}: write {name} as a plain {kind}, with no names in it.")
+        return value
 
     def __repr__(self) -> str:
         return ast.get_docstring(ast.parse(as_case(self.path).source)) or str(self.path)

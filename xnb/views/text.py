@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from xnb.findings import faults, groups, markdown
+from xnb.findings import coverage, faults, groups, markdown
 from xnb.findings.markdown import wrap
 from xnb.model.records import Run
 from xnb.views.isolated import isolated_blocks
@@ -46,7 +46,7 @@ def sweep_blocks(run: Run, findings: groups.Findings, limit: int | None = None) 
         blocks.append(f"There are {len(findings) - len(shown)} more findings.")
     if checks := faults.check_faults(run):
         blocks.append(markdown.table(faults.fault_rows(checks)))
-    return blocks
+    return blocks + coverage.sentences(coverage.coverage(run))
 
 
 def for_terminal(run: Run, findings: groups.Findings, metric: str | None = None) -> str:
@@ -60,6 +60,7 @@ def for_terminal(run: Run, findings: groups.Findings, metric: str | None = None)
         )
     if checks := faults.check_faults(run):
         blocks.append(faults_for_terminal(checks))
+    blocks += map(wrap, coverage.sentences(coverage.coverage(run)))
     blocks += isolated_blocks(run, findings, terminal=True)
     return markdown.printable("\n\n".join(blocks))
 
