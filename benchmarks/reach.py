@@ -4,7 +4,6 @@ Each distinct kernel runs on intel-cpu as captured, then with its tiles halved, 
 """
 
 import argparse
-import ast
 import hashlib
 import json
 import math
@@ -14,9 +13,9 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import xnb
+from xnb.cases.settings import setting
 from xnb.engine.evaluate import Evaluator
 from xnb.engine.options import Options
 from xnb.model.axes import Config, is_tile_name
@@ -74,25 +73,10 @@ class Kernel:
         return any(status in VERDICTS for _, status, _ in self.results[1:])
 
 
-def setting(text: str, name: str, default: Any) -> Any:
-    for node in ast.parse(text).body:
-        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == name:
-            return node.value
-    return ast.parse(repr(default), mode="eval").body
-
-
-def configurations(text: str) -> tuple[list[Config], bool]:
+def configurations(case: Path) -> tuple[list[Config], bool]:
     """The captured one first. Also whether the kernel has a tile."""
-    space, limits, tuned = (
-        ast.literal_eval(setting(text, name, empty))
-        for name, empty in (("SPACE", {}), ("LIMITS", {}), ("AUTOTUNE_CONFIGS", []))
-    )
-    constants = setting(text, "CAPTURED", {})
-    numbers = {
-        key.value: value.value
-        for key, value in zip(constants.keys, constants.values)
-        if isinstance(value, ast.Constant)
-    }
+    space, limits = setting(case, "SPACE", {}), setting(case, "LIMITS", {})
+    tuned, numbers = setting(case, "AUTOTUNE_CONFIGS", []), setting(case, "CAPTURED", {})
     names = [*space, *limits, *(tuned or [{}])[0]]
     tiles = [name for name in dict.fromkeys(names) if name in limits or is_tile_name(name)]
     tiles = tiles or [name for name in space if name != "num_warps"]
@@ -126,7 +110,7 @@ class Measurer:
             results = self._run(self.bundle, self.cases.index(case), configs)
             if all(status != "wrong" for _, status, _ in results):  # it lacks the case's TOL
                 return results
-        size = ast.literal_eval(setting(text, "SIZES", []))[0]
+        size = setting(case, "SIZES", [])[0]
         return self._run(xnb.Case.from_file(case).read(), size, configs)
 
     def _run(self, source: Source, n: int, configs: list[Config]) -> list[list[str]]:
@@ -148,10 +132,10 @@ def kernels_of(folder: Path, names: list[str], measurer: Measurer, again: bool) 
         identity = definition[0] if definition else name
         if identity in kernels or (names and case.parent.name not in names):
             continue
-        configs, has_tile = configurations(text)
+        configs, has_tile = configurations(case)
         code = text.split('"""', 2)[2]
-        digest = hashlib.sha256(f"{code}{configs}".encode()).hexdigest()[:16]
-        kept = folder.parent / "results" / f"{digest}.json"
+        checksum = hashlib.sha256(f"{code}{configs}".encode()).hexdigest()[:16]
+        kept = folder.parent / "results" / f"{checksum}.json"
         results = json.loads(kept.read_text()) if kept.exists() else []
         if not results or (again and any(status != "pass" for _, status, _ in results)):
             results = measurer.measure(case, configs)

@@ -11,6 +11,7 @@ import pytest
 from helpers import ROOT
 
 import xnb
+from xnb.cases.settings import setting
 from xnb.importers import cache, compile_only
 from xnb.importers.attachments import NothingToImport, import_cases, kind_of, target_for, vendor_of
 from xnb.importers.ir import write_cases
@@ -252,3 +253,17 @@ def test_a_function_that_the_gpu_compiler_lacks_is_an_error(tmp_path):
     (finding,) = sweep(case, "intel-bmg", grf_mode="small").diagnose(progress=False).findings()
     assert (finding.cause, finding.blame) == ("unresolved_function", "unknown")
     assert "matrix_mad_k99" in finding.text
+
+
+@pytest.mark.parametrize(
+    ("lines", "found"),
+    [
+        ('SPACE = {"A": [1], "B": list(range(3)), **MORE}', {"A": [1]}),
+        ('SPACE = {"A": [1]}\nSPACE = {"B": [2]}', {"B": [2]}),
+        ("SPACE = dict(A=[1])", {}),
+        ("SPACE = [1]", {}),
+    ],
+)
+def test_a_setting_is_read_as_far_as_it_is_spelt_out(lines, found):
+    case = xnb.Case.from_text(f"raise SystemExit\nmake_inputs = launch = None\n{lines}")
+    assert setting(case, "SPACE", {}) == found

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import ast
 import re
 import tempfile
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from xnb.cases.case import Case
+from xnb.cases.settings import setting
 from xnb.importers import cache, ir, spirv
 from xnb.importers.compile_only import (
     MAX_CASES,
@@ -171,13 +170,13 @@ def _report(problems: list[str], found_any: bool) -> None:
 
 def kind_of(case: StrPath) -> Literal["kernel", "ir", "spirv"]:
     """What a case file holds. It is read, and not run."""
-    form = _constants(case).get("COMPILE_ONLY", {}).get("form")
+    form = setting(case, "COMPILE_ONLY", {}).get("form")
     return "kernel" if form is None else "spirv" if form == "spirv" else "ir"
 
 
 def vendor_of(case: StrPath) -> str | None:
     """Whose back end wrote the IR or SPIR-V, if that shows: xpu (Intel's), cuda or hip."""
-    return _constants(case).get("COMPILE_ONLY", {}).get("vendor")
+    return setting(case, "COMPILE_ONLY", {}).get("vendor")
 
 
 def target_for(case: StrPath) -> str | None:
@@ -186,16 +185,5 @@ def target_for(case: StrPath) -> str | None:
     if kind_of(case) == "kernel" or vendor == "hip":
         return None
     if vendor == "cuda":
-        return f"cuda-sm{mlir.cuda_arch(_constants(case).get('IR', '')) or 90}"
+        return f"cuda-sm{mlir.cuda_arch(setting(case, 'IR', '')) or 90}"
     return "intel-bmg"
-
-
-def _constants(case: StrPath) -> dict[str, Any]:
-    kinds = {"COMPILE_ONLY": dict, "IR": str}
-    found = {}
-    for node in ast.parse(Case.from_file(case).source).body:
-        match node:
-            case ast.Assign(targets=[ast.Name(id=name)]) if name in kinds:
-                with suppress(ValueError, TypeError):
-                    found[name] = ast.literal_eval(node.value)
-    return {name: value for name, value in found.items() if isinstance(value, kinds[name])}

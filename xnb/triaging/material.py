@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from xnb.cases.case import Case
 from xnb.importers import cache, logs, spirv
@@ -105,27 +103,6 @@ def _scripts_in(name: str, text: str, cleaned: str, warnings: list[str]) -> list
 def _written(script: str, out: Path) -> Path:
     (out / "cases").mkdir(parents=True, exist_ok=True)
     return write_new(numbered(out / "cases", "pasted_script"), script)
-
-
-def setting(case: Path, name: str) -> dict[str, Any]:
-    """A dict such as SPACE, as far as the case's text spells it out."""
-    found = {}
-    for node in ast.parse(Case.from_file(case).source).body:
-        if (
-            isinstance(node, ast.Assign)
-            and ast.unparse(node.targets[0]) == name
-            and isinstance(node.value, ast.Dict)
-        ):
-            for key, value in zip(node.value.keys, node.value.values):
-                with contextlib.suppress(ValueError, TypeError):
-                    found[ast.literal_eval(key or "")] = ast.literal_eval(value)
-    return found
-
-
-def full_size(case: Path) -> int | None:
-    """Of a kernel whose case launches only a part of it by default."""
-    found = re.search(r"(?m)^FULL_SIZE = (\d+)", Case.from_file(case).source)
-    return int(found[1]) if found else None
 
 
 def has_kernel(source: Source, kernel: str) -> bool:

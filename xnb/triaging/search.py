@@ -10,13 +10,13 @@ from typing import Any
 
 from xnb.api.results import Sweep
 from xnb.api.sweeping import sweep
+from xnb.cases.settings import setting
 from xnb.findings import known_errors
 from xnb.findings.known_errors import Match
 from xnb.importers.logs import Explanation
 from xnb.model.axes import Axes, Config, is_int, is_tile_name, ordered
 from xnb.model.notes import say
 from xnb.model.records import Record
-from xnb.triaging.material import full_size, setting
 from xnb.triaging.stack import Stack
 
 _SLOW_S = 10  # after a build this slow, nothing harder is built
@@ -72,7 +72,7 @@ class Search:
 
     def attempts(self, cases: list[Path]) -> Iterator[Attempt]:
         """The caller stops at the first that settles it."""
-        launches = [case for case in cases if setting(case, "CAPTURED")]
+        launches = [case for case in cases if setting(case, "CAPTURED", {})]
         tried = {}
         for case in launches:  # one configuration tells which of a script's launches fails
             tried[case] = self._attempt(case, self._as_launched(case))
@@ -84,8 +84,8 @@ class Search:
             yield self._attempt(case, self._around(case, tried[case].sweep))
 
     def _failing(self, case: Path) -> Config:
-        space, captured = setting(case, "SPACE"), setting(case, "CAPTURED")
-        named = self.explanation.reported.config | setting(case, "FAILING")
+        space, captured = setting(case, "SPACE", {}), setting(case, "CAPTURED", {})
+        named = self.explanation.reported.config | setting(case, "FAILING", {})
         launched = {name: value for name, value in captured.items() if name in space}
         return launched | {k: v for k, v in named.items() if k in space or k in captured}
 
@@ -97,13 +97,13 @@ class Search:
         return axes
 
     def _around(self, case: Path, tried: Sweep | None) -> Axes:
-        space, failing = setting(case, "SPACE"), self._failing(case)
+        space, failing = setting(case, "SPACE", {}), self._failing(case)
         axes = space | {k: ordered([*space.get(k, []), v]) for k, v in failing.items()}
         if tried and any(record.metrics.get("compile_s", 0) > _SLOW_S for record in tried.records):
             axes = _no_harder(axes, failing)
         elif not failing and "XBLOCK" in axes:
             axes = _as_inductor_would(axes)
-        if size := full_size(case):  # a part may lack the fault, and builds no sooner
+        if size := setting(case, "FULL_SIZE", 0):  # a part may lack the fault, and builds no sooner
             axes["n"] = [size]
             say(f"Triage takes all {size:,} elements of {case.stem}.")
         return axes | self.axes
