@@ -88,6 +88,16 @@ def test_a_script_is_whole_however_it_was_pasted_or_packed(tmp_path, text):
     assert all(part in script for part in ("triton.language as tl", "def halve", "allclose"))
 
 
+def test_attachments_of_one_name_are_all_read():
+    with zipfile.ZipFile("all.zip", "w") as archive:
+        archive.writestr("bad/run.log", MISMATCH)
+        archive.writestr("good/run.log", "All tests passed.")
+        archive.writestr("bad/repro.py", SCRIPT)
+        archive.writestr("good/repro.py", SCRIPT.replace("(96, 128)", "(128,)"))
+    result = xnb.triage("all.zip", out="o")
+    assert result.explanation.matches and len(result.scripts) == 2
+
+
 def test_a_test_that_cannot_tell_does_not_deny_the_failure(tmp_path):
     file = thread(tmp_path, SCRIPT.replace("(96, 128)", "(128,)"), "Triton Error [ZE]: 0x70000004")
     axes = {"num_warps": 4, "BLOCK": 64}

@@ -17,8 +17,6 @@ from xnb.model.source import Source
 from xnb.triaging.scripts import does_something, find_scripts
 
 _INDUCTORS = re.compile(r"async_compile\.triton\(|@triton_heuristics\.")
-
-
 _TEXTS = (".py", ".txt", ".log", ".md")
 _MAX_MEMBERS = 50
 
@@ -37,7 +35,7 @@ def gather(files: Iterable[Path], out: Path, allowed: list[Path]) -> Material:
     material = Material()
     for file in files:
         texts = _texts_of(file)
-        material.names += [file.name, *texts]
+        material.names += [file.name, *(Path(name).name for name in texts)]
         if _is_case(texts.get(file.name, "")):
             material.cases.append(file)
             continue
@@ -65,7 +63,7 @@ def gather(files: Iterable[Path], out: Path, allowed: list[Path]) -> Material:
 
 
 def _texts_of(file: Path) -> dict[str, str]:
-    """By file name."""
+    """By path inside the folder or the zip, where two files may have one name."""
     if not (file.is_dir() or cache.is_zip(file)):
         raw = read_bytes(file, what="report", limit=logs.LIMIT)
         return {} if spirv.is_spirv(raw) else {file.name: decode(raw)}
@@ -76,7 +74,7 @@ def _texts_of(file: Path) -> dict[str, str]:
             with contextlib.suppress(XnbError):  # importing names what cannot be read
                 raw = files.read(name)
                 if len(raw) <= logs.LIMIT and not spirv.is_spirv(raw):
-                    texts[name.name] = decode(raw)
+                    texts[name.as_posix()] = decode(raw)
     return texts
 
 
