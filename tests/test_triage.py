@@ -16,8 +16,11 @@ from helpers import ROOT, made_up
 
 import xnb
 from xnb.cli import main
+from xnb.targets import catalog
+from xnb.targets.target import Target
 from xnb.triaging.scripts import find_scripts
 from xnb.triaging.search import Attempt
+from xnb.triaging.stack import nearest_stack
 
 SCRIPT = """import pathlib, torch, triton, triton.language as tl
 pathlib.Path("it_ran").touch()
@@ -173,6 +176,29 @@ def test_an_assertion_elsewhere_is_another_failure(file, same):
     failure = {"status": "compile_error", "cause": "compiler_assertion"}
     sweep = made_up({"n": [1]}, lambda n: failure | {"message": line.format("Coalesce.cpp")})
     assert Attempt(sweep, {}, xnb.explain(line.format(file)).matches).reproduces == same
+
+
+@pytest.mark.parametrize(
+    ("report", "used"),
+    [
+        ("It works with Triton 3.4 but fails with 3.5.", ["3.5", "3.4"]),
+        ("It works with Triton 3.4 but fails with 3.99.", []),
+        ("It works with Triton 3.4.", []),
+    ],
+)
+def test_only_the_versions_that_are_swept_are_installed(report, used, monkeypatch):
+    installed = []
+
+    def prepare(name, python, inject, survey, triton=None):
+        if triton == "3.99":
+            raise xnb.XnbError("Cannot get it.")
+        installed.append(triton or "the default")
+        return Target(name, "intel-gpu", python, survey, triton=triton)
+
+    monkeypatch.setattr(catalog, "_prepare", prepare)
+    explanation = xnb.explain(report)
+    assert explanation.reported.works_on == ["3.4"]
+    assert nearest_stack("intel-bmg", explanation, None).tritons == installed == used
 
 
 def test_a_log_alone_ends_on_its_meaning_and_what_to_ask_for(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,13 +11,13 @@ from xnb.findings import known_errors
 from xnb.findings.markdown import plain
 from xnb.importers.attachments import kind_of, target_for, vendor_of
 from xnb.importers.logs import Explanation
+from xnb.model.abilities import abilities_of
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath
 from xnb.model.records import Run
 from xnb.model.vendors import INTEL, NVIDIA, VENDORS
 from xnb.targets import catalog
 from xnb.targets.python import find_python, live_vendor, survey_of
-from xnb.targets.target import Target
 
 _USUAL_GPU = {INTEL.name: "intel-bmg", NVIDIA.name: "cuda-sm90"}
 _RUNS_COMPILED_CODE = "intel-cpu"
@@ -48,32 +49,31 @@ def nearest_targets(explanation: Explanation, case: Path, python: StrPath | None
 def nearest_stack(target: str, explanation: Explanation, python: StrPath | None) -> Stack:
     """With the failing version, and beside it the one that is said to work."""
     reported = explanation.reported
-    ready = catalog.resolve(target, python=python)
-    stack, vendor = Stack(ready.name), ready.abilities.vendor
+    stack, vendor = Stack(target), abilities_of(target, catalog.KINDS[target]).vendor
     if vendor and reported.vendor not in (None, vendor.name):  # its numbers mean another compiler
         return stack
     failing = reported.versions.get("triton") or next(iter(reported.fails_on), None)
-    had = []
-    for version in filter(None, [failing, *reported.works_on[-1:]]):
+    if not failing:  # the good version alone would only seem to contradict the report
+        return stack
+    for version in [failing, *reported.works_on[-1:]]:
         try:
-            had.append(_nearest_release(ready, version))
+            release = _nearest_release(target, version, python)
         except XnbError as error:
             stack.missing.append(str(error).partition(" triton= ")[0])
             if version == failing:
-                failing = None
-    # The good version alone would only seem to contradict the report.
-    stack.tritons = list(dict.fromkeys(had)) if failing else []
+                break
+        else:
+            if release not in stack.tritons:
+                stack.tritons.append(release)
     return stack
 
 
-def _nearest_release(target: Target, version: str) -> str:
-    exact = re.fullmatch(r"\d+\.\d+\.\d+", version)
-    if exact:
-        try:
-            return str(catalog.with_triton(target, version).triton)
-        except XnbError:
-            pass
-    return str(catalog.with_triton(target, line_of(version)).triton)
+def _nearest_release(target: str, version: str, python: StrPath | None) -> str:
+    """It is installed, if it is missing."""
+    if re.fullmatch(r"\d+\.\d+\.\d+", version):
+        with contextlib.suppress(XnbError):
+            return str(catalog.resolve(target, python=python, triton=version).triton)
+    return str(catalog.resolve(target, python=python, triton=line_of(version)).triton)
 
 
 def line_of(version: str) -> str:
