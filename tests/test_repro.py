@@ -302,7 +302,7 @@ def test_the_passing_configuration_does_not_get_the_failing_kernel_from_a_cache(
     assert run(folder, script_of(sweep), "--child")[0] == 1
 
 
-def test_a_trial_is_not_misled_by_the_plain_interpreter_and_ends_with_the_export(tmp_path):
+def test_verifying_is_not_misled_by_the_plain_interpreter_and_ends_with_the_export(tmp_path):
     source = f"""
         import os, sys, time, torch
         PLAIN = "xnb" not in sys.modules
@@ -319,7 +319,7 @@ def test_a_trial_is_not_misled_by_the_plain_interpreter_and_ends_with_the_export
     assert "xnb repro repro.py --target interpreter" in said and "it reproduced" in said
     assert "SEEN_ON = \"interpreter with xnb's fixes" in (tmp_path / "issue/repro.py").read_text()
 
-    def trials():
+    def scripts():
         try:
             return [process for process in our_workers() if "repro.py" in str(process.cmdline())]
         except psutil.Error:
@@ -328,6 +328,6 @@ def test_a_trial_is_not_misled_by_the_plain_interpreter_and_ends_with_the_export
     (tmp_path / "hang").touch()
     export = subprocess.Popen([sys.executable, "-m", "xnb", "export", out, "--out", tmp_path / "i"])
     wait_for(lambda: not (tmp_path / "hang").exists())
-    assert trials()
+    assert scripts()
     export.kill(), export.wait()
-    wait_for(lambda: not trials(), 10)
+    wait_for(lambda: not scripts(), 10)

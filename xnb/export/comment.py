@@ -9,7 +9,7 @@ from xnb.export import reproducing, small
 from xnb.export.evidence import Evidence
 from xnb.export.kernels import kernel_blocks, method
 from xnb.export.repro import WHAT_HAPPENS
-from xnb.export.trial import Trial
+from xnb.export.verification import Verification
 from xnb.findings import changes
 from xnb.findings.groups import Findings
 from xnb.findings.markdown import code, details, plain, table
@@ -52,7 +52,7 @@ _SIZES = ((8, 24, 4, 10_000), (8, 24, 1, 6000), (3, 16, 0, 3000), (1, 8, 0, 1000
 class Attachments:
     pictures: dict[str, str]  # file name to alt text
     evidence: list[Evidence]  # for each finding
-    trials: list[Trial]  # of each one's script
+    verifications: list[Verification]  # of each one's script
     small_cases: list[small.SmallCase]
 
 
@@ -83,7 +83,7 @@ def comment(
         report += [f"![{alt}]({name})" for name, alt in attachments.pictures.items()]
         report += kernel_blocks(run, [each.needs for each in attachments.evidence], 2 * log)
         for index, finding in enumerate(findings):
-            evidence, tried = attachments.evidence[index], attachments.trials[index]
+            evidence, tried = attachments.evidence[index], attachments.verifications[index]
             if len(findings) > 1:
                 report.append(f"**Failure {index + 1} of {len(findings)}:** {finding.headline}")
             report += _pair(run, finding.smallest, finding.neighbour)

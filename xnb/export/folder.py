@@ -14,7 +14,7 @@ import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xnb.export import repro, shell, small, trial
+from xnb.export import repro, shell, small, verification
 from xnb.export.comment import REPOSITORIES, Attachments, check_form, comment
 from xnb.export.evidence import Evidence, gather, needs_of
 from xnb.export.needs import Needs
@@ -33,7 +33,7 @@ from xnb.views import heatmap, lanes, spills
 from xnb.views.layout import lay_out
 
 _MANIFEST = ".xnb-export.json"
-_TRIALS_S = 120  # after this, no further reproducer is started
+_VERIFYING_S = 120  # after this, no further reproducer is started
 
 
 @dataclass(frozen=True)
@@ -106,20 +106,26 @@ def export(
     isolated = [each for each in isolated_findings(run, findings) if each.failing.failed]
     gathered = [small.gather(each) for each in isolated]
     gathered += [gather(run, finding, number) for number, finding in enumerate(findings, 1)]
-    trials = [trial.not_tried(evidence.needs) for evidence in gathered]
+    verifications = [verification.not_tried(evidence.needs) for evidence in gathered]
     if run_repro:
-        trials = _try_all(private, _private_needs(private, run, findings, isolated), gathered)
-        gathered = list(map(_as_tried, gathered, trials))
+        verifications = _try_all(
+            private, _private_needs(private, run, findings, isolated), gathered
+        )
+        gathered = list(map(_as_tried, gathered, verifications))
     zipped = {store.NAME_IN_ZIP: store.dump(*lines_of(run)).encode()}
     notes = []
-    for evidence, tried in zip(gathered, trials):
+    for evidence, tried in zip(gathered, verifications):
         files[evidence.script_name] = evidence.script.encode()
         zipped |= {evidence.script_name: evidence.script.encode(), **evidence.files}
-        command = shell.join(trial.command(evidence.needs, evidence.script_name, tried.plain))
+        command = shell.join(
+            verification.command(evidence.needs, evidence.script_name, tried.plain)
+        )
         notes.append(f"{printable(command)}\n  {tried.words}")
     start = lead.scrubbed([private]) if lead else []
-    small_cases = list(map(small.SmallCase, isolated, gathered, trials))
-    attachments = Attachments(alt, gathered[len(isolated) :], trials[len(isolated) :], small_cases)
+    small_cases = list(map(small.SmallCase, isolated, gathered, verifications))
+    attachments = Attachments(
+        alt, gathered[len(isolated) :], verifications[len(isolated) :], small_cases
+    )
     text = comment(run, findings, attachments, form, metric, start)
     files = {"comment.md": text.encode(), **files, "results.zip": zip_of(zipped)}
     return write_folder(folder, files, form, alt, notes)
@@ -143,19 +149,21 @@ def _private_needs(
     return [*map(small.needs_of, unscrubbed), *whole]
 
 
-def _try_all(private: Run, all_needs: list[Needs], gathered: list[Evidence]) -> list[trial.Trial]:
-    deadline = time.monotonic() + _TRIALS_S
-    trials = []
+def _try_all(
+    private: Run, all_needs: list[Needs], gathered: list[Evidence]
+) -> list[verification.Verification]:
+    deadline = time.monotonic() + _VERIFYING_S
+    verifications = []
     for needs, evidence in zip(all_needs, gathered):
         if time.monotonic() > deadline:
-            trials.append(trial.not_tried(needs, "the earlier ones took too long"))
+            verifications.append(verification.not_tried(needs, "the earlier ones took too long"))
         else:
-            trials.append(trial.try_it(needs, evidence.script))
-    scrubber = scrubber_for([private], *(each.words for each in trials))
-    return [replace(each, words=scrubber.text(each.words)) for each in trials]
+            verifications.append(verification.try_it(needs, evidence.script))
+    scrubber = scrubber_for([private], *(each.words for each in verifications))
+    return [replace(each, words=scrubber.text(each.words)) for each in verifications]
 
 
-def _as_tried(evidence: Evidence, tried: trial.Trial) -> Evidence:
+def _as_tried(evidence: Evidence, tried: verification.Verification) -> Evidence:
     """A script must not say that it passes where it never failed. Only its words change."""
     if not tried.needs_fixes:
         return evidence

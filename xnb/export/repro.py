@@ -6,7 +6,7 @@ import re
 import string
 import textwrap
 
-from xnb.export import case_code, script_text, shell, trial
+from xnb.export import case_code, script_text, shell, verification
 from xnb.export.needs import Needs
 from xnb.export.running import WITH_FIXES, place_of
 from xnb.export.script_text import block, keywords, literal, wrapped
@@ -49,7 +49,7 @@ def script(needs: Needs, file: str = "repro.py", *, needs_fixes: bool = False) -
     if form in ("ttir", "ttgir") and run.abilities.builds_for_gpu:
         launch += "._init_handles()  # the driver builds it"
     preparing, testing = _steps(needs, parts, launching, launch)
-    command = _in_docstring(shell.join(trial.command(needs, file, plain=False)))
+    command = _in_docstring(shell.join(verification.command(needs, file, plain=False)))
     gpu_free = not run.abilities.on_device
     values = {
         **_docstring(needs, file, seen_on),
@@ -91,7 +91,7 @@ def _parts(needs: Needs, seen_on: str) -> dict[str, bool]:
     said = failing.message + failing.log
     compile_only = "compile_only" in needs.case
     return {
-        "needs xnb": True not in trial.ways(needs) or seen_on.endswith(WITH_FIXES),
+        "needs xnb": True not in verification.ways(needs) or seen_on.endswith(WITH_FIXES),
         "passing": bool(passing),
         "no passing": not passing,
         "argv": needs.mentions("^argv$|^argparse$"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from xnb.export import case_code, shell, trial
+from xnb.export import case_code, shell, verification
 from xnb.export.evidence import Evidence
 from xnb.export.needs import Needs
 from xnb.findings.markdown import code, details, fence
@@ -16,11 +16,15 @@ _OWN_FRAME = re.compile(
 
 
 def blocks(
-    evidence: Evidence, tried: trial.Trial, is_first: bool, with_script: bool, log_size: int
+    evidence: Evidence,
+    tried: verification.Verification,
+    is_first: bool,
+    with_script: bool,
+    log_size: int,
 ) -> list[str]:
     """Only the first failure explains its command."""
     name, needs = evidence.script_name, evidence.needs
-    command = shell.join(trial.command(needs, name, tried.plain))
+    command = shell.join(verification.command(needs, name, tried.plain))
     words = [tried.words, *(_about_command(needs) if is_first else [])]
     found = [
         f"**To reproduce,** {_where(needs)}:\n\n{fence(command, 'sh')}\n\n{' '.join(words)}",

@@ -1,4 +1,4 @@
-"""Running a repro.py on a target. `xnb repro` does this, and so does an export's trial."""
+"""Running a repro.py on a target. `xnb repro` does this, and export does to verify it."""
 
 from __future__ import annotations
 

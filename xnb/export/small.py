@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xnb.export import evidence, reproducing
 from xnb.export.evidence import Evidence
 from xnb.export.needs import Needs
-from xnb.export.trial import Trial
+from xnb.export.verification import Verification
 from xnb.findings.isolated import Isolated
 from xnb.findings.markdown import code, details, fence
 from xnb.findings.names import listed
@@ -22,7 +22,7 @@ _MAX_DIFF_LINES = 80
 class SmallCase:
     isolated: Isolated
     evidence: Evidence
-    tried: Trial
+    tried: Verification
 
 
 def needs_of(isolated: Isolated) -> Needs:

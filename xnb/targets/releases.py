@@ -185,8 +185,8 @@ def _install_wheel(wheel: Path, python_version: str) -> Release:
 
 
 def _hash(file: Path) -> str:
-    digest = hashlib.sha256()
+    checksum = hashlib.sha256()
     with open(file, "rb") as stream:
         for block in iter(lambda: stream.read(1 << 20), b""):
-            digest.update(block)
-    return digest.hexdigest()[:8]
+            checksum.update(block)
+    return checksum.hexdigest()[:8]

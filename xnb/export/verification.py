@@ -27,7 +27,7 @@ _NOT_TRIED = "This command was not tried"
 
 
 @dataclass(frozen=True)
-class Trial:
+class Verification:
     """`plain` is for `python repro.py`, and otherwise the command is `xnb repro`."""
 
     plain: bool
@@ -35,8 +35,8 @@ class Trial:
     needs_fixes: bool = False  # Triton's own interpreter was tried, and did not show it
 
 
-def not_tried(needs: Needs, reason: str = "") -> Trial:
-    return Trial(ways(needs)[-1], f"{_NOT_TRIED}: {reason}." if reason else f"{_NOT_TRIED}.")
+def not_tried(needs: Needs, reason: str = "") -> Verification:
+    return Verification(ways(needs)[-1], f"{_NOT_TRIED}: {reason}." if reason else f"{_NOT_TRIED}.")
 
 
 def ways(needs: Needs) -> list[bool]:
@@ -60,7 +60,7 @@ def command(needs: Needs, script_name: str, plain: bool) -> list[str]:
     return words + (["--inject", target["inject"]] if target["inject"] else [])
 
 
-def try_it(needs: Needs, script: str) -> Trial:
+def try_it(needs: Needs, script: str) -> Verification:
     """Run the script where that is possible and safe, and say what happened.
 
     `needs` has the unscrubbed run, which knows its Python and its case's folder.
@@ -83,7 +83,7 @@ def try_it(needs: Needs, script: str) -> Trial:
         if not problem:
             break
     said = problem or "reproduced the failure."
-    return Trial(
+    return Verification(
         plain, f"This command was tried, and it {said}", needs_fixes=plain != ways(needs)[0]
     )
 
