@@ -2,6 +2,7 @@ import contextlib
 import os
 import runpy
 import signal
+import sys
 import textwrap
 import time
 from pathlib import Path
@@ -13,10 +14,17 @@ from xnb.model import store
 from xnb.model.axes import grid, key_of
 from xnb.model.lines import FORMAT, lines_of
 from xnb.model.records import Record, Run
+from xnb.targets import releases
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
 OWNER = "XNB_TEST_OWNER"  # tells this test's workers from those of tests that run beside it
+
+
+def upstream_triton(version):
+    """The folder that holds that release for this Python, installed if need be."""
+    python = "{}.{}".format(*sys.version_info)
+    return releases.install(version, releases.UPSTREAM, python).folder
 
 
 def write_case(folder, source, name="case.py"):

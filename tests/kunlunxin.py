@@ -1,13 +1,11 @@
 """Plugs in the fake of tests/fakes/kunlunxin."""
 
 import os
-import sys
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, upstream_triton
 
 from xnb.model.vendors import KUNLUNXIN
-from xnb.targets.releases import upstream_triton
 
 OLD, NEW = "3.0.0", "3.6.0"
 
@@ -21,7 +19,7 @@ def card(monkeypatch, tmp_path_factory):
         file.unlink()
 
     def plug_in(version):
-        path = [ROOT / "tests" / "fakes" / "kunlunxin", upstream_triton(version, sys.executable)]
+        path = [ROOT / "tests" / "fakes" / "kunlunxin", upstream_triton(version)]
         monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, path)))
         monkeypatch.setenv("FAKE_CARD", str(folder))
         monkeypatch.setenv("TRITON_XPU_ARCH", "3")  # so that the stack is not taken for upstream's

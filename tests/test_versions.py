@@ -10,7 +10,7 @@ import zipfile
 import zlib
 
 import pytest
-from helpers import ROOT, made_up, write_case, write_results
+from helpers import ROOT, made_up, upstream_triton, write_case, write_results
 
 import xnb
 from xnb.findings import groups
@@ -73,7 +73,7 @@ def test_back_ends_that_the_users_own_triton_registered_are_hidden(tmp_path, mon
     (foreign / "METADATA").write_text("Name: triton-xpu\nVersion: 3.7.2\n")
     (foreign / "entry_points.txt").write_text("[triton.backends]\nintel = triton.backends.intel\n")
     monkeypatch.setenv("PYTHONPATH", str(foreign.parent))
-    overlay = str(releases.upstream_triton(NEWEST, sys.executable))
+    overlay = str(upstream_triton(NEWEST))
     assert "cpu_only" in ask(sys.executable, "detect", overlay=overlay)  # it imports Triton
 
 

@@ -13,9 +13,9 @@ from xnb.findings.markdown import wrap
 from xnb.importers.log_advice import advise
 from xnb.importers.log_faults import Scene, faults_of
 from xnb.importers.log_parts import Part
-from xnb.importers.reported import Reported, read_with_vendor
+from xnb.importers.reported import Reported, read_reported
 from xnb.model import files
-from xnb.model.axes import Config
+from xnb.model.axes import describe
 from xnb.model.errors import XnbError
 from xnb.model.vendors import VENDORS
 
@@ -121,7 +121,7 @@ class Explanation:
         device = said.gpu or (VENDORS[said.vendor].hardware if said.vendor else None)
         facts = {
             "kernel": None if said.kernel in kernels else said.kernel,
-            "configuration": None if said.config in configs else _settings(said.config),
+            "configuration": None if said.config in configs else describe(said.config),
             "device": device,
             "target": said.target,
             "system": said.os,
@@ -148,7 +148,7 @@ def explain(text: str) -> Explanation:
         )
     _check_size(len(text), "The text")
     text = clean(text)
-    reported, vendor = read_with_vendor(text)
+    reported, vendor = read_reported(text)
     roots, followers = faults_of(text)
     log = Scene(Part(pieces=[text]))
     matches, consequences = (
@@ -204,14 +204,10 @@ def _evidence(match: Match) -> list[str]:
     lines = [
         match.line,
         ", ".join(f"{name} = {value}" for name, value in figures.items()),
-        match.config and f"configuration: {_settings(match.config)}",
+        match.config and f"configuration: {describe(match.config)}",
         match.tests and f"in {_some(match.tests)}",
     ]
     return [" ".join(str(line).split()) for line in lines if line]
-
-
-def _settings(config: Config) -> str:
-    return ", ".join(f"{name}={value}" for name, value in config.items())
 
 
 def _some(names: Sequence[str]) -> str:

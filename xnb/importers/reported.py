@@ -43,13 +43,8 @@ class Reported:
         return asdict(self)
 
 
-def read_reported(text: str) -> Reported:
-    """`text` has been through `logs.clean`."""
-    return read_with_vendor(text)[0]
-
-
-def read_with_vendor(text: str) -> tuple[Reported, str | None]:
-    """Also the vendor, which here may be one that xnb does not support."""
+def read_reported(text: str) -> tuple[Reported, str | None]:
+    """Also the vendor, which may be one that xnb does not support. `text` is from `logs.clean`."""
     remarks = list(log_prose.remarks(text))
     working = [clause.text for clauses in remarks for clause in clauses if clause.works]
     vendor, gpu, target = log_machine.machine(text, working)

@@ -18,7 +18,6 @@ from xnb.model.notes import say
 from xnb.model.versions import LATEST, WHEEL_MARK, is_from_wheel, is_version, version_key
 from xnb.targets import indexes, toolchain
 from xnb.targets.indexes import Index
-from xnb.targets.python import find_python, survey_of
 
 Origin = tuple[Index, str] | None  # where a release is and its name there, unless it is installed
 
@@ -56,11 +55,6 @@ _WHEELS = Family("Triton", "triton-wheel", list)
 class Release:
     version: str  # exact, and with no path in it, so that it can be stored and published
     folder: Path  # to put first on sys.path
-
-
-def upstream_triton(version: str, python: str) -> Path:
-    """The folder that holds that upstream release for that Python, installed if need be."""
-    return install(version, UPSTREAM, survey_of(find_python(python)).python_version).folder
 
 
 def is_installed(version: str, family: Family | None, python_version: str) -> bool:

@@ -27,9 +27,8 @@ class NoInductorKernel(XnbError):
 def import_inductor(path: StrPath, out: StrPath) -> list[Path]:
     """Write a case file into the folder `out` for each kernel in Inductor's output.
 
-    `path` is an output_code.py or one kernel, or an issue or a log with either.
-     It is parsed, never run.
-    Guesses and skipped kernels are reported on standard error.
+    `path` is an output_code.py or one kernel, or an issue or a log with either. It is parsed,
+    and never run. Guesses and skipped kernels are reported on standard error.
     """
     text = clean(read_text(path, what="kernel dump", limit=LIMIT))
     with warnings.catch_warnings():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import os
 import sys
 import time
@@ -26,16 +25,12 @@ from xnb.model.statuses import Phase, Status
 from xnb.worker.backends import intel, kernel_errors, shortcuts
 from xnb.worker.backends.cache import verify_entries
 from xnb.worker.backends.intel import Keywords
-from xnb.worker.backends.steering import Steerer
+from xnb.worker.backends.steering import Steerer, checksum
 from xnb.worker.backends.watch import KEPT_STAGES, Announce, Watch
 from xnb.worker.backends.zeros import define_masked_lanes
 from xnb.worker.inject.ir import rewrite
 from xnb.worker.locks import locked
 from xnb.worker.poison import PoisonMode
-
-
-def _sha256(*parts: object) -> str:
-    return hashlib.sha256("".join(map(str, parts)).encode()).hexdigest()
 
 
 class Backend:
@@ -145,12 +140,12 @@ class Backend:
 
         def salted_hash(source: Any) -> str:
             """Triton's own key can miss a constant that only a helper reads."""
-            return _sha256(plain_hash(source), self.setup.salt, self.loaded_reads)
+            return checksum(plain_hash(source), self.setup.salt, self.loaded_reads)
 
         def compile_in_turn(source: Any, *args: Any, **how: Any) -> Any:
             """Of the workers that need one kernel, all but the first wait for the cache."""
             if self.setup.scratch and self._build_locks is not None:
-                name, start = _sha256(source.hash(), how.get("options")), time.perf_counter()
+                name, start = checksum(source.hash(), how.get("options")), time.perf_counter()
                 self._build_locks.enter_context(locked(Path(self.setup.scratch, f"{name}.lock")))
                 self.watch.compile_s -= time.perf_counter() - start
             return plain_compile(source, *args, **how)

@@ -57,7 +57,7 @@ class Steerer:
 
     def _hook_key(self, source: Any) -> None:
         plain = source.hash
-        source.hash = lambda each: _checksum(plain(each), self._steering.journal)
+        source.hash = lambda each: checksum(plain(each), self._steering.journal)
 
     def _steered(self, name: str, add: Callable[..., Any]) -> Callable[..., Any]:
         def steered(*args: Any, **named: Any) -> Any:
@@ -110,7 +110,7 @@ class Steerer:
             def finish(module: Any, metadata: Any) -> Any:
                 binary = lower(module, metadata)
                 facts = [metadata.get(name) for name in ("shared", "build_flags")]
-                self._note("binary", _checksum(binary, *facts, os.environ.get(IGC_OPTIONS)))
+                self._note("binary", checksum(binary, *facts, os.environ.get(IGC_OPTIONS)))
                 return binary
 
             stages[last] = finish
@@ -129,7 +129,7 @@ def _adders(module: ModuleType) -> Iterator[tuple[ModuleType, str, Callable[...,
             yield module, name, value
 
 
-def _checksum(*parts: object) -> str:
+def checksum(*parts: object) -> str:
     return hashlib.sha256("".join(map(str, parts)).encode()).hexdigest()
 
 
