@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ast
 import functools
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from xnb.export.python_text import identifiers_in, parsed, strings_in
-from xnb.model.source import helper_modules
+from xnb.model.source import first_line, helper_modules, is_jit
 
 _SWEEP_ONLY = ("FAILING", "SPACE", "SIZES", "FAULTS", "CHECKUP", "METRIC", "AUTOTUNE_CONFIGS")
 _IS_MAIN = ("__name__ == '__main__'", "'__main__' == __name__")
@@ -38,11 +37,7 @@ def _lines(source: str) -> list[str]:
 
 
 def text_of(source: str, node: ast.stmt) -> str:
-    return "\n".join(_lines(source)[_first_line(node) - 1 : node.end_lineno])
-
-
-def _first_line(node: ast.stmt) -> int:
-    return min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
+    return "\n".join(_lines(source)[first_line(node) - 1 : node.end_lineno])
 
 
 def _names_in(node: ast.AST) -> set[str]:
@@ -125,8 +120,8 @@ def trimmed(source: str, needed: frozenset[str], imported: frozenset[str]) -> Tr
             or (isinstance(node, ast.Import) and text.removeprefix("import ") in imported)
         ):
             continue
-        del lines[_first_line(node) - 1 : node.end_lineno]
-        _close_gap(lines, _first_line(node) - 1)
+        del lines[first_line(node) - 1 : node.end_lineno]
+        _close_gap(lines, first_line(node) - 1)
     return Trimmed(future, "\n".join(lines).strip(), data)
 
 
@@ -170,19 +165,14 @@ def kernel_source(source: str, launched: tuple[str, ...]) -> str:
             n for n in ast.walk(parsed(text) or ast.Pass()) if isinstance(n, ast.FunctionDef)
         ]
         kernels = [node for node in functions if node.name in launched]
-        kernels = kernels or [node for node in functions if _is_jit(node)]
+        kernels = kernels or [node for node in functions if is_jit(node)]
         if kernels:
             used = used_by(text, set().union(*map(_names_in, kernels)))
             nodes = {n for n in used if not isinstance(n, ast.Import | ast.ImportFrom)}
-            nodes = {n for n in nodes if _is_jit(n) or _is_constexpr(n)} | set(kernels)
+            nodes = {n for n in nodes if is_jit(n) or _is_constexpr(n)} | set(kernels)
             ordered = sorted(nodes, key=lambda node: node.lineno)
             return "\n\n\n".join(text_of(text, node) for node in ordered)
     return ""
-
-
-def _is_jit(node: ast.stmt) -> bool:
-    decorators = getattr(node, "decorator_list", [])
-    return any(re.search(r"\bjit\b", ast.unparse(each)) for each in decorators)
 
 
 def _is_constexpr(node: ast.stmt) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,3 +37,14 @@ def helper_modules(text: str) -> set[str]:
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             names.append(node.module)
     return {name.partition(".")[0] for name in names} - _TOOLCHAIN
+
+
+def is_jit(node: ast.AST) -> bool:
+    """Whether it defines a kernel, or a kernel's helper."""
+    decorators = getattr(node, "decorator_list", [])
+    return any(re.search(r"\bjit\b", ast.unparse(each)) for each in decorators)
+
+
+def first_line(node: ast.stmt | ast.expr) -> int:
+    """A definition starts at its decorators."""
+    return min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])

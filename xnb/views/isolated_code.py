@@ -15,6 +15,7 @@ from xnb.findings.isolated import isolated_findings
 from xnb.model.errors import XnbError, require
 from xnb.model.isolation import Cure, Isolation, Shrinking
 from xnb.model.records import Record, Run
+from xnb.model.source import first_line, is_jit
 from xnb.views.code import Code
 
 _WHOLE_LINES = 60  # of a longer original, only the surroundings of the marks are shown
@@ -30,20 +31,15 @@ def _statements(source: str) -> list[ast.stmt]:
     return []
 
 
-def _is_kernel(node: ast.AST) -> bool:
-    decorators = getattr(node, "decorator_list", [])
-    return any(re.search(r"\bjit\b", ast.unparse(each)) for each in decorators)
-
-
 def _span(node: ast.stmt | ast.expr) -> range:
-    first = min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
+    first = first_line(node)
     return range(first, (node.end_lineno or first) + 1)
 
 
 def _kernel_spans(source: str) -> list[range]:
     """The numbers of each kernel's lines. A case may hold its kernel or its IR in a string."""
     nodes = [node for statement in _statements(source) for node in ast.walk(statement)]
-    kernels = [_span(n) for n in nodes if isinstance(n, ast.FunctionDef) and _is_kernel(n)]
+    kernels = [_span(n) for n in nodes if isinstance(n, ast.FunctionDef) and is_jit(n)]
     strings = (n for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str))
     return kernels or [_span(n) for n in strings if _KERNEL_IN_TEXT.search(str(n.value))]
 
@@ -61,8 +57,8 @@ def kernel_text(source: str) -> str:
 def launch_text(source: str) -> str:
     """The kernels' constants, and the code that makes the arguments and so gives their shapes."""
     statements = _statements(source)
-    body = [node for node in statements if not _is_kernel(node)]
-    wanted = {"make_inputs", "launch"} | _names_read(filter(_is_kernel, statements))
+    body = [node for node in statements if not is_jit(node)]
+    wanted = {"make_inputs", "launch"} | _names_read(filter(is_jit, statements))
     used: set[ast.stmt] = set()
     while new := [node for node in body if node not in used and _names_bound(node) & wanted]:
         used.update(new)
