@@ -7,7 +7,7 @@ from typing import Any
 from xnb.api.results import Sweep
 from xnb.api.sweeping import sweep
 from xnb.cases.case import Case
-from xnb.model.errors import XnbError
+from xnb.model.errors import ClusterError, XnbError
 from xnb.model.files import StrPath
 from xnb.model.join import join
 from xnb.model.notes import say
@@ -30,6 +30,8 @@ def build_everywhere(
     for target in (f"intel-{gpu}" for gpu in INTEL_GPUS):
         try:
             result = sweep(case, target=target, progress=progress, out=out, **how)
+        except ClusterError:
+            raise
         except XnbError as error:  # an older ocloc does not know every GPU
             problems[target] = error
             continue

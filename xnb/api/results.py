@@ -8,14 +8,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from xnb.api import isolating
 from xnb.api.cell_views import CellViews
+from xnb.engine.cluster import cluster_of
 from xnb.engine.controls import undiagnosed
 from xnb.engine.identity import is_out_of_date, require_same_reads
 from xnb.engine.session import Session
 from xnb.engine.trust import require_own
 from xnb.findings import coverage, faults, groups, trials
 from xnb.findings.recommend import Recommendation, recommend
-from xnb.isolate.steps import DEFAULT_SECONDS, isolate_findings
+from xnb.isolate.steps import DEFAULT_SECONDS
 from xnb.model.axes import Axes, Value, check_refinable
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath
@@ -27,6 +29,7 @@ from xnb.views.progress import Bar, Progress, is_watched
 
 if TYPE_CHECKING:  # these take a second to import, and many calls need none of them
     import pandas as pd
+    from distributed import Client
 
     from xnb.export.folder import Export
     from xnb.views.heatmap import Picture
@@ -39,9 +42,17 @@ class Sweep(CellViews):
     smallest failing configuration that fits.
     """
 
-    def __init__(self, run: Run, path: Path | None = None, *, trust: bool = False) -> None:
+    def __init__(
+        self,
+        run: Run,
+        path: Path | None = None,
+        *,
+        trust: bool = False,
+        scheduler: str | Client | None = None,
+    ) -> None:
         self.run = run
         self.path = path
+        self.scheduler = scheduler  # where the case runs again. No file ever names it
         self._trust = trust
         self._findings: groups.Findings | None = None
 
@@ -165,7 +176,7 @@ class Sweep(CellViews):
         `triton` lists the versions to try. The default finds the edges, and [] tries none.
         """
         with self._resumed() as session:
-            isolate_findings(session, triton, seconds, progress)
+            isolating.isolate(session, triton, seconds, progress)
         return self
 
     def refine(self, axis: str = "n", *, progress: bool = True) -> Sweep:
@@ -191,7 +202,11 @@ class Sweep(CellViews):
     def _resumed(self, max_timeout: float = math.inf) -> Iterator[Session]:
         if not self._trust:
             require_own(self.run)
-        with brief_interrupt(), Session.resume(self.run, self.path, max_timeout) as session:
+        with brief_interrupt(), contextlib.ExitStack() as stack:
+            cluster = None
+            if self.scheduler is not None:
+                cluster = stack.enter_context(cluster_of(self.run, self.scheduler))
+            session = stack.enter_context(Session.resume(self.run, self.path, max_timeout, cluster))
             try:
                 yield session
             finally:  # an interrupt keeps what was measured

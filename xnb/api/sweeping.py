@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xnb.api.results import Sweep
 from xnb.cases.case import Case, as_case
+from xnb.engine.cluster import reach
 from xnb.engine.identity import note_latest
 from xnb.engine.options import DEFAULT_TIMEOUT_S, Options
 from xnb.engine.session import Session
@@ -17,6 +20,9 @@ from xnb.model.notes import brief_interrupt
 from xnb.model.versions import TRITON_AXIS
 from xnb.targets import catalog
 from xnb.views.progress import Progress
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 SEARCHES = ("full", "boundary")
 
@@ -39,6 +45,7 @@ def sweep(
     progress: bool = True,
     again: bool = False,
     triton: StrPath | Iterable[StrPath] | None = None,
+    scheduler: str | Client | None = None,
 ) -> Sweep:
     """Measure a case at every combination of its axes. The same call resumes.
 
@@ -54,6 +61,7 @@ def sweep(
     memory_gb: what one configuration may take; by default 80% of the free memory.
     again: measure anew the configurations that `out` already holds.
     triton: a version, "latest" or a wheel's path, to install in xnb's cache. Several are an axis.
+    scheduler: a Dask scheduler's address, or a Client. Its workers then measure, and need the target.
     """
     case = as_case(case)
     source = case.read()
@@ -70,13 +78,18 @@ def sweep(
     fallback = (case.probe or {}).get("fallback", catalog.DEFAULT_FALLBACK)
     versions = [str(version) for version in given.get(TRITON_AXIS, wanted)]
     first = versions[0] if versions else None
-    ready = catalog.resolve(target, python=python, inject=inject, fallback=fallback, triton=first)
-    tritons = []
-    if TRITON_AXIS in given:  # all are installed first, so that a bad one stops nothing half way
-        targets = [ready, *(catalog.with_triton(ready, version) for version in versions[1:])]
-        tritons = [str(each.triton) for each in targets]
-        given[TRITON_AXIS] = ordered(tritons)
-    with Session(source, ready, options, out, tritons) as session:
+    with contextlib.ExitStack() as stack:
+        ready, cluster = stack.enter_context(
+            reach(scheduler, target, python=python, inject=inject, fallback=fallback, triton=first)
+        )
+        tritons = []
+        if TRITON_AXIS in given:
+            # All are installed first, so that a bad one stops nothing half way.
+            here = functools.partial(catalog.with_triton, ready)
+            others = map(cluster.with_triton if cluster else here, versions[1:])
+            tritons = [str(each.triton) for each in [ready, *others]]
+            given[TRITON_AXIS] = ordered(tritons)
+        session = stack.enter_context(Session(source, ready, options, out, tritons, cluster))
         planned = session.plan(given, case.probe, refine, case.grids)
         note_latest(source.name, case)
         if again:
@@ -92,4 +105,4 @@ def sweep(
         if refine:
             with Progress(source.name, None, session.result, progress) as bar:
                 bar.follow(session.refine(refine))
-        return Sweep(session.result(), session.path, trust=True)
+        return Sweep(session.result(), session.path, trust=True, scheduler=scheduler)

@@ -7,21 +7,26 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
+import math
 import os
 import pickle
 import threading
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from xnb.engine import on_cluster
+from xnb.engine.identity import triton_as_swept, without_triton
 from xnb.engine.on_cluster import Facts, Request, Unlike, differences
-from xnb.model.errors import XnbError
+from xnb.model.errors import ClusterError, XnbError, require
 from xnb.model.files import StrPath
+from xnb.model.injections import INJECTIONS
 from xnb.model.notes import say
+from xnb.model.records import Run
 from xnb.targets import catalog
 from xnb.targets.target import Target
 
@@ -63,7 +68,7 @@ class _RunWhenLoaded:
 class Cluster:
     """A context manager. This machine needs neither the target nor torch."""
 
-    target: Target  # as the first worker has it: its paths mean nothing here
+    target: Target  # as all its machines have it: for a header or an identity, and not to run
     facts: Facts  # what all that take part have in common
 
     def __init__(
@@ -75,17 +80,25 @@ class Cluster:
         inject: str | None = None,
         triton: str | None = None,
         fallback: str = catalog.DEFAULT_FALLBACK,
+        like: Facts | None = None,
     ) -> None:
-        """`scheduler` is an address or a Client. The rest is for `catalog.resolve` on each worker."""
+        """`scheduler` is an address or a Client. With `like`, only workers with those facts count.
+
+        The rest is for `catalog.resolve` on each worker.
+        """
+        if inject is not None:
+            require("injectable fault", inject, INJECTIONS)
+        _refuse_wheel(triton)
         python = None if python is None else os.fspath(python)
         self._request = Request(catalog.canonical(target), python, inject, fallback, triton)
         self._changed = threading.Condition()
         self._members: dict[str, _Member] = {}  # by address
         self._ended: str | None = None  # why
+        self._last_loss = -math.inf  # when a worker last went, by time.monotonic
         self._client = _connect(scheduler)
         self._owns_client = self._client is not scheduler
         try:
-            self._choose_members()
+            self._choose_members(like or {})
         except BaseException:
             self.close()
             raise
@@ -123,12 +136,17 @@ class Cluster:
             except Unlike as error:
                 self._leave_out(member, str(error))
             except XnbError as error:
-                raise XnbError(f"On the Dask worker {member.name}: {error}") from None
+                raise ClusterError(f"On the Dask worker {member.name}: {error}") from None
             finally:
                 self._set_free(member)
-        raise XnbError(
+        raise ClusterError(
             f"The Dask workers {', '.join(lost)} all died on the same work. See their logs."
         )
+
+    def with_triton(self, version: str) -> Target:
+        """As `catalog.with_triton`. Each other worker installs it when it first needs it."""
+        _refuse_wheel(version)
+        return self.call(functools.partial(on_cluster.with_triton, self._request, version))[0]
 
     def _call_on(self, member: _Member, work: Callable[[Target], Result]) -> Result:
         from distributed import KilledWorker
@@ -136,7 +154,7 @@ class Cluster:
         with self._changed:  # so that whoever ends it finds its task
             if self._ended or member.state == "out":
                 raise CancelledError
-            call = (on_cluster.take_call, self._request, self.facts, work)
+            call = (on_cluster.take_call, on_cluster.xnb_build(), self._request, self.facts, work)
             task = member.task = self._submit(member.address, *call)
         try:
             return task.result()
@@ -158,7 +176,7 @@ class Cluster:
                         member.state = "busy"
                         return member
                 self._changed.wait(_POLL_S)  # the limit lets Ctrl-C through on Windows
-            raise XnbError(self._ended)
+            raise ClusterError(self._ended)
 
     def _set_free(self, member: _Member) -> None:
         with self._changed:
@@ -171,6 +189,8 @@ class Cluster:
         with self._changed:
             if member.state != "out" and not self._ended:
                 say(f"the Dask worker {member.name} is left out. {reason}")
+            if reason == _GONE and member.state != "out":
+                self._last_loss = time.monotonic()
             member.state, task = "out", member.task
         _cancel(task)
 
@@ -182,19 +202,19 @@ class Cluster:
         for task in tasks:
             _cancel(task)
 
-    def _choose_members(self) -> None:
+    def _choose_members(self, like: Facts) -> None:
         """Those that are there at the start and have the target must all be alike."""
         deadline = time.monotonic() + CONNECT_S
         self._look()
         while not self._members or any(m.task and not m.task.done() for m in self._new()):
             if not self._members and time.monotonic() > deadline:
-                raise XnbError(
+                raise ClusterError(
                     "The Dask scheduler has no workers. On each machine that has the target, run: "
                     "dask worker ADDRESS"
                 )
             time.sleep(0.05)
             self._look()
-        answers = {member: _introduction(member) for member in self._new()}
+        answers = {member: _introduction(member, like) for member in self._new()}
         ready = {member: each for member, each in answers.items() if not isinstance(each, str)}
         if not ready:
             reasons = "".join(f"\n{member.name}: {why}" for member, why in answers.items())
@@ -204,7 +224,7 @@ class Cluster:
         unlike = {m.name: differences(facts, self.facts) for m, (_, facts) in ready.items()}
         if any(unlike.values()):
             listed = "".join(f"\n{name}: {found}" for name, found in unlike.items() if found)
-            raise XnbError(
+            raise ClusterError(
                 "The Dask workers are not alike, so their results would not be of one toolchain. "
                 f"Give each kind of machine its own scheduler. Compared with {first.name}:{listed}"
             )
@@ -235,40 +255,73 @@ class Cluster:
     def _admit(self) -> None:
         for member in self._new():
             if member.task and member.task.done():
-                answer = _introduction(member)
+                answer = _introduction(member, self.facts)
                 if isinstance(answer, str):
                     self._leave_out(member, answer)
-                elif found := differences(answer[1], self.facts):
-                    self._leave_out(member, f"It is not like the others: {found}.")
                 else:
                     self._set_free(member)
 
     def _watch(self) -> None:
-        last_seen = time.monotonic()
         while not self._ended:
             try:
                 self._look()
                 self._admit()
             except Exception as error:  # no call may be left waiting
                 self._end(f"{_NO_SCHEDULER} Dask says: {error}")
-            if self.size or self._new():
-                last_seen = time.monotonic()
-            elif time.monotonic() - last_seen > RESTART_S:
+            if not (self.size or self._new() or time.monotonic() - self._last_loss < RESTART_S):
                 self._end("No like Dask worker is left. Start one, and the same call resumes.")
             time.sleep(_POLL_S)
 
 
-def _introduction(member: _Member) -> tuple[Target, Facts] | str:
+def _introduction(member: _Member, like: Facts) -> tuple[Target, Facts] | str:
     """What a worker has answered, or why it cannot take part."""
     try:
         assert member.task is not None
-        return member.task.result(timeout=RESTART_S)
+        target, facts = member.task.result(timeout=RESTART_S)
     except XnbError as error:
         return str(error)
     except ImportError as error:
         return f"It needs the same xnb as this machine has: {error}."
     except Exception as error:
         return f"{type(error).__name__}: {error}"
+    # A run with the axis `triton` names no version, and so any will do.
+    compared = facts if "triton" in like else without_triton(facts)
+    unlike = like and differences(compared, like)
+    return f"It is not like the others: {unlike}." if unlike else (target, facts)
+
+
+def _refuse_wheel(triton: str | None) -> None:
+    if triton and triton.endswith(".whl"):
+        raise ClusterError(
+            "A wheel is not sent to a cluster. Install it in an environment on each worker, and "
+            "name that with python= (--python)."
+        )
+
+
+@contextlib.contextmanager
+def reach(
+    scheduler: str | Client | None, target: str, **how: Any
+) -> Iterator[tuple[Target, Cluster | None]]:
+    """A target that is ready: on that cluster, or with no scheduler on this machine."""
+    if scheduler is None:
+        yield catalog.resolve(target, **how), None
+    else:
+        with Cluster(scheduler, target, **how) as cluster:
+            yield cluster.target, cluster
+
+
+def cluster_of(run: Run, scheduler: str | Client) -> Cluster:
+    """The workers of that scheduler that are like those which measured a run."""
+    named, triton = run.header["target"], triton_as_swept(run)
+    if "cluster" not in named:
+        raise ClusterError(
+            f"No cluster measured {run.name}, so a cluster's results could not be compared with "
+            "these. Leave the scheduler out, or run the sweep again with it."
+        )
+    python, like = named.get("python") or None, named["cluster"]
+    return Cluster(
+        scheduler, named["name"], python=python, inject=named["inject"], triton=triton, like=like
+    )
 
 
 def _cancel(task: Future | None) -> None:
@@ -281,23 +334,25 @@ def _connect(scheduler: Any) -> Client:
     try:
         from distributed import Client
     except ImportError:
-        raise XnbError(
+        raise ClusterError(
             "scheduler= (--scheduler) needs Dask, which is xnb's extra `dask`. Install it with: "
             "pip install 'dask[distributed]'"
         ) from None
     if isinstance(scheduler, Client):
         if scheduler.asynchronous or scheduler.status != "running":
-            raise XnbError("This Dask Client is closed or asynchronous. Give an open, plain one.")
+            raise ClusterError(
+                "This Dask Client is closed or asynchronous. Give an open, plain one."
+            )
         return scheduler
     if not (isinstance(scheduler, str) and scheduler.strip()):  # Dask would start a cluster
-        raise XnbError(
+        raise ClusterError(
             "scheduler is a Dask Client, or an address such as tcp://127.0.0.1:8786, "
             f"not {scheduler!r}."
         )
     try:
         return Client(scheduler, timeout=CONNECT_S, set_as_default=False)
     except Exception as error:  # which one depends on the protocol
-        raise XnbError(
+        raise ClusterError(
             f"No Dask scheduler answers at {scheduler}. Check the address, and that "
             f"`dask scheduler` and any tunnel are running. Dask says: {error}"
         ) from None

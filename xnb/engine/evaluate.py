@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import tempfile
 import threading
 import uuid
@@ -37,10 +38,12 @@ from xnb.model.pipeline import Steering
 from xnb.model.records import FOR_FAILURES, Record
 from xnb.model.source import Source, helper_modules
 from xnb.model.stamps import FileStamps
+from xnb.targets import catalog
 from xnb.targets.python import helpers_stamp
 from xnb.targets.target import Target
 
 Result = TypeVar("Result")
+Work = Callable[["Evaluator", Source, Config], Result]  # it can be pickled, for another machine
 _CELLS_AHEAD = 8  # that each core may compile before the device has run them
 _CELLS_AHEAD_OF_ORACLE = 2  # fewer, since a cell that waits for it keeps its tensors on disk
 _MAX_PER_DEVICE = 8  # each source's worker takes a second to open the device, and they can overlap
@@ -58,11 +61,11 @@ class Evaluator:
     def __init__(self, target: Target, options: Options, *, many_sources: bool = False) -> None:
         """With `many_sources`, workers may share a device, so times and memory mean little."""
         self.target, self.options = target, options
-        self._jobs = options.jobs or default_jobs()
+        self.jobs = options.jobs or default_jobs()
         vendor = target.abilities.vendor
         shares = many_sources and target.abilities.on_device and vendor and vendor.shares_device
-        per_device = min(self._jobs, _MAX_PER_DEVICE) if shares else 1
-        self._pool = Pool(target, self._jobs, options.timeout, options.memory_gb, per_device)
+        per_device = min(self.jobs, _MAX_PER_DEVICE) if shares else 1
+        self._pool = Pool(target, self.jobs, options.timeout, options.memory_gb, per_device)
         self._helper_stamps: dict[tuple[Path, frozenset[str]], str] = {}  # by what is imported
         self._stamps: dict[Source, str] = {}
         self._reads: dict[Source, FileStamps] = {}
@@ -78,6 +81,12 @@ class Evaluator:
 
     def close(self) -> None:
         self._pool.close()
+
+    def with_triton(self, version: str) -> Evaluator:
+        """It takes this one's place, so that `jobs` holds and a device has one user."""
+        target = catalog.with_triton(self.target, version)
+        self.close()
+        return Evaluator(target, self.options)
 
     def helpers_stamp(self, source: Source) -> str:
         if source not in self._stamps:
@@ -187,12 +196,18 @@ class Evaluator:
         """Each configuration with its result, as it finishes. `work` calls this evaluator."""
         configs = list(configs)
         hello = self.describe(source, len(configs))
-        under_way = self._jobs
+        under_way = self.jobs
         if self.target.abilities.on_device:  # most cells then wait for their turn on it
             lead = _CELLS_AHEAD if hello.case["has_reference"] else _CELLS_AHEAD_OF_ORACLE
-            under_way = lead * self._jobs + len(self._device(source).selectors)
-        capacity = Capacity(self._jobs, under_way, self.target.abilities.compiles)
+            under_way = lead * self.jobs + len(self._device(source).selectors)
+        capacity = Capacity(self.jobs, under_way, self.target.abilities.compiles)
         return in_parallel(capacity, configs, work)
+
+    def each(
+        self, source: Source, configs: list[Config], work: Work[Result]
+    ) -> Iterator[tuple[Config, Result]]:
+        """`map`, in the form that a ClusterEvaluator has too."""
+        return self.map(source, configs, functools.partial(work, self, source))
 
     def _assignment(self, source: Source, switches: dict[str, str]) -> Assignment:
         reads = self._reads.setdefault(source, {})

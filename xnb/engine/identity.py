@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 import os
 from typing import TypeVar
@@ -58,6 +59,13 @@ def without_triton(facts: dict[str, Fact]) -> dict[str, Fact]:
     return {name: value for name, value in facts.items() if not name.startswith("triton")}
 
 
+def with_source(run: Run, source: Source) -> Run:
+    """The same run, with its case where that source is."""
+    header = run.header.copy()
+    header["case"] = header["case"] | {"path": source.path}
+    return dataclasses.replace(run, header=header)
+
+
 def changed_reads(run: Run, source: Source) -> list[str]:
     """The files that the case read for that run, and that are no longer what they were."""
     inputs = {name: stamp for name, stamp in run.reads.items() if stamp != WRITTEN}
@@ -100,12 +108,13 @@ def target_as_swept(run: Run, config: Config | None = None, *, install: bool = F
 
     It has the Triton of `config`, or else the run's newest. `install` may fetch that again.
     """
-    named = run.header["target"]
-    if named["kind"] == "joined":
-        raise XnbError("Joined sweeps cannot be run again. Load one file at a time for that.")
-    triton = run.triton_of(config or {}) or next(reversed(run.tritons), None)
-    if triton is not None:
-        require_exact(triton)
+    named, triton = run.header["target"], triton_as_swept(run, config)
+    if "cluster" in named:
+        raise XnbError(
+            f"A cluster measured {run.name}, and this machine may be unlike it. For diagnose, refine, "
+            "rerun and isolate, name the cluster: xnb.load(file, scheduler=...), or --scheduler. "
+            "For anything else, sweep that configuration on one of its machines."
+        )
     if triton and not install:
         family = family_of(named["name"]) if named["name"] in KINDS else None
         python_version = survey_of(find_python(named.get("python"))).python_version
@@ -115,10 +124,21 @@ def target_as_swept(run: Run, config: Config | None = None, *, install: bool = F
         named["name"], python=named.get("python"), inject=named["inject"], triton=triton
     )
     helpers = helpers_stamp(target.python, target.overlay, run.source)
+    require_as_swept(run, helpers, target)
+    return target
+
+
+def triton_as_swept(run: Run, config: Config | None = None) -> str | None:
+    if run.header["target"]["kind"] == "joined":
+        raise XnbError("Joined sweeps cannot be run again. Load one file at a time for that.")
+    triton = run.triton_of(config or {}) or next(reversed(run.tritons), None)
+    return None if triton is None else require_exact(triton)
+
+
+def require_as_swept(run: Run, helpers: str, target: Target) -> None:
     by_version = TRITON_AXIS in run.header["axes"]
     if run.header.get("identity") != identity(run.source, helpers, target, by_version=by_version):
         raise XnbError(
             f"These results come from another toolchain, machine or version of {run.name}'s "
             "imports, so new results could not be compared with these. Run the sweep again here."
         )
-    return target

@@ -51,7 +51,7 @@ def xnb_build() -> str:
 
 def facts_of(target: Target) -> Facts:
     """Equal on like machines. So they hold no path and no file's time, as a survey's stamp does."""
-    facts = {"target": target.name, "xnb": xnb_build(), **target.facts_that_took_part()}
+    facts = {"target": target.name, **target.facts_that_took_part()}
     if target.survey.triton_folder:  # a rebuilt or edited Triton keeps its version
         folder = Path(target.survey.triton_folder)
         sizes = sorted(file.stat().st_size for file in folder.glob("_C/libtriton*"))
@@ -65,18 +65,45 @@ def differences(facts: Facts, others: Facts) -> str:
     return "; ".join(f"{n} is {facts.get(n, 'none')}, not {others.get(n, 'none')}" for n in names)
 
 
-def introduce(build: str, request: Request) -> tuple[Target, Facts]:
+def _portable(target: Target, request: Request) -> Target:
+    """Less all that differs between like machines, so that each gives a run the same identity."""
+    environment: dict[str, str | None] = {**target.facts_that_took_part()}
+    stamp = fingerprint(facts_of(target))
+    survey = dataclasses.replace(
+        target.survey, environment=environment, stamp=stamp, visible={}, watched={}
+    )
+    settings = target.settings.copy()
+    settings.pop("program", None)
+    settings.pop("library", None)
+    settings.pop("version", None)
+    return dataclasses.replace(
+        target, python=request.python or "", overlay=None, survey=survey, settings=settings
+    )
+
+
+def _require_build(build: str) -> None:
     if build != xnb_build():
-        raise XnbError(
+        raise Unlike(
             f"Its xnb is {xnb_build()}, not {build}. Install the same one on both machines, "
             "and restart the worker."
         )
+
+
+def introduce(build: str, request: Request) -> tuple[Target, Facts]:
+    _require_build(build)
     with _ONE_AT_A_TIME:
         target = request.resolve()
-    return target, facts_of(target)
+    return _portable(target, request), facts_of(target)
 
 
-def take_call(request: Request, facts: Facts, work: Callable[[Target], Result]) -> Result:
+def with_triton(request: Request, version: str, target: Target) -> Target:
+    return _portable(catalog.with_triton(target, version), request)
+
+
+def take_call(
+    build: str, request: Request, facts: Facts, work: Callable[[Target], Result]
+) -> Result:
+    _require_build(build)  # another worker may have been started at the same address
     with _ONE_AT_A_TIME, _halted_if_cancelled():
         try:
             target = request.resolve()

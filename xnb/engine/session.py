@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import sys
 import uuid
@@ -10,14 +11,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from xnb.engine import controls, search
+from xnb.engine.batches import ClusterEvaluator
+from xnb.engine.cluster import Cluster
 from xnb.engine.evaluate import Evaluation, Evaluator
 from xnb.engine.identity import (
     changed_reads,
     identity,
     new_header,
+    require_as_swept,
     require_exact,
     require_same_reads,
     target_as_swept,
+    with_source,
     without_triton,
 )
 from xnb.engine.options import Options
@@ -37,7 +42,8 @@ from xnb.model.axes import (
     key_of,
     ordered,
 )
-from xnb.model.errors import XnbError
+from xnb.model.controls import Controls
+from xnb.model.errors import ClusterError, XnbError
 from xnb.model.faults import ProbeFacts
 from xnb.model.files import StrPath, cache_dir
 from xnb.model.header import Header
@@ -48,7 +54,6 @@ from xnb.model.source import Source
 from xnb.model.stamps import WRITTEN, fingerprint, merged_stamp
 from xnb.model.store import Store
 from xnb.model.versions import TRITON_AXIS, version_key
-from xnb.targets import catalog
 from xnb.targets.target import Target
 
 
@@ -62,12 +67,19 @@ class Session:
         options: Options,
         out: StrPath | None,
         tritons: Sequence[str] = (),
+        cluster: Cluster | None = None,
     ) -> None:
-        """`tritons` are the values of the axis `triton`, if there is one. `target` has any of them."""
+        """`tritons` are the values of the axis `triton`, if there is one. `target` has any of them.
+
+        With a `cluster`, nothing runs on this machine, and `target` is the cluster's.
+        """
         self.source, self.target, self.options = source, target, options
-        self._evaluator = Evaluator(target, options)
+        self._cluster = cluster
+        self.evaluator = (
+            ClusterEvaluator(cluster, source, options) if cluster else Evaluator(target, options)
+        )
         self._tritons = sorted(set(tritons), key=version_key)
-        helpers = self._evaluator.helpers_stamp(source)
+        helpers = self.evaluator.helpers_stamp(source)
         self._identity = identity(source, helpers, target, by_version=bool(tritons))
         self._keep = out is not None
         self._store = Store(out) if out is not None else _store_in_cache(self._identity)
@@ -83,7 +95,7 @@ class Session:
 
     def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
         try:
-            self._evaluator.close()
+            self.evaluator.close()
             if error is None and not self._keep:
                 self._store.path.unlink(missing_ok=True)
         finally:
@@ -137,13 +149,18 @@ class Session:
             self._store.append(
                 *new, *(lines.plan_line(run_id, each, dict(reads)) for each in plans)
             )
-        self._stored = runs[run_id]
+        self._open(runs[run_id])
         self._store_reads()
         self._header = self._as_run_here(self._stored.header)
         self._plans = plans
         self._asked = {key_of(config): None for each in plans for config in grid(each)}
         note_swept_here(self._header, self.result().tritons)
         return plans
+
+    def _open(self, run: Run) -> None:
+        self._stored = run
+        if isinstance(self.evaluator, ClusterEvaluator):
+            self.evaluator.carry_on(run)
 
     def _run_id(self, axes: Axes, probe: ProbeFacts | None, outdated: set[str]) -> str:
         extras = {"probe": probe} if probe else {}
@@ -173,15 +190,27 @@ class Session:
             self._store.append(lines.trials_line(self._stored, []))
 
     @classmethod
-    def resume(cls, run: Run, out: StrPath | None, max_timeout: float = math.inf) -> Session:
+    def resume(
+        cls,
+        run: Run,
+        out: StrPath | None,
+        max_timeout: float = math.inf,
+        cluster: Cluster | None = None,
+    ) -> Session:
         """Carry on with a run that was made earlier."""
-        target, options = target_as_swept(run, install=True), Options(**run.header["options"])
+        target = cluster.target if cluster else target_as_swept(run, install=True)
+        options = Options(**run.header["options"])
         options = dataclasses.replace(options, timeout=min(options.timeout, max_timeout))
         tritons = run.tritons if TRITON_AXIS in run.header["axes"] else []
-        session = cls(run.source, target, options, out, tritons)
-        if out is None or run.id not in session._store.runs:
-            session._store.append(*lines.lines_of(run))
-        session._stored = session._store.runs[run.id]
+        session = cls(run.source, target, options, out, tritons, cluster)
+        try:
+            require_as_swept(run, session.evaluator.helpers_stamp(run.source), target)
+            if out is None or run.id not in session._store.runs:
+                session._store.append(*lines.lines_of(run))
+            session._open(session._store.runs[run.id])
+        except BaseException:
+            session._store.close()
+            raise
         session._header = run.header
         session._plans, session._asked = run.plans, dict.fromkeys(run.cells)
         return session
@@ -191,6 +220,9 @@ class Session:
         if self._tritons:
             del header["target"]["triton"]
             header["environment"] = without_triton(header["environment"])
+        if self._cluster:
+            facts = self._cluster.facts
+            header["target"]["cluster"] = without_triton(facts) if self._tritons else facts
         return header
 
     def _describe(self) -> Hello:
@@ -199,19 +231,18 @@ class Session:
         for version in reversed(self._tritons):
             self._use(version)
             try:
-                return self._evaluator.describe(self.source, expected_cells=sys.maxsize)
+                return self.evaluator.describe(self.source, expected_cells=sys.maxsize)
+            except ClusterError:
+                raise
             except XnbError as error:
                 errors.append(error)
         if errors:
             raise errors[0]
-        return self._evaluator.describe(self.source, expected_cells=sys.maxsize)
+        return self.evaluator.describe(self.source, expected_cells=sys.maxsize)
 
     def _use(self, version: Value) -> None:
-        """One version has workers at a time, so that `jobs` holds and a device has one user."""
-        if version != self._evaluator.target.triton:
-            target = catalog.with_triton(self.target, require_exact(version))
-            self._evaluator.close()
-            self._evaluator = Evaluator(target, self.options)
+        if version != self.evaluator.target.triton:
+            self.evaluator = self.evaluator.with_triton(require_exact(version))
 
     def _by_version(self, configs: list[Config]) -> Iterator[list[Config]]:
         """The cells of each version in turn, with the evaluator on that version meanwhile."""
@@ -219,7 +250,7 @@ class Session:
             yield configs
             return
         versions = ordered(config[TRITON_AXIS] for config in configs)
-        versions.sort(key=lambda version: version != self._evaluator.target.triton)
+        versions.sort(key=lambda version: version != self.evaluator.target.triton)
         for version in versions:
             self._use(version)
             yield [config for config in configs if config[TRITON_AXIS] == version]
@@ -227,14 +258,14 @@ class Session:
     def _evaluations(self, configs: list[Config]) -> Iterator[Evaluation]:
         for batch in self._by_version(configs):
             try:
-                self._evaluator.describe(self.source, len(batch))
+                self.evaluator.describe(self.source, len(batch))
             except XnbError as error:
-                if not self._tritons:
+                if not self._tritons or isinstance(error, ClusterError):
                     raise
                 # The other versions can still answer the question.
                 yield from (_not_started(config, error) for config in batch)
                 continue
-            for _, done in self._evaluator.map(self.source, batch, self._evaluate):
+            for _, done in self.evaluator.each(self.source, batch, _evaluate):
                 yield done
 
     def is_done(self, config: Config) -> bool:
@@ -264,15 +295,12 @@ class Session:
 
     def _store_reads(self) -> None:
         run, new = self._stored, {}
-        for name, stamp in self._evaluator.reads(self.source).items():
+        for name, stamp in self.evaluator.reads(self.source).items():
             merged = merged_stamp(run.reads.get(name), stamp)
             if merged != run.reads.get(name, WRITTEN):  # what it only writes need not be stored
                 new[name] = merged
         if new:
             self._store.append(lines.plan_line(run.id, run.plans[-1], new))
-
-    def _evaluate(self, config: Config) -> Evaluation:
-        return self._evaluator.evaluate(self.source, config, repeats=self.options.repeats)
 
     def trace_boundary(self, plans: list[Axes]) -> Iterator[Record]:
         # A search takes many steps, and each change of version starts new workers.
@@ -299,13 +327,10 @@ class Session:
         if not missing:
             return
         require_same_reads(run)
+        # The controls need no IR, which is most of what a cluster would be sent.
+        work = functools.partial(_run_controls, dataclasses.replace(run, artifacts={}))
         for batch in self._by_version(missing):
-            found = self._evaluator.map(
-                self.source,
-                batch,
-                lambda config: controls.run_controls(self._evaluator, run, config),
-            )
-            for config, each in found:
+            for config, each in self.evaluator.each(self.source, batch, work):
                 self._store.append(lines.controls_line(run, config, each))
                 yield config
 
@@ -339,6 +364,14 @@ class Session:
         else:
             list(self.diagnose(self.result(), controls.undiagnosed(self.result())))
         return record
+
+
+def _evaluate(evaluator: Evaluator, source: Source, config: Config) -> Evaluation:
+    return evaluator.evaluate(source, config, repeats=evaluator.options.repeats)
+
+
+def _run_controls(run: Run, evaluator: Evaluator, source: Source, config: Config) -> Controls:
+    return controls.run_controls(evaluator, with_source(run, source), config)
 
 
 def _not_started(config: Config, error: XnbError) -> Evaluation:

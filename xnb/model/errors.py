@@ -1,4 +1,4 @@
-"""The one exception that xnb raises on purpose."""
+"""The exceptions that xnb raises on purpose."""
 
 from __future__ import annotations
 
@@ -12,6 +12,10 @@ class XnbError(ValueError):
     def _render_traceback_(self) -> list[str]:
         # IPython's hook: xnb's own frames would bury the message.
         return [f"XnbError: {self}"]
+
+
+class ClusterError(XnbError):
+    """It is about the cluster, and says nothing of a case or a target."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

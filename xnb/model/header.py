@@ -64,6 +64,7 @@ class TargetHeader(_NamedTarget, total=False):
     triton: str  # the version that triton= chose for all cells
     limits: dict[str, int]
     ocloc_device: str | None
+    cluster: dict[str, str]  # if one measured it: what its machines had in common. Never an address
 
 
 class StoredOptions(TypedDict):

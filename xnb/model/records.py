@@ -54,6 +54,8 @@ class Record:
     kernels: list[KernelEntry] = field(default_factory=list)
     inject: str | None = None
     device: str | None = None
+    worker: str | None = None  # on a cluster: the Dask worker's name, and its machine's
+    host: str | None = None
 
     _repr_html_: ClassVar[Callable[[Any], str]]  # api/cell_views.py sets it
 
@@ -70,14 +72,17 @@ class Record:
         return cast(float, self.config[axis])
 
     def to_json(self) -> Json:
-        return {name: getattr(self, name) for name in RECORD_FIELDS}
+        places = [name for name in _PLACE_FIELDS if getattr(self, name) is not None]
+        return {name: getattr(self, name) for name in (*RECORD_FIELDS, *places)}
 
     @classmethod
     def from_json(cls, line: Mapping[str, Any]) -> Record:
-        return cls(**{name: line[name] for name in RECORD_FIELDS if name in line})
+        names = (*RECORD_FIELDS, *_PLACE_FIELDS)
+        return cls(**{name: line[name] for name in names if name in line})
 
 
-RECORD_FIELDS = tuple(each.name for each in dataclasses.fields(Record))
+_PLACE_FIELDS = ("worker", "host")  # stored only where they have a value
+RECORD_FIELDS = tuple(f.name for f in dataclasses.fields(Record) if f.name not in _PLACE_FIELDS)
 
 
 class Trial(TypedDict):

@@ -86,9 +86,15 @@ def survey_of(python: str, overlay: str | None = None) -> Survey:
     return survey
 
 
-def helpers_stamp(python: str, overlay: str | None, source: Source) -> str:
-    """Of the modules that a case imports. They are read anew at each call."""
-    stamps = ask(python, "helpers", vars(source), overlay) if helper_modules(source.text) else []
+def helpers_stamp(
+    python: str, overlay: str | None, source: Source, *, by_content: bool = False
+) -> str:
+    """Of the modules that a case imports. They are read anew at each call.
+
+    `by_content` is slower, and gives the same for a copy on another machine.
+    """
+    request = (vars(source), by_content)
+    stamps = ask(python, "helpers", request, overlay) if helper_modules(source.text) else []
     return fingerprint(*stamps)
 
 

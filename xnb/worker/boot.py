@@ -41,7 +41,8 @@ def helpers() -> None:
     from xnb.model.source import Source
     from xnb.worker import helpers
 
-    reply(helpers.stamp_helpers(Source(**json.load(sys.stdin))))
+    source, by_content = json.load(sys.stdin)
+    reply(helpers.stamp_helpers(Source(**source), by_content))
 
 
 def detect() -> None:

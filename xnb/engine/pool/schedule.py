@@ -58,6 +58,14 @@ def in_parallel(
         threads.shutdown(wait=False)  # closing the pool ends what still runs
 
 
+def by_kernel(configs: Iterable[Config]) -> list[Config]:
+    """Quick ones first, and side by side those that differ only in n."""
+    families: dict[Key, list[Config]] = {}
+    for config in sorted(configs, key=_cost):
+        families.setdefault(key_of(config, "n"), []).append(config)
+    return [config for family in families.values() for config in family]
+
+
 def _slowest_not_last(quick_first: list[Config], jobs: int) -> list[Config]:
     """Quick cells give an early picture, but a slow one at the very end leaves cores idle."""
     tail = min(3 * jobs, len(quick_first) // 2) if jobs > 1 else 0
