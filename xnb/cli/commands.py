@@ -20,7 +20,7 @@ from xnb.cli.axes import parse_axes
 from xnb.importers import logs
 from xnb.importers.attachments import kind_of
 from xnb.importers.capture import capture_script
-from xnb.model.errors import XnbError
+from xnb.model.errors import ClusterError, XnbError
 from xnb.model.files import bundled, user_path
 from xnb.model.injections import INJECTIONS
 from xnb.model.notes import say
@@ -73,7 +73,9 @@ def _parser() -> argparse.ArgumentParser:
         "--extra", action="append", metavar="PROBE.py", help="add your probe to a checkup"
     )
     sweep = command("sweep", _sweep, "try your kernel in many configurations", *flags)
-    sweep.add_argument("name", metavar="CASE.py", help="a kernel with its inputs and its launch")
+    sweep.add_argument(
+        "names", nargs="+", metavar="CASE.py", help="kernels, each with its inputs and its launch"
+    )
     for sub in (probe, sweep):
         add = sub.add_argument
         add(
@@ -100,6 +102,11 @@ def _parser() -> argparse.ArgumentParser:
             help="time limit for one configuration, in seconds",
         )
         add("--jobs", type=int, metavar="N", help="processes to use (default: one for each core)")
+        add(
+            "--scheduler",
+            metavar="ADDRESS",
+            help="measure on the workers of this Dask scheduler, as in tcp://127.0.0.1:8786",
+        )
         add("--repeats", type=int, metavar="N", help="how often to run each configuration")
         add("--memory-gb", type=float, metavar="GB", help="memory limit for one configuration")
         add(
@@ -223,25 +230,55 @@ def _probe(args: Arguments) -> bool:
             raise XnbError(
                 "--case, --full, --refine and --search are for one probe, not for the checkup."
             )
-        return _finish(args, probes.checkup(args.target, extra=args.extra or (), **options))
+        checkup = probes.checkup(args.target, extra=args.extra or (), **options)
+        return _finish(args, _diagnosed(args, checkup))
     if args.extra:
         raise XnbError("--extra is for the checkup. To run one probe of your own, name its file.")
     probe = probes.find(args.name)
-    return _finish(args, probe(args.target, case=args.case, full=args.full, **options))
+    result = probe(args.target, case=args.case, full=args.full, **options)
+    return _finish(args, _diagnosed(args, result))
 
 
-def _sweep(args: Arguments) -> bool:
+def _sweep(args: Arguments) -> int:
+    """A case that cannot be swept does not stop the others. The worst exit status holds."""
+    each = [Arguments(**vars(args), name=name) for name in args.names]
+    if len(each) == 1:
+        return _finish(each[0], _sweep_one(each[0]))
+    codes, reports = [], []
+    for one in each:
+        try:
+            result = _sweep_one(one)
+            if args.json:
+                reports.append(result.to_json())
+            else:
+                print(result, end="\n\n", flush=True)
+            codes.append(int(_conclude(one, result)))
+        except ClusterError:  # the next case would meet it too
+            raise
+        except XnbError as error:
+            print(f"xnb: {one.name}: {error}", file=sys.stderr)
+            codes.append(2)
+    if args.json:
+        print(json.dumps(reports, indent=1))
+    return max(codes)
+
+
+def _sweep_one(args: Arguments) -> xnb.Sweep:
     if args.target == EVERY_INTEL_GPU:
-        result = xnb.build_everywhere(args.name, diagnose=args.diagnose, **_sweep_options(args))
-        args.diagnose = False
-        return _finish(args, result)
-    return _finish(args, xnb.sweep(args.name, target=args.target, **_sweep_options(args)))
+        return xnb.build_everywhere(args.name, diagnose=args.diagnose, **_sweep_options(args))
+    return _diagnosed(args, xnb.sweep(args.name, target=args.target, **_sweep_options(args)))
+
+
+def _diagnosed(args: Arguments, result: Any) -> Any:
+    return result.diagnose() if args.diagnose else result
 
 
 def _finish(args: Arguments, result: Any) -> bool:
-    if args.diagnose:
-        result.diagnose()
     _print(result, args.json)
+    return _conclude(args, result)
+
+
+def _conclude(args: Arguments, result: Any) -> bool:
     print(f"xnb: the results are in {_sweep_options(args)['out']}", file=sys.stderr)
     return args.check and _fails_check(result)
 

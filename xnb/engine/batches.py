@@ -19,7 +19,7 @@ from xnb.engine.evaluate import Evaluation, Evaluator, Work
 from xnb.engine.identity import without_triton
 from xnb.engine.on_cluster import Facts, Unlike, differences
 from xnb.engine.options import Options
-from xnb.engine.parcel import Parcel, Reads, compare_elsewhere
+from xnb.engine.parcel import Parcel, Reads, compare_elsewhere, inputs_among
 from xnb.engine.pool.schedule import by_kernel
 from xnb.model.axes import Config
 from xnb.model.errors import XnbError
@@ -79,7 +79,7 @@ class ClusterEvaluator:
 
     def carry_on(self, run: Run) -> None:
         """From here on, only machines with that run's device take part."""
-        parcel = self._order.parcel.with_files(run.reads)
+        parcel = self._order.parcel.with_files(inputs_among(run.reads))
         environment = without_triton(run.header["environment"])
         self._order = dataclasses.replace(self._order, parcel=parcel, environment=environment)
 
@@ -140,11 +140,13 @@ class ClusterEvaluator:
                     parcel = self._order.parcel.with_files(lacking)
                     self._order = dataclasses.replace(self._order, parcel=parcel)
                     continue
-                here = compare_elsewhere(reads, worker, self._seen_elsewhere)
+                here = compare_elsewhere(reads, order.parcel.source, worker, self._seen_elsewhere)
                 for name, stamp in (reads.beside | here).items():
                     self._reads[name] = merged_stamp(self._reads.get(name), stamp)
-            if isinstance(result, XnbError):  # it may be stored, so it names no machine
-                raise XnbError(f"On the cluster: {result}")
+            if isinstance(result, XnbError):
+                # A greeting's error may become a record's message, so it names no machine.
+                where = "the cluster" if errand is _greeting else f"the Dask worker {worker}"
+                raise XnbError(f"On {where}: {result}")
             return Done(result, worker, host)
 
 
@@ -172,19 +174,20 @@ def _run_errand(
     with order.parcel.unpacked() as source, Evaluator(target, order.options) as evaluator:
         result: Result | XnbError
         try:
-            device = evaluator.describe(source).device.environment
-            shared = device.keys() & order.environment.keys()
-            found, wanted = (
-                {name: each[name] for name in shared} for each in (device, order.environment)
-            )
-            if unlike := differences(found, wanted):
-                raise Unlike(f"It is not like the one that began this sweep: {unlike}.")
+            _require_device(evaluator.describe(source).device.environment, order.environment)
             result = errand(evaluator, source)
         except Unlike:
             raise
         except XnbError as error:  # a file that was not sent may be the reason
             result = error
-        return result, Reads.sorted_out(evaluator.reads(source)), socket.gethostname()
+        return result, Reads.sorted_out(evaluator.reads(source), source), socket.gethostname()
+
+
+def _require_device(device: Facts, environment: Facts) -> None:
+    """Some facts, such as which GPU is visible, show only once a worker has opened it."""
+    wanted = {name: environment.get(name, fact) for name, fact in device.items()}
+    if unlike := differences(device, wanted):
+        raise Unlike(f"It is not like the one that began this sweep: {unlike}.")
 
 
 def _greeting(evaluator: Evaluator, source: Source) -> tuple[Hello, int]:

@@ -231,8 +231,8 @@ class Cluster:
         if self._request.name == "auto":
             say(f"target auto is {self.target.name} on the cluster")
         # "auto" and "latest" may come to mean something else.
-        triton = self.target.triton if self._request.triton == "latest" else self._request.triton
-        self._request = dataclasses.replace(self._request, name=self.target.name, triton=triton)
+        name, triton = self.target.name, self.target.triton
+        self._request = dataclasses.replace(self._request, name=name, triton=triton)
         self._admit()
 
     def _new(self) -> list[_Member]:

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from xnb.engine.pool.warm import KEEPER
-from xnb.model.errors import ClusterError
+from xnb.model.errors import XnbError
 from xnb.model.source import Source, helper_modules
 from xnb.model.stamps import WRITTEN, FileStamps, content_stamp
 
 MAX_FILE_MIB = 64  # each batch carries it
+
+
+class NotSent(XnbError):
+    """The case needs a file that a worker does not have. Nothing that it measured is kept."""
 
 
 @dataclass(frozen=True)
@@ -22,19 +27,26 @@ class Reads:
 
     beside: FileStamps  # named from its folder
     elsewhere: FileStamps  # named in full, or from the working folder if they are in that
+    not_found: list[str]  # those elsewhere that were missing, named from its folder
 
     @classmethod
-    def sorted_out(cls, reads: FileStamps) -> Reads:
-        found = cls({}, {})
-        for name, stamp in reads.items():
+    def sorted_out(cls, reads: FileStamps, source: Source) -> Reads:
+        found, working = cls({}, {}, []), Path.cwd()
+        for name, stamp in inputs_among(reads).items():
             path = Path(name)
             if not path.is_absolute():
                 found.beside[path.as_posix()] = stamp
-            elif path.is_relative_to(Path.cwd()) and Path.cwd() != Path(path.anchor):
-                found.elsewhere[path.relative_to(Path.cwd()).as_posix()] = stamp
-            else:
-                found.elsewhere[name] = stamp
+                continue
+            if path.is_relative_to(working) and working != Path(path.anchor):
+                name = path.relative_to(working).as_posix()
+            found.elsewhere[name] = stamp
+            if stamp == "missing" and path.anchor == source.folder().anchor:
+                found.not_found.append(os.path.relpath(path, source.folder()))
         return found
+
+
+def inputs_among(reads: FileStamps) -> FileStamps:
+    return {name: stamp for name, stamp in reads.items() if stamp != WRITTEN}
 
 
 @dataclass(frozen=True)
@@ -67,7 +79,7 @@ class Parcel:
         for name in self.lacking(names):
             file = self.source.folder() / name
             if file.stat().st_size > MAX_FILE_MIB << 20:
-                raise ClusterError(
+                raise NotSent(
                     f"{self.source.name} reads {file}, and files over {MAX_FILE_MIB} MiB are not "
                     "sent to a cluster. Put it on each worker, and open it by its full path there."
                 )
@@ -82,7 +94,7 @@ class Parcel:
             for name, content in self.files.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(content)
-            name = f"{Path(self.source.name).name}.py"
+            name = Path(self.source.path or "xnb_case.py").name
             if name not in self.files:
                 (folder / name).write_text(self.source.text, encoding="utf-8")
             yield dataclasses.replace(self.source, path=str(folder / name))
@@ -90,22 +102,25 @@ class Parcel:
             KEEPER.close_scratch(folder)
 
 
-def compare_elsewhere(reads: Reads, worker: str, seen: FileStamps) -> FileStamps:
+def compare_elsewhere(reads: Reads, source: Source, worker: str, seen: FileStamps) -> FileStamps:
     """Refuse a file that is not the same on all machines. Returns the stamps of those that are here.
 
     `seen` gathers the stamps that the workers have given.
     """
     here = {}
+    problems = [
+        (name, "lacks it") for name in reads.not_found if (source.folder() / name).is_file()
+    ]
     for name, stamp in reads.elsewhere.items():
-        if stamp == WRITTEN:
-            continue
         if Path(name).is_file():
             here[str(Path(name).absolute())] = seen[name] = content_stamp(name)
         # A large file's stamp is its size, and then times that differ between copies.
         if seen.setdefault(name, stamp).split()[0] != stamp.split()[0]:
-            how = "lacks it" if stamp == "missing" else "has other content in it"
-            raise ClusterError(
-                f"The case reads {name}, and the Dask worker {worker} {how}. Put the same file on "
-                "each worker, or put it beside the case and open Path(__file__).parent / NAME."
-            )
+            problems.append((name, "lacks it" if stamp == "missing" else "has other content in it"))
+    if problems:
+        name, how = problems[-1]
+        raise NotSent(
+            f"{source.name} reads {name}, and the Dask worker {worker} {how}. Put it beside the "
+            "case and open Path(__file__).parent / NAME, or put it at one full path on each worker."
+        )
     return here

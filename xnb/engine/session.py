@@ -26,6 +26,7 @@ from xnb.engine.identity import (
     without_triton,
 )
 from xnb.engine.options import Options
+from xnb.engine.parcel import NotSent
 from xnb.engine.planning import axes_of, plans_for
 from xnb.engine.trust import note_swept_here
 from xnb.findings.scope import trial_of
@@ -232,7 +233,7 @@ class Session:
             self._use(version)
             try:
                 return self.evaluator.describe(self.source, expected_cells=sys.maxsize)
-            except ClusterError:
+            except (ClusterError, NotSent):
                 raise
             except XnbError as error:
                 errors.append(error)
@@ -260,7 +261,7 @@ class Session:
             try:
                 self.evaluator.describe(self.source, len(batch))
             except XnbError as error:
-                if not self._tritons or isinstance(error, ClusterError):
+                if not self._tritons or isinstance(error, ClusterError | NotSent):
                     raise
                 # The other versions can still answer the question.
                 yield from (_not_started(config, error) for config in batch)
