@@ -34,13 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"time limit for the search (default: {DEFAULT_SECONDS:g})",
     )
     add("--trust", action="store_true", help="run the code in someone else's results")
+    add("--scheduler", metavar="ADDRESS", help="the Dask scheduler, if a cluster made the results")
     add("--run", type=int, metavar="N", help="which sweep in the file; 0 is the oldest")
 
 
 def run(args: argparse.Namespace) -> None:
     check_folder(args.out)
     user_path(args.out).mkdir(parents=True, exist_ok=True)  # so that a bad name costs no search
-    sweep = xnb.load(args.file, run=args.run, trust=args.trust)
+    sweep = xnb.load(args.file, run=args.run, trust=args.trust, scheduler=args.scheduler)
     if not isinstance(sweep, xnb.Sweep):
         raise XnbError(f"{args.file} holds a checkup. Choose one of its sweeps with --run N.")
     try:

@@ -15,13 +15,13 @@ from xnb.engine.trust import note_swept_here, was_swept_here
 from xnb.export.python_text import map_text
 from xnb.export.scrubber import Scrubber
 from xnb.model import spirv, store
-from xnb.model.axes import ENV_PREFIX, switches_of
+from xnb.model.axes import ENV_PREFIX, Key, switches_of
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath
 from xnb.model.header import Header, Part
 from xnb.model.isolation import Isolation
 from xnb.model.lines import isolation_line, lines_of
-from xnb.model.records import Run
+from xnb.model.records import Record, Run
 from xnb.model.switches import publishable
 
 # Fields that hold xnb's own words. A user called `wrong` must not change a status.
@@ -75,6 +75,7 @@ def scrubber_for(runs: Sequence[Run], *more: str) -> Scrubber:
         *dict.fromkeys(each["shrinking"]["original"] for each in isolations),
         names=[*(name.removeprefix(ENV_PREFIX) for name in axes), *_OWN_METRICS],
         distinct=distinct,
+        hosts={record.host for record in records if record.host},
     )
 
 
@@ -104,6 +105,7 @@ def _scrubbed(run: Run, scrubber: Scrubber) -> Run:
         each["case"]["path"], each["target"]["python"] = PureWindowsPath(path).name, "python"
         each["environment"] = publishable(each["environment"])
     runs: dict[str, Run] = {}
+    run = dataclasses.replace(run, cells=_with_numbered_workers(run.cells))
     for line in lines_of(dataclasses.replace(run, header=header, reads={}, isolations={})):
         if line["kind"] == "artifact":
             line["data"] = _artifact(run.artifact(line["id"]), scrubber)
@@ -114,6 +116,16 @@ def _scrubbed(run: Run, scrubber: Scrubber) -> Run:
     for isolation in run.isolations.values():
         store.apply(runs, isolation_line(public, _isolation(isolation, scrubber)))
     return public
+
+
+def _with_numbered_workers(cells: dict[Key, Record]) -> dict[Key, Record]:
+    """A Dask worker's name is mostly its address. A number still shows what ran together."""
+    names = dict.fromkeys(record.worker for record in cells.values() if record.worker)
+    public: dict[str | None, str] = {name: f"worker {i}" for i, name in enumerate(names, 1)}
+    return {
+        key: dataclasses.replace(record, worker=public.get(record.worker), host=None)
+        for key, record in cells.items()
+    }
 
 
 def _isolation(isolation: Isolation, scrubber: Scrubber) -> Isolation:

@@ -47,14 +47,20 @@ class Scrubber:
     """Equal strings stay equal. Those of the source, and the `distinct` ones, also stay unequal."""
 
     def __init__(
-        self, text: str, *sources: str, names: Iterable[str] = (), distinct: Iterable[str] = ()
+        self,
+        text: str,
+        *sources: str,
+        names: Iterable[str] = (),
+        distinct: Iterable[str] = (),
+        hosts: Iterable[str] = (),
     ) -> None:
         """`text` is all that will be scrubbed: a name seen in one path is removed everywhere.
 
         The sources' identifiers and `names` are code. A user called `acc` must not break it.
+        `hosts` are the names of other machines that took part.
         """
         self._code = set(names).union(*map(identifiers_in, sources))
-        self._marks = _private_words("\n".join([text, *sources]))
+        self._marks = _private_words("\n".join([text, *sources]), hosts)
         words = sorted(self._marks, key=lambda word: (-len(word), word))
         either = "|".join(map(re.escape, words)) or "(?!)"
         self._words = re.compile(rf"(?<![A-Za-z0-9])(?:{either})(?![A-Za-z0-9])")
@@ -129,15 +135,15 @@ class Scrubber:
         return self._numbered.get(private, mark)
 
 
-def _private_words(text: str) -> dict[str, str]:
+def _private_words(text: str, hosts: Iterable[str]) -> dict[str, str]:
     """Each with its mark."""
     users = {match["unix"] or match["windows"] for match in _HOME.finditer(text)}
     users |= set(re.findall(r"torchinductor_([\w.-]+)", text))
     with contextlib.suppress(OSError, KeyError):
         users.add(getpass.getuser())
-    host = socket.gethostname()
     marks = dict.fromkeys(filter(None, users), "USER")
-    marks |= dict.fromkeys((host, host.partition(".")[0]), "HOST")
+    for host in (socket.gethostname(), *hosts):
+        marks |= dict.fromkeys((host, host.partition(".")[0]), "HOST")
     # In `TOKEN = "..."`, the string alone does not show what it is.
     marks |= {match["value"]: "REDACTED" for match in _QUOTED_SECRET.finditer(text)}
     return {

@@ -66,6 +66,8 @@ def try_it(needs: Needs, script: str) -> Verification:
     `needs` has the unscrubbed run, which knows its Python and its case's folder.
     """
     run, failing = needs.run, needs.failing
+    if "cluster" in run.header["target"]:
+        return not_tried(needs, "the test ran on another machine")
     if not was_swept_here(run.header, run.tritons):  # someone's results must not run their code
         return not_tried(needs, "these results were made elsewhere")
     if failing.metrics.get("timeout_s", 0) > 30:

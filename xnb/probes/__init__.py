@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from xnb.api.checkup import Checkup
+from xnb.engine.cluster import reach
 from xnb.findings.faults import can_show, needs_another_target
 from xnb.model.axes import clean_values
 from xnb.model.errors import XnbError, suggest
@@ -66,10 +67,9 @@ def checkup(target: str = "auto", *, extra: Iterable[StrPath] = (), **options: A
     if len(wanted) > 1:
         raise XnbError("A checkup takes one version of Triton. Run it for each, or run one probe.")
     triton = str(wanted[0]) if wanted else None
-    ready = catalog.resolve(
-        target, python=options.get("python"), inject=options.get("inject"), triton=triton
-    )
-    options["triton"] = ready.triton  # exact, so that no probe asks an index again
+    how = {"python": options.get("python"), "inject": options.get("inject"), "triton": triton}
+    with reach(options.get("scheduler"), target, **how) as (ready, _):
+        options["triton"] = ready.triton  # exact, so that no probe asks an index again
     useful = [
         p for p in probes if not p.faults or any(can_show(f, ready.header()) for f in p.faults)
     ]

@@ -21,6 +21,8 @@ def _cell_row(record: Record) -> dict[str, object]:
     row["message"] = record.message
     if record.inject:
         row["inject"] = record.inject
+    if record.worker:
+        row |= {"worker": record.worker, "host": record.host}
     return row
 
 
