@@ -13,7 +13,6 @@ from xnb.model.axes import clean_values
 from xnb.model.errors import XnbError, suggest
 from xnb.model.files import StrPath
 from xnb.probes.probe import Probe
-from xnb.targets import catalog
 
 _CASES = Path(__file__).parent / "cases"
 
