@@ -1,0 +1,1 @@
+"""Generated kernels, swept in search of faults that nobody has reported."""

@@ -1,0 +1,1 @@
+def essentials(p): return set()

@@ -1,0 +1,103 @@
+"""Run a batch of generated kernels once, and say which of them raise an alarm."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from xnb.engine.evaluate import Evaluator
+from xnb.engine.options import Options
+from xnb.engine.pool.machine import default_jobs
+from xnb.findings.known_errors import gist
+from xnb.hunting import case_text
+from xnb.hunting.causes import essentials
+from xnb.hunting.generate import generate
+from xnb.hunting.log import Alarm, Tried
+from xnb.hunting.operations import Operation
+from xnb.hunting.program import INPUT_LENGTH, Program, render
+from xnb.isolate.clock import Clock, OutOfTime
+from xnb.model.axes import Config
+from xnb.model.records import Record
+from xnb.model.source import Source
+from xnb.model.stamps import fingerprint
+from xnb.targets.target import Target
+
+Name = TypeVar("Name")
+_STILL_TRIED = 8  # one in so many, since a kernel like one that failed may fail in another way
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What every machine of a hunt is told."""
+
+    seed: int
+    added: tuple[Operation, ...]
+    options: Options
+
+    def kernel(self, number: int) -> Program:
+        return generate(self.seed, number, self.added)
+
+    def clock(self, seconds: float) -> Clock:
+        return Clock(time.monotonic() + seconds, self.options.jobs or default_jobs())
+
+
+def screen(
+    plan: Plan, numbers: Sequence[int], avoided: list[set[str]], seconds: float, target: Target
+) -> list[Tried]:
+    """Those that the time was enough for. A kernel with all that one of `avoided` has is skipped."""
+    clock = plan.clock(seconds)
+    found, programs = [], {}
+    for number in numbers:
+        program = plan.kernel(number)
+        if number % _STILL_TRIED and any(each <= essentials(program) for each in avoided):
+            found.append(_tried(number, program, []))
+        else:
+            programs[number] = program
+    records: dict[int, list[Record]] = {number: [] for number in programs}
+    with Evaluator(target, plan.options, many_sources=True) as evaluator:
+        with contextlib.suppress(OutOfTime):
+            for number, record in run_all(evaluator, programs, clock):
+                records[number].append(record)
+    done = [n for n, program in programs.items() if len(records[n]) == len(program.configs)]
+    return found + [_tried(number, programs[number], records[number]) for number in done]
+
+
+def run_all(
+    evaluator: Evaluator, programs: Mapping[int, Program], clock: Clock, repeats: int = 1
+) -> Iterator[tuple[int, Record]]:
+    """Each program in each of its configurations, as they finish."""
+    if not programs:
+        return
+    source = Source("generated", case_text.batch(programs))
+    cells = [(number, config) for number, each in programs.items() for config in each.configs]
+    clock.call(lambda: evaluator.describe(source, len(cells)))
+
+    def run(cell: tuple[int, Config]) -> Record:
+        number, config = cell
+        whole = config | {"kernel": number, "n": INPUT_LENGTH}
+        record = evaluator.evaluate(source, whole, repeats=repeats).record
+        record.config = config
+        return record
+
+    # On a device a configuration waits for its turn, while its core could compile another.
+    busy = Clock(clock.deadline, clock.jobs * (2 if evaluator.target.abilities.on_device else 1))
+    for (number, _), record in busy.each(cells, run):
+        yield number, record
+
+
+def _tried(number: int, program: Program, records: list[Record]) -> Tried:
+    records = sorted(records, key=lambda record: program.configs.index(record.config))
+    # A limit that the error itself names is no fault.
+    odd = [r for r in records if not r.good and r.status != "out_of_resources"]
+    odd.sort(key=lambda record: record.status in ("invalid", "timeout"))
+    alarms = [Alarm(r.config, r.status, r.cause, r.phase, gist(r.message)[:200]) for r in odd]
+    return Tried(
+        kernel=number,
+        checksum=fingerprint(render(program.statements, "triton"), program.configs),
+        families=sorted({each.operation.family for each in program.parts}),
+        statuses=[record.status for record in records],
+        alarm=next(iter(alarms), None),
+    )
