@@ -16,6 +16,9 @@ from xnb.api.running import run
 from xnb.api.sweeping import sweep
 from xnb.cases.case import Case
 from xnb.findings.groups import Finding
+from xnb.hunting.operations import Operation
+from xnb.hunting.result import Hunt
+from xnb.hunting.steps import hunt
 from xnb.importers.attachments import import_cases
 from xnb.importers.capture import capture
 from xnb.importers.inductor import import_inductor
@@ -32,6 +35,8 @@ __all__ = [
     "Checkup",
     "Diff",
     "Finding",
+    "Hunt",
+    "Operation",
     "Record",
     "Sweep",
     "Triage",
@@ -41,6 +46,7 @@ __all__ = [
     "capture",
     "diff",
     "explain",
+    "hunt",
     "import_cases",
     "import_inductor",
     "load",

@@ -15,7 +15,7 @@ from typing import Any
 import xnb
 from xnb import probes
 from xnb.api.sweeping import SEARCHES
-from xnb.cli import cache, doctor, isolate, repro, triage
+from xnb.cli import cache, doctor, hunt, isolate, repro, triage
 from xnb.cli.axes import parse_axes
 from xnb.importers import logs
 from xnb.importers.attachments import kind_of
@@ -144,6 +144,7 @@ def _parser() -> argparse.ArgumentParser:
         )
 
     isolate.add_arguments(command("isolate", isolate.run, isolate.ABOUT, "json", "folder"))
+    hunt.add_arguments(command("hunt", hunt.run, hunt.ABOUT, "json", "python", "folder"))
     repro.add_arguments(command("repro", repro.run, repro.ABOUT, "python"))
 
     diff = command("diff", _diff, "compare two sweeps", "json")

@@ -22,7 +22,7 @@ from xnb.hunting.program import (
     Value,
 )
 
-DIMENSIONS = ("M", "N", "1", "2", "M * N", "M // 2", "N // 2", "2 * M", "2 * N", "4", "32")
+DIMENSIONS: Shape = ("M", "N", "1", "2", "M * N", "M // 2", "N // 2", "2 * M", "2 * N", "4", "32")
 DIMENSIONS += ("M * N // 2", "M * N // 4", "2 * M * N", "4 * M", "4 * N")
 _TILES = [("M",), ("N",), ("M", "N"), ("N", "M"), ("M", "1"), ("M", "M"), ("N", "2")]
 _CHOICES: dict[str, Sequence[int]] = {
@@ -105,7 +105,7 @@ class Blanks:
 
     def take(self, value: Value) -> None:
         self.subject, self._dtype = value, value.dtype
-        self._filled |= dict.fromkeys("xi", _in_all(value.name))
+        self._filled |= dict.fromkeys("xi", in_all_languages(value.name))
 
     def fill(self, template: str, language: Language) -> str:
         if self.subject is None and (first := re.search(r"\{([xi])\}", self.operation.triton)):
@@ -134,7 +134,7 @@ class Blanks:
 
     def _choose(self, blank: str) -> dict[Language, str]:
         if blank not in ("y", "y32"):
-            return _in_all(self._plain(blank))
+            return in_all_languages(self._plain(blank))
         wanted = "int32" if blank == "y32" else self._dtype or "int32"
         value = self._recent([each for each in self.scope.values if each.dtype != "bool"])
         text = self._oriented(value)
@@ -214,6 +214,6 @@ def _written(shape: Shape) -> str:
     return f"({', '.join(shape)}{',' * (len(shape) == 1)})"
 
 
-def _in_all(text: str) -> dict[Language, str]:
+def in_all_languages(text: str) -> dict[Language, str]:
     in_numpy = text.replace("tl.", "np.")
     return {"triton": text, "numpy": in_numpy, "checked": in_numpy}

@@ -1,1 +1,128 @@
-def essentials(p): return set()
+"""Which alarms have one cause, and which look like a fault that is known."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from xnb.findings.signature import signature_of
+from xnb.hunting.log import Cause
+from xnb.hunting.program import Program, Statement, render
+from xnb.model.records import Record
+
+_PLAIN = {"load", "store", "tile"}  # the families that every kernel has
+_INCIDENTAL = {"mask", "cast"}  # they mostly only feed the operation that goes wrong
+_ELEMENTWISE = {"index", "arithmetic", "broadcast", "masked load", "load with a tensor other"}
+
+
+def is_plain(statement: Statement) -> bool:
+    return statement.operation.family in _PLAIN
+
+
+def _traits(statement: Statement) -> dict[str, str]:
+    """Its ingredients, each with its family."""
+    operation = statement.operation
+    found = {operation.name: operation.family}
+    if operation.family == "masked load" and statement.value:
+        found = {f"{operation.name} of {statement.value.dtype}": operation.family}
+    if re.search(r"v\d+\[(:, )?None", statement.texts["triton"]):
+        found["broadcast"] = "broadcast"
+    return found
+
+
+def _ingredients(program: Program) -> dict[str, str]:
+    parts = [each for each in program.parts if not is_plain(each)]
+    return {name: family for each in parts for name, family in _traits(each).items()}
+
+
+def ingredients(program: Program) -> set[str]:
+    return set(_ingredients(program))
+
+
+@dataclass(frozen=True)
+class Known:
+    title: str
+    fits: Callable[[Cause, str], bool]  # also gets the kernel's text
+
+
+def _is_negative_other(cause: Cause, text: str) -> bool:
+    narrow = re.search(r"load\(src_int(8|16) .*other=-", text)
+    return cause.failure == "wrong" and bool(narrow) and set(cause.families) <= _ELEMENTWISE
+
+
+def _is_other_by_lane(cause: Cause, _: str) -> bool:
+    families = set(cause.families)
+    return cause.failure == "wrong" and {"load with a tensor other"} <= families <= _ELEMENTWISE
+
+
+def _is_reshaped_reduction(cause: Cause, _: str) -> bool:
+    families = set(cause.families) - {"arithmetic", "broadcast"}
+    is_reshaped = "reshape" in cause.ingredients
+    return cause.failure == "wrong" and is_reshaped and families == {"reshape", "reduction"}
+
+
+def _is_sum_moved_out(cause: Cause, _: str) -> bool:
+    by_pass = cause.passes is None or "optimize_thread_locality" in cause.passes
+    if cause.is_placed:
+        return "ThreadLocality" in cause.failure
+    return by_pass and "sums of rows, a tile at a time" in cause.ingredients
+
+
+def _is_broadcast_scan(cause: Cause, _: str) -> bool:
+    if cause.is_placed:
+        return "ScanOpToLLVM" in cause.failure
+    families = set(cause.families) - {"arithmetic"}
+    return cause.failure == "wrong" and families == {"scan", "broadcast"}
+
+
+def _is_misaligned_window(cause: Cause, _: str) -> bool:
+    return "misaligned" in cause.failure and "wrapped by lane" in cause.ingredients
+
+
+# The ids are those of docs/probes.md.
+KNOWN = {
+    "R1": Known("a negative other of int8 or int16 becomes -1", _is_negative_other),
+    "R2": Known("a per-lane other is taken for one value", _is_other_by_lane),
+    "R3": Known("a reduction of a reshaped tile is wrong", _is_reshaped_reduction),
+    "R4": Known("a sum in a loop is moved out of it", _is_sum_moved_out),
+    "R5": Known("a broadcast scan aborts the compiler or is wrong", _is_broadcast_scan),
+    "R6": Known("a remainder is taken to be aligned", _is_misaligned_window),
+}
+
+
+def failure_of(record: Record) -> str:
+    """Equal for two records that fail alike. A wrong result may vary in one run and not the next."""
+    if record.status in ("wrong", "flaky"):
+        return "wrong"
+    signature = signature_of(record)
+    words = [signature.status, signature.cause, signature.compiler_pass, signature.place]
+    return " ".join(filter(None, words))
+
+
+def cause_of(program: Program, record: Record, passes: list[str] | None = None) -> Cause:
+    """`program` is reduced, so that all that is left in it is needed."""
+    signature, found = signature_of(record), _ingredients(program)
+    found = {name: each for name, each in found.items() if each not in _INCIDENTAL} or found
+    is_placed = bool(signature.compiler_pass or signature.place)
+    cause = Cause(failure_of(record), is_placed, sorted(found), sorted(set(found.values())))
+    cause.passes, text = passes, render(program.statements, "triton")
+    cause.known = next((name for name, known in KNOWN.items() if known.fits(cause, text)), None)
+    return cause
+
+
+def are_alike(one: Cause, other: Cause) -> bool:
+    if one.known and other.known:
+        return one.known == other.known
+    if one.failure != other.failure:
+        return False
+    if one.is_placed:
+        return True
+    smaller, larger = sorted((set(one.ingredients), set(other.ingredients)), key=len)
+    if smaller and smaller <= larger:
+        return True
+    if one.families == other.families:
+        # Each operation on offsets has a rule of its own in the compiler's analysis.
+        return one.families != ["index"] or bool(smaller & larger)
+    fewer, more = sorted((set(one.families), set(other.families)), key=len)
+    return bool(one.passes) and one.passes == other.passes and bool(fewer) and fewer <= more

@@ -13,7 +13,17 @@ import numpy as np
 
 from xnb.hunting import program
 from xnb.hunting.blanks import DIMENSIONS, Blanks, Scope, length_of
-from xnb.hunting.operations import LOAD, LOADS, MASKS, OFFSETS, OPERATIONS, STORE, TILES, Operation
+from xnb.hunting.operations import (
+    LOAD,
+    LOADS,
+    MASKS,
+    OFFSETS,
+    OPERATIONS,
+    RANGES,
+    STORE,
+    TILES,
+    Operation,
+)
 from xnb.hunting.program import BODY, DTYPES, Language, Program, Statement, Tile, Unfit, Value
 from xnb.model.axes import Config
 from xnb.model.errors import XnbError
@@ -22,7 +32,6 @@ WARPS = (1, 2, 4, 8, 16)
 MAX_PER_THREAD = 32  # more is slow to compile, and seldom wrong in a new way
 _MAX_ELEMENTS = 4096
 _TRIES = 24  # of one operation, with other operands each time
-_RANGES = [Operation("tile", "arange", f"tl.arange(0, {size})") for size in "MN"]
 _ALWAYS = ("arithmetic", "reduction", "reshape")  # so much else goes wrong only beside these
 
 
@@ -78,7 +87,7 @@ class Builder:
 
     def begin(self) -> None:
         dice = self._dice
-        for operation in _RANGES:
+        for operation in RANGES:
             self.add(operation)
         for _ in range(dice.choice((0, 0, 1, 2, 3))):
             self.add(dice.choice(OFFSETS))

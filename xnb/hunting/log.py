@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -15,7 +16,7 @@ from xnb.model.axes import Config
 from xnb.model.controls import Blame
 from xnb.model.errors import XnbError
 from xnb.model.files import read_text
-from xnb.model.statuses import Phase, Status
+from xnb.model.statuses import Status
 from xnb.model.store import MAX_BYTES
 
 NAME = "hunt.jsonl"
@@ -38,9 +39,8 @@ class Start(_Line, tag="hunt"):
 class Alarm(Struct):
     config: Config
     status: Status
-    cause: str | None
-    phase: Phase | None
     message: str
+    verdict: Verdict | None = None  # if it needs no examination
 
 
 class Tried(_Line, tag="kernel"):
@@ -57,24 +57,32 @@ class Cause(Struct):
 
     failure: str  # its signature, in words
     is_placed: bool  # that names a pass or an assertion, and is then enough
-    families: list[str]  # those that the failure needs
+    ingredients: list[str]  # the operations that the failure needs
+    families: list[str]  # theirs
+    known: str | None = None  # the id of a known fault that it looks like
     passes: list[str] | None = None
-    known: str | None = None
+
+
+class Finding(Struct):
+    """A fault of the compiler. Paths are from the hunt's folder."""
+
+    case: str
+    status: Status
+    config: Config
+    blame: Blame
+    statements: int
+    kernel_text: str
+    complete: bool  # the time was enough to isolate it
 
 
 class Outcome(_Line, tag="outcome"):
     kernel: int
     verdict: Verdict
-    status: Status
-    config: Config
     message: str
-    essentials: list[str] = []  # the operations of the smallest kernel that showed it
     cause: Cause | None = None
+    case: str | None = None  # the reduced kernel with its reference
     repeats: int | None = None  # the kernel that showed the same first
-    case: str | None = None  # from the hunt's folder
-    blame: Blame = "unknown"
-    statements: int | None = None
-    complete: bool = True  # the time was enough to isolate it
+    finding: Finding | None = None
     machine: str | None = None
 
 
@@ -102,6 +110,13 @@ class Log:
                 lines[-1] = ""  # a kill tore it
         self._whole = "".join(f"{line}\n" for line in lines if line.strip()).encode()
 
+    def mend(self) -> None:
+        """So that lines can be added after a torn one, or to a file that an editor saved."""
+        if self.path.exists() and self.path.read_bytes() != self._whole:
+            spare = self.path.with_suffix(".new")
+            spare.write_bytes(self._whole)
+            spare.replace(self.path)
+
     def _note(self, line: Line) -> None:
         if isinstance(line, Start):
             self.start = line
@@ -116,6 +131,16 @@ class Log:
         for line in lines:
             self._note(line)
 
+    def new_folder(self) -> str:
+        names = (f"fault_{number}" for number in itertools.count(len(self.faults) + 1))
+        return next(name for name in names if not (self.path.parent / name).exists())
+
+    def write_files(self, files: dict[str, bytes]) -> None:
+        for name, content in files.items():
+            file = self.path.parent / name
+            file.parent.mkdir(exist_ok=True)
+            file.write_bytes(content)
+
     @property
     def kernels(self) -> int:
         return sum(bool(each.statuses) for each in self.tried.values())
@@ -123,7 +148,12 @@ class Log:
     @property
     def waiting(self) -> list[Tried]:
         """The alarms that have no outcome yet."""
-        return [t for t in self.tried.values() if t.alarm and t.kernel not in self.outcomes]
+        alarmed = (each for each in self.tried.values() if each.alarm and not each.alarm.verdict)
+        return [each for each in alarmed if each.kernel not in self.outcomes]
+
+    @property
+    def faults(self) -> list[Outcome]:
+        return [each for each in self.outcomes.values() if each.finding]
 
 
 @contextlib.contextmanager
@@ -139,8 +169,5 @@ def opened(folder: Path) -> Iterator[Log]:
         raise XnbError(f"Cannot write to {folder}: {error.strerror}. Name another.") from None
     with lock:
         log = Log(path)
-        if path.exists() and path.read_bytes() != log._whole:  # so that lines can be added
-            spare = path.with_suffix(".new")
-            spare.write_bytes(log._whole)
-            spare.replace(path)
+        log.mend()
         yield log

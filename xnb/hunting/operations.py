@@ -41,6 +41,7 @@ _WINDOW = (
 )
 _DOT = "{x}.ndim == {y}.ndim == 2 and min({x}.shape + {y}.shape) >= %d and fits(({x}, {y}), '%s')"
 
+RANGES = [Operation("tile", "arange", f"tl.arange(0, {size})") for size in "MN"]
 OFFSETS = _family(
     "index",
     ("shifted", "{a} + {k}"),

@@ -5,17 +5,16 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
 
 from xnb.engine.evaluate import Evaluator
 from xnb.engine.options import Options
 from xnb.engine.pool.machine import default_jobs
 from xnb.findings.known_errors import gist
 from xnb.hunting import case_text
-from xnb.hunting.causes import essentials
+from xnb.hunting.causes import ingredients
 from xnb.hunting.generate import generate
-from xnb.hunting.log import Alarm, Tried
+from xnb.hunting.log import Alarm, Tried, Verdict
 from xnb.hunting.operations import Operation
 from xnb.hunting.program import INPUT_LENGTH, Program, render
 from xnb.isolate.clock import Clock, OutOfTime
@@ -25,7 +24,6 @@ from xnb.model.source import Source
 from xnb.model.stamps import fingerprint
 from xnb.targets.target import Target
 
-Name = TypeVar("Name")
 _STILL_TRIED = 8  # one in so many, since a kernel like one that failed may fail in another way
 
 
@@ -43,6 +41,12 @@ class Plan:
     def clock(self, seconds: float) -> Clock:
         return Clock(time.monotonic() + seconds, self.options.jobs or default_jobs())
 
+    def evaluator(self, target: Target) -> Evaluator:
+        """Intel's CPU runtime crashes or hangs on about half of the kernels that scan or sort."""
+        if target.abilities.emulates:
+            target = replace(target, settings=target.settings | {"emulate": True})
+        return Evaluator(target, self.options, many_sources=True)
+
 
 def screen(
     plan: Plan, numbers: Sequence[int], avoided: list[set[str]], seconds: float, target: Target
@@ -52,15 +56,14 @@ def screen(
     found, programs = [], {}
     for number in numbers:
         program = plan.kernel(number)
-        if number % _STILL_TRIED and any(each <= essentials(program) for each in avoided):
+        if number % _STILL_TRIED and any(each <= ingredients(program) for each in avoided):
             found.append(_tried(number, program, []))
         else:
             programs[number] = program
     records: dict[int, list[Record]] = {number: [] for number in programs}
-    with Evaluator(target, plan.options, many_sources=True) as evaluator:
-        with contextlib.suppress(OutOfTime):
-            for number, record in run_all(evaluator, programs, clock):
-                records[number].append(record)
+    with plan.evaluator(target) as evaluator, contextlib.suppress(OutOfTime):
+        for number, record in run_all(evaluator, programs, clock):
+            records[number].append(record)
     done = [n for n, program in programs.items() if len(records[n]) == len(program.configs)]
     return found + [_tried(number, programs[number], records[number]) for number in done]
 
@@ -92,8 +95,8 @@ def _tried(number: int, program: Program, records: list[Record]) -> Tried:
     records = sorted(records, key=lambda record: program.configs.index(record.config))
     # A limit that the error itself names is no fault.
     odd = [r for r in records if not r.good and r.status != "out_of_resources"]
-    odd.sort(key=lambda record: record.status in ("invalid", "timeout"))
-    alarms = [Alarm(r.config, r.status, r.cause, r.phase, gist(r.message)[:200]) for r in odd]
+    alarms = [Alarm(r.config, r.status, gist(r.message)[:200], _set_apart(r)) for r in odd]
+    alarms.sort(key=lambda alarm: alarm.verdict is not None)
     return Tried(
         kernel=number,
         checksum=fingerprint(render(program.statements, "triton"), program.configs),
@@ -101,3 +104,13 @@ def _tried(number: int, program: Program, records: list[Record]) -> Tried:
         statuses=[record.status for record in records],
         alarm=next(iter(alarms), None),
     )
+
+
+def _set_apart(record: Record) -> Verdict | None:
+    """Where the record itself shows that no examination could accuse the compiler."""
+    if record.status == "timeout" or record.cause == "host_memory":
+        return "slow"
+    if record.cause == "not_emulated":
+        return "stand-in"
+    is_rejected = record.stage == "frontend" and record.status == "compile_error"
+    return "refused" if record.status == "invalid" or is_rejected else None

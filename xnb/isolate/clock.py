@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import TypeVar
+
+from xnb.model.axes import is_number
+from xnb.model.errors import XnbError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -16,6 +20,11 @@ _POLL_S = 0.5  # lets Ctrl-C through on Windows
 
 class OutOfTime(Exception):
     """Whoever catches it closes the evaluator, which ends the work that is still under way."""
+
+
+def check_seconds(seconds: object) -> None:
+    if not (is_number(seconds) and 0 < seconds < math.inf):
+        raise XnbError(f"seconds must be a number above 0, not {seconds!r}.")
 
 
 @dataclass(frozen=True)

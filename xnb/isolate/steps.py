@@ -20,14 +20,13 @@ from xnb.findings.evidence import results_vary
 from xnb.findings.wording import counted
 from xnb.isolate import stored
 from xnb.isolate.checker import Checker
-from xnb.isolate.clock import Clock, OutOfTime
+from xnb.isolate.clock import Clock, OutOfTime, check_seconds
 from xnb.isolate.passes import find_passes
 from xnb.isolate.shrink import Shrinker, first_draft
 from xnb.isolate.subject import Subject
 from xnb.isolate.versions import check_wanted, find_versions
 from xnb.model import lines
-from xnb.model.axes import Config, clean_values, is_number, key_of
-from xnb.model.errors import XnbError
+from xnb.model.axes import Config, clean_values, key_of
 from xnb.model.notes import explain_interrupt, say
 from xnb.model.records import Record
 from xnb.model.store import small_run
@@ -42,17 +41,21 @@ _OF_THE_COMPILER = ("compiler", "unknown", "resources")  # the others have no pa
 
 
 def isolate_findings(
-    session: Session, triton: str | Iterable[str] | None, seconds: float, progress: bool
+    session: Session,
+    triton: str | Iterable[str] | None,
+    seconds: float,
+    progress: bool,
+    only: list[Record] | None = None,
 ) -> None:
-    if not (is_number(seconds) and 0 < seconds < math.inf):
-        raise XnbError(f"seconds must be a number above 0, not {seconds!r}.")
+    """`only` is one finding's group."""
+    check_seconds(seconds)
     clock = Clock(time.monotonic() + seconds, session.options.jobs or default_jobs())
     wanted = None
     if triton is not None:
         listed = clean_values(TRITON_AXIS, triton) if triton else []
         wanted = check_wanted(session.target, list(map(str, listed)))
     require_same_reads(session.result())
-    found = groups.group_failures(session.result())[: groups.MAX_RULES]
+    found = [only] if only else groups.group_failures(session.result())[: groups.MAX_RULES]
     if not found:
         say("no configuration fails, so there is nothing to isolate.")
     try:

@@ -43,6 +43,7 @@ class Settings(TypedDict, total=False):
     program: str  # ocloc
     version: str
     library: str  # the OpenCL runtime
+    emulate: bool  # in place of that runtime
 
 
 @dataclass(frozen=True)

@@ -82,11 +82,11 @@ class Bar:
         for _ in steps:
             self.step()
 
-    def step(self, remark: str = "") -> None:
+    def step(self, remark: str = "", done: int | None = None) -> None:
         if remark:
             self._remark = f", {remark}"
             self._tqdm.set_postfix_str(remark, refresh=False)
-        self._advance_to(self._done + 1)
+        self._advance_to(self._done + 1 if done is None else done)
         self._show()
 
     def _advance_to(self, done: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 import struct
 from collections.abc import Iterator
@@ -51,6 +52,9 @@ class IntelCpu(StandIn):
 
     def build(self, name: str, binary: bytes, metadata: Any) -> Any:
         intel.check_group_size(metadata, self.thread_limit)
+        shape = (metadata.num_warps, intel.warp_size(metadata), metadata.shared)
+        if self.settings.get("emulate"):
+            return _Built(name, binary, None, shape, False)
         self.watch.enter("compile", "opencl")
         original, binary = binary, spirv.with_barriers(spirv.for_cpu(binary))
         switches = sorted(item for item in os.environ.items() if item[0].startswith("CL_CONFIG_"))
@@ -61,15 +65,14 @@ class IntelCpu(StandIn):
         else:
             program = self.opencl.build_spirv(binary)
             cache.put(self.opencl.binary_of(program), "cpu.bin")
-        shape = (metadata.num_warps, intel.warp_size(metadata), metadata.shared)
         takes_shared = spirv.takes_shared_memory(original, name)
         return _Built(name, original, self.opencl.kernel(program, name), shape, takes_shared)
 
     def start(self, function: Any, grid: tuple[int, ...], types: list[Any], values: Any) -> None:
         arguments = list(_arguments(types, values))
         warps, lanes, shared_bytes = function.shape
-        if self.emulate_until is not None:
-            _emulate(function, arguments, grid, self.emulate_until)
+        if self.emulate_until is not None or function.kernel is None:
+            _emulate(function, arguments, grid, self.emulate_until or math.inf)
         elif all(grid):
             to_pass = shared_bytes if function.takes_shared else 0
             self.opencl.run(function.kernel, arguments, grid, warps * lanes, to_pass)
@@ -79,7 +82,7 @@ class IntelCpu(StandIn):
 class _Built:
     name: str
     spirv: bytes  # as Triton wrote it
-    kernel: Any
+    kernel: Any  # None if it is only emulated
     shape: tuple[int, int, int]  # warps, their lanes, and bytes of shared memory
     takes_shared: bool  # as an argument. After 3.8.0 it is a variable of the module
 

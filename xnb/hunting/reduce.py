@@ -1,0 +1,184 @@
+"""Make a generated kernel plain, except for the operations that its failure needs.
+
+This comes before `isolate`, and is much quicker: NumPy shows that a candidate is well defined.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from xnb.engine.controls import REPEATS
+from xnb.hunting.blanks import cells_of, in_all_languages, product
+from xnb.hunting.causes import failure_of, is_plain
+from xnb.hunting.operations import CAST, LOAD, MASKS, RANGES, STORE, Operation
+from xnb.hunting.program import PROGRAMS, Program, Statement, Value, render, walk, without_dead
+from xnb.hunting.screen import Plan, run_all
+from xnb.isolate.clock import OutOfTime
+from xnb.model.axes import Config
+from xnb.model.records import Record
+from xnb.targets.target import Target
+
+Statements = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Reduced:
+    program: Program  # with one configuration
+    record: Record
+    is_minimal: bool = False
+
+
+def reduce(
+    plan: Plan, number: int, config: Config, seconds: float, target: Target
+) -> Reduced | None:
+    """Its record is good if it does not fail again. None if there was no time to see that."""
+    clock, program = plan.clock(seconds), replace(plan.kernel(number), configs=(config,))
+    repeats = REPEATS if target.abilities.on_device else 1  # there a fault may come and go
+    best, tried = None, set[str]()
+    with plan.evaluator(target) as evaluator, contextlib.suppress(OutOfTime):
+        ((_, record),) = run_all(evaluator, {0: program}, clock, repeats)
+        best = Reduced(program, record, is_minimal=not record.failed)
+        while not best.is_minimal:
+            programs = dict(enumerate(_untried(best, tried)))
+            for index, found in run_all(evaluator, programs, clock, repeats):
+                tried.add(_text(programs[index]))
+                if found.failed and failure_of(found) == failure_of(record):
+                    best = Reduced(programs[index], found)
+                    break
+            else:
+                best = replace(best, is_minimal=True)
+    return best
+
+
+def _untried(best: Reduced, tried: set[str]) -> list[Program]:
+    """The well-defined candidates, with the simplest first."""
+    tile = (int(best.record.number("M")), int(best.record.number("N")))
+    by_text = {_text(each): each for each in _candidates(best.program)}
+    fresh = (each for text, each in by_text.items() if text not in tried and each.holds_at(tile))
+    return sorted(fresh, key=_cost)
+
+
+def _text(program: Program) -> str:
+    return render(program.statements, "triton")
+
+
+def _cost(program: Program) -> int:
+    def weight(statement: Statement) -> int:
+        if is_plain(statement):
+            return 1
+        return 2 if statement.operation in (CAST, MASKS[0]) else 4
+
+    return sum(map(weight, program.parts))
+
+
+def _candidates(program: Program) -> Iterator[Program]:
+    statements = program.statements
+    edited = list(_edits(statements, statements))
+    for flat in (statements, *_unwrapped(statements)):
+        edited += [flat, *_stored_earlier(flat)]
+    for each in edited:
+        candidate = replace(program, statements=without_dead(each))
+        if candidate.statements and _cost(candidate) < _cost(program):
+            yield candidate
+
+
+def _edits(block: Statements, whole: Statements) -> Iterator[Statements]:
+    """With one statement, at any depth, gone or plainer."""
+    for at, statement in enumerate(block):
+        before, after = block[:at], block[at + 1 :]
+        if statement.output:
+            yield before + after
+        elif value := statement.value:
+            yield from ((*before, plain, *after) for plain in _plain_forms(value))
+            for operand in _operands(statement, whole):
+                if operand.dtype == value.dtype:
+                    yield before + _renamed(after, value.name, operand.name)
+                elif value.dtype != "bool":
+                    yield (*before, _cast(operand, value), *after)
+        for body in _edits(statement.body, whole):
+            yield (*before, replace(statement, body=body), *after)
+
+
+def _operands(statement: Statement, whole: Statements) -> list[Value]:
+    """Those that could stand in its place."""
+    own, values = statement.value, [each.value for each in walk(whole) if each.value]
+    used = [each for each in values if each.name in statement.names and each != own]
+    return [each for each in used if own and each.shape == own.shape]
+
+
+def _orders(value: Value) -> list[str]:
+    """Offsets for its elements, by rows and by columns."""
+    axes = list(range(len(value.shape)))
+    return list(dict.fromkeys(cells_of(value.shape, order) for order in (axes[::-1], axes)))
+
+
+def _plain_forms(value: Value) -> Iterator[Statement]:
+    for cells in _orders(value):
+        if value.dtype == "bool":
+            yield _assignment(MASKS[0], value, f"{cells} < limit" if value.shape else "pid < 1")
+            continue
+        source = f"src_{value.dtype}"
+        yield _assignment(LOAD, value, f"tl.load({source} + ({cells}))", f"{source}[{cells}]")
+        if value.dtype == "int32" and value.shape:
+            yield _assignment(RANGES[0], value, cells)
+
+
+def _cast(operand: Value, value: Value) -> Statement:
+    name = operand.name
+    return _assignment(CAST, value, f"{name}.to(tl.{value.dtype})", f"{name}.astype(int)")
+
+
+def _assignment(operation: Operation, value: Value, triton: str, numpy: str = "") -> Statement:
+    numpy = (numpy or triton).replace("tl.", "np.")
+    return Statement(
+        operation,
+        {
+            "triton": f"{value.name} = {triton}",
+            "numpy": f"{value.name} = {numpy}",
+            "checked": f"{value.name} = exact({numpy}, {value.dtype!r})",
+        },
+        value,
+    )
+
+
+def _renamed(block: Statements, old: str, new: str) -> Statements:
+    return tuple(
+        replace(
+            each,
+            texts={key: re.sub(rf"\b{old}\b", new, text) for key, text in each.texts.items()},
+            body=_renamed(each.body, old, new),
+        )
+        for each in block
+    )
+
+
+def _unwrapped(block: Statements) -> Iterator[Statements]:
+    """With the body of a loop or a branch in its place, as in the first iteration."""
+    for at, statement in enumerate(block):
+        if statement.value and statement.body:
+            first = {key: statement.texts[key].partition("\n")[0] for key in statement.texts}
+            first["checked"] = first["numpy"]
+            step = f"step{statement.value.name[1:]}"
+            start = Statement(LOAD, first, statement.value)
+            yield (*block[:at], start, *_renamed(statement.body, step, "0"), *block[at + 1 :])
+
+
+def _stored_earlier(block: Statements) -> Iterator[Statements]:
+    """Each ends at one of its stores, or with a store of one of its values."""
+    for at, statement in enumerate(block):
+        start = (*(each for each in block[:at] if not each.output), statement)
+        if (value := statement.value) and statement.operation.family != "tile":
+            yield from ((*start, _store(value, cells)) for cells in _orders(value))
+        yield start
+
+
+def _store(value: Value, cells: str) -> Statement:
+    size, dtype = product(value.shape), "int8" if value.dtype == "bool" else value.dtype
+    output = Value(f"out{value.name[1:]}", dtype, (f"{PROGRAMS} * {size}",))
+    offsets = f"pid * {size} + {cells}" if value.shape else "pid"
+    texts = in_all_languages(f"{output.name}[{offsets}] = {value.name}")
+    texts["triton"] = f"tl.store({output.name} + {offsets}, {value.name})"
+    return Statement(STORE, texts, output=output)
