@@ -8,12 +8,14 @@ from dataclasses import dataclass
 
 from xnb.findings.signature import signature_of
 from xnb.hunting.log import Cause
+from xnb.hunting.operations import OFFSETS
 from xnb.hunting.program import Program, Statement, render
 from xnb.model.records import Record
 
 _PLAIN = {"load", "store", "tile"}  # the families that every kernel has
 _INCIDENTAL = {"mask", "cast"}  # they mostly only feed the operation that goes wrong
-_ELEMENTWISE = {"index", "arithmetic", "broadcast", "masked load", "load with a tensor other"}
+_ON_OFFSETS = {each.name for each in OFFSETS}
+_ELEMENTWISE = {"index", "broadcast", "masked load", "load with a tensor other"}
 
 
 def is_plain(statement: Statement) -> bool:
@@ -57,7 +59,7 @@ def _is_other_by_lane(cause: Cause, _: str) -> bool:
 
 
 def _is_reshaped_reduction(cause: Cause, _: str) -> bool:
-    families = set(cause.families) - {"arithmetic", "broadcast"}
+    families = set(cause.families) - {"broadcast"}
     is_reshaped = "reshape" in cause.ingredients
     return cause.failure == "wrong" and is_reshaped and families == {"reshape", "reduction"}
 
@@ -72,8 +74,7 @@ def _is_sum_moved_out(cause: Cause, _: str) -> bool:
 def _is_broadcast_scan(cause: Cause, _: str) -> bool:
     if cause.is_placed:
         return "ScanOpToLLVM" in cause.failure
-    families = set(cause.families) - {"arithmetic"}
-    return cause.failure == "wrong" and families == {"scan", "broadcast"}
+    return cause.failure == "wrong" and cause.families == ["broadcast", "scan"]
 
 
 def _is_misaligned_window(cause: Cause, _: str) -> bool:
@@ -105,7 +106,8 @@ def cause_of(program: Program, record: Record, passes: list[str] | None = None) 
     signature, found = signature_of(record), _ingredients(program)
     found = {name: each for name, each in found.items() if each not in _INCIDENTAL} or found
     is_placed = bool(signature.compiler_pass or signature.place)
-    cause = Cause(failure_of(record), is_placed, sorted(found), sorted(set(found.values())))
+    families = set(found.values()) - {"arithmetic"} or set(found.values())
+    cause = Cause(failure_of(record), is_placed, sorted(found), sorted(families))
     cause.passes, text = passes, render(program.statements, "triton")
     cause.known = next((name for name, known in KNOWN.items() if known.fits(cause, text)), None)
     return cause
@@ -121,8 +123,9 @@ def are_alike(one: Cause, other: Cause) -> bool:
     smaller, larger = sorted((set(one.ingredients), set(other.ingredients)), key=len)
     if smaller and smaller <= larger:
         return True
-    if one.families == other.families:
+    if "index" in one.families and "index" in other.families:
         # Each operation on offsets has a rule of its own in the compiler's analysis.
-        return one.families != ["index"] or bool(smaller & larger)
+        return bool(smaller & larger & _ON_OFFSETS)
     fewer, more = sorted((set(one.families), set(other.families)), key=len)
-    return bool(one.passes) and one.passes == other.passes and bool(fewer) and fewer <= more
+    same_passes = bool(one.passes) and one.passes == other.passes
+    return fewer == more or (same_passes and bool(fewer) and fewer <= more)

@@ -164,8 +164,8 @@ class Hunt:
         said.append(f"The target is {code(start.target)}{version}: {plain(start.summary)}.")
         if start.target == "intel-cpu":
             said.append(
-                "Each kernel first ran in xnb's SPIR-V emulator, and each fault was then confirmed "
-                f"on {CPU_RUNTIME}."
+                "Most kernels ran in xnb's SPIR-V emulator. A fault counts only if it also shows on "
+                f"{CPU_RUNTIME}."
             )
         said.append(f"The seed is {start.seed}. Of {counted(statuses.total(), 'configuration')},")
         if statuses["built"]:

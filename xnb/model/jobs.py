@@ -43,7 +43,7 @@ class Settings(TypedDict, total=False):
     program: str  # ocloc
     version: str
     library: str  # the OpenCL runtime
-    emulate: bool  # in place of that runtime
+    emulate: bool  # in place of that runtime, where the emulator can
 
 
 @dataclass(frozen=True)

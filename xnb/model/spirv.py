@@ -96,6 +96,11 @@ def for_cpu(module: bytes) -> bytes:
     return _edit(module, keep)
 
 
+def has_narrow_integers(module: bytes) -> bool:
+    """Of less than a byte. LLVM packs a few masks into one."""
+    return any(opcode == 21 and raw[4] < 8 for opcode, raw in instructions(module))
+
+
 def with_barriers(module: bytes) -> bytes:
     """With a sub-group barrier after each exchange between lanes.
 

@@ -53,7 +53,7 @@ class IntelCpu(StandIn):
     def build(self, name: str, binary: bytes, metadata: Any) -> Any:
         intel.check_group_size(metadata, self.thread_limit)
         shape = (metadata.num_warps, intel.warp_size(metadata), metadata.shared)
-        if self.settings.get("emulate"):
+        if self.settings.get("emulate") and not spirv.has_narrow_integers(binary):
             return _Built(name, binary, None, shape, False)
         self.watch.enter("compile", "opencl")
         original, binary = binary, spirv.with_barriers(spirv.for_cpu(binary))

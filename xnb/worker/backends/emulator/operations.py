@@ -32,6 +32,11 @@ def _high_half(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return left.astype(object) * right.astype(object) >> 8 * left.itemsize
 
 
+def _reverse_bits(value: np.ndarray) -> np.ndarray:
+    bits = np.unpackbits(value.byteswap()[..., None].view(np.uint8), -1)
+    return np.packbits(bits, -1, bitorder="little").view(value.dtype)[..., 0]
+
+
 def _in_torch(name: str) -> Operation:
     return lambda value: getattr(torch, name)(torch.tensor(value, dtype=torch.float64)).numpy()
 
@@ -64,6 +69,7 @@ CORE: dict[int, Operation] = {
     **_numbered(194, np.right_shift, _on_signed(np.right_shift), np.left_shift),
     **_numbered(197, np.bitwise_or, np.bitwise_xor, np.bitwise_and, np.invert),
     **_numbered(401, np.equal, np.not_equal),
+    204: _reverse_bits,
     205: np.vectorize(lambda value: int(value).bit_count()),
 }
 
