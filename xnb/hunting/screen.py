@@ -110,7 +110,7 @@ def _set_apart(record: Record) -> Verdict | None:
     """Where the record itself shows that no examination could accuse the compiler."""
     if record.status == "timeout" or record.cause == "host_memory":
         return "slow"
-    if record.cause == "not_emulated":
+    if record.cause in ("not_emulated", "cpu_runtime"):
         return "stand-in"
     is_rejected = record.stage == "frontend" and record.status == "compile_error"
     return "refused" if record.status == "invalid" or is_rejected else None
