@@ -23,6 +23,7 @@ from xnb.model.axes import Value, is_pow2
 from xnb.model.records import Record, Run
 from xnb.model.statuses import GOOD
 from xnb.views.layout import STYLES, Cells, Layout, figure, label, status_of, title_of, versions
+from xnb.views.sections import ROW_AXIS
 
 WIDTH_IN, DPI = 8.2, 200
 STYLE: Any = {"text.parse_math": False, "font.size": 10, "font.family": "DejaVu Sans"}
@@ -101,45 +102,84 @@ def draw(run: Run, layout: Layout, verdict: str) -> Picture:
 
 def _draw(run: Run, layout: Layout, verdict: str) -> Picture:
     colour_of, scale = cell_colours(layout)
-    figure_lines = max(len(layout.text_of(record)[1].split()) for record in layout.records)
-    needed = len(layout.xs) * (0.62 if figure_lines else 0.36) + 0.6
-    columns = max(1, min(len(layout.panels), 4, int(7.4 // needed)))
-    rows = -(-len(layout.panels) // columns)
-    columns = -(-len(layout.panels) // rows)
-    cell_in = (7.2 - 0.9 * (scale is not None)) / columns / len(layout.xs)
-    ticks = _ticks(layout.xs)
-    slanted = max(len(line) for tick in ticks for line in tick.split("\n")) * 0.08 > cell_in
-    if slanted:
-        ticks = [tick.partition("\n")[0] for tick in ticks]
-        slanted = max(map(len, ticks)) * 0.08 > cell_in
-    row_in = 0.33 + 0.15 * figure_lines
+    parts = [_Part(each, scale is not None) for each in layout.sections or [layout]]
     legend = _legend_rows(layout.legend())
     legend_in = 0.25 * len(legend)
-    body = rows * (len(layout.ys) * row_in + 0.72 + 0.3 * slanted) + legend_in + 0.2
+    body = sum(part.height_in for part in parts) + legend_in + 0.2
     what = {"status": "", "spill_bytes": "Register spills of "}.get(
         layout.metric, f"{layout.metric} of "
     )
     picture = framed(run, f"{what}{run.name}: {verdict}", body, " ".join(layout.notes()))
-    strips = picture.add_gridspec(2, 1, height_ratios=[legend_in, body - legend_in - 0.7])
-    panels = strips[1].subgridspec(rows, columns)
+    heights = [part.height_in - 0.5 / len(parts) for part in parts]
+    strips = picture.add_gridspec(1 + len(parts), 1, height_ratios=[legend_in, *heights])
     drawn = []
-    for number, (facet, cells) in enumerate(layout.panels):
-        axes = picture.add_subplot(panels[divmod(number, columns)])
-        _draw_cells(axes, layout, cells, colour_of, cell_in)
-        axes.set_xticks(range(len(ticks)), ticks, size=9, rotation=45 * slanted)
-        letters = int(12 * cell_in * len(layout.xs))
-        axes.set_title(textwrap.fill(printable(title_of(facet)), letters), size=9.5)
-        if number + columns >= len(layout.panels):
-            axes.set_xlabel(layout.x)
-        first = number % columns == 0
-        names = [tick.replace("\n", " = ") for tick in _ticks(layout.ys)]
-        axes.set_yticks(range(len(names)), names if first else [""] * len(names), size=9)
-        axes.set_ylabel(layout.y if first and layout.y else "")
-        drawn.append(axes)
+    for number, part in enumerate(parts, 1):
+        drawn += part.draw(picture, strips[number], colour_of)
     if scale is not None:
         _draw_scale(picture, drawn, scale, layout)
     _draw_legend(picture.add_subplot(strips[0]), legend, scale)
     return picture
+
+
+class _Part:
+    """The panels of a layout, or of one of its sections."""
+
+    def __init__(self, layout: Layout, has_scale: bool) -> None:
+        self.layout, self.is_list = layout, layout.y == ROW_AXIS
+        self.panels = [(facet, cells, layout.ys) for facet, cells in layout.panels]
+        figure_lines = max(len(layout.text_of(record)[1].split()) for record in layout.records)
+        needed = len(layout.xs) * (0.62 if figure_lines else 0.36) + 0.6
+        width_in, labels_in = 7.2 - 0.9 * has_scale, 0.0
+        if self.is_list:
+            labels_in = max(_width_in(label(value), 9) for value in layout.ys)
+            needed = len(layout.xs) * (0.62 if figure_lines else 0.36) + 0.1
+        self.is_wrapped = self.is_list and len(self.panels) == 1 and len(layout.ys) > 4
+        if self.is_wrapped:  # a long list of short rows goes on in further columns
+            facet, cells, ys = self.panels[0]
+            step = -(-len(ys) // max(1, min(3, int((width_in + 0.7) // (labels_in + needed)))))
+            starts = range(0, len(ys), step)
+            self.panels = [(facet, cells[at : at + step], ys[at : at + step]) for at in starts]
+            labels_in *= len(self.panels)
+        width_in -= max(0, labels_in - 0.7)
+        room = len(self.panels) if self.is_wrapped else int(max(7.4 - labels_in, 0) // needed)
+        self.rows = -(-len(self.panels) // max(1, min(len(self.panels), 4, room)))
+        self.columns = -(-len(self.panels) // self.rows)
+        self.cell_in = width_in / self.columns / len(layout.xs)
+        self.ticks = _ticks(layout.xs)
+        longest = max(len(line) for tick in self.ticks for line in tick.split("\n"))
+        self.slanted = longest * 0.08 > self.cell_in
+        if self.slanted:
+            self.ticks = [tick.partition("\n")[0] for tick in self.ticks]
+            self.slanted = max(map(len, self.ticks)) * 0.08 > self.cell_in
+        row_in = (0.22 if self.is_list else 0.33) + 0.15 * figure_lines
+        panel_in = len(self.panels[0][2]) * row_in + 0.72 + 0.3 * self.slanted
+        self.height_in = self.rows * panel_in + 0.3 * bool(layout.heading)
+
+    def draw(self, picture: Picture, place: Any, colour_of: Callable[..., Any]) -> list[Any]:
+        layout, drawn = self.layout, []
+        if layout.heading:
+            top, place = place.subgridspec(2, 1, height_ratios=[0.2, self.height_in], hspace=0)
+            strip = picture.add_subplot(top)
+            strip.axis("off")
+            strip.axhline(1, color="#BBB", linewidth=1)
+            heading = textwrap.shorten(printable(layout.heading), 110, placeholder="...")
+            strip.text(0, 0.75, heading, size=9, va="top", color="#444", in_layout=False)
+        places = place.subgridspec(self.rows, self.columns)
+        for number, (facet, cells, ys) in enumerate(self.panels):
+            axes = picture.add_subplot(places[divmod(number, self.columns)])
+            _draw_cells(axes, layout, cells, colour_of, self.cell_in)
+            axes.set_ylim(len(self.panels[0][2]) - 0.5, -0.5)
+            axes.set_xticks(range(len(self.ticks)), self.ticks, size=9, rotation=45 * self.slanted)
+            letters = int(12 * self.cell_in * len(layout.xs))
+            axes.set_title(textwrap.fill(printable(title_of(facet)), letters), size=9.5)
+            if number + self.columns >= len(self.panels):
+                axes.set_xlabel(layout.x)
+            first = number % self.columns == 0 or self.is_wrapped
+            names = [tick.replace("\n", " = ") for tick in _ticks(ys)]
+            axes.set_yticks(range(len(names)), names if first else [""] * len(names), size=9)
+            axes.set_ylabel(layout.y if first and layout.y and not self.is_list else "")
+            drawn.append(axes)
+        return drawn
 
 
 def _draw_scale(picture: Picture, beside: list[Any], scale: Any, layout: Layout) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -13,6 +15,7 @@ from xnb.model.vendors import INTEL
 from xnb.model.versions import TRITON_AXIS
 from xnb.views.listed import LIST_AXIS, as_list, listed_names
 from xnb.views.scratch import grid_note, spill_of
+from xnb.views.sections import ROW_AXIS, in_rows, sections_of
 
 UNMEASURED = "not measured"
 # Okabe and Ito's palette: blues are good and warm colours fail, with any colour vision.
@@ -38,6 +41,7 @@ _STATUS_WORDS = {
 }
 REBUILT = "↻"
 REBUILT_MEANING = "rebuilt by the driver with large GRF"
+_MAX_ACROSS = 14  # squares in a row of a section, over all its panels
 Cells = list[list[Record | None]]
 
 
@@ -52,9 +56,13 @@ class Layout:
     panels: list[tuple[Config, Cells]]
     omitted: str  # says what did not fit, or is empty
     listed: list[str]  # the axes that stand together as autotune's configurations
+    sections: tuple[Layout, ...] = ()  # of a probe's family, to be shown in place of `panels`
+    heading: str = ""  # of a section
 
     @property
     def records(self) -> list[Record | None]:
+        if self.sections:
+            return [record for section in self.sections for record in section.records]
         return [record for _, cells in self.panels for row in cells for record in row]
 
     def text_of(self, record: Record | None) -> tuple[str, str]:
@@ -139,7 +147,43 @@ def lay_out(
     max_panels: int = 12,
     max_side: int = 24,
 ) -> Layout:
-    where, listed = where or {}, listed_names(run)
+    where = where or {}
+    whole = _lay_out(run, metric, x, y, where, max_panels, max_side)
+    if x or y or not run.is_family or len(run.plans) == 1:
+        return whole
+    across = [name for name in dict.fromkeys([whole.x, "num_warps"]) if name in run.axes]
+    parts = sections_of(run, across, where)
+    sections = [_section(part, whole, across, max_panels, max_side) for part in parts[:max_panels]]
+    omitted = [section.omitted for section in sections if section.omitted]
+    if len(sections) < len(parts):
+        omitted.append(f"Showing {len(sections)} of {len(parts)} sections.")
+    return dataclasses.replace(whole, sections=tuple(sections), omitted=" ".join(omitted))
+
+
+def _section(run: Run, whole: Layout, across: list[str], panels: int, side: int) -> Layout:
+    varying = [name for name in across if len(run.axes[name]) > 1]
+    usual: Config = {}
+    if math.prod(len(run.axes[name]) for name in varying) > _MAX_ACROSS:
+        layout = _lay_out(run, "status", None, None, {}, panels, side)
+    else:
+        rows, usual = in_rows(run, across)
+        layout = _lay_out(rows, "status", (varying or across)[0], ROW_AXIS, {}, panels, 2 * side)
+    heading = title_of({k: v for k, v in layout.fixed.items() if k not in whole.fixed})
+    if usual:
+        heading += f"{'; ' if heading else ''}{title_of(usual)} unless a row says otherwise"
+    return dataclasses.replace(layout, metric=whole.metric, heading=heading)
+
+
+def _lay_out(
+    run: Run,
+    metric: str | None,
+    x: str | None,
+    y: str | None,
+    where: Mapping[str, Value],
+    max_panels: int,
+    max_side: int,
+) -> Layout:
+    listed = listed_names(run)
     if listed and not {x, y, *where} & set(listed):
         run = as_list(run)
         y = y or (None if x == LIST_AXIS or LIST_AXIS in where else LIST_AXIS)
@@ -234,7 +278,7 @@ def label(value: Value | None) -> str:
     text = "" if value is None else str(value)
     return (
         text
-        if is_number(value) or len(text) <= 24 + 2 * text.count(",")
+        if is_number(value) or len(text) <= 24 + 2 * text.count(",") + 16 * text.count("=")
         else f"{text[:10]}...{text[-11:]}"
     )
 

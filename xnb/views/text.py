@@ -13,6 +13,12 @@ from xnb.views.layout import Layout, label, lay_out, title_of, versions
 
 def grid_blocks(layout: Layout, *, terminal: bool) -> list[str]:
     quote: Callable[[str], str] = markdown.printable if terminal else markdown.plain
+    blocks = [b for part in layout.sections or [layout] for b in _tables(part, quote, terminal)]
+    symbols = "; ".join(f"{symbol} {quote(words)}" for symbol, words in layout.legend())
+    return [*blocks, " ".join([f"{symbols}.", *layout.notes()])]
+
+
+def _tables(layout: Layout, quote: Callable[[str], str], terminal: bool) -> list[str]:
     corner = " \\ ".join(quote(name) for name in (layout.y, layout.x) if name)
     blocks = []
     for facet, cells in layout.panels:
@@ -20,14 +26,13 @@ def grid_blocks(layout: Layout, *, terminal: bool) -> list[str]:
         for value, row in zip(layout.ys, cells):
             texts = (" ".join(layout.text_of(record)).strip() for record in row)
             rows.append([quote(label(value) or "''") if layout.y else "", *texts])
-        title = title_of(facet)
+        title = ", ".join(filter(None, [title_of(facet), layout.heading]))
         if terminal:
             blocks.append(f"{quote(title)}\n{markdown.aligned(rows, right=True)}".lstrip("\n"))
         else:
             table = markdown.table(rows, centred=True)
             blocks += [markdown.code(title), table] if title else [table]
-    symbols = "; ".join(f"{symbol} {quote(words)}" for symbol, words in layout.legend())
-    return [*blocks, " ".join([f"{symbols}.", *layout.notes()])]
+    return blocks
 
 
 def summary_blocks(run: Run, findings: groups.Findings) -> list[str]:
@@ -46,7 +51,7 @@ def sweep_blocks(run: Run, findings: groups.Findings, limit: int | None = None) 
         blocks.append(f"There are {len(findings) - len(shown)} more findings.")
     if checks := faults.check_faults(run):
         blocks.append(markdown.table(faults.fault_rows(checks)))
-    return blocks + coverage.sentences(coverage.coverage(run))
+    return blocks + coverage.sentences(run)
 
 
 def for_terminal(run: Run, findings: groups.Findings, metric: str | None = None) -> str:
@@ -60,7 +65,7 @@ def for_terminal(run: Run, findings: groups.Findings, metric: str | None = None)
         )
     if checks := faults.check_faults(run):
         blocks.append(faults_for_terminal(checks))
-    blocks += map(wrap, coverage.sentences(coverage.coverage(run)))
+    blocks += map(wrap, coverage.sentences(run))
     blocks += isolated_blocks(run, findings, terminal=True)
     return markdown.printable("\n\n".join(blocks))
 
