@@ -9,6 +9,15 @@ from xnb.model.axes import Config, Value
 FaultState = Literal["present", "absent", "not testable"]
 Where = dict[str, Value | list[Value]]  # for each axis, a value or any of several
 
+# Real faults of Triton, which need no injection. The probes masked-load and sum-lanes show them.
+REAL_FAULTS = {
+    "R1": "a negative other of int8 or int16 becomes -1",
+    "R2": "a per-lane other is taken for one value",
+    "R3": "a reduction of a reshaped tile is wrong at some num_warps",
+    "R4": "a sum in a loop is moved out of it",
+    "R5": "a broadcast scan aborts the compiler or is wrong",
+}
+
 
 class _NamedFault(TypedDict):
     id: str
@@ -39,6 +48,7 @@ class ProbeFacts(TypedDict, total=False):
     faults: list[Fault]
     metric: str  # what the picture shows
     fallback: str  # the target that `auto` takes with no live device
+    family: bool  # the sweep is of its family, and not of the reported kernel alone
     covers: dict[str, Where | None]  # the parts of its family, and the cells of each
     implied: Config  # the case's defaults, for the axes that are not swept
     skipped: list[FaultRow]  # only in a checkup: the faults of the probes that were not run
