@@ -1,7 +1,11 @@
 """Correctness and run time of everyday kernels, over the tile size and num_warps.
 
-Each works on an n x n matrix. TILE counts elements: a 2D kernel makes it as square as it can.
+Each works on an n x n matrix, and TILE counts elements. The 2D kernels also take two axes:
+shape is square, or fixes the rows or the columns of a tile, as 4xN and Mx16 do;
+transposed names the operands that are turned: neither, a, b or both.
 """
+
+import re
 
 import torch
 import triton
@@ -28,6 +32,7 @@ FAULTS = [
 ]
 ROWS = 4  # softmax and the reduction see the matrix as this many long rows
 DEPTH = tl.constexpr(32)
+TOO_THIN = r"(Input shapes should have|All non-batch values in) .*"
 
 
 @triton.jit
@@ -56,35 +61,55 @@ def reduction(src, dst, length, TILE: tl.constexpr):
 
 
 @triton.jit
-def pointwise_2d(a, b, dst, n, M: tl.constexpr, N: tl.constexpr):
-    down = tl.program_id(0) * M + tl.arange(0, M)[:, None]
-    across = tl.program_id(1) * N + tl.arange(0, N)[None, :]
-    live = (down < n) & (across < n)
-    straight = tl.load(a + down * n + across, mask=live, other=0.0)
-    transposed = tl.load(b + across * n + down, mask=live, other=0.0)
-    tl.store(dst + down * n + across, 2 * straight + transposed, mask=live)
+def load_tile(matrix, rows, columns, n, TRANSPOSED: tl.constexpr):
+    if TRANSPOSED:
+        rows, columns = columns, rows
+    live = (rows[:, None] < n) & (columns[None, :] < n)
+    tile = tl.load(matrix + rows[:, None] * n + columns[None, :], mask=live, other=0.0)
+    if TRANSPOSED:
+        tile = tl.trans(tile)
+    return tile
 
 
 @triton.jit
-def matmul(a, b, dst, n, M: tl.constexpr, N: tl.constexpr):
-    down = tl.program_id(0) * M + tl.arange(0, M)[:, None]
-    across = tl.program_id(1) * N + tl.arange(0, N)[None, :]
+def pointwise_2d(
+    a, b, dst, n, M: tl.constexpr, N: tl.constexpr, A_T: tl.constexpr, B_T: tl.constexpr
+):
+    rows, columns = tl.program_id(0) * M + tl.arange(0, M), tl.program_id(1) * N + tl.arange(0, N)
+    down, across = rows[:, None], columns[None, :]
+    live = (down < n) & (across < n)
+    first = load_tile(a, rows, columns, n, A_T)
+    if B_T:  # b is always turned: by tl.trans, or else by its addresses
+        second = load_tile(b, rows, columns, n, True)
+    else:
+        second = tl.load(b + across * n + down, mask=live, other=0.0)
+    tl.store(dst + down * n + across, 2 * first + second, mask=live)
+
+
+@triton.jit
+def matmul(a, b, dst, n, M: tl.constexpr, N: tl.constexpr, A_T: tl.constexpr, B_T: tl.constexpr):
+    rows, columns = tl.program_id(0) * M + tl.arange(0, M), tl.program_id(1) * N + tl.arange(0, N)
     total = tl.zeros((M, N), tl.float32)
     for start in range(0, n, DEPTH):
         k = start + tl.arange(0, DEPTH)
-        left = tl.load(a + down * n + k[None, :], mask=(down < n) & (k[None, :] < n), other=0.0)
-        right = tl.load(
-            b + k[:, None] * n + across, mask=(k[:, None] < n) & (across < n), other=0.0
-        )
-        total += tl.dot(left, right)
+        total += tl.dot(load_tile(a, rows, k, n, A_T), load_tile(b, k, columns, n, B_T))
+    down, across = rows[:, None], columns[None, :]
     tl.store(dst + down * n + across, total, mask=(down < n) & (across < n))
 
 
 @triton.jit
-def matmul_int8(a, b, dst, n, scales, M: tl.constexpr, N: tl.constexpr):
+def matmul_int8(
+    a, b, dst, n, scales, M: tl.constexpr, N: tl.constexpr, A_T: tl.constexpr, B_T: tl.constexpr
+):
     top, side = tl.program_id(0) * M, tl.program_id(1) * N
-    left = tl.make_block_ptr(a, (n, n), (n, 1), (top, 0), (M, DEPTH), (1, 0))
-    right = tl.make_block_ptr(b, (n, n), (n, 1), (0, side), (DEPTH, N), (1, 0))
+    if A_T:
+        left = tl.make_block_ptr(a, (n, n), (1, n), (top, 0), (M, DEPTH), (0, 1))
+    else:
+        left = tl.make_block_ptr(a, (n, n), (n, 1), (top, 0), (M, DEPTH), (1, 0))
+    if B_T:
+        right = tl.make_block_ptr(b, (n, n), (1, n), (0, side), (DEPTH, N), (0, 1))
+    else:
+        right = tl.make_block_ptr(b, (n, n), (n, 1), (0, side), (DEPTH, N), (1, 0))
     total = tl.zeros((M, N), tl.int32)
     for _ in range(0, n, DEPTH):
         total += tl.dot(
@@ -104,11 +129,19 @@ KERNELS = {
     "matmul": (matmul, torch.float16),
     "matmul_int8": (matmul_int8, torch.int8),
 }
+TRANSPOSED = {
+    "neither": (False, False),
+    "a": (True, False),
+    "b": (False, True),
+    "both": (True, True),
+}
 
 
-def make_inputs(n, device, kernel):
-    if kernel not in KERNELS or n % 2:
-        raise ValueError(f"n must be even, and kernel one of {list(KERNELS)}")
+def make_inputs(n, device, kernel, transposed="neither"):
+    if kernel not in KERNELS:
+        raise ValueError(f"kernel must be one of {list(KERNELS)}")
+    if transposed not in TRANSPOSED:
+        raise ValueError(f"transposed must be one of {list(TRANSPOSED)}")
     # Small whole numbers, so that every result but the softmax is exact.
     a, b = (torch.randint(-2, 4, (n, n)).to(KERNELS[kernel][1]).to(device) for _ in range(2))
     return {
@@ -116,31 +149,57 @@ def make_inputs(n, device, kernel):
         "b": b,
         "scales": (2.0 ** torch.randint(-2, 3, (n,))).to(device),
         "name": kernel,
+        "transposed": TRANSPOSED[transposed],
     }
 
 
-def launch(inputs, TILE, **options):
+def sides(TILE, shape):
+    if shape == "square":
+        rows = 1 << (TILE.bit_length() - 1) // 2
+        return rows, TILE // rows
+    fixed = re.fullmatch(r"([1-9]\d*)xN|Mx([1-9]\d*)", str(shape))
+    if not fixed:
+        raise NotImplementedError("shape must be square, or fix one side, as 4xN and Mx16 do")
+    side = int(fixed[1] or fixed[2])
+    if TILE % side:
+        raise NotImplementedError(f"A side of {side} does not divide a TILE of {TILE}")
+    return (side, TILE // side) if fixed[1] else (TILE // side, side)
+
+
+def launch(inputs, TILE, shape="square", **options):
     a, b, name = inputs["a"], inputs["b"], inputs["name"]
     kernel, n = KERNELS[name][0], len(a)
-    dst = torch.empty((ROWS,) if name == "reduction" else (n, n), device=a.device)
     if name in ("softmax", "reduction"):
-        kernel[(ROWS,)](a, dst, n * n // ROWS, TILE, **options)
+        if shape != "square" or any(inputs["transposed"]):
+            raise NotImplementedError(f"The tile of {name} is 1D: it has no shape to set or turn")
+        length = n * n // ROWS
+        dst = torch.empty((ROWS,) if name == "reduction" else (ROWS, length), device=a.device)
+        kernel[(ROWS,)](a, dst, length, TILE, **options)
         return dst
-    M = 1 << (TILE.bit_length() - 1) // 2
-    if M < 16 and name != "pointwise_2d":
-        raise NotImplementedError("tl.dot needs a tile of 16 x 16 or more")
+    M, N = sides(TILE, shape)
+    if shape == "square" and M < 16 and name != "pointwise_2d":
+        raise NotImplementedError("Square tiles for tl.dot start at 16 x 16. Try shape=4xN")
+    dst = torch.empty((n, n), device=a.device)
     scales = [inputs["scales"]] * (name == "matmul_int8")
-    grid = (triton.cdiv(n, M), triton.cdiv(n, TILE // M))
-    kernel[grid](a, b, dst, n, *scales, M, TILE // M, **options)
+    grid = (triton.cdiv(n, M), triton.cdiv(n, N))
+    try:
+        kernel[grid](a, b, dst, n, *scales, M, N, *inputs["transposed"], **options)
+    except triton.CompilationError as error:
+        # How thin a tl.dot may be depends on the version and the back end, so let Triton say.
+        if rule := re.search(TOO_THIN, str(error)):
+            raise NotImplementedError(f"tl.dot refuses a tile of {M} x {N}. {rule[0]}") from None
+        raise
     return dst
 
 
 def reference(inputs):
     a, b = inputs["a"].double(), inputs["b"].double()
+    long_rows = a.flatten()[: a.numel() // ROWS * ROWS].view(ROWS, -1)
+    left, right = (x.T if turned else x for x, turned in zip((a, b), inputs["transposed"]))
     return {
-        "softmax": lambda: a.view(ROWS, -1).softmax(1).view_as(a),
-        "reduction": lambda: a.view(ROWS, -1).sum(1),
-        "pointwise_2d": lambda: 2 * a + b.T,
-        "matmul": lambda: a @ b,
-        "matmul_int8": lambda: a @ b * inputs["scales"][:, None],
+        "softmax": lambda: long_rows.softmax(1),
+        "reduction": lambda: long_rows.sum(1),
+        "pointwise_2d": lambda: 2 * left + b.T,
+        "matmul": lambda: left @ right,
+        "matmul_int8": lambda: left @ right * inputs["scales"][:, None],
     }[inputs["name"]]().float()
