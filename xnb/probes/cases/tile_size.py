@@ -17,6 +17,50 @@ SPACE = {
     "kernel": ["softmax", "reduction", "pointwise_2d", "matmul", "matmul_int8"],
 }
 SIZES = [264]  # a multiple of no tile, so every mask matters
+# fmt: off
+# Beside the first, each grid changes one thing. Loads are pipelined only if 16 divides n.
+GRIDS = [
+    {"kernel": ["softmax", "reduction", "pointwise_2d", "matmul", "matmul_int8"],
+     "shape": ["square"], "transposed": ["neither"], "num_stages": [2]},
+    {"kernel": ["softmax", "reduction", "pointwise_2d", "matmul", "matmul_int8"],
+     "shape": ["square"], "transposed": ["neither"], "num_stages": [2],
+     "TILE": [512], "num_warps": [4], "n": [263]},
+    {"kernel": ["pointwise_2d"],
+     "shape": ["1xN", "Mx1"], "transposed": ["neither"], "num_stages": [2],
+     "TILE": [1024], "num_warps": [4]},
+    {"kernel": ["matmul", "matmul_int8"],
+     "shape": ["8xN", "16xN", "Mx16"], "transposed": ["neither"], "num_stages": [2],
+     "TILE": [1024], "num_warps": [4]},
+    {"kernel": ["pointwise_2d", "matmul", "matmul_int8"],
+     "shape": ["square"], "transposed": ["a", "b"], "num_stages": [2],
+     "TILE": [512], "num_warps": [4]},
+    {"kernel": ["matmul", "matmul_int8"],
+     "shape": ["square"], "transposed": ["neither"], "num_stages": [1, 4],
+     "TILE": [512], "num_warps": [4], "n": [272]},
+]
+FULL = [
+    {"kernel": ["softmax", "reduction", "pointwise_2d", "matmul", "matmul_int8"],
+     "shape": ["square"], "transposed": ["neither"], "num_stages": [2], "n": [263, 264, 272]},
+    {"kernel": ["pointwise_2d"],
+     "shape": ["square", "1xN", "Mx1", "8xN", "Mx16"], "transposed": ["neither", "a", "b", "both"],
+     "num_stages": [2], "TILE": [512, 2048], "num_warps": [2, 8], "n": [263, 272]},
+    {"kernel": ["matmul", "matmul_int8"],
+     "shape": ["square", "8xN", "16xN", "Mx16"], "transposed": ["neither", "a", "b", "both"],
+     "num_stages": [2], "TILE": [512, 2048], "num_warps": [2, 8], "n": [263, 272]},
+    {"kernel": ["matmul", "matmul_int8"],
+     "shape": ["square", "16xN", "Mx16"], "transposed": ["neither", "b"],
+     "num_stages": [1, 3, 4], "TILE": [1024, 4096], "num_warps": [4], "n": [272]},
+]
+# fmt: on
+COVERS = {
+    "1D tiles": {"kernel": ["softmax", "reduction"]},
+    "square 2D tiles": {"kernel": ["pointwise_2d", "matmul", "matmul_int8"], "shape": "square"},
+    "thin tiles": {"shape": ["1xN", "Mx1", "8xN", "16xN", "Mx16"]},
+    "transposed operands": {"transposed": ["a", "b"]},
+    "odd and aligned edges": {"n": [263, 272]},
+    "fewer and more stages": {"num_stages": [1, 4]},
+    "tensor descriptors": None,
+}
 METRIC = "run_ms"
 CHECKUP = {"TILE": [256, 1024], "num_warps": [4], "kernel": ["matmul_int8"], "n": [80]}
 FAULTS = [
