@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from xnb.api.results import Sweep
-from xnb.findings import groups, markdown, toolchain_notes
-from xnb.findings.faults import FaultCheck, fault_rows
+from xnb.findings import coverage, groups, markdown, toolchain_notes
+from xnb.findings.faults import FaultCheck, fault_rows, known_fault
 from xnb.model import store
 from xnb.model.files import StrPath
 from xnb.model.lines import lines_of
@@ -85,7 +85,20 @@ class Checkup:
         states = [check.state for check in self.faults()]
         present, absent = states.count("present"), states.count("absent")
         unknown = len(states) - present - absent
-        return f"Known faults: {present} present, {absent} absent, {unknown} not testable here."
+        text = f"Known faults: {present} present, {absent} absent, {unknown} not testable here."
+        others = [
+            markdown.code(name)
+            for name, sweep in self.sweeps.items()
+            if any(r.failed and not known_fault(sweep.run, r) for r in sweep.records)
+        ]
+        return f"{text} A failure in {', '.join(others)} is no known fault." if others else text
+
+    def _coverage(self) -> list[str]:
+        said = {name: coverage.sentences(sweep.run) for name, sweep in self.sweeps.items()}
+        lines = [
+            " ".join([f"{markdown.code(name)}:", *each]) for name, each in said.items() if each
+        ]
+        return [*lines, "A probe that is run alone covers more."] if lines else []
 
     def _heading(self) -> list[str]:
         target = self._first.header["target"]
@@ -105,7 +118,7 @@ class Checkup:
             "faults": [check.row() for check in self.faults()],
         } | {
             key: [{"probe": name, **item} for name, part in parts.items() for item in part[key]]
-            for key in ("cells", "findings")
+            for key in ("cells", "findings", "coverage")
         }
 
     def to_csv(self) -> str:
@@ -135,8 +148,9 @@ class Checkup:
         return done
 
     def __repr__(self) -> str:
-        return "\n".join([self.verdict, *self._heading(), "", faults_for_terminal(self.faults())])
+        blocks = ["\n".join([self.verdict, *self._heading()]), faults_for_terminal(self.faults())]
+        return "\n\n".join([*blocks, *map(markdown.wrap, self._coverage())])
 
     def _repr_markdown_(self) -> str:
         table = markdown.table(fault_rows(self.faults()))
-        return "\n\n".join([f"**{self.verdict}**", *self._heading(), table])
+        return "\n\n".join([f"**{self.verdict}**", *self._heading(), table, *self._coverage()])

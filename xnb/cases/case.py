@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import dataclasses
 import os
 import re
 import textwrap
@@ -74,6 +75,12 @@ class Case:
         """
         case = copy.copy(self)
         case.probe, case.grids = probe, grids
+        return case
+
+    def named(self, name: str) -> Case:
+        """The same case, which results call by another name."""
+        case = copy.copy(self)
+        case._read = lambda: dataclasses.replace(self._read(), name=name)
         return case
 
     def read(self) -> Source:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Literal, TypedDict
 
 from xnb.findings.faults import cells_where
@@ -50,10 +49,13 @@ def _covered(run: Run, what: str, where: Where | None) -> Covered:
     return Covered(what=what, state=state, configurations=len(cells), without=without)
 
 
-def sentences(items: Iterable[Covered]) -> list[str]:
+def sentences(run: Run) -> list[str]:
     """One for each state, in Markdown."""
     texts: dict[State, list[str]] = {state: [] for state in _LEADS}
-    for item in items:
+    for item in coverage(run):
         without = f" (but not {code(', '.join(item['without']))})" if item["without"] else ""
         texts[item["state"]].append(plain(item["what"]) + without)
-    return [f"{_LEADS[state]}: {'; '.join(each)}." for state, each in texts.items() if each]
+    said = [f"{_LEADS[state]}: {'; '.join(each)}." for state, each in texts.items() if each]
+    if texts["not covered"] and not run.is_family:
+        said[-1] += " The probe covers more when it is given no axis, or `--full` (`full=True`)."
+    return said

@@ -59,6 +59,30 @@ def cells_where(run: Run, where: Where, among: list[Record] | None = None) -> li
     ]
 
 
+def known_fault(run: Run, record: Record) -> Fault | None:
+    """The first of the probe's faults that a failing record shows."""
+    for fault in run.header.get("probe", {}).get("faults", []):
+        if _shows(run, record, fault) and can_show(fault, run.header["target"]):
+            return fault
+    return None
+
+
+def _shows(run: Run, record: Record, fault: Fault) -> bool:
+    if not cells_where(run, fault.get("where", {}), [record]):
+        return False
+    return _has_sign(record, fault.get("signs")) and not _workaround_fails(run, record, fault)
+
+
+def _workaround(run: Run, record: Record, fault: Fault) -> Record | None:
+    return run.cells.get(key_of(record.config | fault["control"])) if "control" in fault else None
+
+
+def _workaround_fails(run: Run, record: Record, fault: Fault) -> bool:
+    """Where it was not swept, the signs alone must decide."""
+    workaround = _workaround(run, record, fault)
+    return workaround is not None and workaround.failed
+
+
 def check_faults(run: Run) -> list[FaultCheck]:
     return [_check(run, fault) for fault in run.header.get("probe", {}).get("faults", [])]
 
@@ -68,24 +92,15 @@ def _check(run: Run, fault: Fault) -> FaultCheck:
         return needs_another_target(fault)
     cells = cells_where(run, fault.get("where", {}))
     failing = sorted((r for r in cells if r.failed), key=edges.size_of)
-
-    def workaround_of(record: Record) -> Record | None:
-        return run.cells.get(key_of(record.config | fault.get("control", {})))
-
-    def workaround_fails(record: Record) -> bool:
-        """Where it was not swept, the signs alone must decide."""
-        workaround = workaround_of(record) if "control" in fault else None
-        return workaround is not None and workaround.failed
-
-    candidates = [record for record in failing if not workaround_fails(record)]
-    candidates.sort(key=lambda record: workaround_of(record) is None)
+    candidates = [record for record in failing if not _workaround_fails(run, record, fault)]
+    candidates.sort(key=lambda record: _workaround(run, record, fault) is None)
     matching = [r for r in candidates if _has_sign(r, fault.get("signs"))]
     enough = ("pass", "built") if fault.get("shows_at_build") else ("pass",)
     state: FaultState = "not testable"
     note = ""
     if matching:
         state, note = "present", f"{len(failing):,} of {len(cells):,} configurations fail."
-        workaround = workaround_of(matching[0])
+        workaround = _workaround(run, matching[0], fault)
         if workaround and workaround.status == "pass":
             note += " The workaround passes."
     elif failing:
@@ -106,7 +121,16 @@ def _check(run: Run, fault: Fault) -> FaultCheck:
             " It fails only when the last tile is partial, so another `n` may fail even in the "
             "safe range."
         )
+    if safe and run.is_family and _others_fail(run):
+        note = f"{note} Other kernels fail, and this safe range does not hold for them.".lstrip()
     return _result(fault, state, safe, note)
+
+
+def _others_fail(run: Run) -> bool:
+    """Whether a configuration fails that no known fault is about."""
+    failing = [record for record in run.records if record.failed]
+    wheres = [fault.get("where", {}) for fault in run.header["probe"]["faults"]]
+    return any(not any(cells_where(run, where, [r]) for where in wheres) for r in failing)
 
 
 def _only_tails_fail(cells: list[Record], tile: str | None) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypedDict
 
-from xnb.findings import blame, edges, known_errors, lanes, toolchain_notes
+from xnb.findings import blame, edges, faults, known_errors, lanes, toolchain_notes
 from xnb.findings.markdown import code, plain, printable
 from xnb.findings.rules import Rule
 from xnb.findings.scope import Scope, other_axes, scope_of, sentences
@@ -18,6 +18,7 @@ from xnb.model import guesses
 from xnb.model.axes import Axes, Config, describe, tile_axis
 from xnb.model.controls import Blame
 from xnb.model.errors import XnbError
+from xnb.model.faults import Fault
 from xnb.model.header import what_ran_where
 from xnb.model.records import Json, Record, Run
 from xnb.model.statuses import Status
@@ -84,10 +85,16 @@ class Findings(list[Finding]):
 
 def group_failures(run: Run) -> list[list[Record]]:
     """The largest group first, and in each the smallest configuration first."""
-    groups: dict[Signature, list[Record]] = {}
+    groups: dict[tuple[Signature, str | None], list[Record]] = {}
     for record in sorted((r for r in run.records if r.failed), key=edges.size_of):
-        groups.setdefault(signature_of(record), []).append(record)
+        # Two faults of one family can both be a wrong result.
+        fault = _fault_of_family(run, record)
+        groups.setdefault((signature_of(record), fault["id"] if fault else None), []).append(record)
     return sorted(groups.values(), key=len, reverse=True)
+
+
+def _fault_of_family(run: Run, record: Record) -> Fault | None:
+    return faults.known_fault(run, record) if run.is_family else None
 
 
 def find(run: Run) -> Findings:
@@ -109,6 +116,10 @@ def _finding(
     rule = scope.rule
     irrelevant, left_open = other_axes(scope)
     evidence = _symptoms(first) + toolchain_notes.versions_affected(run, judged, group)
+    if fault := _fault_of_family(run, first):
+        evidence.insert(
+            0, f"It matches the known fault {plain(fault['id'])}: {plain(fault['title'])}."
+        )
     evidence += sentences(scope, axes, irrelevant, left_open)
     own_edges = [edge for edge in along_n if id(edge.failing) in members]
     sharp = [edge for edge in own_edges if abs(edge.values[0] - edge.values[1]) == 1]

@@ -163,6 +163,11 @@ class Run:
         return self.header["environment"] | versions
 
     @property
+    def is_family(self) -> bool:
+        """Whether a probe swept its family, and not the reported kernel alone."""
+        return self.header.get("probe", {}).get("family", False)
+
+    @property
     def unmeasured(self) -> int:
         planned = {key_of(config) for plan in self.plans for config in grid(plan)}
         return len(planned - self.cells.keys())

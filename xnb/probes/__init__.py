@@ -16,7 +16,9 @@ from xnb.probes.probe import Probe
 
 _CASES = Path(__file__).parent / "cases"
 
-register_spill = Probe(_CASES / "bsr_softmax.py", fallback="intel-bmg", timeout=600)
+register_spill = Probe(
+    _CASES / "bsr_softmax.py", fallback="intel-bmg", family_name="register_spill", timeout=600
+)
 masked_load = Probe(_CASES / "masked_load.py")
 sum_lanes = Probe(_CASES / "sum_lanes.py")
 tile_size = Probe(_CASES / "tile_size.py", repeats=3)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from xnb.model.axes import ENV_PREFIX, Axes
+from xnb.model.axes import ENV_PREFIX, Axes, clean_axes
+from xnb.model.faults import Fault
 from xnb.model.versions import TRITON_AXIS
 
 
@@ -17,7 +18,27 @@ def grids_for(
     if chosen and not new_words and not full:
         return []
     grids = larger if larger and (full or new_words - _words(quick)) else quick
-    return _narrowed(grids, given) if grids else []
+    if not grids:
+        return []
+    # A kernel that is named is swept, whichever other words are given.
+    first = next(iter(grids[0]))
+    calls = [given | {first: [value]} for value in given[first]] if first in given else [given]
+    return [grid for call in calls for grid in _with_every_value(grids, call)]
+
+
+def of_reported_kernel(fault: Fault, grids: list[Axes], replay: Collection[object]) -> bool:
+    words = _words([clean_axes(fault.get("where", {}))]) & _words(grids)
+    return not words.difference(replay)
+
+
+def _with_every_value(grids: list[Axes], given: Axes) -> list[Axes]:
+    """One word must not push out another, as a transpose would a shape whose grid lacks it."""
+    narrowed = _narrowed(grids, given)
+    for name, values in given.items():
+        for value in values:
+            if not any(value in grid[name] for grid in narrowed):
+                narrowed += _narrowed(grids, given | {name: [value]})
+    return narrowed
 
 
 def _words(grids: list[Axes]) -> set[str]:

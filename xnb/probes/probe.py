@@ -23,6 +23,11 @@ from xnb.targets.catalog import DEFAULT_FALLBACK
 Setting = TypeVar("Setting", str, list[Any], dict[str, Any])
 
 
+def _as_grids(setting: list[Any] | dict[str, Any]) -> list[Axes]:
+    grids = setting if isinstance(setting, list) else [setting]
+    return [clean_axes(grid) for grid in grids if grid]
+
+
 class Probe:
     """Call it with a target, axes by name, and any of xnb.sweep's options.
 
@@ -31,8 +36,19 @@ class Probe:
 
     OPTIONS = frozenset(inspect.signature(sweep).parameters) - {"case", "axes", "target"}
 
-    def __init__(self, path: StrPath, *, fallback: str = DEFAULT_FALLBACK, **defaults: Any) -> None:
-        """`fallback` is what `auto` takes with no live device, and `defaults` are options."""
+    def __init__(
+        self,
+        path: StrPath,
+        *,
+        fallback: str = DEFAULT_FALLBACK,
+        family_name: str | None = None,
+        **defaults: Any,
+    ) -> None:
+        """`fallback` is what `auto` takes with no live device, and `defaults` are options.
+
+        `family_name` names the sweeps of the family, if the file is named after one kernel.
+        """
+        self._family_name = family_name
         self.path, self._fallback, self._defaults = path, fallback, defaults
 
     def __call__(
@@ -57,19 +73,28 @@ class Probe:
             own = as_case(case).as_probe(self._facts_for_own_case())
             return sweep(own, given, target=target, **options)
         quick, larger = self._grids("GRIDS"), self._grids("FULL")
-        grids = family.grids_for(given, quick, larger, self._replay_words(), full=full)
+        if special := self._setting("GRIDS_ON", {}).get(target):
+            quick = larger = _as_grids(special)
+        replay = self._replay_words()
+        grids = family.grids_for(given, quick, larger, replay, full=full)
+        facts = self._facts(is_family=bool(grids and quick))
         if grids:  # they hold the given axes now
             given = {name: values for name, values in given.items() if name == TRITON_AXIS}
-        probe = as_case(self.path).as_probe(self._facts(), grids)
+        else:
+            known = facts["faults"]
+            facts["faults"] = [f for f in known if family.of_reported_kernel(f, quick, replay)]
+        probe = as_case(self.path).as_probe(facts, grids)
+        if grids and self._family_name:
+            probe = probe.named(self._family_name)
         return sweep(probe, given, target=target, **options)
 
     def small(self, target: str, skipped: list[FaultRow], options: Mapping[str, Any]) -> Sweep:
         """Its part of a checkup. `skipped` is stored, so that the file alone gives the table."""
-        facts = self._facts() | {"skipped": skipped}
+        facts = self._facts(is_family=bool(self._grids("GRIDS"))) | {"skipped": skipped}
         probe = as_case(self.path).as_probe(facts, self._grids("CHECKUP"))
         return sweep(probe, target=target, **{**self._defaults, "repeats": 1, **options})
 
-    def _facts(self) -> ProbeFacts:
+    def _facts(self, *, is_family: bool = False) -> ProbeFacts:
         metric = self._setting("METRIC", "status")
         facts: ProbeFacts = {"faults": self.faults, "metric": metric, "fallback": self._fallback}
         try:
@@ -80,6 +105,8 @@ class Probe:
             ) from None
         if covers or self._grids("GRIDS"):
             facts |= {"covers": covers, "implied": self._implied()}
+        if is_family:
+            facts["family"] = True
         return facts
 
     def _facts_for_own_case(self) -> ProbeFacts:
@@ -110,8 +137,9 @@ class Probe:
         node = self._value_of(name)
         if isinstance(node, ast.Constant):  # the case's own constant, such as FULL = 255
             return []
-        grids = self._setting(name, []) if isinstance(node, ast.List) else [self._setting(name, {})]
-        return [clean_axes(grid) for grid in grids if grid]
+        if isinstance(node, ast.List):
+            return _as_grids(self._setting(name, []))
+        return _as_grids(self._setting(name, {}))
 
     @property
     def faults(self) -> list[Fault]:

@@ -130,9 +130,10 @@ def _draw(run: Run, across: _Across, points: list[_Point]) -> Picture:
 
 
 def _coloured_axes(others: list[str], points: list[_Point]) -> list[str]:
-    """As many as there are colours for. Targets come first, since their figures differ most."""
+    """As many as there are colours for. Targets and kernels come first, since their figures differ most."""
     coloured: list[str] = []
-    for name in sorted(others, key=lambda name: (name != "target", name != "num_warps")):
+    first = ("target", "kernel", "num_warps")
+    for name in sorted(others, key=lambda name: [name != each for each in first]):
         kinds = {tuple(p.record.config[each] for each in [*coloured, name]) for p in points}
         if len(kinds) <= len(_COLOURS):
             coloured.append(name)

@@ -21,23 +21,31 @@ SPACE = {
 }
 SIZES = [150_000]
 GRIDS = [
-    {"kernel": ["bsr_softmax"]},
+    {"kernel": ["bsr_softmax"], "TILE": [1024, 4096, 8192, 16384, 32768]},
     {
         "kernel": ["matmul", "attention"],
-        "TILE": [1024, 4096, 16384, 32768],
+        "TILE": [1024, 4096, 16384],
         "num_warps": [4, 16],
         "dtype": ["float16"],
     },
 ]
 FULL = [
-    {"kernel": ["bsr_softmax"], "num_warps": [4, 8, 16, 32], "dtype": ["float32", "float16"]},
+    {"kernel": ["bsr_softmax"], "dtype": ["float32", "float16"]},
     {
         "kernel": ["matmul", "attention"],
-        "TILE": [1024, 4096, 8192, 16384, 32768, 65536],
-        "num_warps": [2, 4, 8, 16],
+        "TILE": [1024, 4096, 8192, 16384, 32768],
+        "num_warps": [4, 8, 16],
         "dtype": ["float32", "float16"],
     },
 ]
+# The CPU's runtime takes minutes over a tile that would spill, and that would read as a timeout.
+GRIDS_ON = {
+    "intel-cpu": [
+        {"kernel": ["bsr_softmax"], "TILE": [1024, 4096, 8192]},
+        {"kernel": ["matmul"], "TILE": [1024, 4096], "num_warps": [4, 16], "dtype": ["float16"]},
+        {"kernel": ["attention"], "TILE": [256, 1024], "num_warps": [4, 16], "dtype": ["float16"]},
+    ]
+}
 REPLAY = ["bsr_softmax", "float16"]
 COVERS = {
     "torch's bsr_softmax": {"kernel": "bsr_softmax"},
