@@ -1,10 +1,11 @@
-"""Each probe is quiet on a sound compiler, and fires on its own fault with its workaround passing."""
+"""Each probe is quiet on correct code, and fires on its own fault with its workaround passing."""
 
 import pytest
 from helpers import CASES, write_case
 
 import xnb
 from xnb import probes
+from xnb.model.faults import REAL_FAULTS
 from xnb.model.injections import INJECTIONS
 
 K12 = {"BLOCK": [1024, 16384], "num_warps": 16, "n": 23552}
@@ -63,7 +64,7 @@ def test_a_probe_fires_on_its_fault(target, inject):
 
 
 @pytest.mark.parametrize("target", ["intel-cpu", "interpreter"])
-def test_the_checkup_is_quiet_on_a_sound_target(target, tmp_path, shell):
+def test_the_checkup_finds_the_real_faults_and_no_other(target, tmp_path, shell):
     own = (CASES / "unmasked_tail.py").read_text() + (
         "\nCHECKUP = {'BLOCK': [64, 1024], 'num_warps': [1], 'n': [8704]}"
         "\nFAULTS = [{'id': 'mine', 'title': 'no mask', 'signs': ['constant_excess']}]"
@@ -73,8 +74,13 @@ def test_the_checkup_is_quiet_on_a_sound_target(target, tmp_path, shell):
     states = dict(zip(checkup.df.fault, checkup.df.state))
     needs_hardware = {"A", "C", "K8b", "K8c", "K9a", "K9b"}
     assert {k for k, state in states.items() if state == "not testable"} == needs_hardware
-    assert {k for k, state in states.items() if state == "present"} == {"mine"}
-    assert [name for name, sweep in checkup.sweeps.items() if sweep.failed] == ["case"]
+    real = set(REAL_FAULTS) if target == "intel-cpu" else set()
+    assert {k for k, state in states.items() if state == "present"} == {"mine", *real}
+    assert all("workaround passes" in c.note for c in checkup.faults() if c.fault in real)
+    failed = [name for name, sweep in checkup.sweeps.items() if sweep.failed]
+    assert failed == ["masked_load", "sum_lanes"] * bool(real) + ["case"]
+    assert len(checkup.findings()) == len(real) + 1 and "no known fault" not in checkup.verdict
+    assert "Not covered: each dtype;" in checkup._repr_markdown_()
     assert xnb.load(out).faults() == checkup.faults()
     assert "BLOCK <= 64" in shell("show", out)[1]
     shell("export", out, "--out", "issue", "--no-run")
