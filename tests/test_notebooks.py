@@ -18,7 +18,7 @@ NOTEBOOKS = {file.stem: file for file in ROOT.glob("notebooks/*.ipynb")}
 RUNS = {
     "tour": ({"blocks": "8192,16384"}, {"pass": 3, "wrong": 1}),
     "register_spill": (
-        {"blocks": "1024,4096", "num_warps": 4, "grf_modes": "default,large"},
+        {"blocks": "1024,4096", "num_warps": 4, "grf_modes": "default,large", "dot_blocks": 256},
         {"built": 2},
     ),
     "masked_load": ({"blocks": "64,128", "num_warps": 4, "sizes": 1000}, {"pass": 8}),
@@ -71,6 +71,12 @@ def test_a_notebook_runs_and_exports(name, tmp_path):
         sweep = xnb.load(tmp_path / "out" / "results.jsonl")
         assert sweep.df.status.value_counts().to_dict() == counts
         assert sweep.verdict in comment
+    if real := {"tour": "R1", "masked_load": "R1", "sum_lanes": "R3"}.get(name):
+        shown = (json.dumps(cell.get("outputs")) for cell in done.cells)
+        first = next(text for text in shown if "known fault" in text)
+        assert f"It matches the known fault {real}" in first and "SIMULATED" not in first
+    if name == "tile_size":
+        assert "out of resource: shared memory" in json.dumps(done)
     assert "image/png" in json.dumps(done) and "jupyter.widget" not in json.dumps(done)
 
 
