@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from xnb.findings.signature import signature_of
 from xnb.hunting.log import Cause
 from xnb.hunting.operations import OFFSETS
 from xnb.hunting.program import Program, Statement, render
+from xnb.model.faults import REAL_FAULTS
 from xnb.model.records import Record
 
 _PLAIN = {"load", "store", "tile"}  # the families that every kernel has
 _INCIDENTAL = {"mask", "cast"}  # they mostly only feed the operation that goes wrong
-_ON_OFFSETS = {each.name for each in OFFSETS}
+# Each of these has a rule of its own in the compiler's analysis of offsets.
+_ON_OFFSETS = {each.name for each in OFFSETS if not each.name.startswith(("shifted", "strided"))}
+# A failure that needs one of these is about the offsets, and not about the mask.
+_SUSPECT = {"falling", "wrapped below zero", "divided below zero", "wrapped by lane"}
 _ELEMENTWISE = {"index", "broadcast", "masked load", "load with a tensor other"}
 
 
@@ -42,20 +45,18 @@ def ingredients(program: Program) -> set[str]:
     return set(_ingredients(program))
 
 
-@dataclass(frozen=True)
-class Known:
-    title: str
-    fits: Callable[[Cause, str], bool]  # also gets the kernel's text
+def _is_of_a_masked_load(cause: Cause) -> bool:
+    is_plain_wrong = cause.failure == "wrong" and set(cause.families) <= _ELEMENTWISE
+    return is_plain_wrong and not _SUSPECT.intersection(cause.ingredients)
 
 
 def _is_negative_other(cause: Cause, text: str) -> bool:
     narrow = re.search(r"load\(src_int(8|16) .*other=-", text)
-    return cause.failure == "wrong" and bool(narrow) and set(cause.families) <= _ELEMENTWISE
+    return bool(narrow) and _is_of_a_masked_load(cause)
 
 
 def _is_other_by_lane(cause: Cause, _: str) -> bool:
-    families = set(cause.families)
-    return cause.failure == "wrong" and {"load with a tensor other"} <= families <= _ELEMENTWISE
+    return "load with a tensor other" in cause.families and _is_of_a_masked_load(cause)
 
 
 def _is_reshaped_reduction(cause: Cause, _: str) -> bool:
@@ -81,14 +82,14 @@ def _is_misaligned_window(cause: Cause, _: str) -> bool:
     return "misaligned" in cause.failure and "wrapped by lane" in cause.ingredients
 
 
-# The ids are those of docs/probes.md.
-KNOWN = {
-    "R1": Known("a negative other of int8 or int16 becomes -1", _is_negative_other),
-    "R2": Known("a per-lane other is taken for one value", _is_other_by_lane),
-    "R3": Known("a reduction of a reshaped tile is wrong", _is_reshaped_reduction),
-    "R4": Known("a sum in a loop is moved out of it", _is_sum_moved_out),
-    "R5": Known("a broadcast scan aborts the compiler or is wrong", _is_broadcast_scan),
-    "R6": Known("a remainder is taken to be aligned", _is_misaligned_window),
+KNOWN = REAL_FAULTS | {"R6": "a remainder is taken to be aligned"}
+_LOOKS_LIKE: dict[str, Callable[[Cause, str], bool]] = {  # each also gets the kernel's text
+    "R1": _is_negative_other,
+    "R2": _is_other_by_lane,
+    "R3": _is_reshaped_reduction,
+    "R4": _is_sum_moved_out,
+    "R5": _is_broadcast_scan,
+    "R6": _is_misaligned_window,
 }
 
 
@@ -109,23 +110,24 @@ def cause_of(program: Program, record: Record, passes: list[str] | None = None) 
     families = set(found.values()) - {"arithmetic"} or set(found.values())
     cause = Cause(failure_of(record), is_placed, sorted(found), sorted(families))
     cause.passes, text = passes, render(program.statements, "triton")
-    cause.known = next((name for name, known in KNOWN.items() if known.fits(cause, text)), None)
+    cause.known = next((name for name, fits in _LOOKS_LIKE.items() if fits(cause, text)), None)
     return cause
 
 
 def are_alike(one: Cause, other: Cause) -> bool:
     if one.known and other.known:
         return one.known == other.known
+    if one.is_placed or other.is_placed:
+        return one.failure == other.failure
+    smaller, larger = sorted((set(one.ingredients), set(other.ingredients)), key=len)
+    if smaller & larger & _ON_OFFSETS:  # a wrong rule gives a bad address here, a bad value there
+        return True
     if one.failure != other.failure:
         return False
-    if one.is_placed:
-        return True
-    smaller, larger = sorted((set(one.ingredients), set(other.ingredients)), key=len)
     if smaller and smaller <= larger:
         return True
-    if "index" in one.families and "index" in other.families:
-        # Each operation on offsets has a rule of its own in the compiler's analysis.
-        return bool(smaller & larger & _ON_OFFSETS)
+    if (smaller | larger) & _ON_OFFSETS:
+        return False
     fewer, more = sorted((set(one.families), set(other.families)), key=len)
     same_passes = bool(one.passes) and one.passes == other.passes
     return fewer == more or (same_passes and bool(fewer) and fewer <= more)

@@ -23,7 +23,7 @@ from xnb.hunting.screen import Plan, screen
 from xnb.isolate.clock import Clock, OutOfTime
 from xnb.targets.target import Target
 
-_BATCH_S, _FIRST_BATCH, _MAX_BATCH = 15.0, 8, 200
+_BATCH_S, _FIRST_BATCH, _MAX_BATCH = 25.0, 8, 200
 _REDUCE_S = 60.0
 _MARGIN_S = 2.0  # for a task to hand in what it has before the time is up
 _ENOUGH = 2  # alarms of one cause, after which kernels like them are mostly skipped
@@ -42,7 +42,7 @@ class Driver:
         """`limit` is the number of kernels to generate."""
         self._plan, self._log, self._clock, self._limit = plan, log, clock, limit
         # An alarm that comes in the last moments could not be examined.
-        self._reserve = min(clock.left / 10, 60)
+        self._reserve = min(clock.left / 8, 75)
         self._running: dict[Future[tuple[Any, str | None]], _Task] = {}
         self._reduced: dict[int, tuple[Reduced, Cause]] = {}
         self._put_off: set[int] = set()  # there was no time to reduce them
@@ -122,7 +122,7 @@ class Driver:
                 continue
             if self._earlier(cause):
                 self._keep(reduced, Examined(Outcome(number, "repeat", "", cause)), None)
-            elif self._clock.left > EXPORT_S:
+            elif self._clock.left > max(EXPORT_S, self._reserve):
                 work = functools.partial(examine, self._plan, number, reduced, self._clock.left)
                 return _Task([number], work, functools.partial(self._keep, reduced), cause)
         return None

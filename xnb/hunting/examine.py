@@ -82,7 +82,7 @@ def examine(plan: Plan, number: int, reduced: Reduced, seconds: float, target: T
             isolate_findings(session, [], left, progress=False, only=group)
             run = session.result()
         export(run, folder, None, run_repro=clock.left > EXPORT_S / 2)
-        files = {file.name: file.read_bytes() for file in folder.iterdir()}
+        files = {file.name: file.read_bytes() for file in folder.glob("[!.]*")}
     (isolated,) = isolated_findings(run)
     found = isolated.stored.get("passes")
     passes = isolated.to_json()["passes"] if found and found["complete"] else None

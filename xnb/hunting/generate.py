@@ -44,7 +44,7 @@ def generate(seed: int, number: int, added: Sequence[Operation] = ()) -> Program
     chosen = dice.sample(sorted(families.keys() - {"store", "tile", "index"}), dice.randint(1, 3))
     chosen += dice.sample([*_ALWAYS, "scan", "broadcast"], dice.randint(1, 3))
     chosen += [dice.choice(added).family] if added and dice.random() < 0.5 else []
-    tiles = _tiles(dice, smallest=16 if "dot" in chosen else 2)
+    tiles = _tiles(dice, smallest=16 if {"dot", "descriptor"} & set(chosen) else 2)
     builder = Builder(dice, tiles, [families[name] for name in chosen])
     builder.begin()
     builder.compute(dice.randint(3, 8))
@@ -153,6 +153,9 @@ class Builder:
         if BODY in triton:  # a variable that a loop or a branch changes keeps its shape
             first = blanks.fill(numpy.partition("\n")[0].partition(" = ")[2], "numpy")
             texts["checked"] += f"\nrequire(np.shape({blanks.name}) == np.shape({first}))"
+        if operation.family == "branch":  # Triton compiles it even if no program takes it
+            taken = re.sub(r"(?m)^if .*", "if True:", texts["checked"])
+            texts["checked"] = f"{taken}\n{texts['checked']}"
         return Statement(operation, texts, output=blanks.output, body=body)
 
     def _body(self, blanks: Blanks, triton: str, numpy: str) -> tuple[Statement, ...]:

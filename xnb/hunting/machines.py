@@ -13,8 +13,14 @@ from xnb.targets.target import Target
 
 Result = TypeVar("Result")
 _JOBS_FOR_TASK = 4  # most steps of an examination cannot use more
-_MAX_TASKS_ON_DEVICE = 4  # each of their workers takes some of its memory
+_MAX_TASKS_ON_DEVICE = 6  # each of their workers takes some of its memory
 _MAX_THREADS = 1024
+
+
+def _enough_jobs() -> int:
+    """Tasks leave cores idle between their steps, so where several run, there are more of them."""
+    jobs = default_jobs()
+    return jobs if jobs < 2 * _JOBS_FOR_TASK else default_jobs(per_core=1.5)
 
 
 class Machines:
@@ -25,7 +31,7 @@ class Machines:
         self._threads = ThreadPoolExecutor(_MAX_THREADS)
         self._tasks, self.jobs = 1, jobs  # the jobs are for each task
         if cluster is None:
-            jobs, vendor = jobs or default_jobs(), target.abilities.vendor
+            jobs, vendor = jobs or _enough_jobs(), target.abilities.vendor
             self._tasks = max(1, jobs // _JOBS_FOR_TASK)
             if target.abilities.on_device:
                 shares = vendor and vendor.shares_device

@@ -14,7 +14,7 @@ class Operation:
     """A row of the hunt's table: an expression in Triton, and the same in NumPy."""
 
     family: str
-    name: str
+    name: str  # rows of one name are taken for one cause
     triton: str
     numpy: str = ""  # by default the same text, with np. for tl.
     dtype: str = ""  # of the result; by default that of the first operand
@@ -49,7 +49,7 @@ OFFSETS = _family(
     ("shifted by the program", "{a} + pid * {p}"),
     ("strided", "{a} * {p}"),
     ("falling", "{p} * 64 - {k} - {a}"),
-    ("falling, aligned", "{p} * 64 - {a}"),
+    ("falling", "{p} * 64 - {a}"),
     ("in runs", "{a} // {p}", _QUOTIENT % ("a", "p")),
     ("in odd runs", "{a} // {k}", _QUOTIENT % ("a", "k")),
     ("wrapped", "{a} % {p}", "np.fmod({a}, {p})"),
@@ -335,11 +335,6 @@ OPERATIONS = [
             "np.add.at({out}, ({cells}) % 2, {x})",
         ),
         (
-            "atomic_add, masked",
-            "tl.atomic_add({out} + {cells}, {x}.to(tl.int32), mask={m})",
-            "{out}[{cells}] = np.where({m}, {x}, 0)",
-        ),
-        (
             "atomic_max",
             "tl.atomic_max({out} + ({cells}) // {p}, {x}.to(tl.int32))",
             "np.maximum.at({out}, ({cells}) // {p}, {x})",
@@ -351,5 +346,13 @@ OPERATIONS = [
         ),
         dtype="int32",
         requires="fits(100 * abs({x}).sum(), 'int32')",  # for all programs and iterations
+    ),
+    Operation(
+        "atomic",
+        "atomic_add, masked",
+        "tl.atomic_add({out} + {cells}, {x}.to(tl.int32), mask={m})",
+        "{out}[{cells}] = np.where({m}, {x}, 0)",
+        "int32",
+        "spreads({m}, {x})",
     ),
 ]

@@ -62,7 +62,7 @@ class Fault:
             f"with {code(describe(self.config))}."
         ]
         if self.known in KNOWN:
-            said.append(f"It looks like the known fault {self.known}: {KNOWN[self.known].title}.")
+            said.append(f"It looks like the known fault {self.known}: {KNOWN[self.known]}.")
         else:
             said.append("It looks like no fault that xnb knows.")
         if self.passes:
@@ -146,9 +146,13 @@ class Hunt:
     @property
     def verdict(self) -> str:
         found = counted(len(self.findings), "distinct fault") if self.findings else "no fault"
-        text = f"{counted(self.kernels, 'kernel')} showed {found} of the compiler."
+        whose = "" if self._start.target == "interpreter" else " of the compiler"
+        text = f"{counted(self.kernels, 'kernel')} showed {found}{whose}."
         if not self.kernels:
             text = "No kernel was tried in the time."
+        apart = [each for each in self.set_apart if each["verdict"] == "interpreter"]
+        if differing := sum(len(each["kernels"]) for each in apart):
+            text += f" Triton's interpreter differs from NumPy on {counted(differing, 'kernel')}."
         if waiting := len(self._log.waiting):
             text += (
                 f" There was no time to examine {counted(waiting, 'alarm')}: the same call does."

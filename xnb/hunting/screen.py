@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -95,7 +96,7 @@ def _tried(number: int, program: Program, records: list[Record]) -> Tried:
     records = sorted(records, key=lambda record: program.configs.index(record.config))
     # A limit that the error itself names is no fault.
     odd = [r for r in records if not r.good and r.status != "out_of_resources"]
-    alarms = [Alarm(r.config, r.status, gist(r.message)[:200], _set_apart(r)) for r in odd]
+    alarms = [Alarm(r.config, r.status, _reason(r), _set_apart(r)) for r in odd]
     alarms.sort(key=lambda alarm: alarm.verdict is not None)
     return Tried(
         kernel=number,
@@ -104,6 +105,11 @@ def _tried(number: int, program: Program, records: list[Record]) -> Tried:
         statuses=[record.status for record in records],
         alarm=next(iter(alarms), None),
     )
+
+
+def _reason(record: Record) -> str:
+    """Without its place in the batch, so that equal reasons merge."""
+    return re.sub(r'^In \w+, line \d+, ".*?": ', "", gist(record.message))[:200]
 
 
 def _set_apart(record: Record) -> Verdict | None:

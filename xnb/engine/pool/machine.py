@@ -31,8 +31,8 @@ def cores() -> int:
     return count
 
 
-def default_jobs() -> int:
-    return max(1, min(cores(), free_memory() // _WORKER_BYTES))
+def default_jobs(per_core: float = 1) -> int:
+    return max(1, min(int(per_core * cores()), free_memory() // _WORKER_BYTES))
 
 
 def is_full(folder: Path) -> bool:
