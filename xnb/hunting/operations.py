@@ -39,6 +39,8 @@ _WINDOW = (
     "np.where((np.arange(M)[:, None] + {k} < odd) & (np.arange(N) < limit), "
     "{src}[(np.arange(M)[:, None] + {k}) * limit + np.arange(N)], 0)"
 )
+_LEFT = "tl.arange(0, M)[:, None] * limit + {step} * 16 + tl.arange(0, 16)[None, :]"
+_RIGHT = "({step} * 16 + tl.arange(0, 16)[:, None]) * N + tl.arange(0, N)[None, :]"
 _DOT = "{x}.ndim == {y}.ndim == 2 and min({x}.shape + {y}.shape) >= %d and fits(({x}, {y}), '%s')"
 
 RANGES = [Operation("tile", "arange", f"tl.arange(0, {size})") for size in "MN"]
@@ -48,6 +50,7 @@ OFFSETS = _family(
     ("shifted by a power of two", "{a} + {p}"),
     ("shifted by the program", "{a} + pid * {p}"),
     ("strided", "{a} * {p}"),
+    ("uniform", "{a} * 0 + pid * {p}"),
     ("falling", "{p} * 64 - {k} - {a}"),
     ("falling", "{p} * 64 - {a}"),
     ("in runs", "{a} // {p}", _QUOTIENT % ("a", "p")),
@@ -220,6 +223,12 @@ OPERATIONS = [
         ("broadcast a row", "tl.broadcast_to({x}[None, :], {tile})"),
         requires="{x}.ndim == 1",
     ),
+    Operation(
+        "broadcast",
+        "stretch",
+        "tl.broadcast_to({x}, {tile})",
+        requires="{x}.ndim == len({tile}) == 2 and {x}.shape != {tile}",
+    ),
     Operation("broadcast", "full", "tl.full({tile}, {k}, {T})", "np.full({tile}, {k})"),
     Operation(
         "gather",
@@ -267,6 +276,16 @@ OPERATIONS = [
         "{x} @ {y}.T",
         "int32",
         _DOT % (16, "int8") + " and {x}.shape[1] >= 32",
+    ),
+    Operation(
+        "dot",
+        "dots, a tile at a time",
+        "{v} = tl.zeros((M, N), tl.float32)\nfor {step} in range(limit // 16):\n    {body}\n"
+        f"    {{v}} = tl.dot(tl.load(src_float16 + {_LEFT}), tl.load(src_float16 + {_RIGHT}), {{v}})",
+        "{v} = np.zeros((M, N), int)\nfor {step} in range(limit // 16):\n    {body}\n"
+        + f"    {{v}} = {{v}} + src_float16[{_LEFT}] @ src_float16[{_RIGHT}]".replace("tl.", "np."),
+        "float32",
+        "min(M, N) >= 16",
     ),
     Operation(
         "block pointer",
