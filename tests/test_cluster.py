@@ -163,6 +163,23 @@ def test_a_killed_worker_loses_and_doubles_no_record(lab, sweep, tmp_path):
     assert lab.address.removeprefix("tcp://") not in out.read_text()
 
 
+def test_a_hunt_outlives_a_worker(lab, sweep, tmp_path):
+    lab.add("bob")
+    log = tmp_path / "hunt.jsonl"
+
+    def kill_bob_at_work():
+        wait_for(lambda: log.exists() and '"machine":"bob"' in log.read_text())
+        lab.kill("bob")
+
+    killer = threading.Thread(target=kill_bob_at_work)
+    killer.start()
+    found = xnb.hunt("interpreter", kernels=60, out=tmp_path, scheduler=lab.address, jobs=1)
+    killer.join()
+    _, *lines = map(json.loads, log.read_text().splitlines())
+    assert sorted(line["kernel"] for line in lines) == list(range(60))
+    assert not found.findings and "the Dask workers `ada`, `bob`" in found._repr_markdown_()
+
+
 def test_unlike_machines_are_never_mixed(lab, sweep, tmp_path, capsys):
     case = case_that(tmp_path, "pass")
     earlier = sweep(case)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from xnb.findings import known_errors
 from xnb.importers.logs import LIMIT, clean, explain, read_log
 from xnb.model.errors import XnbError
-from xnb.model.statuses import STATUSES
+from xnb.model.statuses import FAILING
 
 REPORTS = Path(__file__).parent / "reports"
 KINDS = [line.split(" ", 1) for line in read_log(REPORTS / "kinds.txt").splitlines()]
@@ -78,7 +78,7 @@ def test_table_is_complete_and_lists_causes_before_consequences():
     for entry in known_errors.table():
         assert entry["cause"] in dict(KINDS + LOG_KINDS) and entry["cause"] not in earlier
         assert entry["likely_causes"] and entry["next"]
-        assert entry.get("status", "pass") in STATUSES
+        assert entry.get("status", "invalid") in (*FAILING, "invalid")
         assert earlier >= set(entry.get("follows", ())), entry["cause"]
         earlier |= {entry["cause"], entry["stage"]}
 

@@ -7,11 +7,16 @@ import pytest
 from helpers import made_up, write_results
 
 import xnb
-from xnb.findings.isolated import isolated_json, isolation_of
+from xnb.findings.isolated import isolated_findings, isolation_of
 from xnb.model.axes import key_of
 from xnb.model.join import split
 from xnb.model.lines import lines_of
 from xnb.views.explorer.widget import Explorer
+
+
+def isolated_json(run):
+    return [each.to_json() for each in isolated_findings(run)]
+
 
 ORIGINAL = """import triton
 @triton.jit

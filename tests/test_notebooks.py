@@ -38,6 +38,7 @@ RUNS = {
     "triage_report": ({"axes": "XBLOCK=64,128 num_warps=4"}, {"built": 2}),
     "checkup": ({"target": "interpreter"}, None),
     "what_changed": ({}, None),
+    "hunt": ({"target": "interpreter", "kernels": 3}, None),
 }
 
 
@@ -58,8 +59,11 @@ def test_a_notebook_runs_and_exports(name, tmp_path):
     (cell,) = [cell for cell in template.cells if "parameters" in cell.metadata.get("tags", ())]
     assert list(known) == re.findall(r"(?m)^(\w+) =", cell.source)
     done = execute(NOTEBOOKS[name], tmp_path, out="out", **parameters)
-    comment = (tmp_path / "out" / "comment.md").read_text()
-    if name == "what_changed":
+    comment = "" if name == "hunt" else (tmp_path / "out" / "comment.md").read_text()
+    if name == "hunt":
+        assert xnb.Hunt(tmp_path / "out").verdict == "3 kernels showed no fault."
+        assert "3 kernels showed no fault." in json.dumps(done)
+    elif name == "what_changed":
         assert "fails on Triton 3.4.0, 3.5.1, 3.6.0." in json.dumps(done) and "3.8.0" in comment
     elif name == "checkup":
         assert set(xnb.load(tmp_path / "out" / "results.jsonl").df.state) == {

@@ -172,7 +172,3 @@ def isolated_findings(run: Run, findings: groups.Findings | None = None) -> list
             start = run.cells[key_of(stored["config"])]
             found.append(Isolated(number, finding, start, stored, small_run(stored)))
     return found
-
-
-def isolated_json(run: Run) -> list[Json]:
-    return [each.to_json() for each in isolated_findings(run)]

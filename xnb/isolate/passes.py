@@ -33,7 +33,7 @@ class _Change:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Experiment:
     record: Record
     journal: Journal
 
@@ -90,10 +90,10 @@ class _Search:
         found["complete"] = True
         yield found
 
-    def _control(self, stepwise: bool) -> _Trial:
+    def _control(self, stepwise: bool) -> _Experiment:
         return self._try(self._small, Steering("", stepwise=stepwise))
 
-    def _plan(self, stepwise: _Trial, plain: _Trial) -> list[_Change]:
+    def _plan(self, stepwise: _Experiment, plain: _Experiment) -> list[_Change]:
         """A pass that left the IR as it was needs no trial."""
         journal, names = plain.journal, list(plain.journal.added)
         self._stages = journal.added
@@ -116,7 +116,7 @@ class _Search:
         passes = [_Change(name, "pass", Steering("", left_out=name)) for name in names]
         return passes + [_change_for(setting) for setting in stepwise.journal.settings]
 
-    def _try(self, subject: Subject, steering: Steering) -> _Trial:
+    def _try(self, subject: Subject, steering: Steering) -> _Experiment:
         with self._evaluator.temporary_folder() as folder:
             journal = Path(folder, "journal")
             journal.touch()
@@ -124,9 +124,9 @@ class _Search:
             evaluation = self._evaluator.evaluate(
                 subject.source, subject.config, repeats=subject.repeats, steering=steering
             )
-            return _Trial(evaluation.record, Journal.read(journal))
+            return _Experiment(evaluation.record, Journal.read(journal))
 
-    def _decide(self, change: _Change) -> tuple[Verdict, _Trial]:
+    def _decide(self, change: _Change) -> tuple[Verdict, _Experiment]:
         # Where a pass fails there is no binary to show whether a setting has had any effect.
         stepwise = change.kind != "pass" and any(step.after is None for step in self._steps)
         trial = self._try(self._small, replace(change.steering, stepwise=stepwise))
@@ -141,7 +141,7 @@ class _Search:
             return ("cures" if self._is_cured(self._small, change, trial) else "undecided"), trial
         return ("fails" if self._small.fails_alike(trial.record) else "undecided"), trial
 
-    def _is_cured(self, subject: Subject, change: _Change, trial: _Trial) -> bool:
+    def _is_cured(self, subject: Subject, change: _Change, trial: _Experiment) -> bool:
         record, journal = trial.record, trial.journal
         if not (record.good and journal.binaries) or journal.unfinished:
             return False

@@ -10,6 +10,8 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from xnb.model.source import is_jit
+
 Node = TypeVar("Node", bound=ast.AST)
 Changes = Mapping[Any, Any]  # from a node to another, or to a list of them, which may be empty
 _BLOCKS = ("body", "orelse", "finalbody", "handlers")
@@ -135,12 +137,7 @@ def is_launch(node: ast.AST) -> bool:
 
 def kernels(tree: ast.Module) -> list[ast.FunctionDef]:
     """Helpers too."""
-    return [
-        each
-        for each in statements(tree)
-        if isinstance(each, ast.FunctionDef)
-        and any(ast.unparse(mark).partition("(")[0].endswith("jit") for mark in each.decorator_list)
-    ]
+    return [each for each in statements(tree) if isinstance(each, ast.FunctionDef) and is_jit(each)]
 
 
 def functions(tree: ast.Module) -> dict[str, ast.FunctionDef]:

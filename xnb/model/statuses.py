@@ -13,4 +13,3 @@ Phase = Literal["startup", "inputs", "reference", "compile", "run", "compare"]
 
 GOOD: tuple[Status, ...] = get_args(Good)
 FAILING: tuple[Status, ...] = get_args(Failing)
-STATUSES: tuple[Status, ...] = get_args(Status)
