@@ -67,6 +67,18 @@ def test_a_real_fault_is_found_once_and_is_ready_to_post(hunt_of):
     assert_no_workers()
 
 
+def test_errors_that_name_one_instruction_are_one_fault(hunt_of):
+    load = xnb.Operation(
+        "load", "load", "tl.load(src_bfloat16 + {a})", "src_bfloat16[{a}]", "bfloat16"
+    )
+    both = "tl.join({x}, tl.abs({x}))", "np.stack([{x}, abs({x})], -1)"
+    rows = [xnb.Operation(name, name, *both, requires="'{dtype}' == 'bfloat16'") for name in "ab"]
+    (fault,) = hunt_of("intel-cpu", *([load, row] for row in rows)).findings
+    assert "llvm.fabs.bf16" in fault.case.with_name("comment.md").read_text() and fault.repeats == [
+        1
+    ]
+
+
 def test_a_wrong_reference_accuses_nobody(hunt_of):
     down = xnb.Operation("mine", "quotient", "({i} - 9) // 2")  # NumPy rounds down
     found = hunt_of("intel-cpu", ["load", "cast", down], [down])
@@ -82,7 +94,9 @@ def test_what_triton_lacks_is_set_apart(hunt_of):
 
 
 def test_a_target_that_only_compiles_finds_a_crash_and_an_injection_is_named(hunt_of):
-    found = hunt_of("cuda-sm90", ["load", "while"], ["load"], inject="break-loops")
+    halving = "{v} = {i}\nwhile tl.max({v}) > 0:\n    {v} = {v} >> 1"
+    loop = xnb.Operation("loop", "while", halving)
+    found = hunt_of("cuda-sm90", ["load", loop], ["load"], inject="break-loops")
     (fault,) = found.findings
     assert fault.status in ("crash", "compile_error") and fault.needs == ["while"]
     assert found.verdict.startswith("SIMULATED") and "compiled and were not run" in str(found)

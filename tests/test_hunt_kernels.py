@@ -13,7 +13,7 @@ from xnb.hunting.causes import are_alike
 from xnb.hunting.generate import Builder, check_operation, generate
 from xnb.hunting.log import Cause
 from xnb.hunting.operations import LOADS, OPERATIONS
-from xnb.hunting.program import Program, render
+from xnb.hunting.program import Program, render, walk
 from xnb.hunting.screen import Plan, run_all
 from xnb.targets import catalog
 
@@ -32,6 +32,17 @@ def test_the_same_seed_gives_the_same_kernels_in_another_process():
     ours = [text_of(7, number) for number in range(20)]
     assert printed.strip() == str(ours)
     assert len({*ours, *(text_of(8, number) for number in range(20))}) == 40
+
+
+def test_the_result_of_a_loop_or_a_branch_is_used_after_it():
+    blocks = 0
+    for number in range(60):
+        statements = generate(0, number).statements
+        for place, block in enumerate(statements):
+            if block.body:
+                blocks += 1
+                assert any(block.value.name in each.names for each in walk(statements[place + 1 :]))
+    assert blocks > 5
 
 
 def kernel_with(operation):

@@ -70,6 +70,17 @@ def test_a_candidate_with_a_bug_of_its_own_never_reaches_the_target(old, new, mo
             check(Draft(trees.parse(source.text), config, None), parent, resized=True)
 
 
+def test_an_error_that_names_the_file_is_the_same_in_a_smaller_case():
+    axes = {"M": [8], "N": [32], "num_warps": [1]}
+    sweep = xnb.sweep(CASES / "split_in_branch.py", axes, target="intel-cpu")
+    assert "split_in_branch.py:" in sweep.cell().message
+    source, record = sweep.run.source, sweep.cell()
+    with Evaluator(catalog.resolve("intel-cpu"), Options()) as evaluator:
+        check = checker.Checker(evaluator, Subject(source, record, None)).check
+        again = check(Draft(trees.parse(source.text), record.config, None))
+    assert again and "split_in_branch_small.py:" in again.record.message
+
+
 def test_a_kernels_own_fault_keeps_its_reference_and_its_blame():
     axes = {"BLOCK": [16, 32], "num_warps": [1], "n": [16]}
     sweep = xnb.sweep(CASES / "unmasked_tail.py", axes, target="interpreter").isolate()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+from xnb.findings.known_errors import recognise
 from xnb.findings.signature import signature_of
 from xnb.hunting.log import Cause
 from xnb.hunting.operations import OFFSETS
@@ -98,17 +99,24 @@ def failure_of(record: Record) -> str:
     if record.status in ("wrong", "flaky"):
         return "wrong"
     signature = signature_of(record)
-    words = [signature.status, signature.cause, signature.compiler_pass, signature.place]
-    return " ".join(filter(None, words))
+    return " ".join(filter(None, [signature.status, signature.cause, *_places(record)]))
+
+
+def _places(record: Record) -> list[str]:
+    """The pass and the assertion, or else what a compiler's error names, such as an intrinsic."""
+    signature = signature_of(record)
+    places = [each for each in (signature.compiler_pass, signature.place) if each]
+    if places or record.phase != "compile" or not (error := recognise(record.message)):
+        return places
+    return [each for each in error.figures.values() if isinstance(each, str)]
 
 
 def cause_of(program: Program, record: Record, passes: list[str] | None = None) -> Cause:
     """`program` is reduced, so that all that is left in it is needed."""
-    signature, found = signature_of(record), _ingredients(program)
+    found = _ingredients(program)
     found = {name: each for name, each in found.items() if each not in _INCIDENTAL} or found
-    is_placed = bool(signature.compiler_pass or signature.place)
     families = set(found.values()) - {"arithmetic"} or set(found.values())
-    cause = Cause(failure_of(record), is_placed, sorted(found), sorted(families))
+    cause = Cause(failure_of(record), bool(_places(record)), sorted(found), sorted(families))
     cause.passes, text = passes, render(program.statements, "triton")
     cause.known = next((name for name, fits in _LOOKS_LIKE.items() if fits(cause, text)), None)
     return cause

@@ -105,8 +105,9 @@ class Builder:
                 count -= 1
 
     def store_unused(self) -> None:
-        used = [each.names - {each.value and each.value.name} for each in self._everything()]
-        for statement in list(self.statements):
+        for place, statement in enumerate(list(self.statements)):
+            # A loop's own body does not count, or the compiler would drop the loop.
+            used = [each.names for each in program.walk(self.statements[place + 1 :])]
             value = statement.value
             is_idle = value in self.scope.offsets or statement.operation in MASKS
             if value and not is_idle and not any(value.name in names for names in used):

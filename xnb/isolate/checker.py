@@ -166,7 +166,8 @@ def _error(record: Record) -> str:
     words = known_errors.gist(record.message)
     if placed := known_errors.PLACED.match(words):
         words = words[placed.end("place") :]
-    return re.sub(r"0x\w+|\d+|\S*[/\\]\S*|loc\(.*\)", "", words)
+    # A smaller case has another file name, and other lines and addresses.
+    return re.sub(r"\S*(?:[/\\]|\.py\b)\S*|0x\w+|\d+|loc\(.*\)", "", words)
 
 
 def _offending_line(source: Source, record: Record, controls: Controls | None) -> int | None:
