@@ -9,12 +9,13 @@ import pytest
 
 import xnb
 from xnb.engine.options import Options
-from xnb.hunting.causes import are_alike
+from xnb.hunting.causes import are_alike, cause_of
 from xnb.hunting.generate import Builder, check_operation, generate
 from xnb.hunting.log import Cause
 from xnb.hunting.operations import LOADS, OPERATIONS
 from xnb.hunting.program import Program, render, walk
-from xnb.hunting.screen import Plan, run_all
+from xnb.hunting.screen import Plan, reason_of, run_all
+from xnb.model.records import Record
 from xnb.targets import catalog
 
 
@@ -123,3 +124,17 @@ def crash(place, *ingredients):
 )
 def test_which_alarms_have_one_cause(one, other, alike):
     assert are_alike(one, other) == are_alike(other, one) == alike
+
+
+def verifier_error(message):
+    log = "Pipeline failed while executing [`RemoveLayoutConversions` on 'builtin.module']"
+    return Record({}, "compile_error", "invalid_ir", message, phase="compile", log=log)
+
+
+def test_two_errors_of_one_pass_are_two_faults_and_name_no_folder():
+    join = verifier_error("/home/ann/lib-3.3/standard.py:4:2: error: 'tt.join' op inferred type(s)")
+    order = verifier_error("k.py:2:1: error: operand #0 does not dominate this use")
+    program = generate(0, 0)
+    assert not are_alike(cause_of(program, join), cause_of(program, order))
+    assert are_alike(cause_of(program, join), cause_of(generate(0, 1), join))
+    assert reason_of(join) == "standard.py:4:2: error: 'tt.join' op inferred type(s)"

@@ -103,12 +103,12 @@ def failure_of(record: Record) -> str:
 
 
 def _places(record: Record) -> list[str]:
-    """The pass and the assertion, or else what a compiler's error names, such as an intrinsic."""
+    """The pass, and its assertion or else what its error names, such as an instruction."""
     signature = signature_of(record)
     places = [each for each in (signature.compiler_pass, signature.place) if each]
-    if places or record.phase != "compile" or not (error := recognise(record.message)):
+    if signature.place or record.phase != "compile" or not (error := recognise(record.message)):
         return places
-    return [each for each in error.figures.values() if isinstance(each, str)]
+    return places + [each for each in error.figures.values() if isinstance(each, str)]
 
 
 def cause_of(program: Program, record: Record, passes: list[str] | None = None) -> Cause:

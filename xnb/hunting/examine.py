@@ -21,7 +21,7 @@ from xnb.hunting.generate import MAX_PER_THREAD, WARPS
 from xnb.hunting.log import Finding, Outcome, Verdict
 from xnb.hunting.program import INPUT_LENGTH
 from xnb.hunting.reduce import Reduced
-from xnb.hunting.screen import Plan
+from xnb.hunting.screen import Plan, reason_of
 from xnb.isolate import trees
 from xnb.isolate.steps import isolate_findings
 from xnb.model.axes import Axes, Config, grid, key_of
@@ -88,7 +88,7 @@ def examine(plan: Plan, number: int, reduced: Reduced, seconds: float, target: T
     passes = isolated.to_json()["passes"] if found and found["complete"] else None
     finding, files["case.py"] = _finding(isolated, source)
     cause = cause_of(reduced.program, reduced.record, passes)
-    return Examined(Outcome(number, "fault", gist(record.message), cause, finding=finding), files)
+    return Examined(Outcome(number, "fault", reason_of(record), cause, finding=finding), files)
 
 
 def _doubt(session: Session, reduced: Reduced, record: Record) -> tuple[Verdict, str] | None:

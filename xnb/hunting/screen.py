@@ -96,7 +96,7 @@ def _tried(number: int, program: Program, records: list[Record]) -> Tried:
     records = sorted(records, key=lambda record: program.configs.index(record.config))
     # A limit that the error itself names is no fault.
     odd = [r for r in records if not r.good and r.status != "out_of_resources"]
-    alarms = [Alarm(r.config, r.status, _reason(r), _set_apart(r)) for r in odd]
+    alarms = [Alarm(r.config, r.status, reason_of(r), _set_apart(r)) for r in odd]
     alarms.sort(key=lambda alarm: alarm.verdict is not None)
     return Tried(
         kernel=number,
@@ -107,9 +107,11 @@ def _tried(number: int, program: Program, records: list[Record]) -> Tried:
     )
 
 
-def _reason(record: Record) -> str:
-    """Without its place in the batch, so that equal reasons merge."""
-    return re.sub(r'^In \w+, line \d+, ".*?": ', "", gist(record.message))[:200]
+def reason_of(record: Record) -> str:
+    """With no place in the batch and no folder, so that equal reasons merge and can be shared."""
+    is_runtimes = record.cause == "cpu_runtime"  # its last line says so, whatever the error
+    line = record.message.rpartition("\n")[2] if is_runtimes else gist(record.message)
+    return re.sub(r'^In \w+, line \d+, ".*?": |\S*[/\\](?=[\w-]+\.\w)', "", line)[:200]
 
 
 def _set_apart(record: Record) -> Verdict | None:
