@@ -1,10 +1,13 @@
 """A probe's family is quiet on correct code, fires on a fault in any member, and says what it covered."""
 
+from dataclasses import replace
+
 import pytest
 from helpers import CASES, write_case
 
 import xnb
 from xnb import probes
+from xnb.findings.scope import trial_of
 from xnb.model.faults import REAL_FAULTS
 from xnb.views.layout import lay_out
 
@@ -86,6 +89,29 @@ def test_a_family_is_drawn_whole_and_with_no_gaps():
     assert len(shown) == len(sweep) and None not in shown
     assert len(lay_out(sweep.run, where={"form": "join"}).records) == 6
     assert sweep.plot().png()
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_sections_share_one_colour_bar():
+    sweep = probes.sum_lanes("interpreter", form="reshape,2d,scan_then_broadcast")
+    picture = sweep.plot(metric="cell_s")
+    assert picture.png() and len(lay_out(sweep.run).sections) > 1
+    (bar,) = [axes for axes in picture.axes if axes.get_ylabel().startswith("cell_s")]
+    others = [axes.get_position().x1 for axes in picture.axes if axes is not bar]
+    assert bar.get_position().x0 > max(others)
+
+
+def test_one_fault_does_not_disprove_the_rule_of_another():
+    axes = {"form": "negative_other,per_lane_other", "dtype": "int8,int32", "num_warps": 1}
+    sweep = probes.masked_load("intel-cpu", BLOCK="32,128", **axes)
+    rules = [finding.rule for finding in sweep.findings()]
+    for form, dtype in (("negative_other", "int8"), ("per_lane_other", "int32")):
+        failing = sweep.cell(form=form, dtype=dtype, BLOCK=128)
+        sweep.run.trials.append(trial_of(replace(failing, config=failing.config | {"BLOCK": 512})))
+    findings = xnb.Sweep(sweep.run).findings()
+    assert len(rules) == 2 and [finding.rule for finding in findings] == rules
+    for finding in findings:
+        assert "tested on 1 new configuration" in finding.text
 
 
 def test_your_own_case_stands_in_for_the_reported_kernel():

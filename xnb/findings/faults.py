@@ -10,7 +10,7 @@ from typing import cast
 from xnb.findings import blame, edges, lanes
 from xnb.findings.known_errors import gist
 from xnb.findings.markdown import code, plain
-from xnb.model.axes import is_int, key_of
+from xnb.model.axes import Config, is_int, key_of
 from xnb.model.faults import Fault, FaultRow, FaultState, Where
 from xnb.model.header import TargetHeader
 from xnb.model.injections import INJECTIONS
@@ -65,6 +65,15 @@ def known_fault(run: Run, record: Record) -> Fault | None:
         if _shows(run, record, fault) and can_show(fault, run.header["target"]):
             return fault
     return None
+
+
+def is_for_another_fault(run: Run, config: Config, example: Record) -> bool:
+    """Does a family test another fault there than the one that `example` shows?"""
+    faults = run.header.get("probe", {}).get("faults", []) if run.is_family else []
+    cell = [Record(config, "pass")]
+    there = [each for each in faults if cells_where(run, each.get("where", {}), cell)]
+    own_place = any(cells_where(run, each.get("where", {}), [example]) for each in there)
+    return bool(there) and not own_place
 
 
 def _shows(run: Run, record: Record, fault: Fault) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from xnb.findings import edges
 from xnb.findings.evidence import results_vary
+from xnb.findings.faults import is_for_another_fault
 from xnb.findings.markdown import code
 from xnb.findings.rules import Rule, find_rule
 from xnb.findings.signature import Signature, signature_of
@@ -83,7 +84,10 @@ def _trials(run: Run, example: Record) -> Iterator[Trial]:
     """Those that decide: they fail in this way, or get past the place where it fails."""
     good = GOOD if edges.fails_at_build(example) else ("pass",)
     for trial in run.trials_beside():
-        if trial["status"] in good or signature_in(trial) == signature_of(example):
+        is_alike = signature_in(trial) == signature_of(example)
+        if trial["status"] in good or (
+            is_alike and not is_for_another_fault(run, trial["config"], example)
+        ):
             yield trial
 
 

@@ -111,13 +111,20 @@ def _draw(run: Run, layout: Layout, verdict: str) -> Picture:
     )
     picture = framed(run, f"{what}{run.name}: {verdict}", body, " ".join(layout.notes()))
     heights = [part.height_in - 0.5 / len(parts) for part in parts]
-    strips = picture.add_gridspec(1 + len(parts), 1, height_ratios=[legend_in, *heights])
+    # Matplotlib can fit a colour bar beside the panels of one grid only.
+    widths = [1, 0.04] if scale is not None and layout.sections else [1]
+    strips = picture.add_gridspec(
+        1 + len(parts), len(widths), height_ratios=[legend_in, *heights], width_ratios=widths
+    )
     drawn = []
     for number, part in enumerate(parts, 1):
-        drawn += part.draw(picture, strips[number], colour_of)
-    if scale is not None:
-        _draw_scale(picture, drawn, scale, layout)
-    _draw_legend(picture.add_subplot(strips[0]), legend, scale)
+        drawn += part.draw(picture, strips[number, 0], colour_of)
+    if scale is not None and layout.sections:
+        column = picture.add_subplot(strips[1:, 1], box_aspect=16, anchor="N")
+        _label_scale(picture.colorbar(scale, column), layout)
+    elif scale is not None:
+        _label_scale(picture.colorbar(scale, ax=drawn, fraction=0.04, pad=0.015), layout)
+    _draw_legend(picture.add_subplot(strips[0, 0]), legend, scale)
     return picture
 
 
@@ -182,9 +189,8 @@ class _Part:
         return drawn
 
 
-def _draw_scale(picture: Picture, beside: list[Any], scale: Any, layout: Layout) -> None:
-    bar = picture.colorbar(scale, ax=beside, fraction=0.04, pad=0.015)
-    norm = scale.norm
+def _label_scale(bar: Any, layout: Layout) -> None:
+    norm = bar.norm
     if isinstance(norm, SymLogNorm):  # ticks under the smallest figure would run into the 0
         ticks = [tick for tick in bar.get_ticks() if tick == 0 or tick >= norm.linthresh]
         bar.set_ticks([tick for tick in ticks if norm.vmin <= tick <= norm.vmax])
