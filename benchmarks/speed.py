@@ -43,7 +43,9 @@ def plain_loop(case, target, configs):
     command = [sys.executable] if live else recipe.script_command(target)
     command += [HERE / "plain_loop.py", case, "cuda" if live else "cpu", json.dumps(configs)]
     # With a worker's environment, it too has cached bytecode where the machine has none.
-    subprocess.run(command, env=recipe.environment(target, {}), capture_output=True, check=live)
+    return subprocess.run(
+        command, env=recipe.environment(target, {}), capture_output=True, check=live
+    )
 
 
 def warm_up(case, target):

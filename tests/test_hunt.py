@@ -155,7 +155,8 @@ def test_the_recorded_faults_are_real(name):
     faults = xnb.Hunt(RECORDED / name).findings
     assert len(faults) >= 2
     for fault in faults:
-        assert fault.sweep.failed and fault.case.with_name("comment.md").exists()
+        assert fault.statements <= 8 and fault.sweep.failed
+        assert fault.case.with_name("comment.md").exists()
         assert xnb.sweep(fault.case, fault.config, target="interpreter").cell().status == "pass"
         if name == "intel-cpu":
             assert xnb.sweep(fault.case, fault.config, target=name).cell().status == fault.status
