@@ -29,7 +29,7 @@ def masked_load(other):
 @pytest.fixture
 def hunt_of(monkeypatch, tmp_path):
     """A hunt whose kernels are made of the given rows, since a fault takes minutes to come up."""
-    monkeypatch.setattr("xnb.hunting.examine.ISOLATE_S", 5)
+    monkeypatch.setattr("xnb.hunting.examine.ISOLATE_S", 1)
 
     def kernel(rows):
         builder = Builder(random.Random(0), [(2, 512), (4, 256)], [[ROWS["negate"]]])
@@ -159,4 +159,9 @@ def test_the_recorded_faults_are_real(name):
         assert fault.case.with_name("comment.md").exists()
         assert xnb.sweep(fault.case, fault.config, target="interpreter").cell().status == "pass"
         if name == "intel-cpu":
-            assert xnb.sweep(fault.case, fault.config, target=name).cell().status == fault.status
+            # One whose values vary can be right by chance.
+            again = xnb.sweep(fault.case, fault.config, target=name, repeats=5).cell()
+            assert {again.status, fault.status} <= {
+                "wrong",
+                "flaky",
+            } or again.status == fault.status

@@ -9,15 +9,16 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from xnb.model.axes import clean_values, is_number
+from xnb.model.axes import clean_values, is_int, is_number
 from xnb.model.errors import XnbError, require
 from xnb.model.versions import TRITON_AXIS
 
 _MARK = "# Parameters"  # starts the notebook's own cell, and the one that papermill adds
+_KINDS = {str: "text", bool: "True or False", int: "a whole number", float: "a number above 0"}
 
 
 def parameters(namespace: Mapping[str, Any], **kinds: type) -> SimpleNamespace:
-    """The named parameters from `globals()`, each as a list, dict of axes, str, Path, float or bool.
+    """The named parameters from `globals()`, each a list, dict of axes, str, Path, number or bool.
 
     None leaves the choice to the case or the probe, but a Path must be given. They are read anew
     after the parameters cell is run again.
@@ -74,8 +75,9 @@ def _convert(name: str, value: Any, kind: type) -> Any:
         return str(value).lower() in ("true", "1")
     if kind is float and is_number(value) and value > 0:
         return value
-    wanted = {str: "text", bool: "True or False", float: "a number above 0"}[kind]
-    raise XnbError(f"The parameter {name} must be {wanted}, not {value!r}.")
+    if kind is int and is_int(value):
+        return value
+    raise XnbError(f"The parameter {name} must be {_KINDS[kind]}, not {value!r}.")
 
 
 def _axes(name: str, value: Any) -> dict[str, Any]:
