@@ -5,6 +5,7 @@ import json
 import sys
 import types
 
+import numpy as np
 import pytest
 from helpers import CASES, made_up, write_case
 
@@ -18,6 +19,7 @@ from xnb.targets import catalog, toolchain
 from xnb.targets.target import Target
 from xnb.worker import survey
 from xnb.worker.backends import intel, live, opening
+from xnb.worker.backends.emulator.operations import CORE
 from xnb.worker.backends.intel import Dialect, Threshold
 from xnb.worker.backends.intel_gpu import IntelGpu
 from xnb.worker.backends.watch import Watch
@@ -122,6 +124,13 @@ def test_static_shared_memory_runs_on_the_cpu_and_in_the_emulator():
             record = evaluator.evaluate(source, {"n": 512}, emulate_s=seconds).record
             assert (record.status, record.message) == ("pass", "")
             assert record.metrics["shared_bytes"] > 0
+
+
+@pytest.mark.parametrize("width", [8, 32, 64])
+def test_the_emulator_reverses_bits(width):
+    values = [1, 6, 200, 2**width - 3]
+    reversed_bits = CORE[204](np.array(values, f"uint{width}"))
+    assert reversed_bits.tolist() == [int(f"{value:0{width}b}"[::-1], 2) for value in values]
 
 
 @pytest.mark.parametrize(
