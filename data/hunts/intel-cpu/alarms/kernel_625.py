@@ -16,7 +16,7 @@ def generated(out16, M: tl.constexpr, N: tl.constexpr):
     v12 = tl.full((M, N), 4, tl.int8)
     v15 = tl.interleave(v12, v12.to(v12.dtype))
     v16 = tl.flip(v15, 1)
-    tl.store(out16 + pid * M * 2 * N + tl.arange(0, M)[:, None] + tl.arange(0, 2 * N)[None, :] * M, v16)
+    tl.store(out16 + pid * M * 2 * N + tl.arange(0, M)[:, None] * 2 * N + tl.arange(0, 2 * N)[None, :], v16)
 
 
 def launch(inputs, M, N, num_warps):
@@ -33,7 +33,7 @@ def reference(inputs):
         v12 = np.full((M, N), 4)
         v15 = np.stack([v12, v12], -1).reshape(*v12.shape[:-1], -1)
         v16 = np.flip(v15, 1)
-        out16[pid * M * 2 * N + np.arange(0, M)[:, None] + np.arange(0, 2 * N)[None, :] * M] = v16
+        out16[pid * M * 2 * N + np.arange(0, M)[:, None] * 2 * N + np.arange(0, 2 * N)[None, :]] = v16
     return {"out16": torch.tensor(out16).to(torch.int8)}
 
 

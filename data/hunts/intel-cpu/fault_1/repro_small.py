@@ -35,8 +35,9 @@ import numpy
 
 @triton.jit
 def generated(src_float32, out20, out11, limit, M: tl.constexpr, N: tl.constexpr):
+    v7 = 0 < limit  # line 16
     v9 = tl.load(src_float32 + (tl.arange(0, M)[:, None] * N + tl.arange(0, N)))  # line 17
-    v10 = tl.where(0 < limit, v9, 0)  # lines 16, 18
+    v10 = tl.where(v7, v9, 0)  # line 18
     v11 = v10  # line 19
     if 0 > tl.program_id(0):  # lines 15, 20
         tl.store(out20 + tl.arange(0, M)[:, None] + tl.arange(0, N) * M, v11)  # line 22

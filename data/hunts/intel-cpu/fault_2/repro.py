@@ -142,7 +142,7 @@ def check(config, device):
     inputs = make_inputs(config["n"], device, M=config["M"], N=config["N"])
     expected = reference(to_cpu(inputs, {}))
     try:
-        faulthandler.dump_traceback_later(310, exit=True)  # a hang
+        faulthandler.dump_traceback_later(311, exit=True)  # a hang
         result = launch(inputs, M=config["M"], N=config["N"], num_warps=config["num_warps"])
         getattr(torch, device).synchronize()
         compare(result, expected)

@@ -126,7 +126,7 @@ def check(config, device):
     inputs = new_inputs(config, device)
     expected = interpret(inputs, config)
     try:
-        faulthandler.dump_traceback_later(310, exit=True)  # a hang
+        faulthandler.dump_traceback_later(311, exit=True)  # a hang
         result = run(inputs, config)
         getattr(torch, device).synchronize()
         compare(result, expected)

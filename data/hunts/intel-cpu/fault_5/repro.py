@@ -147,7 +147,7 @@ def check(config, device):
     expected = reference(to_cpu(inputs, {}))
     try:
         for _ in range(20):  # it does not fail every time
-            faulthandler.dump_traceback_later(311, exit=True)  # a hang
+            faulthandler.dump_traceback_later(312, exit=True)  # a hang
             result = run(new_inputs(config, device), config)
             getattr(torch, device).synchronize()
             compare(result, expected)

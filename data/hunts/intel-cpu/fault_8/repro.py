@@ -1,7 +1,7 @@
 """generated does not compile.
 
-    python repro.py            # fails:  M=2, N=128, num_warps=1
-    python repro.py --passing  # passes: M=2, N=128, num_warps=8
+    python repro.py            # fails:  M=4, N=8, num_warps=1
+    python repro.py --passing  # passes: M=2, N=8, num_warps=1
 
 Seen on intel-cpu: compiled by Intel's Triton, run on the CPU; no GPU was involved. Triton was
 3.3.0b1.
@@ -34,30 +34,29 @@ import numpy
 
 
 @triton.jit
-def generated(src_uint8, out34, M: tl.constexpr, N: tl.constexpr):
+def generated(out16, M: tl.constexpr, N: tl.constexpr):
     pid = tl.program_id(0)
-    v4 = tl.load(src_uint8 + (tl.arange(0, M)[:, None] * N + tl.arange(0, N)[None, :]))
-    v5 = tl.arange(0, 1)[:, None] * N + tl.arange(0, N)[None, :]
-    v7 = tl.cumsum(v5, 0, reverse=True)
-    v34 = tl.maximum(v7, v4.to(tl.int32))
-    tl.store(out34 + pid * M * N + tl.arange(0, M)[:, None] + tl.arange(0, N)[None, :] * M, v34)
+    v12 = tl.full((M, N), 4, tl.int8)
+    v15 = tl.interleave(v12, v12.to(v12.dtype))
+    v16 = tl.flip(v15, 1)
+    tl.store(out16 + pid * M * 2 * N + tl.arange(0, M)[:, None] * 2 * N + tl.arange(0, 2 * N)[None, :], v16)
 
 
 def launch(inputs, M, N, num_warps):
-    device = inputs["src_uint8"].device
-    out34 = torch.zeros(2 * M * N, dtype=torch.int32, device=device)
-    generated[(2,)](inputs["src_uint8"], out34, M, N, num_warps=num_warps)
-    return {"out34": out34}
+    device = inputs["src_int32"].device
+    out16 = torch.zeros(2 * M * 2 * N, dtype=torch.int8, device=device)
+    generated[(2,)](out16, M, N, num_warps=num_warps)
+    return {"out16": out16}
 
 
 def make_inputs(n, device, M, N):
     inputs = dict(M=M, N=N)
-    inputs["src_uint8"] = torch.tensor(np.random.RandomState(1).randint(0, 100, n)).to(torch.uint8).to(device)
+    inputs["src_int32"] = torch.tensor(np.random.RandomState(3).randint(-99, 100, n)).to(torch.int32).to(device)
     return inputs
 
 
-FAILING = {"M": 2, "N": 128, "num_warps": 1, "n": 16384}
-PASSING = {"M": 2, "N": 128, "num_warps": 8, "n": 16384}
+FAILING = {"M": 4, "N": 8, "num_warps": 1, "n": 16384}
+PASSING = {"M": 2, "N": 8, "num_warps": 1, "n": 16384}
 SEEN_ON = "intel-cpu"
 
 

@@ -1,7 +1,7 @@
 """generated does not compile.
 
     python repro_small.py            # fails:  num_warps=1
-    python repro_small.py --passing  # passes: num_warps=8
+    python repro_small.py --passing  # passes: num_warps=2
 
 Seen on intel-cpu: compiled by Intel's Triton, run on the CPU; no GPU was involved. Triton was
 3.3.0b1.
@@ -34,28 +34,29 @@ import numpy
 
 
 @triton.jit
-def generated(out34, M: tl.constexpr, N: tl.constexpr):
-    v7 = tl.cumsum(tl.arange(0, 1)[:, None] * N, 0)  # lines 17, 18
-    tl.store(out34 + tl.arange(0, M)[:, None] + tl.arange(0, N) * M, v7)  # lines 19, 20
+def generated(out16, M: tl.constexpr, N: tl.constexpr):
+    v12 = tl.full((M, N), 4, tl.int8)  # line 16
+    v16 = tl.flip(tl.interleave(v12, v12), 1)  # lines 17, 18
+    tl.store(out16 + tl.arange(0, M)[:, None] * 2 + tl.arange(0, 2 * N), v16)  # line 19
 
 
 def launch(inputs, M, N, num_warps):
-    device = inputs["src_uint8"].device
-    out34 = torch.zeros(2 * M * N, dtype=torch.int32, device=device)
-    generated[(1,)](out34, M, N, num_warps=num_warps)
-    return {"out34": out34}
+    device = inputs["src_int32"].device
+    out16 = torch.zeros(2 * M * 2 * N, dtype=torch.int8, device=device)
+    generated[(1,)](out16, M, N, num_warps=num_warps)
+    return {"out16": out16}
 
 
 def make_inputs(n, device, M, N):
     inputs = dict(M=M, N=N)
-    inputs["src_uint8"] = (
-        torch.tensor(np.random.RandomState(1).randint(0, 100, n)).to(torch.uint8).to(device)
+    inputs["src_int32"] = (
+        torch.tensor(np.random.RandomState(3).randint(-99, 100, n)).to(torch.int32).to(device)
     )
     return inputs
 
 
-FAILING = {"M": 2, "N": 32, "num_warps": 1, "n": 1}
-PASSING = {"M": 2, "N": 32, "num_warps": 8, "n": 1}
+FAILING = {"M": 4, "N": 8, "num_warps": 1, "n": 1}
+PASSING = {"M": 4, "N": 8, "num_warps": 2, "n": 1}
 SEEN_ON = "intel-cpu"
 
 

@@ -1,7 +1,7 @@
-"""generated gives a wrong result.
+"""generated does not compile.
 
-    python repro.py            # fails:  M=32, N=32, num_warps=1
-    python repro.py --passing  # passes: M=32, N=16, num_warps=1
+    python repro.py            # fails:  M=2, N=128, num_warps=1
+    python repro.py --passing  # passes: M=2, N=128, num_warps=8
 
 Seen on intel-cpu: compiled by Intel's Triton, run on the CPU; no GPU was involved. Triton was
 3.3.0b1.
@@ -10,7 +10,6 @@ Exit code: 1 if it fails, 0 if it passes, 125 if it cannot be tested.
 """
 
 import argparse
-import copy
 import faulthandler
 import os
 import random
@@ -33,102 +32,33 @@ import triton
 import triton.language as tl
 import numpy
 
-TOL = {"rtol": 0.0, "atol": 0.0}
-
 
 @triton.jit
-def generated(out6, M: tl.constexpr, N: tl.constexpr):
+def generated(src_uint8, out34, M: tl.constexpr, N: tl.constexpr):
     pid = tl.program_id(0)
-    v0 = tl.arange(0, M)
-    v1 = tl.arange(0, N)
-    v2 = tl.minimum(v0, 16)
-    v5 = v2[:, None] + v1[None, :]
-    v6 = v5 >= 32
-    tl.store(out6 + pid * M * N + tl.arange(0, M)[:, None] * N + tl.arange(0, N)[None, :], v6)
+    v4 = tl.load(src_uint8 + (tl.arange(0, M)[:, None] * N + tl.arange(0, N)[None, :]))
+    v5 = tl.arange(0, 1)[:, None] * N + tl.arange(0, N)[None, :]
+    v7 = tl.cumsum(v5, 0, reverse=True)
+    v34 = tl.maximum(v7, v4.to(tl.int32))
+    tl.store(out34 + pid * M * N + tl.arange(0, M)[:, None] + tl.arange(0, N)[None, :] * M, v34)
 
 
 def launch(inputs, M, N, num_warps):
-    device = inputs["src_int32"].device
-    out6 = torch.zeros(2 * M * N, dtype=torch.int8, device=device)
-    generated[(2,)](out6, M, N, num_warps=num_warps)
-    return {"out6": out6}
-
-
-def reference(inputs):
-    M, N = inputs["M"], inputs["N"]
-    out6 = np.zeros(2 * M * N, int)
-    for pid in range(2):
-        v0 = np.arange(0, M)
-        v1 = np.arange(0, N)
-        v2 = np.minimum(v0, 16)
-        v5 = v2[:, None] + v1[None, :]
-        v6 = v5 >= 32
-        out6[pid * M * N + np.arange(0, M)[:, None] * N + np.arange(0, N)[None, :]] = v6
-    return {"out6": torch.tensor(out6).to(torch.int8)}
+    device = inputs["src_uint8"].device
+    out34 = torch.zeros(2 * M * N, dtype=torch.int32, device=device)
+    generated[(2,)](inputs["src_uint8"], out34, M, N, num_warps=num_warps)
+    return {"out34": out34}
 
 
 def make_inputs(n, device, M, N):
     inputs = dict(M=M, N=N)
-    inputs["src_int32"] = torch.tensor(np.random.RandomState(3).randint(-99, 100, n)).to(torch.int32).to(device)
+    inputs["src_uint8"] = torch.tensor(np.random.RandomState(1).randint(0, 100, n)).to(torch.uint8).to(device)
     return inputs
 
 
-FAILING = {"M": 32, "N": 32, "num_warps": 1, "n": 16384}
-PASSING = {"M": 32, "N": 16, "num_warps": 1, "n": 16384}
+FAILING = {"M": 2, "N": 128, "num_warps": 1, "n": 16384}
+PASSING = {"M": 2, "N": 128, "num_warps": 8, "n": 16384}
 SEEN_ON = "intel-cpu"
-
-
-def to_cpu(value, storages):
-    """A copy on the CPU, with the same strides and aliasing."""
-    if isinstance(value, dict):
-        return {key: to_cpu(item, storages) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return getattr(value, "_make", type(value))(to_cpu(item, storages) for item in value)
-    if torch.is_tensor(value) and value.layout == torch.strided:
-        storage = value.untyped_storage()
-        storage = storages.setdefault(storage.data_ptr(), storage.cpu().clone())
-        view = (storage, value.storage_offset(), value.shape, value.stride())
-        return torch.empty(0, dtype=value.dtype).set_(*view).requires_grad_(value.requires_grad)
-    if torch.is_tensor(value):
-        return value.detach().to("cpu", copy=True)
-    if any(map(torch.is_tensor, getattr(value, "__dict__", {}).values())):
-        value = copy.copy(value)
-        vars(value).update(to_cpu(vars(value), storages))
-    return value
-
-
-def by_name(value, name="output"):
-    """Each tensor in a result, on the CPU."""
-    if isinstance(value, (list, tuple)):
-        value = dict(enumerate(value))
-    if not isinstance(value, dict):
-        return {} if value is None else {name: torch.as_tensor(value).detach().cpu().to_dense()}
-    tensors = {}
-    for key, item in value.items():
-        tensors.update(by_name(item, f"{name}[{key}]"))
-    return tensors
-
-
-def compare(result, expected):
-    """Floats have a tolerance that suits their dtype and their typical size. Integers have none."""
-    rtols = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
-    result, expected = by_name(result), by_name(expected)
-    assert result and result.keys() == expected.keys(), f"{list(result)}, not {list(expected)}"
-    for name, got in result.items():
-        want = expected[name]
-        assert got.dtype == want.dtype, f"{name} is {got.dtype}, not {want.dtype}"
-        tol = {"rtol": 0, "atol": 0}
-        if got.is_floating_point():
-            info, rtol = torch.finfo(got.dtype), rtols.get(got.dtype, torch.finfo(got.dtype).eps)
-            got, want = got.double(), want.double()
-            sizes = want.flatten()[:: want.numel() // 100_000 + 1].abs()
-            sizes = sizes[sizes.isfinite() & (sizes > 0)]
-            typical = sizes.median().item() if len(sizes) else 1
-            tol = {"rtol": rtol, "atol": max(min(rtol, 1.6e-2) * typical, info.tiny * info.eps)}
-            tol.update(TOL)
-        else:
-            got, want = got.long(), want.long()
-        torch.testing.assert_close(got, want, **tol, equal_nan=True, msg=lambda m: f"{name}: {m}")
 
 
 def check(config, device):
@@ -139,12 +69,10 @@ def check(config, device):
     numpy.random.seed(0)
     torch.manual_seed(0)
     inputs = make_inputs(config["n"], device, M=config["M"], N=config["N"])
-    expected = reference(to_cpu(inputs, {}))
     try:
-        faulthandler.dump_traceback_later(311, exit=True)  # a hang
-        result = launch(inputs, M=config["M"], N=config["N"], num_warps=config["num_warps"])
+        faulthandler.dump_traceback_later(310, exit=True)  # a hang
+        launch(inputs, M=config["M"], N=config["N"], num_warps=config["num_warps"])
         getattr(torch, device).synchronize()
-        compare(result, expected)
     except Exception as error:
         if type(error).__name__ == "InterpreterError":
             raise  # the interpreter lacks some of Triton
@@ -176,7 +104,7 @@ def main():
     if where != SEEN_ON and not args.passing:
         print(f"No failure on {where}. That does not show a fix: the bug was seen on {SEEN_ON}.")
         return 125 if where == "interpreter" else 0
-    print(f"passes on {where}: {config}")
+    print(f"passes on {where} (the result is not checked): {config}")
     return 0
 
 
