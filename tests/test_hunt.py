@@ -11,6 +11,7 @@ from xnb.hunting import log
 from xnb.hunting.generate import Builder
 from xnb.hunting.operations import OPERATIONS, RANGES
 from xnb.hunting.program import Program
+from xnb.isolate.subject import WRONG_VALUES
 
 ROWS = {each.name: each for each in OPERATIONS}
 RECORDED = ROOT / "data" / "hunts"
@@ -74,9 +75,8 @@ def test_errors_that_name_one_instruction_are_one_fault(hunt_of):
     both = "tl.join({x}, tl.abs({x}))", "np.stack([{x}, abs({x})], -1)"
     rows = [xnb.Operation(name, name, *both, requires="'{dtype}' == 'bfloat16'") for name in "ab"]
     (fault,) = hunt_of("intel-cpu", *([load, row] for row in rows)).findings
-    assert "llvm.fabs.bf16" in fault.case.with_name("comment.md").read_text() and fault.repeats == [
-        1
-    ]
+    assert "llvm.fabs.bf16" in fault.case.with_name("comment.md").read_text()
+    assert fault.repeats == [1]
 
 
 def test_a_wrong_reference_accuses_nobody(hunt_of):
@@ -161,7 +161,4 @@ def test_the_recorded_faults_are_real(name):
         if name == "intel-cpu":
             # One whose values vary can be right by chance.
             again = xnb.sweep(fault.case, fault.config, target=name, repeats=5).cell()
-            assert {again.status, fault.status} <= {
-                "wrong",
-                "flaky",
-            } or again.status == fault.status
+            assert again.status == fault.status or {again.status, fault.status} == set(WRONG_VALUES)

@@ -50,13 +50,16 @@ def _result(fault: Fault, state: FaultState, safe: str, note: str) -> FaultCheck
 
 
 def cells_where(run: Run, where: Where, among: list[Record] | None = None) -> list[Record]:
+    records = run.records if among is None else among
+    return [record for record in records if _lies_in(run, where, record.config)]
+
+
+def _lies_in(run: Run, where: Where, config: Config) -> bool:
     implied = run.header.get("probe", {}).get("implied", {})
-    wanted = {name: each if isinstance(each, list) else [each] for name, each in where.items()}
-    return [
-        record
-        for record in (run.records if among is None else among)
-        if all(record.config.get(k, implied.get(k)) in values for k, values in wanted.items())
-    ]
+    return all(
+        config.get(name, implied.get(name)) in (each if isinstance(each, list) else [each])
+        for name, each in where.items()
+    )
 
 
 def known_fault(run: Run, record: Record) -> Fault | None:
@@ -70,14 +73,13 @@ def known_fault(run: Run, record: Record) -> Fault | None:
 def is_for_another_fault(run: Run, config: Config, example: Record) -> bool:
     """Does a family test another fault there than the one that `example` shows?"""
     faults = run.header.get("probe", {}).get("faults", []) if run.is_family else []
-    cell = [Record(config, "pass")]
-    there = [each for each in faults if cells_where(run, each.get("where", {}), cell)]
-    own_place = any(cells_where(run, each.get("where", {}), [example]) for each in there)
-    return bool(there) and not own_place
+    places = [fault.get("where", {}) for fault in faults]
+    there = [where for where in places if _lies_in(run, where, config)]
+    return bool(there) and not any(_lies_in(run, where, example.config) for where in there)
 
 
 def _shows(run: Run, record: Record, fault: Fault) -> bool:
-    if not cells_where(run, fault.get("where", {}), [record]):
+    if not _lies_in(run, fault.get("where", {}), record.config):
         return False
     return _has_sign(record, fault.get("signs")) and not _workaround_fails(run, record, fault)
 
@@ -139,7 +141,7 @@ def _others_fail(run: Run) -> bool:
     """Whether a configuration fails that no known fault is about."""
     failing = [record for record in run.records if record.failed]
     wheres = [fault.get("where", {}) for fault in run.header["probe"]["faults"]]
-    return any(not any(cells_where(run, where, [r]) for where in wheres) for r in failing)
+    return any(not any(_lies_in(run, where, r.config) for where in wheres) for r in failing)
 
 
 def _only_tails_fail(cells: list[Record], tile: str | None) -> bool:

@@ -83,11 +83,14 @@ def signature_in(trial: Trial) -> Signature:
 def _trials(run: Run, example: Record) -> Iterator[Trial]:
     """Those that decide: they fail in this way, or get past the place where it fails."""
     good = GOOD if edges.fails_at_build(example) else ("pass",)
+    signature = signature_of(example)
+
+    def fails_alike(trial: Trial) -> bool:
+        is_alike = signature_in(trial) == signature
+        return is_alike and not is_for_another_fault(run, trial["config"], example)
+
     for trial in run.trials_beside():
-        is_alike = signature_in(trial) == signature_of(example)
-        if trial["status"] in good or (
-            is_alike and not is_for_another_fault(run, trial["config"], example)
-        ):
+        if trial["status"] in good or fails_alike(trial):
             yield trial
 
 

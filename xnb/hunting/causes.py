@@ -10,6 +10,7 @@ from xnb.findings.signature import signature_of
 from xnb.hunting.log import Cause
 from xnb.hunting.operations import OFFSETS
 from xnb.hunting.program import Program, Statement, render
+from xnb.isolate.subject import WRONG_VALUES
 from xnb.model.faults import REAL_FAULTS
 from xnb.model.records import Record
 
@@ -96,7 +97,7 @@ _LOOKS_LIKE: dict[str, Callable[[Cause, str], bool]] = {  # each also gets the k
 
 def failure_of(record: Record) -> str:
     """Equal for two records that fail alike. A wrong result may vary in one run and not the next."""
-    if record.status in ("wrong", "flaky"):
+    if record.status in WRONG_VALUES:
         return "wrong"
     signature = signature_of(record)
     return " ".join(filter(None, [signature.status, signature.cause, *_places(record)]))
