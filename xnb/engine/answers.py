@@ -31,10 +31,12 @@ def record_of(config: Config, answer: Answer, target: Target) -> Record:
         kernels=answer.kernels,
         inject=target.inject,
         device=answer.device,
+        kernel=answer.kernel,
+        stray=answer.stray,
     )
     if record.failed and record.cause in _VAGUE_CAUSES:
         _recognise(record)
-    if placed := _error_in_kernel(record.log):
+    if not record.stray and (placed := _error_in_kernel(record.log)):
         record.message = placed
     if record.failed:
         _rule_out(record)

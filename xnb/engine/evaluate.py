@@ -239,5 +239,7 @@ def _judged(answer: Answer, oracle: Answer) -> Answer:
         cause=oracle.cause,
         message=oracle.message,
         lanes=oracle.lanes,
+        kernel=oracle.kernel,
+        stray=oracle.stray,
         metrics=answer.metrics | oracle.metrics,
     )

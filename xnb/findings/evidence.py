@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from xnb.findings.markdown import code, plain
 from xnb.model.axes import Config, is_number, is_tile_name
-from xnb.model.controls import Blame, ControlName, Controls, Place, TraceFacts
+from xnb.model.controls import Blame, ControlName, Controls, TraceFacts
 from xnb.model.records import Record, Run
 from xnb.model.statuses import Status
+from xnb.model.strays import Place
 
 RAN: tuple[Status, ...] = ("pass", "wrong")
 CPU_RUNTIME = "the OpenCL CPU runtime that was used in place of a GPU"

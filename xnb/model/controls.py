@@ -6,11 +6,12 @@ from typing import Literal, TypedDict
 
 from xnb.model.axes import Config
 from xnb.model.statuses import Status
+from xnb.model.strays import Place, Stray
 
 Blame = Literal["kernel", "compiler", "race", "precision", "resources", "unknown"]
 # The interpreter: watched; in float64; with the worst rounding that is allowed; with other results
-# for undefined operations; and running its programs last to first.
-Variant = Literal["traced", "wide", "rough", "garbage", "reversed"]
+# for undefined operations; running its programs last to first; and that for a stray access alone.
+Variant = Literal["traced", "wide", "rough", "garbage", "reversed", "bounds"]
 ControlName = Literal[
     "interpreter", "neighbour", "repeats", "float64", "one_warp", "wide", "rough", "garbage",
     "reversed", "runtime", "witness", "zeros", "racing",
@@ -19,12 +20,6 @@ ZEROS_SWITCH = "XNB_MASKED_LANES_ARE_ZERO"  # a switch, so that it has its own k
 UndefinedKind = Literal[
     "lanes", "shift", "division", "overflow", "cast", "hint", "assume", "order", "race"
 ]
-
-
-class Place(TypedDict):
-    file: str
-    line: int
-    source: str
 
 
 class Undefined(Place):
@@ -66,6 +61,7 @@ class _Outcome(TypedDict):
 class Control(_Outcome, total=False):
     cause: str | None
     facts: TraceFacts
+    stray: Stray
     checksum: int  # of the outputs, in older files
     reach: float  # the share of the target's wrong values that this variant changes
     excess: float  # how many times the target errs by more than this variant, in its worst output

@@ -20,6 +20,7 @@ from xnb.model.pipeline import Steering
 from xnb.model.records import KernelEntry, Metrics
 from xnb.model.source import Source
 from xnb.model.statuses import Phase, Status
+from xnb.model.strays import Stray
 
 END_OF_LOG = b"\x00xnb: end of log\x00"
 
@@ -154,6 +155,7 @@ class Position:
     phase: Phase | None = None
     stage: str | None = None
     launches: int = 0
+    kernel: str | None = None
 
 
 @dataclass(frozen=True)
@@ -172,6 +174,8 @@ class Answer:
     phase: Phase | None = None
     stage: str | None = None
     launches: int = 0  # before it failed
+    kernel: str | None = None
+    stray: Stray | None = None
     metrics: Metrics = field(default_factory=dict)
     lanes: list[LaneDigest] = field(default_factory=list)
     kernels: list[KernelEntry] = field(default_factory=list)

@@ -19,6 +19,7 @@ from xnb.model.lanes import LaneDigest
 from xnb.model.source import Source
 from xnb.model.stamps import FileStamps
 from xnb.model.statuses import FAILING, GOOD, Phase, Status
+from xnb.model.strays import Stray
 from xnb.model.versions import TRITON_AXIS
 
 Json = dict[str, Any]  # only for what enters or leaves xnb as JSON
@@ -56,6 +57,8 @@ class Record:
     device: str | None = None
     worker: str | None = None  # on a cluster: the Dask worker's name, and its machine's
     host: str | None = None
+    kernel: str | None = None  # that was being built or run when it failed
+    stray: Stray | None = None
 
     _repr_html_: ClassVar[Callable[[Any], str]]  # api/cell_views.py sets it
 
@@ -72,17 +75,17 @@ class Record:
         return cast(float, self.config[axis])
 
     def to_json(self) -> Json:
-        places = [name for name in _PLACE_FIELDS if getattr(self, name) is not None]
-        return {name: getattr(self, name) for name in (*RECORD_FIELDS, *places)}
+        present = [name for name in _OPTIONAL_FIELDS if getattr(self, name) is not None]
+        return {name: getattr(self, name) for name in (*RECORD_FIELDS, *present)}
 
     @classmethod
     def from_json(cls, line: Mapping[str, Any]) -> Record:
-        names = (*RECORD_FIELDS, *_PLACE_FIELDS)
+        names = (*RECORD_FIELDS, *_OPTIONAL_FIELDS)
         return cls(**{name: line[name] for name in names if name in line})
 
 
-_PLACE_FIELDS = ("worker", "host")  # stored only where they have a value
-RECORD_FIELDS = tuple(f.name for f in dataclasses.fields(Record) if f.name not in _PLACE_FIELDS)
+_OPTIONAL_FIELDS = ("worker", "host", "kernel", "stray")  # stored only where they have a value
+RECORD_FIELDS = tuple(f.name for f in dataclasses.fields(Record) if f.name not in _OPTIONAL_FIELDS)
 
 
 class Trial(TypedDict):

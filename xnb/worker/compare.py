@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
@@ -30,6 +31,8 @@ class Difference:
     unwritten_count: int = 0
     unequal: int = 0  # the values that differ at all, within the tolerance or not
     max_abs_error: float = 0.0  # over the finite values
+    squared_error: float = 0.0  # their sum
+    has_no_size: bool = False  # a wrong value or its reference is not finite
     typical: float = 0.0  # the reference's median magnitude
     rtol: float = 0.0
     atol: float = 0.0
@@ -79,11 +82,16 @@ def differences(
     return [difference for difference in found if difference is not None]
 
 
-def size_of_error(found: Difference) -> float:
-    """Infinite if a wrong value is not finite."""
-    if found.dtype.is_floating_point and not found.values_at(found.wrong)[0].isfinite().all():
-        return math.inf
-    return found.max_abs_error
+class ErrorSize(NamedTuple):
+    largest: float
+    norm: float  # the root of the sum of squares, which tells a bias from a few unlucky values
+
+
+def size_of_error(found: Difference) -> ErrorSize:
+    """It is infinite if a wrong value is not finite, or was never written."""
+    if found.unwritten_count or found.has_no_size:
+        return ErrorSize(math.inf, math.inf)
+    return ErrorSize(found.max_abs_error, math.sqrt(found.squared_error))
 
 
 def agree(got: Outputs, want: Outputs, tol: dict[str, float]) -> bool:
@@ -154,7 +162,9 @@ def _compare_part(found: Difference, part: slice) -> None:
         found.wrong[part] = error > want.abs().mul_(found.rtol).add_(found.atol)
     else:
         found.wrong[part] = ~torch.isclose(got, want, found.rtol, found.atol, equal_nan=True)
+        found.has_no_size |= bool((found.wrong[part] & ~error.isfinite()).any())
         error.nan_to_num_(0, 0, 0)
+    found.squared_error += error.dot(error).item()
     found.unequal += int(unequal.count_nonzero())
     found.max_abs_error = max(found.max_abs_error, error.amax().item())
 

@@ -11,7 +11,8 @@ import torch
 
 from xnb.model.lanes import LaneDigest, Patterns, index_in, row_length
 from xnb.worker.compare import CHUNK, Difference, chunks
-from xnb.worker.values import for_json, mark, overview, values_at, window
+from xnb.worker.tensors import as_number
+from xnb.worker.values import mark, overview, values_at, window
 
 MAP_ROWS, MAP_COLUMNS = 24, 64
 MAX_RUNS, MAX_SAMPLES = 32, 6
@@ -42,7 +43,7 @@ def digest(difference: Difference, tile: int | None, others: set[float]) -> Lane
         "atol": difference.atol,
         "tile": tile,
         "runs": _first_runs(difference.wrong),
-        "samples": list(zip(picks.tolist(), map(for_json, got), map(for_json, want))),
+        "samples": list(zip(picks.tolist(), map(as_number, got), map(as_number, want))),
         "tiles": tiles,
         "map": picture,
         "patterns": _how(difference, others) | _where(wrong, count, tile, first_lane),
@@ -174,7 +175,7 @@ def _how_written_values_differ(
     first = got[0].item()
     constant = bool((got == first).all())
     if constant and first in others:
-        return {"other_leak": {"value": for_json(first)}}
+        return {"other_leak": {"value": as_number(first)}}
     if not got.isfinite().all():
         return {"not_finite": {"nan": bool(got.isnan().any())}}
     if not want.isfinite().all():

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from xnb.model import strays
 from xnb.model.axes import Config, is_int, is_tile_name
 from xnb.model.errors import XnbError
 from xnb.model.jobs import (
@@ -27,6 +28,7 @@ from xnb.model.lanes import LaneDigest, first_wrong, output_name
 from xnb.model.records import Metrics
 from xnb.model.source import Source
 from xnb.model.statuses import FAILING
+from xnb.model.strays import OUT_OF_BOUNDS, Stray
 from xnb.worker import compare, tensors
 from xnb.worker.backends.base import Backend
 from xnb.worker.compare import Difference, Outputs
@@ -82,7 +84,9 @@ class Runner:
                 case ExperimentJob():
                     answer = self._experiment(job)
         except Exception as error:
-            answer = self._failure(error)
+            answer = Answer("wrong") if self.watch.stray else self._failure(error)
+        if stray := self.watch.stray:
+            answer = self._strayed(stray, answer)
         if not isinstance(job, CellJob):
             return answer
         answer.metrics = self.watch.summary() | answer.metrics
@@ -193,11 +197,13 @@ class Runner:
             given = kept("inputs")
             return self._make_inputs(job.config) if given is None else given
 
+        compares = self.case.reference and job.variant != "bounds"
         return Experiment(
             self.backend,
-            launch=lambda: self._launch(inputs(), job.config)[0],
+            inputs,
+            launch_on=lambda given: self._launch(given, job.config)[0],
             judge=lambda got, want: self._judge(got, want, job.config, {}),
-            reference=self._reference(inputs(), job.config) if self.case.reference else None,
+            reference=self._reference(inputs(), job.config) if compares else None,
             tol=self.case.tol,
             wrong_on_target=kept("wrong"),
         ).run(job)
@@ -258,14 +264,13 @@ class Runner:
         sound = self.case.reference is not None
         found = compare.differences(got, want, self.case.tol, want_is_sound=sound)
         wrong = [difference for difference in found if difference.count]
-        metrics = metrics | {
-            "max_abs_error": max((difference.max_abs_error for difference in found), default=0.0),
-            "wrong_elements": sum(difference.count for difference in wrong),
-        }
+        metrics = metrics | {"wrong_elements": sum(difference.count for difference in wrong)}
+        sizes = {each.name: (each.wrong, compare.size_of_error(each)) for each in wrong}
+        if not any(math.isinf(size.largest) for _, size in sizes.values()):
+            metrics["max_abs_error"] = max((each.max_abs_error for each in found), default=0.0)
         if not wrong:
             return Answer("pass", metrics=metrics)
         if keep:
-            sizes = {each.name: (each.wrong, compare.size_of_error(each)) for each in wrong}
             torch.save(sizes, Path(keep, "wrong"))
         lanes = [self._digest(each, got, config) for each in wrong[:MAX_DIGESTS]]
         if not sound:
@@ -289,6 +294,13 @@ class Runner:
             stores = {(bits, shape) for bits, shape in stores if math.prod(shape) > 1}
         if block := stored_block(got[difference.name], stores):
             found["block"] = block
+        return found
+
+    def _strayed(self, stray: Stray, answer: Answer) -> Answer:
+        """A stray access decides the outcome, whatever the case did after it."""
+        is_damaged = stray.get("may_go_on", False)  # other memory may have been written too
+        found = Answer("wrong", OUT_OF_BOUNDS, strays.describe(stray), poisoned=is_damaged)
+        found.kernel, found.stray, found.facts = stray["kernel"], stray, answer.facts
         return found
 
     def _failure(self, error: Exception) -> Answer:
@@ -320,6 +332,7 @@ class Runner:
             phase=phase,
             stage=self.watch.stage,
             launches=self.watch.launches,
+            kernel=self.watch.busy,
             poisoned=(at_run_time and not self.backend.setup.ahead)
             or not self.backend.is_healthy(),
         )

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 import ctypes
+import math
 import numbers
 import types
 import zlib
@@ -15,6 +16,10 @@ from typing import Any
 
 import numpy
 import torch
+
+from xnb.model.lanes import Number
+
+_MAX_TABLE_BYTES = 1 << 19
 
 
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -109,14 +114,30 @@ def portable(value: Any) -> Any:
     return plain(to_host(value))
 
 
+def leaves(value: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(value, found.append)
+    return found
+
+
+def addresses_in(value: Any) -> numpy.ndarray:
+    """Return the numbers in those tensors that could be tables of pointers."""
+    dense = [t for t in leaves(value) if isinstance(t, torch.Tensor) and t.layout == torch.strided]
+    wide = [t for t in dense if t.element_size() == 8 and not (t.is_floating_point() or t.is_complex())]
+    tables = to_host([t for t in wide if 0 < t.untyped_storage().nbytes() <= _MAX_TABLE_BYTES])
+    held = [table.view(torch.int64).numpy().ravel() for table in tables]
+    return numpy.concatenate([numpy.zeros(0, numpy.int64), *held])
+
+
 def holds_addresses(value: Any) -> bool:
     """Whether a tensor is a table of pointers to the others, which no copy can follow."""
-    leaves: list[Any] = []
-    map_leaves(value, leaves.append)
-    dense = [t for t in leaves if isinstance(t, torch.Tensor) and t.layout == torch.strided]
-    tables = [t for t in dense if t.element_size() == 8 and 0 < t.numel() <= 1 << 16]
-    held = {number for table in to_host(tables) for number in table.flatten().tolist()}
-    return any(tensor.numel() and tensor.data_ptr() in held for tensor in dense)
+    dense = [t for t in leaves(value) if isinstance(t, torch.Tensor) and t.layout == torch.strided]
+    return bool(numpy.isin([t.data_ptr() for t in dense if t.numel()], addresses_in(value)).any())
+
+
+def as_number(value: float) -> Number:
+    """JSON has no NaN or infinity, so those become text."""
+    return value if math.isfinite(value) else str(value)
 
 
 def checksum(value: Any) -> int:

@@ -9,14 +9,11 @@ import torch
 from xnb.model.lanes import Number, Overview, Window, index_in
 from xnb.worker.backends.watch import Store
 from xnb.worker.compare import Difference
+from xnb.worker.tensors import as_number
 
 _WINDOW_SIDE, _WINDOW_LENGTH, _WINDOW_LEAD = 12, 48, 4
 _OVERVIEW_ROWS, _OVERVIEW_COLUMNS, _OVERVIEW_LENGTH = 32, 64, 256
 _DIGITS = {8: 17, 4: 9}  # that identify a float of so many bytes; 5 do for a smaller one
-
-
-def for_json(value: float) -> Number:
-    return value if math.isfinite(value) else str(value)
 
 
 def mark(bad: int, every: int) -> str:
@@ -31,7 +28,7 @@ def values_at(
     """The result, with None where it was never written, and the reference."""
 
     def short(value: float) -> Number:
-        return value if isinstance(value, int) else for_json(float(f"{value:.{digits}g}"))
+        return value if isinstance(value, int) else as_number(float(f"{value:.{digits}g}"))
 
     got, want = (list(map(short, values.tolist())) for values in found.values_at(at))
     unwritten = [False] * len(at) if found.unwritten is None else found.unwritten[at].tolist()

@@ -226,7 +226,8 @@ class Worker:
                 continue
             self.close()
             answer.phase, answer.stage = position.phase, position.stage
-            answer.launches, answer.seconds = position.launches, seconds
+            answer.launches, answer.kernel = position.launches, position.kernel
+            answer.seconds = seconds
             return answer
 
     def close(self) -> None:

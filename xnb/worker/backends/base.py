@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -25,9 +24,11 @@ from xnb.model.statuses import Phase, Status
 from xnb.worker.backends import intel, kernel_errors, shortcuts
 from xnb.worker.backends.cache import verify_entries
 from xnb.worker.backends.intel import Keywords
+from xnb.worker.backends.shortcuts import Launch
 from xnb.worker.backends.steering import Steerer, checksum
 from xnb.worker.backends.watch import KEPT_STAGES, Announce, Watch
 from xnb.worker.backends.zeros import define_masked_lanes
+from xnb.worker.guards import Guards
 from xnb.worker.inject.ir import rewrite
 from xnb.worker.locks import locked
 from xnb.worker.poison import PoisonMode
@@ -101,6 +102,9 @@ class Backend:
         self.synchronize()
         return 1000 * (time.perf_counter() - start)
 
+    def guard(self, kernel: str, arguments: Keywords) -> Guards:
+        return Guards(kernel, arguments)
+
     def synchronize(self) -> None:
         """Wait for the device."""
 
@@ -160,10 +164,15 @@ class Backend:
         def run(function: Any, *args: Any, grid: Any, warmup: bool, **options: Any) -> Any:
             options = self.check_launch(function, [*args, *options.values()], options) | steered
             grid = shortcuts.GridFunction(grid) if callable(grid) else grid
-            call = functools.partial(plain_run, function, *args, grid=grid, **options)
-            kernel = self.compile(function.__name__, function.src, lambda: call(warmup=True))
+
+            def call(arguments: Sequence[Any], warmup: bool = False) -> Any:
+                named = dict(zip(options, arguments[len(args) :]))
+                return plain_run(function, *arguments[: len(args)], grid=grid, warmup=warmup, **named)
+
+            given, name = [*args, *options.values()], function.__name__
+            kernel = self.compile(name, function.src, lambda: call(given, warmup=True))
             if not warmup:
-                self._launch(lambda: call(warmup=False))
+                self.launch(name, call, [*function.arg_names[: len(args)], *options], given)
             return kernel
 
         JITFunction.run = run
@@ -175,19 +184,30 @@ class Backend:
             self.watch.indexed.add(id(kernel))
             shortcuts.forget_kernels(kernel)
 
-    def _launch(self, start: Callable[[], Any]) -> None:
+    def launch(
+        self, kernel: str, start: Launch, names: Sequence[str], arguments: Sequence[Any]
+    ) -> None:
+        """Run a kernel with guards around its tensors. `names` are those of the last arguments."""
         self.watch.launches += 1
-        if self.runs:
-            self._is_launching = True
-            try:
-                self.watch.ran_for(self.timed(start))
-            finally:
-                self._is_launching = False
+        if not self.runs:
+            return
+        self.watch.work_on(kernel)
+        labels = [*(f"argument {at}" for at in range(len(arguments))), *names][len(names) :]
+        guards = self.guard(kernel, dict(zip(labels, arguments)))
+        self._is_launching = True
+        try:
+            self.watch.ran_for(self.timed(lambda: start([*guards.arguments.values()])))
+        finally:
+            self._is_launching = False
+        self.watch.unguarded = max(self.watch.unguarded, guards.unguarded)
+        if stray := guards.finish():
+            self.watch.went_astray(stray)
+        self.watch.work_on(None)
 
-    def _launch_compiled(self, kernel: Any, start: Callable[[], Any], arguments: Any) -> None:
+    def _launch_compiled(self, kernel: Any, start: Launch, arguments: Sequence[Any]) -> None:
         """Whoever holds a compiled kernel can launch it without JITFunction.run."""
         if self._is_launching:
-            start()
+            start(arguments)
             return
         if self._build_locks is not None:  # a warm-up that launches, which none may
             return
@@ -197,7 +217,7 @@ class Backend:
         if function is not None:
             self.check_launch(function, list(arguments), {})
         self.compile(kernel.name, getattr(function, "src", ""), lambda: kernel)
-        self._launch(start)
+        self.launch(kernel.name, start, shortcuts.parameters_of(kernel), arguments)
 
     def compile(
         self, name: str, source: str, compile_only: Callable[[], Any], load: bool = True
@@ -223,6 +243,7 @@ class Backend:
             locks.close()
             self.watch.compile_s += time.perf_counter() - start
         self.watch.enter(outer)
+        self.watch.work_on(None)
         return kernel
 
     def _hook_stages(self, compiler: Any) -> None:

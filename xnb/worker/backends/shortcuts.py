@@ -6,11 +6,13 @@ They keep kernels under a key with no launch options, and call the kernel's laun
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import triton
 from triton.runtime.jit import JITFunction, KernelInterface
+
+Launch = Callable[[Sequence[Any]], Any]  # starts a kernel with these arguments
 
 
 def full_run() -> Callable[..., Any]:
@@ -51,17 +53,24 @@ class GridFunction(functools.partial[Any]):
 
 
 class _Launcher:
-    def __init__(self, plain: Any, around: Callable[[Callable[[], Any], Any], None]) -> None:
+    def __init__(self, plain: Any, around: Callable[[Launch, Any], None]) -> None:
         self._plain, self._around = plain, around
 
     def __call__(self, *args: Any, **named: Any) -> None:
-        self._around(lambda: self._plain(*args, **named), args)
+        self._around(lambda given: self._plain(*given, **named), args)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._plain, name)
 
 
-def around_launchers(around: Callable[[Any, Callable[[], Any], Any], None]) -> None:
+def parameters_of(kernel: Any) -> list[str]:
+    """Return the names of a launcher's last arguments. Triton 3.0 only numbers them."""
+    names = getattr(getattr(kernel.src, "fn", None), "arg_names", None)
+    keys = getattr(kernel.src, "signature", ()) if names else ()
+    return [names[key] if names and isinstance(key, int) else key for key in keys]
+
+
+def around_launchers(around: Callable[[Any, Launch, Any], None]) -> None:
     """Every launch ends in a launcher. `around` gets the kernel, the launch and its arguments."""
     plain = triton.compiler.CompiledKernel._init_handles
 

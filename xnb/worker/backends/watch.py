@@ -11,12 +11,14 @@ import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 from xnb.model.jobs import Position
 from xnb.model.mlir import without_locations
 from xnb.model.records import ASSEMBLY, FOR_FAILURES, KernelEntry, Metrics
 from xnb.model.statuses import Phase
+from xnb.model.strays import OUT_OF_BOUNDS, Stray, describe
+from xnb.worker.refusal import Refusal
 
 Announce = Callable[[Position], None]
 Store = tuple[int, tuple[int, ...]]  # the bits of an element, and the shape that is stored
@@ -52,14 +54,30 @@ class Watch:
         self.indexed: set[int] = set()  # the ids of those that were given a grid
         self.wants_assembly = False
         self.launches = 0
+        self.busy: str | None = None  # the kernel that is being built or run
+        self.stray: Stray | None = None
+        self.unguarded = 0  # the most tensors of one launch that had no guards
         self.compile_s = 0.0
         self._run_ms: list[float] = []
 
     def enter(self, phase: Phase, stage: str | None = None) -> None:
         if (phase, stage) != (self.phase, self.stage):
             self.phase, self.stage = phase, stage
-            if self._announce:
-                self._announce(Position(phase, stage, self.launches))
+            self._tell_parent()
+
+    def work_on(self, kernel: str | None) -> None:
+        if kernel != self.busy:
+            self.busy = kernel
+            self._tell_parent()
+
+    def _tell_parent(self) -> None:
+        if self._announce:
+            self._announce(Position(self.phase, self.stage, self.launches, self.busy))
+
+    def went_astray(self, stray: Stray) -> NoReturn:
+        """End the launch. The stray is kept here too, since the case may catch the error."""
+        self.stray = self.stray or stray
+        raise Refusal(OUT_OF_BOUNDS, describe(stray), "wrong")
 
     def begin_launch(self) -> None:
         self.launches = 0
@@ -68,6 +86,7 @@ class Watch:
 
     def begin_kernel(self, name: str, source: str) -> None:
         self.current = self.kernels[None] = Kernel(name, source)
+        self.work_on(name)
 
     def kernel_is(self, identity: Any) -> None:
         """Launches of one compiled kernel share an entry."""
@@ -84,6 +103,8 @@ class Watch:
             key=lambda m: (m.get("spill_bytes", 0), m.get("shared_bytes", 0)),
             default={},
         ) | {"launches": self.launches}
+        if self.unguarded:
+            metrics["unguarded_tensors"] = self.unguarded
         if self.compile_s:
             metrics["compile_s"] = round(self.compile_s, 4)
         if any(self._run_ms) and self.phase != "run":

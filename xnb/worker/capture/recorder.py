@@ -26,7 +26,7 @@ from triton.runtime.jit import JITFunction, KernelInterface
 from xnb.model.jobs import Setup
 from xnb.model.notes import say
 from xnb.worker.backends.intel import Keywords
-from xnb.worker.backends.interpreter.backend import Interpreter
+from xnb.worker.backends.interpreter import backend as interpreter
 from xnb.worker.capture import block_pointers, kunlunxin
 from xnb.worker.capture.no_gpu.compiled import Uncompiled
 from xnb.worker.capture.no_gpu.device import Device
@@ -232,7 +232,8 @@ def _interpret(launch: Launch) -> str:
             signal.alarm(6 * INTERPRETER_SECONDS)
             torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
             lacks_block_pointers = block_pointers.are_removed()
-            Interpreter(Setup("interpreter", "interpreter")).install()
+            interpreter.Interpreter(Setup("interpreter", "interpreter")).stand_in()
+            interpreter.interpret()  # with no guards, since the script would go on on a GPU too
             if lacks_block_pointers:
                 block_pointers.put_back()
             JITFunction.__call__ = lambda f, /, *a, **k: InterpretedFunction(f.fn)(*a, **k)

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import triton
@@ -18,9 +18,11 @@ from xnb.model.errors import XnbError
 from xnb.model.statuses import Phase, Status
 from xnb.model.vendors import KUNLUNXIN
 from xnb.worker.backends import intel
+from xnb.worker.backends.interpreter.bounds import Bounds
 from xnb.worker.backends.interpreter.fixes import apply_fixes
 from xnb.worker.backends.interpreter.launch import launch, use_rewritten_functions
 from xnb.worker.backends.standin import StandIn
+from xnb.worker.guards import Guards
 from xnb.worker.refusal import Refusal
 
 # It ignores launch options, so it takes those of the usual back ends.
@@ -31,7 +33,14 @@ _FRONT_END = (NameError, AttributeError, TypeError, ValueError, ZeroDivisionErro
 
 class Interpreter(StandIn):
     target = GPUTarget("cuda", 80, 32)  # for launch code that asks
-    on_launch: Callable[[list[Any]], None] | None = None
+    on_launch: Callable[[], None] | None = None
+
+    def guard(self, kernel: str, arguments: intel.Keywords) -> Guards:
+        guards = super().guard(kernel, arguments)
+        self.bounds.begin(guards)
+        if self.on_launch:
+            self.on_launch()
+        return guards
 
     def option_names(self) -> set[str]:
         return {*_OPTIONS, *intel.WARP_SIZE_NAMES}
@@ -42,24 +51,24 @@ class Interpreter(StandIn):
             raise XnbError(
                 f"{name} breaks a compiler, and the interpreter has none. Use intel-cpu."
             )
+        interpret(self._call)
         self.stand_in()
-        apply_fixes()
-        use_rewritten_functions()
+        self.bounds = Bounds(self.watch)  # below a fault, whose stray accesses it must see
         if self.fault and self.fault.in_interpreter:
             self.fault.in_interpreter()
 
-        def call(executor: Any, *args: Any, **options: Any) -> None:
-            _check_options(options)
-            if options.get("warmup"):
-                return
-            self.watch.begin_kernel(executor.fn.__name__, _source(executor.fn))
-            self.watch.kernel_is(executor.fn)
-            self.watch.launches += 1
-            if self.on_launch:
-                self.on_launch([*args, *options.values()])
-            self.watch.ran_for(self.timed(lambda: launch(executor, args, options)))
+    def _call(self, executor: Any, args: Sequence[Any], options: intel.Keywords) -> None:
+        _check_options(options)
+        if options.get("warmup"):
+            return
+        name, parameters = executor.fn.__name__, list(inspect.signature(executor.fn).parameters)
+        self.watch.begin_kernel(name, _source(executor.fn))
+        self.watch.kernel_is(executor.fn)
 
-        interpreter.GridExecutor.__call__ = call
+        def start(given: Sequence[Any]) -> None:
+            launch(executor, given[: len(args)], dict(zip(options, given[len(args) :])))
+
+        self.launch(name, start, [*parameters[: len(args)], *options], [*args, *options.values()])
 
     def classify(self, error: Exception, phase: Phase | None) -> tuple[Status, str | None]:
         if type(error).__name__ == "InterpreterError":
@@ -77,6 +86,13 @@ class Interpreter(StandIn):
             if isinstance(raised, _FRONT_END):
                 return "compile_error", None
         return super().classify(error, phase)
+
+
+def interpret(call: Callable[[Any, Sequence[Any], intel.Keywords], None] = launch) -> None:
+    """Give Triton's interpreter the compiler's meaning, and send each launch to `call`."""
+    apply_fixes()
+    use_rewritten_functions()
+    interpreter.GridExecutor.__call__ = lambda executor, /, *args, **options: call(executor, args, options)
 
 
 def _check_options(options: intel.Keywords) -> None:

@@ -16,9 +16,9 @@ from xnb.worker import compare
 from xnb.worker.backends.interpreter import undefined, variants
 from xnb.worker.backends.interpreter.loops import Loops
 from xnb.worker.backends.interpreter.trace import Trace
-from xnb.worker.compare import Outputs, size_of_error
+from xnb.worker.compare import ErrorSize, Outputs, size_of_error
 
-_ROUNDING_MIGHT, _NEVER = 4.0, 1e30
+_ROUNDING_MIGHT, _NEVER = 8.0, 1e30
 _SAMPLES = 6  # of bad rounding, if one does not give the NaN or infinity that the target gave
 _SLOWDOWN = 10  # past which a changed value has made a loop endless
 
@@ -26,13 +26,19 @@ _SLOWDOWN = 10  # past which a changed value has made a loop endless
 @dataclass
 class Experiment:
     backend: Any
-    launch: Callable[[], Outputs]  # on a new copy of the inputs
+    inputs: Callable[[], Any]  # a new copy each time
+    launch_on: Callable[[Any], Outputs]
     judge: Callable[[Outputs, Outputs], Answer]
     reference: Outputs | None
     tol: dict[str, float]
-    wrong_on_target: dict[str, tuple[torch.Tensor, float]] | None  # a flat mask, and the error
+    wrong_on_target: dict[str, tuple[torch.Tensor, ErrorSize]] | None  # with a flat mask
+
+    def launch(self) -> Outputs:
+        return self.launch_on(self.inputs())
 
     def run(self, job: ExperimentJob) -> Answer:
+        if job.variant == "bounds":
+            return self._for_strays(job.seconds or math.inf)
         if job.variant == "traced":
             return self._traced(job.seconds)
         if job.variant == "garbage":
@@ -47,15 +53,21 @@ class Experiment:
         return answer
 
     def _with_bad_rounding(self, plain: Outputs) -> Answer:
-        rounding, want = variants.Rounding(), self.reference or plain
+        rounding = variants.Rounding()
+        # Against a reference that it misses anyway, the kernel's own error would count as rounding.
+        is_right = self.reference and compare.agree(plain, self.reference, self.tol)
+        want = self.reference if self.reference and is_right else plain
         seen = {name: error for name, (_, error) in (self.wrong_on_target or {}).items()}
-        runs = [self.launch() for _ in range(_SAMPLES if math.inf in seen.values() else 1)]
+        is_infinite = any(math.isinf(error.largest) for error in seen.values())
+        runs = [self.launch() for _ in range(_SAMPLES if is_infinite else 1)]
         answer = self.judge(runs[0], want)
-        possible = dict.fromkeys(seen, 0.0)
+        possible = dict.fromkeys(seen, ErrorSize(0, 0))
         for found in (each for got in runs for each in compare.differences(got, want, self.tol)):
-            possible[found.name] = max(possible.get(found.name, 0), size_of_error(found))
+            if found.name in seen:
+                possible[found.name] = max(possible[found.name], size_of_error(found))
         if seen:
-            answer.excess = max(_ratio(error, possible[name]) for name, error in seen.items())
+            pairs = (pair for name in seen for pair in zip(seen[name], possible[name]))
+            answer.excess = max(_ratio(*pair) for pair in pairs)
         if answer.status == "wrong":  # one sample moves only some of what can move
             for bias in (-2, 2):
                 rounding.bias = bias
@@ -63,19 +75,32 @@ class Experiment:
         answer.reach = self._reach(plain, runs)
         return answer
 
+    def _for_strays(self, seconds: float) -> Answer:
+        """The last programs go first, since theirs are the partial tiles."""
+        variants.VARIANTS["reversed"]()
+        loops, inputs = Loops({}), self.inputs()
+        loops.deadline = time.process_time() + seconds
+        try:
+            self.launch_on(inputs)
+        except InterpreterError:
+            if not loops.stopped:
+                raise
+        return Answer("timeout" if loops.stopped else "pass")
+
     def _traced(self, seconds: float | None) -> Answer:
         trace = Trace(self.backend)
         loops = Loops(trace.facts)
         if seconds:
             loops.deadline = time.process_time() + seconds
+        inputs = self.inputs()
         random_state = torch.get_rng_state()
         try:
-            got = self.launch()
-        except InterpreterError:
+            got = self.launch_on(inputs)
+        except Exception:
             if loops.stopped:
                 return Answer("timeout", message="It was stopped.", facts=trace.finish())
             if trace.facts.get("out_of_bounds"):
-                return Answer("runtime_error", message="out of bounds", facts=trace.finish())
+                return Answer("wrong", facts=trace.finish())
             raise
         if not torch.equal(random_state, torch.get_rng_state()):
             trace.facts["random"] = True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def use_rewritten_functions() -> None:
     function.__call__ = lambda self, /, *args, **kwargs: rewritten(self.fn)(*args, **kwargs)
 
 
-def launch(executor: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+def launch(executor: Any, args: Sequence[Any], keywords: dict[str, Any]) -> None:
     """In place of GridExecutor's call. The tensors are on the host already."""
     signature = inspect.signature(executor.fn)
     keywords = {name: value for name, value in keywords.items() if name in signature.parameters}

@@ -7,7 +7,7 @@ import sys
 from pathlib import PurePath
 from types import FrameType
 
-from xnb.model.controls import Place
+from xnb.model.strays import Place
 from xnb.worker.backends.interpreter.language import NAME
 
 

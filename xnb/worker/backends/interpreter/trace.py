@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import gc
 from collections import defaultdict
 from typing import Any
 
 import numpy as np
-import torch
 from triton.runtime.interpreter import TensorHandle
 
-from xnb.model.controls import Place, TraceFacts
+from xnb.model.controls import TraceFacts
+from xnb.model.strays import Place
 from xnb.worker.backends.interpreter import places, races
+from xnb.worker.backends.interpreter.bounds import Bounds, element_size
 from xnb.worker.backends.interpreter.language import Flow
 from xnb.worker.backends.interpreter.ops import around, as_handle
 from xnb.worker.backends.interpreter.undefined import UndefinedResults
@@ -26,9 +26,9 @@ class Trace:
         self.undefined = UndefinedResults()
         self.forgiving = False  # it then drops stray accesses, and looks for no races
         self._epoch = 0
-        self._forges = False
+        self._bounds: Bounds = backend.bounds
         self._places: list[Place] = []
-        self._begin([])
+        self._begin()
         backend.on_launch = self._next_launch
         self._watch_accesses()
         self._watch_atomics()
@@ -44,13 +44,6 @@ class Trace:
             self._epoch += 1
             return plain(*args)
 
-        @around("create_int_to_ptr")
-        def forge(plain: Any, *args: Any) -> Any:
-            if not self._forges:  # such a pointer may be into a tensor that is no argument
-                self._forges = True
-                self._allow([each for each in gc.get_objects() if type(each) is torch.Tensor])
-            return plain(*args)
-
         @around("binary_op", "unary_op", "create_dot")
         def arithmetic(plain: Any, left: Any, *rest: Any) -> Any:
             if left.dtype.scalar.is_bf16():
@@ -59,26 +52,11 @@ class Trace:
                 self.facts["tf32"] = True
             return plain(left, *rest)
 
-    def _allow(self, arguments: list[Any]) -> None:
-        spans = self._spans
-        while arguments:
-            argument = arguments.pop()
-            if isinstance(argument, tuple):
-                arguments += argument
-            tensor = getattr(argument, "base", argument)  # of Triton's wrappers
-            if getattr(tensor, "layout", None) == torch.strided:
-                storage = tensor.untyped_storage()
-                spans.add((storage.data_ptr(), storage.data_ptr() + storage.nbytes()))
-        self._starts, self._ends = np.array(sorted(spans), dtype=np.int64).T
-
-    def _begin(self, arguments: list[Any]) -> None:
-        self._spans = {(0, 0)}
-        self._allow(arguments)
+    def _begin(self) -> None:
         self._accesses: dict[int, list[np.ndarray]] = defaultdict(list)
         self._counts: dict[int, int] = defaultdict(int)
         self._actions: dict[int, set[int]] = defaultdict(set)
         self._releases = [0]  # how many each program has made
-        self._forges = False
         self._begin_program()
 
     def _begin_program(self) -> None:
@@ -146,10 +124,10 @@ class Trace:
                 self._locks.add(int(self._waited_on.flat[0]))
             plain()
 
-    def _next_launch(self, arguments: list[Any]) -> None:
+    def _next_launch(self) -> None:
         self.finish()
         self.facts["launches"] += 1
-        self._begin(arguments)
+        self._begin()
 
     def _note(self, pointers: Any, mask: Any, action: int, value: Any = None) -> Any:
         """The mask, less any stray lanes."""
@@ -158,21 +136,20 @@ class Trace:
         if not len(lanes):
             return mask
         addresses = pointers.data.reshape(-1)[lanes].astype(np.int64)
-        size = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
-        owners = np.searchsorted(self._starts, addresses, side="right") - 1
-        outside = (owners < 0) | (addresses + size > self._ends[owners])
+        size = element_size(pointers)
+        owners, outside = self._bounds.locate(addresses, size)
         if (addresses % size).any() and not self.forgiving:
             self.facts.setdefault("misaligned", places.here())
         if outside.any():
             self.facts["out_of_bounds"] = True
             self.facts.setdefault("stray", places.here())
             if not self.forgiving:
-                raise MemoryError("an address outside every tensor")
+                return mask  # for Bounds to end the launch
             inside = np.zeros(shape, bool)
             inside.flat[lanes[~outside]] = True
             return TensorHandle(inside, mask.dtype)
         if not self.forgiving:
-            self._keep(int(self._starts[owners[0]]), shape, lanes, addresses, action, value)
+            self._keep(int(owners[0]), shape, lanes, addresses, action, value)
         return mask
 
     def _keep(

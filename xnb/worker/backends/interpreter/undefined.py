@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from triton.runtime.interpreter import TensorHandle
 
-from xnb.model.controls import Place, Undefined, UndefinedKind
+from xnb.model.controls import Undefined, UndefinedKind
+from xnb.model.strays import Place
 from xnb.worker.backends.interpreter import combiners, hints, places
 from xnb.worker.backends.interpreter.floats import handle_of, values_of
 from xnb.worker.backends.interpreter.ops import around
