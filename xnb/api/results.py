@@ -15,7 +15,7 @@ from xnb.engine.controls import undiagnosed
 from xnb.engine.identity import is_out_of_date, require_same_reads
 from xnb.engine.session import Session
 from xnb.engine.trust import require_own
-from xnb.findings import coverage, faults, groups, trials
+from xnb.findings import coverage, faults, groups, strays, trials
 from xnb.findings.recommend import Recommendation, recommend
 from xnb.isolate.steps import DEFAULT_SECONDS
 from xnb.model.axes import Axes, Value, check_refinable
@@ -111,7 +111,8 @@ class Sweep(CellViews):
         """A matplotlib Figure of "status" or a metric, with a panel for each other axis's value."""
         from xnb.views.heatmap import draw
 
-        return draw(self.run, lay_out(self.run, metric, x, y, where), self.verdict)
+        layout = lay_out(self.run, metric, x, y, where, about=self.findings().axes)
+        return draw(self.run, layout, self.verdict)
 
     def plot_spills(self) -> Picture:
         """Spill bytes against the tile for each warp, with the scratch limit as a line."""
@@ -155,6 +156,13 @@ class Sweep(CellViews):
             bar = Bar(f"Diagnosing {self.run.name}", len(configs), "configurations", progress)
             with bar, self._resumed() as session:
                 bar.follow(session.diagnose(self.run, configs))
+        if configs := strays.to_search(self.run):
+            bar = Bar("Looking for stray reads", len(configs), "configurations", progress)
+            try:
+                with bar, self._resumed() as session:
+                    bar.follow(session.diagnose(self.run, configs))
+            except XnbError as error:
+                say(f"the kernel was not checked for reads out of bounds. {error}")
         if trials.next_trials(self.run):
             bar = Bar("Testing the rules", None, "new configurations", progress)
             try:

@@ -18,6 +18,7 @@ from xnb.model.records import Record, Run
 
 CELLS_PER_FINDING = 3
 REPEATS = 5
+_DIGITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
 _EMULATION_SECONDS = 20
 _TRACE_SECONDS = 10  # for a cell that may hang
 
@@ -38,8 +39,15 @@ def _boundary_cells(run: Run) -> list[Record]:
             candidates = [record for record in others if id(record) in on_edge] or others
             largest_first = candidates[::-1]
             step = max(1, len(candidates) // 2)
-            chosen += largest_first[::step][: CELLS_PER_FINDING - 1]
+            spread = largest_first[::step][: CELLS_PER_FINDING - 1]
+            widest = max([smallest, *spread, *others], key=_digits)
+            chosen += spread if widest in (smallest, *spread) else [*spread[:-1], widest]
     return chosen
+
+
+def _digits(record: Record) -> int:
+    """Rounding hides least in the widest dtype, and nothing in whole numbers."""
+    return max((_DIGITS.get(each["dtype"], 64 * ("int" in each["dtype"])) for each in record.lanes), default=0)
 
 
 def run_controls(evaluator: Evaluator, run: Run, config: Config) -> Controls:
@@ -56,16 +64,18 @@ class _ControlRunner:
 
     def controls(self) -> Controls:
         status = self.record.status
+        if self.record.good:
+            return {"interpreter": self._interpreted("bounds", seconds=_TRACE_SECONDS)}
         if "compile_only" in self.run.header["case"]:
             return self._of_compile_only()
         if status == "timeout":
             controls = self._of_timeout()
-        elif status in ("wrong", "flaky"):
+        elif status in ("wrong", "flaky") and not self.record.stray:
             controls = self._of_wrong_answer()
         else:
             repeats = self._on_target(keep=self.folder)
             controls = {"repeats": repeats, "interpreter": self._interpreted("traced")}
-            if self.record.cause in blame.DEVICE_FAULTS and self.record.phase == "run":
+            if blame.is_memory_fault(self.record):
                 controls |= self._of_undefined(controls["interpreter"])
         if self.record.phase != "compile" and self._points_to_compiler(controls):
             self._add_second_opinions(controls)
@@ -112,13 +122,12 @@ class _ControlRunner:
             controls["float64"] = self._control(Float64Job(config))
         if traced["status"] == "timeout":
             self._add_neighbour(controls, _TRACE_SECONDS)
-        if traced["status"] not in RAN:
+        if traced["status"] not in RAN or "stray" in traced:
             return controls
         controls |= self._of_undefined(traced)
         if traced["status"] == "wrong":
             controls["wide"] = self._interpreted("wide")
-        else:
-            controls["rough"] = self._interpreted("rough")
+        controls["rough"] = self._interpreted("rough")
         facts = traced.get("facts", {})
         if facts.get("hazard") or facts.get("atomics"):
             controls["reversed"] = self._interpreted("reversed")
@@ -133,7 +142,7 @@ class _ControlRunner:
         if traced["status"] != "wrong":  # an overflow wraps round on every target
             suspects = [each for each in suspects if each["rule"] != "overflow"]
         controls: Controls = {"interpreter": traced}
-        if traced["status"] not in RAN:
+        if traced["status"] not in RAN or "stray" in traced:
             return controls
         if racing := [each for each in suspects if each["rule"] == "race"]:
             controls["racing"] = self._find_culprit(racing)
@@ -178,7 +187,7 @@ class _ControlRunner:
             seconds = min(_EMULATION_SECONDS, self.evaluator.options.timeout / 2)
             controls["runtime"] = self._on_target(emulate_s=seconds)
         seen, case = Evidence(self.run, self.record, controls), self.run.header["case"]
-        judged_by_interpreter = self.record.status == "wrong" and not seen.has_reference
+        judged_by_interpreter = bool(self.record.lanes) and self.record.status == "wrong" and not seen.has_reference
         if judged_by_interpreter and seen.witness() is None and "num_warps" in case["accepted"]:
             for warps in {1, 16} - {self.record.config.get("num_warps")}:
                 change: Config = {"num_warps": warps}
@@ -200,6 +209,8 @@ class _ControlRunner:
         found = _control_of(record_of(job.config, answer, self.evaluator.target))
         if answer.facts is not None:
             found["facts"] = answer.facts
+        if answer.stray is not None:
+            found["stray"] = answer.stray
         if answer.reach is not None:
             found["reach"] = answer.reach
         if answer.excess is not None:

@@ -5,6 +5,8 @@ The compiler is accused only once every other explanation has been tried and has
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from xnb.findings import edges
 from xnb.findings.blame_values import judge_values
 from xnb.findings.evidence import (
@@ -19,49 +21,69 @@ from xnb.findings.evidence import (
 from xnb.findings.markdown import code
 from xnb.findings.signature import signature_of
 from xnb.model.axes import describe, key_of
-from xnb.model.controls import Controls
+from xnb.model.controls import Blame, Controls, Undefined
 from xnb.model.header import FORM_NAMES
 from xnb.model.records import Record, Run
+from xnb.model.strays import Place
 
-DEVICE_FAULTS = ("illegal_access", "misaligned_address", "kernel_exception", "segfault")
+_CLEAREST_FIRST: tuple[Blame, ...] = ("kernel", "race", "resources", "unknown", "compiler", "precision")
+_DEVICE_FAULTS = ("illegal_access", "misaligned_address", "kernel_exception", "segfault")
+NOT_DIAGNOSED = "No checks were run to find it. xnb runs them with `--diagnose` or `diagnose()`."
 _MISUSE = ("cpu_tensor", "no_allocator", "no_output", "undefined_name")
 _CRASHES = ("compiler_assertion", "igc_crash", "compiler_crash", "segfault")
 _MARGIN = 20  # by which a cell must outlast what its size explains, to count as hung
 
 
 def of_group(run: Run, group: list[Record]) -> Diagnosis:
-    examined = [record for record in group if key_of(record.config) in run.controls]
-    diagnoses = [judge(run, r, run.controls.get(key_of(r.config))) for r in examined or group[:1]]
-    decided = [each for each in diagnoses if each.blame != "unknown"]
-    doubtful = [each for each in diagnoses if each.blame == "unknown"]
-    blames = sorted({each.blame for each in decided})
-    if len(blames) > 1:
-        listed = " and ".join(blames)
-        return Diagnosis(
-            "unknown", f"The configurations that were checked point to different causes: {listed}."
-        )
-    if doubtful and blames in ([], ["compiler"]):  # one doubt is enough not to accuse the compiler
-        return doubtful[0]
-    return decided[0]
+    """Return what the clearest configuration proves. Narrow dtypes hide a fault behind rounding."""
+    examined = [record for record in group if key_of(record.config) in run.controls] or group[:1]
+    found = [
+        replace(judge(run, record, run.controls.get(key_of(record.config))), config=record.config)
+        for record in examined
+    ]
+    clearest = min(found, key=_unclearness)
+    others = (
+        f"With {code(describe(each.config or {}))}, rounding alone can explain the error."
+        for each in found
+        if each.blame == "precision" != clearest.blame
+    )
+    return replace(clearest, checks=(*clearest.checks, *others))
+
+
+def _unclearness(diagnosis: Diagnosis) -> int:
+    """A proven fault of the source comes first. One doubt is enough not to accuse the compiler."""
+    if diagnosis.may_be_rounding:
+        return len(_CLEAREST_FIRST)
+    return _CLEAREST_FIRST.index(diagnosis.blame)
+
+
+def is_memory_fault(record: Record) -> bool:
+    return bool(record.stray) or (record.cause in _DEVICE_FAULTS and record.phase == "run")
 
 
 def judge(run: Run, record: Record, controls: Controls | None) -> Diagnosis:
     if diagnosis := _from_the_error(record):
         return diagnosis
+    traced = controls["interpreter"] if controls else None
+    # Only the interpreter knows a line. With a fault injected there, that proves nothing.
+    is_proof = not record.inject or run.abilities.compiles
+    stray = (traced and traced.get("stray")) or (record.stray if is_proof else None)
+    if stray and "place" in stray and not (traced and "facts" in traced):
+        return _out_of_bounds(stray["place"], [])
     if not controls:
-        return Diagnosis(
-            "unknown",
-            "No checks were run to find it. xnb runs them with `--diagnose` or `diagnose()`.",
-        )
+        return Diagnosis("unknown", NOT_DIAGNOSED)
     seen = Evidence(run, record, controls)
     if "compile_only" in run.header["case"] and record.status != "timeout":
         return _without_source(seen)
     if seen.facts.get("out_of_bounds"):
-        return _out_of_bounds(seen)
+        return _out_of_bounds(seen.facts.get("stray"), seen.facts.get("undefined", []))
     if record.cause in ("shape_mismatch", "dtype_mismatch"):  # no kernel decides those
         return _wrong_shape_or_dtype(seen)
     if record.phase != "compile" and (place := seen.facts.get("misaligned")):
-        return Diagnosis("kernel", f"In {line_of(place)}, an address is not aligned for its type.")
+        reason = f"In {line_of(place)}, an address is not aligned for its type."
+        return Diagnosis("kernel", reason, place=place)
+    if record.stray:
+        return _at_run_time(seen)
     if record.status in ("wrong", "flaky"):
         return _endless_loop(seen) or judge_values(seen)
     if record.status == "timeout":
@@ -94,13 +116,12 @@ def _from_the_error(record: Record) -> Diagnosis | None:
     return None
 
 
-def _out_of_bounds(seen: Evidence) -> Diagnosis:
-    where = f", in {line_of(seen.facts['stray'])}" if "stray" in seen.facts else ""
-    reason = f"In Triton's interpreter, the kernel reads or writes out of bounds{where}."
-    overflows = [each for each in seen.facts.get("undefined", []) if each["rule"] == "overflow"]
-    if overflows:
+def _out_of_bounds(place: Place | None, undefined: list[Undefined]) -> Diagnosis:
+    where = f", in {line_of(place)}" if place else ""
+    reason = f"In Triton's interpreter, the kernel goes out of bounds{where}."
+    if overflows := [each for each in undefined if each["rule"] == "overflow"]:
         reason += f" Before that, an integer overflows in {line_of(overflows[-1])}."
-    return Diagnosis("kernel", reason)
+    return Diagnosis("kernel", reason, place=place)
 
 
 def _wrong_shape_or_dtype(seen: Evidence) -> Diagnosis:
@@ -117,12 +138,13 @@ def _at_run_time(seen: Evidence) -> Diagnosis:
     record, ran = seen.record, seen.status("interpreter") in RAN
     if diagnosis := seen.undefined_behaviour():
         return diagnosis
-    is_fault = record.cause in DEVICE_FAULTS and record.phase == "run"
     recurs = seen.status("repeats") == record.status
+    if record.stray:
+        recurs = "repeats" in seen.controls and seen.controls["repeats"].get("cause") == record.cause
     traced = ran and seen.looked_for_undefined and seen.facts["launches"]
-    if is_fault and recurs and traced and not seen.doubt_about_the_source():
+    if is_memory_fault(record) and recurs and traced and not seen.doubt_about_the_source():
         return seen.accuse_compiler(
-            "the kernel runs", "Checked by running it again: it fails again."
+            "every access stays inside its tensor", "Checked by running it again: it fails again."
         )
     outcome = "runs the kernel" if ran else "gave no result"
     return undecided(
@@ -211,8 +233,9 @@ def _timeout(seen: Evidence) -> Diagnosis:
 def _endless_loop(seen: Evidence) -> Diagnosis | None:
     """Slow is not hung: it must take far more than its size explains."""
     if seen.facts.get("stuck"):
-        place = line_of(seen.facts["loop"])
-        return Diagnosis("kernel", f"The loop in {place} never ends: an iteration changes nothing.")
+        loop = seen.facts["loop"]
+        reason = f"The loop in {line_of(loop)} never ends: an iteration changes nothing."
+        return Diagnosis("kernel", reason, place=loop)
     if seen.status("interpreter") != "timeout" or seen.status("neighbour") != "pass":
         return None
     control, nearest = seen.controls["neighbour"], edges.nearest_passing(seen.run, seen.record)
@@ -228,6 +251,7 @@ def _endless_loop(seen: Evidence) -> Diagnosis | None:
                 f"The loop in {line_of(seen.facts['loop'])} does not end in Triton's interpreter. "
                 f"It was stopped after {iterations:,} iterations. With {code(describe(config))}, "
                 f"which passes there, no such loop takes more than {usual:,}.",
+                place=seen.facts["loop"],
             )
     elif _MARGIN * scale * control["seconds"] < seen.record.metrics.get("timeout_s", 0):
         return Diagnosis(

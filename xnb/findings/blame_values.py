@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from xnb.findings.evidence import RAN, Diagnosis, Evidence, undecided
 from xnb.findings.markdown import code
 from xnb.model.axes import describe
-from xnb.model.records import Record
 
 _ROUNDING_MARGIN = 16  # one run with bad rounding is a sample of what rounding can do, not a bound
+_SAME_SIZE = 4  # within this factor, that run has shown that rounding gives such an error
 _NEARLY_ALL = 0.9
-_EPSILON = {"float64": 2**-52, "float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}
 _KERNEL_OR_COMPILER = "the kernel or the compiler"
 
 
@@ -45,7 +46,8 @@ def _race(seen: Evidence) -> Diagnosis | None:
         proof = "The result depends on the order of execution."
     else:
         return None
-    return Diagnosis("race", f"{seen.hazard}. {proof}")
+    culprit = seen.controls["racing"].get("culprit") if "racing" in seen.controls else None
+    return Diagnosis("race", f"{seen.hazard}. {proof}", place=culprit)
 
 
 def _wrong_in_interpreter(seen: Evidence) -> Diagnosis | None:
@@ -83,16 +85,14 @@ def _precision(seen: Evidence) -> Diagnosis | None:
 
 
 def _why_it_is_rounding(seen: Evidence) -> str | None:
-    if seen.status("interpreter") == "wrong":
-        also_wrong = "The result is also wrong in Triton's interpreter"
-        if seen.status("wide") == "pass":
-            return f"{also_wrong}, but it is correct when the interpreter computes in float64."
-        if _in_last_places(seen.record):
-            return f"{also_wrong}, and the error on this target is as small as a rounding error."
-        return None
-    can_cause = _rounding_can_cause(seen)
+    """An error is never rounding by its size alone. Some run must have produced one like it."""
+    if seen.status("wide") == "pass":
+        return (
+            "The result is also wrong in Triton's interpreter, but it is correct when the "
+            "interpreter computes in float64."
+        )
     order_varies = seen.varies or seen.controls.get("order_matters")
-    if can_cause and seen.facts.get("atomics") and order_varies:
+    if _rounding_can_cause(seen) and seen.facts.get("atomics") and order_varies:
         return (
             "No data race was found. The order in which programs reach an atomic operation "
             "changes the rounding, and rounding can cause an error of this size."
@@ -101,34 +101,29 @@ def _why_it_is_rounding(seen: Evidence) -> str | None:
         f"With {_source_of_rounding(seen)}, the error in Triton's interpreter is of the same "
         "order or larger"
     )
-    outputs = seen.record.lanes
-    looks_like_rounding = bool(outputs) and all("rounding" in each["patterns"] for each in outputs)
-    if looks_like_rounding and can_cause:
+    patterns = [each["patterns"].keys() for each in seen.record.lanes]
+    is_small = bool(patterns) and all(each & {"rounding", "small_error"} for each in patterns)
+    if is_small and _rounding_can_cause(seen, _SAME_SIZE):
         return f"{similar}."
+    if seen.status("interpreter") == "wrong":
+        return None
     if _rounding_can_cause(seen, 2) and seen.controls["rough"].get("reach", 0) >= _NEARLY_ALL:
         return f"{similar}, in nearly all of the same values."
-    if (
-        looks_like_rounding and seen.facts.get("bf16") and not seen.looked_for_undefined
-    ):  # older files
-        return "The kernel computes in bfloat16, and the error is as small as its rounding."
-    if _in_last_places(seen.record):
-        return "The error is only a few units in the last place (ULP). The tolerance is tighter."
     return None
 
 
 def _doubt(seen: Evidence) -> Diagnosis | None:
     if _rounding_can_cause(seen):
-        return undecided(
-            "floating-point rounding or the compiler",
-            f"An error of this size can come from {_source_of_rounding(seen)}.",
-        )
+        reason = f"An error not much smaller than this can come from {_source_of_rounding(seen)}."
+        doubt = undecided("floating-point rounding or the compiler", reason)
+        return replace(doubt, may_be_rounding=True)
     if seen.controls.get("order_matters") and seen.looked_for_undefined:
         return Diagnosis(
             "race",
             "The wrong values depend on the order in which programs reach an atomic operation.",
         )
-    if doubt := seen.doubt_about_the_source() or _doubt_about_repeats(seen):
-        return undecided(_KERNEL_OR_COMPILER, f"No fault in the kernel was proven. {doubt}")
+    if why := seen.doubt_about_the_source() or _doubt_about_repeats(seen):
+        return undecided(_KERNEL_OR_COMPILER, f"No fault in the kernel was proven. {why}")
     return None
 
 
@@ -140,8 +135,6 @@ def _doubt_about_repeats(seen: Evidence) -> str | None:
         return "The result changes from run to run."
     if seen.controls.get("order_matters"):
         return "The result depends on the order of atomic operations."
-    if seen.facts.get("random") and (seen.varies or seen.run.abilities.on_device):
-        return "The launch code uses random numbers."
     return None
 
 
@@ -151,8 +144,7 @@ def _compiler(seen: Evidence) -> Diagnosis:
         in_interpreter = "the result matches the reference"
     elif witness is not None:
         in_interpreter = (
-            f"its result matches the compiled kernel's with {code(describe(witness))}. "
-            "The test case has no other reference"
+            f"the result is that of the compiled kernel with {code(describe(witness))}"
         )
     elif seen.status("repeats") == "flaky":
         in_interpreter = "the kernel runs"
@@ -170,13 +162,3 @@ def _compiler(seen: Evidence) -> Diagnosis:
     elif seen.status("repeats") == "wrong":
         checks.append("Checked by running it again: it is wrong each time, and the runs agree.")
     return seen.accuse_compiler(in_interpreter, *checks)
-
-
-def _in_last_places(record: Record) -> bool:
-    """Within rounding of the output's own type: float32's rounding is not float64's."""
-    for output in record.lanes:
-        rounding = output["patterns"].get("rounding")
-        limit = _ROUNDING_MARGIN * _EPSILON.get(output["dtype"], 0)
-        if rounding is None or rounding["relative"] > limit:
-            return False
-    return bool(record.lanes)

@@ -9,11 +9,12 @@ from xnb.findings.markdown import code, plain
 from xnb.model.faults import Where
 from xnb.model.records import Run
 
-State = Literal["passes", "fails", "only compiled", "not covered"]
+State = Literal["passes", "fails", "only compiled", "only interpreted", "not covered"]
 _LEADS: dict[State, str] = {
     "passes": "Covered, and passing",
     "fails": "Covered, with failures",
     "only compiled": "Compiled, but not run",
+    "only interpreted": "Right in the interpreter, but not compiled",
     "not covered": "Not covered",
 }
 
@@ -38,7 +39,8 @@ def _covered(run: Run, what: str, where: Where | None) -> Covered:
     if any(record.failed for record in cells):
         state = "fails"
     elif any(record.status == "pass" for record in cells):
-        state, cells = "passes", [record for record in cells if record.status == "pass"]
+        state = "passes" if run.abilities.compiles else "only interpreted"
+        cells = [record for record in cells if record.status == "pass"]
     without = [
         f"{name}={value}"
         for name, values in where.items()

@@ -29,6 +29,9 @@ class Diagnosis:
     blame: Blame
     reason: str
     checks: tuple[str, ...] = ()  # each is a sentence, with the result
+    place: Place | None = None  # the kernel's line that is at fault
+    may_be_rounding: bool = False  # the only doubt, which a wider dtype can remove
+    config: Config | None = None  # of a group: the smallest configuration that shows this
 
     def sentences(self) -> list[str]:
         return [f"{_OPENINGS[self.blame]} {self.reason}", *self.checks]
@@ -105,7 +108,7 @@ class Evidence:
         else:
             why = "The result of this is undefined in Triton, and the failure depends on it."
         what = plain(culprit["what"])
-        return Diagnosis("kernel", f"The kernel, in {line_of(culprit)}, {what}. {why}")
+        return Diagnosis("kernel", f"The kernel, in {line_of(culprit)}, {what}. {why}", place=culprit)
 
     def doubt_about_the_source(self) -> str | None:
         """A sentence on why the trace does not show that the kernel is sound."""
@@ -116,6 +119,10 @@ class Evidence:
             return "Not all of its memory accesses could be checked."
         if any(self.status(name) not in (None, *RAN) for name in needed):
             return "One of the checks did not finish."
+        if any(self.controls[name].get("stray") for name in needed if name in self.controls):
+            return "With other rounding, or another order of the programs, it goes out of bounds."
+        if self.facts.get("random") and (self.varies or self.run.abilities.on_device):
+            return "The launch code uses random numbers."
         return None
 
     def cpu_runtime_at_fault(self) -> Diagnosis | None:
@@ -148,10 +155,7 @@ class Evidence:
         """`in_interpreter` is what happened there. `more_checks` are for this kind of failure."""
         if diagnosis := self.cpu_runtime_at_fault():
             return diagnosis
-        checks = [
-            f"Checked in Triton's interpreter, which uses no compiler: {in_interpreter}.",
-            "Checked for out-of-bounds accesses: none was found.",
-        ]
+        checks = ["Checked the source for out-of-bounds accesses: none was found."]
         if self.looked_for_undefined:
             checks.append(
                 "Checked for data races and undefined behavior: none affects the failure."
@@ -163,7 +167,8 @@ class Evidence:
             checks.append("Checked in a SPIR-V emulator, without the CPU runtime: it also fails.")
         elif self.status("runtime") is not None:
             checks.append(f"Not checked: whether the fault is in {CPU_RUNTIME}.")
-        return Diagnosis("compiler", "The checks below found no other cause.", tuple(checks))
+        reason = f"In Triton's interpreter, which uses no compiler, {in_interpreter}."
+        return Diagnosis("compiler", reason, tuple(checks))
 
 
 def scale_between(one: Config, other: Config) -> float:

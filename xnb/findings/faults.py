@@ -11,10 +11,12 @@ from xnb.findings import blame, edges, lanes
 from xnb.findings.known_errors import gist
 from xnb.findings.markdown import code, plain
 from xnb.model.axes import Config, is_int, key_of
+from xnb.model.constants import holds
 from xnb.model.faults import Fault, FaultRow, FaultState, Where
 from xnb.model.header import TargetHeader
 from xnb.model.injections import INJECTIONS
 from xnb.model.records import Record, Run
+from xnb.model.statuses import FAILING
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,11 @@ def cells_where(run: Run, where: Where, among: list[Record] | None = None) -> li
 
 
 def _lies_in(run: Run, where: Where, config: Config) -> bool:
-    implied = run.header.get("probe", {}).get("implied", {})
+    values = run.header.get("probe", {}).get("implied", {}) | config
     return all(
-        config.get(name, implied.get(name)) in (each if isinstance(each, list) else [each])
+        holds(str(each), values)
+        if name == "needs"
+        else values.get(name) in (each if isinstance(each, list) else [each])
         for name, each in where.items()
     )
 
@@ -81,7 +85,17 @@ def is_for_another_fault(run: Run, config: Config, example: Record) -> bool:
 def _shows(run: Run, record: Record, fault: Fault) -> bool:
     if not _lies_in(run, fault.get("where", {}), record.config):
         return False
-    return _has_sign(record, fault.get("signs")) and not _workaround_fails(run, record, fault)
+    return _is_like(run, record, fault) and not _workaround_fails(run, record, fault)
+
+
+def _is_like(run: Run, record: Record, fault: Fault) -> bool:
+    """A user's kernel can fail for many reasons, so there a bare status is no sign."""
+    if not run.header["probe"].get("own_case"):
+        return _has_sign(record, fault.get("signs"))
+    if blame.of_group(run, [record]).blame in ("kernel", "race", "precision"):
+        return False
+    is_injected = record.inject and record.inject == fault.get("injection")
+    return bool(is_injected) or _has_sign(record, set(fault.get("signs", ())) - set(FAILING))
 
 
 def _workaround(run: Run, record: Record, fault: Fault) -> Record | None:
@@ -105,8 +119,7 @@ def _check(run: Run, fault: Fault) -> FaultCheck:
     failing = sorted((r for r in cells if r.failed), key=edges.size_of)
     candidates = [record for record in failing if not _workaround_fails(run, record, fault)]
     candidates.sort(key=lambda record: _workaround(run, record, fault) is None)
-    matching = [r for r in candidates if _has_sign(r, fault.get("signs"))]
-    enough = ("pass", "built") if fault.get("shows_at_build") else ("pass",)
+    matching = [r for r in candidates if _is_like(run, r, fault)]
     state: FaultState = "not testable"
     note = ""
     if matching:
@@ -119,13 +132,9 @@ def _check(run: Run, fault: Fault) -> FaultCheck:
         seen = failing[0].lanes
         symptom = lanes.describe(seen[0]) if seen else code(failing[0].cause or failing[0].status)
         note = f"Another fault: the test fails, but {why}. {symptom}"
-    elif any(record.status in enough for record in cells):
-        state = "absent"
-    elif cells:
-        last_line = gist(cells[0].message)
-        note = "It compiled, but was not run." if cells[0].good else code(last_line, 120)
     else:
-        note = "The sweep has no configuration that can show it."
+        note = _why_not_absent(run, fault, cells)
+        state = "not testable" if note else "absent"
     safe = _safe_range(run, cells) if state != "not testable" else ""
     if safe.startswith("`") and _only_tails_fail(cells, edges.cap_axis(run)):
         note += (
@@ -135,6 +144,23 @@ def _check(run: Run, fault: Fault) -> FaultCheck:
     if safe and run.is_family and _others_fail(run):
         note = f"{note} Other kernels fail, and this safe range does not hold for them.".lstrip()
     return _result(fault, state, safe, note)
+
+
+def _why_not_absent(run: Run, fault: Fault, cells: list[Record]) -> str:
+    """Return why these configurations, none of which fails, could not have shown the fault."""
+    enough = ("pass", "built") if fault.get("shows_at_build") else ("pass",)
+    good = [record for record in cells if record.status in enough]
+    if not cells:
+        return "The sweep has no configuration that can show it."
+    if not good:
+        return "It compiled, but was not run." if cells[0].good else code(gist(cells[0].message), 120)
+    if not (run.abilities.compiles or "interpreter" in fault.get("targets", ())):
+        return "The interpreter compiles nothing."
+    if run.header["probe"].get("own_case"):
+        return "" if fault.get("shows_at_build") else "Your kernel passes, but may not trigger it."
+    if "needs" in fault and not cells_where(run, {"needs": fault["needs"]}, good):
+        return f"It shows only where {code(fault['needs'])}, and no such configuration was judged."
+    return ""
 
 
 def _others_fail(run: Run) -> bool:

@@ -8,20 +8,23 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypedDict
 
-from xnb.findings import blame, edges, faults, known_errors, lanes, toolchain_notes
+from xnb.findings import blame, edges, faults, known_errors, lanes, strays, toolchain_notes
+from xnb.findings.evidence import Diagnosis
 from xnb.findings.markdown import code, plain, printable
 from xnb.findings.rules import Rule
 from xnb.findings.scope import Scope, other_axes, scope_of, sentences
 from xnb.findings.signature import Signature, signature_of
 from xnb.findings.wording import FAILURES, counted, outcome
 from xnb.model import guesses
-from xnb.model.axes import Axes, Config, describe, tile_axis
+from xnb.model.axes import Axes, Config, describe, key_of, tile_axis
 from xnb.model.controls import Blame
 from xnb.model.errors import XnbError
 from xnb.model.faults import Fault
 from xnb.model.header import what_ran_where
+from xnb.model.join import split
 from xnb.model.records import Json, Record, Run
 from xnb.model.statuses import Status
+from xnb.model.strays import OUT_OF_BOUNDS, Place, Stray
 
 MAX_RULES = 20  # causes are few; this bounds the work on a file that says otherwise
 _MAX_CAVEATS = 8
@@ -38,6 +41,16 @@ _REBUILT_ON_DEVICE = (
 class ExactEdge(TypedDict):
     passing: Config
     failing: Config
+
+
+@dataclass(frozen=True)
+class Basis:
+    """What a finding was made from, for whoever words it anew."""
+
+    group: list[Record]  # its example first
+    diagnosis: Diagnosis
+    condition: str  # the rule with its limits, in Markdown; empty if there is none
+    doubts: list[str]  # how far that can be trusted
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,11 @@ class Finding:
     rivals: list[str] = dataclasses.field(default_factory=list)
     varies: bool = False
     size_dependent_rule: str | None = None
+    axes: list[str] = dataclasses.field(default_factory=list)
+    kernel: str | None = None
+    file: str | None = None
+    line: int | None = None
+    basis: Basis = dataclasses.field(kw_only=True, repr=False, compare=False)
 
     @property
     def text(self) -> str:
@@ -71,10 +89,16 @@ class Finding:
         return self.text
 
     def to_json(self) -> Json:
-        return dataclasses.asdict(self) | {"text": self.text}
+        names = [each.name for each in dataclasses.fields(self) if each.name != "basis"]
+        return {name: getattr(self, name) for name in names} | {"text": self.text}
 
 
 class Findings(list[Finding]):
+    @property
+    def axes(self) -> list[str]:
+        """The axes that the rules are about. A picture opens on them."""
+        return list(dict.fromkeys(name for finding in self for name in finding.axes))
+
     def __str__(self) -> str:
         return "\n".join(map(str, self)) or "No configuration fails."
 
@@ -99,36 +123,79 @@ def _fault_of_family(run: Run, record: Record) -> Fault | None:
 
 def find(run: Run) -> Findings:
     groups = group_failures(run)[:MAX_RULES]
-    if not groups:
-        return Findings()
-    axes = run.axes
+    axes = run.axes if groups else {}
     judged = [record for record in run.records if record.status != "invalid"]
     along_n = edges.edges_along(run, "n") if "n" in axes else []
-    return Findings(_finding(run, axes, judged, group, along_n) for group in groups)
+    found = Findings(_finding(run, axes, judged, group, along_n) for group in groups)
+    for record, stray in strays.hidden(run):
+        finding = _hidden_stray(run, record, stray)
+        if not any((each.file, each.line) == (finding.file, finding.line) for each in found):
+            found.append(finding)
+    return found
+
+
+def _hidden_stray(run: Run, record: Record, stray: Stray) -> Finding:
+    diagnosis, place = blame.of_group(run, [record]), stray.get("place")
+    good = outcome(record.config, record.status)
+    return Finding(
+        status=record.status,
+        cause=OUT_OF_BOUNDS,
+        count=1,
+        rule=None,
+        exceptions=[],
+        irrelevant=[],
+        smallest=record.config,
+        neighbour=None,
+        edges=[],
+        patterns=[],
+        stage=None,
+        compiler_pass=None,
+        blame=diagnosis.blame,
+        headline=f"The kernel {stray['access']}s out of bounds, although {good}.",
+        evidence=[strays.words(stray), *diagnosis.sentences()],
+        kernel=stray["kernel"],
+        file=place and place["file"],
+        line=place and place["line"],
+        basis=Basis([dataclasses.replace(record, stray=stray)], diagnosis, "", []),
+    )
+
+
+def failing_kernel(run: Run, record: Record, place: Place | None = None) -> str | None:
+    """Return the kernel that failed, if there is evidence. Of several, the last is no likelier."""
+    if facts := run.header["case"].get("compile_only"):
+        return facts["kernel"]
+    if known := (place and place.get("kernel")) or record.kernel:
+        return known
+    names = [kernel["name"] for kernel in record.kernels]
+    was_being_built = names and record.phase == "compile"
+    is_alone = len(set(names)) == 1 and record.status in ("wrong", "flaky", "runtime_error")
+    return names[-1] if was_being_built or is_alone else None
 
 
 def _finding(
     run: Run, axes: Axes, judged: list[Record], group: list[Record], along_n: list[edges.Edge]
 ) -> Finding:
-    first = group[0]
+    diagnosis = blame.of_group(run, group)
+    first, place = group[0], diagnosis.place
+    if key_of(first.config) in run.controls:  # its error may be rounding, where another's is not
+        first = next(record for record in group if record.config == diagnosis.config)
     members = set(map(id, group))
     scope = scope_of(run, judged, group)
     rule = scope.rule
     irrelevant, left_open = other_axes(scope)
-    evidence = _symptoms(first) + toolchain_notes.versions_affected(run, judged, group)
+    evidence = symptoms(first) + toolchain_notes.versions_affected(run, judged, group)
     if fault := _fault_of_family(run, first):
         evidence.insert(
             0, f"It matches the known fault {plain(fault['id'])}: {plain(fault['title'])}."
         )
-    evidence += sentences(scope, axes, irrelevant, left_open)
+    doubts = sentences(scope, axes, irrelevant, left_open)
     own_edges = [edge for edge in along_n if id(edge.failing) in members]
     sharp = [edge for edge in own_edges if abs(edge.values[0] - edge.values[1]) == 1]
     if rule and not rule.has_remainder:
         if "n" in rule.subjects or sharp:
-            evidence += _edge_in_n(sharp or own_edges)
-        evidence += _recovery(judged, members, tile_axis(axes))
-    diagnosis = blame.of_group(run, group)
-    evidence += diagnosis.sentences()
+            doubts += _edge_in_n(sharp or own_edges)
+        doubts += _recovery(judged, members, tile_axis(axes))
+    evidence += doubts + diagnosis.sentences()
     neighbour = edges.nearest_passing(run, first, axes)
     return Finding(
         status=first.status,
@@ -149,6 +216,16 @@ def _finding(
         rivals=[rival.text for rival in rule.rivals] if rule else [],
         varies=scope.varies,
         size_dependent_rule=_size_dependent(rule, edges.cap_axis(run)),
+        axes=[name for name in axes if rule and name in rule.axes],
+        kernel=failing_kernel(run, first, place),
+        file=place["file"] if place else None,
+        line=place["line"] if place else None,
+        basis=Basis(
+            [first, *(record for record in group if record is not first)],
+            diagnosis,
+            _condition(scope, len(judged)),
+            doubts,
+        ),
     )
 
 
@@ -162,6 +239,12 @@ def _headline(status: Status, scope: Scope, count: int, judged: int) -> str:
         return f"{text}." if scope.varies else f"{text}. No simple condition describes them."
     if not rule.axes:
         return f"{text}. The others fail in another way."
+    return f"{text}, where {_condition(scope, judged)}."
+
+
+def _condition(scope: Scope, judged: int) -> str:
+    if not (scope.rule and scope.rule.axes):
+        return ""
     limits = []
     if scope.exceptions:
         limits.append(f"with {counted(len(scope.exceptions), 'exception')}")
@@ -169,8 +252,7 @@ def _headline(status: Status, scope: Scope, count: int, judged: int) -> str:
         limits.append("ignoring other failures")
     if scope.broken:
         limits.append("in this sweep only")
-    text += f", where {code(rule.text)}"
-    return f"{text} ({'; '.join(limits)})." if limits else f"{text}."
+    return code(scope.rule.text) + (f" ({'; '.join(limits)})" if limits else "")
 
 
 def _size_dependent(rule: Rule | None, tile: str | None) -> str | None:
@@ -206,20 +288,22 @@ def _recovery(judged: list[Record], members: set[int], tile: str | None) -> list
     return []
 
 
-def _symptoms(record: Record) -> list[str]:
+def symptoms(record: Record) -> list[str]:
     example = f"With {code(describe(record.config))}"
+    if record.stray:
+        return [f"{example}, {strays.words(record.stray)}"]
     if record.lanes:
         return [f"{example}: " + " ".join(map(lanes.describe, record.lanes))]
-    symptoms = [f"{example}, the error is: {code(known_errors.gist(record.message))}"]
+    said = [f"{example}, the error is: {code(known_errors.gist(record.message))}"]
     meaning = known_errors.meaning(record.cause)
     # An output of the wrong shape has the same cause id as tiles that do not broadcast.
     if meaning and record.status != "wrong":
-        symptoms.insert(0, meaning)
+        said.insert(0, meaning)
     if record.phase == "compile" and record.stage and record.status != "out_of_resources":
         name = signature_of(record).compiler_pass
         inside = f", in {code(name)}" if name else ""
-        symptoms.append(f"Compilation stops at the {code(record.stage)} stage{inside}.")
-    return symptoms
+        said.append(f"Compilation stops at the {code(record.stage)} stage{inside}.")
+    return said
 
 
 def verdict(run: Run, findings: Findings) -> str:
@@ -229,6 +313,9 @@ def verdict(run: Run, findings: Findings) -> str:
     failed = judged - counts["pass"] - counts["built"]
     if not judged:
         text = "No configuration could be tested."
+    elif not failed and checks_no_value(run):
+        ran = "The only configuration runs" if judged == 1 else f"All {judged:,} configurations run"
+        text = f"{ran}, but no value was checked: there is no reference, and nothing was compiled."
     elif judged == 1:
         ending = "compiles. It was not run" if counts["built"] else "passes"
         text = f"The only configuration {'fails' if failed else ending}."
@@ -241,6 +328,9 @@ def verdict(run: Run, findings: Findings) -> str:
         text = f"All {judged:,} configurations compile. {not_run}"
     else:
         text = f"All {judged:,} configurations pass."
+    if hidden := [] if failed else strays.hidden(run):
+        stray = hidden[0][1]
+        text += f" But {code(stray['kernel'])} {stray['access']}s out of bounds."
     more = " more" if judged else ""
     for count, fate in ((counts["invalid"], "skipped"), (run.unmeasured, "not measured")):
         if count:
@@ -248,10 +338,23 @@ def verdict(run: Run, findings: Findings) -> str:
     return text
 
 
-def check(runs: Iterable[Run], verdict: str) -> None:
+def checks_no_value(run: Run) -> bool:
+    """Whether the interpreter was compared with itself."""
+    parts = list(split(run).values()) or [run]
+    return all(
+        not (p.abilities.compiles or p.header["target"]["inject"] or p.header["case"].get("has_reference"))
+        for p in parts
+    )
+
+
+def is_red(run: Run) -> bool:
+    return any(record.failed for record in run.cells.values()) or bool(strays.hidden(run))
+
+
+def check(runs: list[Run], verdict: str) -> None:
     """Raise, unless some cell was judged and none failed."""
     records = [record for run in runs for record in run.cells.values()]
-    if any(record.failed for record in records):
+    if any(map(is_red, runs)):
         raise XnbError(f"The check failed. {verdict}")
     if not any(record.good for record in records):
         why = f" The first says: {known_errors.gist(records[0].message)}" if records else ""
@@ -272,19 +375,30 @@ def injected(fault: str) -> str:
     )
 
 
-def caveats(run: Run) -> list[str]:
-    """What a reader must know before trusting the cells."""
+def doubts(run: Run) -> list[str]:
+    """Return what weakens the verdict itself. A comment always shows these."""
     notes, records = [], run.cells.values()
     if inject := run.header["target"]["inject"]:
         notes.append(f"SIMULATED: {injected(inject)}")
-    if not run.header["case"].get("has_reference") and any(
-        r.status in ("pass", "wrong") for r in records
-    ):
+    compared = any(record.status == "pass" or record.lanes for record in records)
+    if compared and checks_no_value(run):
+        notes += ["No value was checked."] if any(record.failed for record in records) else []
+    elif compared and not run.header["case"].get("has_reference"):
         notes.append(
             "The test case has no reference, so the expected values come from Triton's "
             "interpreter. The interpreter can be wrong too."
         )
-    notes += guesses.caveats(run.header["environment"])
+    if any(record.metrics.get("unguarded_tensors") for record in records):
+        notes.append(
+            "A write out of bounds may have gone unseen: a tensor was too large to guard, or the "
+            "kernel also reaches it through another address."
+        )
+    return notes + strays.unfinished(run) + guesses.caveats(run.header["environment"])
+
+
+def caveats(run: Run) -> list[str]:
+    """Return all that a user must know before trusting the results."""
+    notes, records = doubts(run), run.cells.values()
     if any(record.metrics.get("rebuilt") for record in records):
         notes.append(_REBUILT_ON_DEVICE if run.abilities.on_device else _REBUILT_OFF_DEVICE)
     notes = (notes + _not_tested(records))[:_MAX_CAVEATS]

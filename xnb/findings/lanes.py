@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from typing import cast
 
 from xnb.findings.markdown import code
-from xnb.model.lanes import LaneDigest, first_wrong, has_all_runs, number, output_name, row_length
+from xnb.model.lanes import MANY, LaneDigest, first_wrong, has_all_runs, number, output_name, row_length
 
 _HOW = {
     "other_leak": "{they} hold {value}, the `other` value of a masked load.",
     "not_finite": "Among them are {kind} values.",
     "constant": "{they} are {value}.",
-    "rounding": "The error is of the size of rounding: {relative:.1g} relative, at most.",
+    "rounding": "The relative error is {relative:.1g} at most.",
+    "small_error": "The relative error is {relative:.1g} at most.",
     "constant_excess": "{they} are off by {excess:+,.10g}.",
     "fraction_lost": "{they} have lost {fraction:.0%} of their value.",
     "misplaced": "Most or all of the wrong values belong at other positions.",
@@ -58,8 +59,9 @@ def _how(digest: LaneDigest) -> list[str]:
             f"Of these, {unwritten:,} {'was' if unwritten == 1 else 'were'} never written."
         )
         subject = "The others"
+    is_off_by_little = abs(patterns.get("constant_excess", {"excess": MANY})["excess"]) < MANY
     for kind, text in _HOW.items():
-        if kind in details:
+        if kind in details and not (kind == "fraction_lost" and is_off_by_little):
             facts = {**details[kind], "they": subject}
             facts["kind"] = "NaN" if facts.get("nan") else "infinite"
             if "value" in facts:

@@ -193,11 +193,7 @@ def _on_trials(scope: Scope) -> list[str]:
             f"{outcome(trial['config'], trial['status'])}."
         )
     elif scope.held:
-        failed = sum(map(_fails, scope.held))
-        said.append(
-            f"The condition was also tested on {counted(len(scope.held), 'new configuration')}. "
-            f"As it predicted, {failed} failed and {len(scope.held) - failed} did not."
-        )
+        said.append(f"The condition also held for {counted(len(scope.held), 'new configuration')}.")
     elif scope.disproved:
         said.append("The corrected condition was not tested on further configurations.")
     return said

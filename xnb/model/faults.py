@@ -28,6 +28,8 @@ class Fault(_NamedFault, total=False):
     workaround: str
     where: Where
     control: Config
+    needs: str  # the condition under which a configuration would fail if the fault were there
+    injection: str
     signs: list[str]
     targets: list[str]
     shows_at_build: bool
@@ -49,6 +51,7 @@ class ProbeFacts(TypedDict, total=False):
     metric: str  # what the picture shows
     fallback: str  # the target that `auto` takes with no live device
     family: bool  # the sweep is of its family, and not of the reported kernel alone
+    own_case: bool  # the user's kernel took the probe's place
     covers: dict[str, Where | None]  # the parts of its family, and the cells of each
     implied: Config  # the case's defaults, for the axes that are not swept
     skipped: list[FaultRow]  # only in a checkup: the faults of the probes that were not run

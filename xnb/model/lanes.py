@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import TypedDict
 
+MANY = 16  # a value that is off by less, such as -1 for -2, has not lost a share of anything
 Number = float | str  # JSON has no NaN or infinity, so those are text
 WrongValue = tuple[int, Number | None, Number]  # as a sample, but None was never written
 
@@ -68,7 +69,8 @@ class Patterns(TypedDict, total=False):
     other_leak: OtherLeak
     not_finite: NotFinite
     constant: Constant
-    rounding: Rounding
+    rounding: Rounding  # within the last places of its dtype
+    small_error: Rounding  # larger than that, but small and all over the output
     constant_excess: ConstantExcess
     fraction_lost: FractionLost
     misplaced: Misplaced

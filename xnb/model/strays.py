@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Literal, TypedDict
 
 from xnb.model.lanes import Number
@@ -10,12 +11,16 @@ OUT_OF_BOUNDS = "out_of_bounds"  # the cause
 Access = Literal["read", "write"]
 
 
-class Place(TypedDict):
-    """A line of a kernel."""
-
+class _Line(TypedDict):
     file: str
     line: int
     source: str
+
+
+class Place(_Line, total=False):
+    """A line of a kernel, or of one of its helpers."""
+
+    kernel: str  # that was launched
 
 
 class _Stray(TypedDict):
@@ -36,15 +41,15 @@ class Stray(_Stray, total=False):
     place: Place  # only the interpreter knows it
 
 
-def describe(stray: Stray) -> str:
-    """Say in one sentence what was touched, and how far out."""
+def describe(stray: Stray, quote: Callable[[str], str] = str) -> str:
+    """Say what was touched, and how far out."""
     count = f"{'at least ' if stray.get('may_go_on') else ''}{stray['count']:,}"
-    said = f"{stray['kernel']} {stray['access']}s {count} value{'' if count == '1' else 's'}"
+    said = f"{quote(stray['kernel'])} {stray['access']}s {count} value{'' if count == '1' else 's'}"
     if not stray["tensor"]:
         return f"{said} far outside every tensor."
     (start, end), farthest = stray["memory"], stray["farthest"]
     side = "before the start" if farthest < start else "past the end"
     return (
-        f"{said} {side} of {stray['tensor']}, as far as offset {farthest:,}. "
+        f"{said} {side} of {quote(stray['tensor'])}, as far as offset {farthest:,}. "
         f"Its memory has the offsets {start:,} to {end - 1:,}."
     )

@@ -110,14 +110,14 @@ class Probe:
         return facts
 
     def _facts_for_own_case(self) -> ProbeFacts:
-        """The user's kernel stands in for the default form, and nothing is known of what it covers."""
-        facts = self._facts()
-        facts.pop("covers", None)
-        implied = facts.pop("implied", {})
-        for fault in facts["faults"]:
-            if "where" in fault:
-                fault["where"] = {k: v for k, v in fault["where"].items() if implied.get(k) != v}
-        return facts
+        """The user's kernel stands in for the reported ones. Nothing is known of what it covers."""
+        quick, replay = self._grids("GRIDS"), self._replay_words()
+        faults = [fault for fault in self.faults if family.of_reported_kernel(fault, quick, replay)]
+        for fault in faults:
+            fault.pop("where", None)
+            fault.pop("control", None)
+        metric = self._setting("METRIC", "status")
+        return {"faults": faults, "metric": metric, "fallback": self._fallback, "own_case": True}
 
     def _implied(self) -> Config:
         """The defaults of make_inputs and launch."""

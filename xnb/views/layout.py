@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from xnb.findings.markdown import code, plain
@@ -146,9 +146,12 @@ def lay_out(
     *,
     max_panels: int = 12,
     max_side: int = 24,
+    about: Sequence[str] = (),
 ) -> Layout:
+    """`about` are the axes of the findings' rules, which are drawn unless x and y say otherwise."""
     where = where or {}
-    whole = _lay_out(run, metric, x, y, where, max_panels, max_side)
+    about = [] if run.is_family and len(run.plans) > 1 else about  # its sections choose their own
+    whole = _lay_out(run, metric, x, y, where, max_panels, max_side, about)
     if x or y or not run.is_family or len(run.plans) == 1:
         return whole
     across = [name for name in dict.fromkeys([whole.x, "num_warps"]) if name in run.axes]
@@ -182,6 +185,7 @@ def _lay_out(
     where: Mapping[str, Value],
     max_panels: int,
     max_side: int,
+    about: Sequence[str] = (),
 ) -> Layout:
     listed = listed_names(run)
     if listed and not {x, y, *where} & set(listed):
@@ -200,7 +204,7 @@ def _lay_out(
         if value not in axes[name]:
             raise XnbError(f"{name} was never {value!r}. Its values are {axes[name][:30]}.")
         axes[name] = [value]
-    x, y = _choose_axes(axes, x, y)
+    x, y = _choose_axes(axes, x, y, about)
     facets = [name for name, values in axes.items() if len(values) > 1 and name not in (x, y)]
 
     slices: dict[Key, dict[tuple[Value, Value | None], Record]] = {}
@@ -247,17 +251,24 @@ def _lay_out(
     )
 
 
-def _choose_axes(axes: Axes, x: str | None, y: str | None) -> tuple[str, str | None]:
-    def preference(name: str) -> tuple[bool, bool, bool, int]:
+def _choose_axes(
+    axes: Axes, x: str | None, y: str | None, about: Sequence[str]
+) -> tuple[str, str | None]:
+    def preference(name: str) -> tuple[bool, bool, bool, bool, int]:
         # A joined sweep's targets belong in panels, side by side.
-        return name != "target", name == TRITON_AXIS, name == "num_warps", len(axes[name])
+        is_known = name == TRITON_AXIS, name == "num_warps"
+        return name != "target", name in about, *is_known, len(axes[name])
 
     def longest(*taken: str | None) -> str | None:
         free = [name for name in axes if name not in taken and len(axes[name]) > 1]
         return max(free, key=preference, default=None)
 
     rest = {name: values for name, values in axes.items() if name != y}
-    x = x or tile_axis(rest) or longest(y) or next(iter(rest), y or "n")
+    ruled = {name: values for name, values in rest.items() if name in about and name != "num_warps"}
+    # Two axes of a rule must both be drawn, and so may push the tile out.
+    keeps_tile = sum(len(rest[name]) > 1 for name in about if name in rest and name != "target") < 2
+    tile = tile_axis(ruled) or (tile_axis(rest) if keeps_tile else None)
+    x = x or tile or longest(y) or next(iter(rest), y or "n")
     return x, y if y and y != x else longest(x)
 
 

@@ -57,7 +57,7 @@ def sweep_blocks(run: Run, findings: groups.Findings, limit: int | None = None) 
 def for_terminal(run: Run, findings: groups.Findings, metric: str | None = None) -> str:
     head = [groups.verdict(run, findings), groups.provenance(run), versions(run)]
     blocks = ["\n".join(map(wrap, head + groups.caveats(run)))]
-    *grids, notes = grid_blocks(lay_out(run, metric), terminal=True)
+    *grids, notes = grid_blocks(lay_out(run, metric, about=findings.axes), terminal=True)
     blocks += [*grids, wrap(notes)]
     for finding in findings:
         blocks.append(

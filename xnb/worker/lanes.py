@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import torch
 
-from xnb.model.lanes import LaneDigest, Patterns, index_in, row_length
+from xnb.model.lanes import MANY, LaneDigest, Patterns, index_in, row_length
 from xnb.worker.compare import CHUNK, Difference, chunks
 from xnb.worker.tensors import as_number
 from xnb.worker.values import mark, overview, values_at, window
@@ -19,6 +19,7 @@ MAX_RUNS, MAX_SAMPLES = 32, 6
 _MAX_EXAMINED = 1_000_000  # wrong values, evenly spread, from which a pattern is judged
 _MAX_COLUMNS_FOR_PERIOD = 1 << 20
 _PERIODS = sorted({*range(2, 65), *(2**k for k in range(7, 19))})
+_LAST_PLACES = 2
 _MOSTLY = 0.9  # a wrong value can equal the right one by chance
 
 
@@ -188,15 +189,17 @@ def _how_written_values_differ(
     if difference.dtype.is_floating_point:
         size = (excess.abs() / want.abs().clamp(min=difference.typical)).max().item()
         widespread = scattered and difference.unequal >= 0.5 * len(difference.wrong)
-        last_places = size <= 16 * torch.finfo(difference.dtype).eps
-        # Up to what a few tf32 or bf16 operations lose, if it is all over the output.
-        if last_places or (widespread and not moved and size <= 0.02):
+        if size <= _LAST_PLACES * torch.finfo(difference.dtype).eps:
             return {"rounding": {"relative": size}}
+        if widespread and not moved and size <= 0.02:  # up to what tf32 or bf16 operations lose
+            return {"small_error": {"relative": size}}
     found: Patterns = {}
     if steady:
         found["constant_excess"] = {"excess": excess.mean().item()}
     ratio = got / want
-    if ratio.isfinite().all() and ratio.max() - ratio.min() <= 0.02 and 0 <= ratio.mean() <= 0.98:
+    is_share = ratio.isfinite().all() and ratio.max() - ratio.min() <= 0.02
+    is_chance = steady and abs(excess.mean()) < MANY
+    if is_share and 0 <= ratio.mean() <= 0.98 and not is_chance:
         found["fraction_lost"] = {"fraction": 1 - ratio.mean().item()}
     return found | moved
 

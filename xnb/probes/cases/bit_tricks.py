@@ -32,6 +32,7 @@ FAULTS = [
         "workaround": "work in int32",
         "where": {"form": "uint16_add"},
         "control": {"form": "int32_add"},
+        "injection": "break-bit-tricks",
     },
     {
         "id": "K6b",
@@ -39,6 +40,7 @@ FAULTS = [
         "workaround": "step the bits as an integer",
         "where": {"form": "libdevice"},
         "control": {"form": "integer_step"},
+        "injection": "break-bit-tricks",
     },
     {
         "id": "K6c",
@@ -46,6 +48,7 @@ FAULTS = [
         "workaround": "nest tl.where",
         "where": {"form": "or_booleans"},
         "control": {"form": "nested_where"},
+        "injection": "break-bit-tricks",
     },
     {
         "id": "K6d",
@@ -53,6 +56,7 @@ FAULTS = [
         "workaround": "view bfloat16 as float16",
         "where": {"form": "bf16_bitcast"},
         "control": {"form": "bf16_as_fp16"},
+        "injection": "break-bit-tricks",
     },
 ]
 DTYPES = {

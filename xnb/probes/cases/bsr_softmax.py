@@ -64,6 +64,7 @@ FAULTS = [
         "signs": ["scratch_overflow", "invalid_kernel_name", "module_build_failure"],
         "targets": ["xpu", "intel-gpu"],
         "shows_at_build": True,
+        "needs": "n > 131072 and (TILE == 'torch' or TILE / num_warps > 4096)",
     }
 ]
 SIDE = 2  # of a block of the sparse matrix, which is one full row of blocks

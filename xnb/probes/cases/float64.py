@@ -12,7 +12,8 @@ FAULTS = [
     {
         "id": "K7",
         "title": "float64 is computed as float32",
-        "signs": ["rounding", "dtype_mismatch"],
+        "signs": ["small_error", "dtype_mismatch"],
+        "injection": "downcast-fp64",
     }
 ]
 

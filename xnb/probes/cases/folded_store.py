@@ -16,6 +16,7 @@ FAULTS = [
         "where": {"form": "constexpr"},
         "control": {"form": "run_time"},
         "signs": ["misplaced", "never_written"],
+        "injection": "misplace-folded-store",
     }
 ]
 

@@ -60,8 +60,8 @@ CHECKUP = [
      "BLOCK": 512, "num_warps": 4, "n": 1008},
 ]
 COVERS = {
-    "two loads of one address": {"form": "two_loads"},
-    "the tail of a wide tile": {"form": "masked_tail"},
+    "two loads of one address": {"form": "two_loads", "needs": "n % BLOCK != 0"},
+    "the tail of a wide tile": {"form": "masked_tail", "needs": "BLOCK > 1024 and n % BLOCK != 0"},
     "each dtype": {"form": "tail", "dtype": [
         "bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64",
         "float8_e4m3fn", "float8_e5m2", "float16", "bfloat16", "float32", "float64"]},
@@ -82,6 +82,8 @@ FAULTS = [
         "where": {"form": "two_loads"},
         "control": {"form": "load_once"},
         "signs": ["other_leak"],
+        "needs": "n % BLOCK != 0",
+        "injection": "merge-masked-loads",
     },
     {
         "id": "K2",
@@ -90,6 +92,8 @@ FAULTS = [
         "where": {"form": "masked_tail"},
         "control": {"form": "clamped_tail"},
         "signs": ["counted_twice"],
+        "needs": "BLOCK > 1024 and n % BLOCK != 0",
+        "injection": "coarse-tail-mask",
     },
     {
         "id": "R1",
@@ -98,6 +102,7 @@ FAULTS = [
         "where": {"form": "negative_other", "dtype": ["int8", "int16"]},
         "control": {"form": "negative_where"},
         "signs": ["became_minus_1"],
+        "needs": "BLOCK / num_warps > 32 and n % 16 == 0",
     },
     {
         "id": "R2",
@@ -106,6 +111,7 @@ FAULTS = [
         "where": {"form": "per_lane_other"},
         "control": {"form": "per_lane_where"},
         "signs": ["took_a_neighbours"],
+        "needs": "BLOCK / num_warps > 32 and BLOCK <= n",
     },
 ]
 

@@ -15,6 +15,7 @@ FAULTS = [
         "where": {"form": "torch_copy"},
         "control": {"form": "gather"},
         "targets": ["live", "break-strided-copy"],
+        "injection": "break-strided-copy",
     },
     {
         "id": "K9b",
@@ -22,6 +23,7 @@ FAULTS = [
         "workaround": "return early when a tensor is empty",
         "where": {"form": "empty_broadcast"},
         "targets": ["live", "break-strided-copy"],
+        "injection": "break-strided-copy",
     },
 ]
 

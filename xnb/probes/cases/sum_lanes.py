@@ -65,7 +65,7 @@ CHECKUP = [
      "dtype": "float32", "rows": 4, "BLOCK": 32, "num_warps": 1, "n": 1024},
 ]
 COVERS = {
-    "wide 1D sums": {"form": "ones"},
+    "wide 1D sums": {"form": "ones", "needs": "BLOCK > 8192 and n > 8192"},
     "2D tiles along each axis": {"form": "2d", "op": "sum", "along": [0, 1]},
     "3D tiles along each axis": {"form": "3d", "along": [0, 1, 2]},
     "after a reshape": {"form": "reshape"},
@@ -84,6 +84,8 @@ FAULTS = [
         "workaround": "cap BLOCK at 8192",
         "where": {"form": "ones"},
         "signs": ["lost_lanes"],
+        "needs": "BLOCK > 8192 and n > 8192",
+        "injection": "drop-sum-lanes",
     },
     {
         "id": "R3",
@@ -92,6 +94,7 @@ FAULTS = [
         "where": {"form": "reshape"},
         "control": {"form": "loaded_in_shape"},
         "signs": ["wrong", "flaky"],
+        "needs": "rows == 4 and along == 0 and BLOCK in (64, 128) and num_warps == 8",
     },
     {
         "id": "R4",
@@ -100,6 +103,7 @@ FAULTS = [
         "where": {"form": "running_sum"},
         "control": {"form": "running_tile"},
         "signs": ["stayed_at_0"],
+        "needs": "rows == 1 and BLOCK / num_warps > 32",
     },
     {
         "id": "R5",
@@ -108,6 +112,7 @@ FAULTS = [
         "where": {"form": "scan_then_broadcast"},
         "control": {"form": "broadcast_then_scan"},
         "signs": ["wrong", "flaky", "compiler_assertion"],
+        "needs": "rows > 1 and (BLOCK == 8 or BLOCK == 32 and num_warps == 1)",
     },
 ]
 

@@ -72,6 +72,7 @@ FAULTS = [
         "signs": ["invalid_kernel_name", "module_build_failure", "build_failure"],
         "targets": ["xpu", "intel-gpu", "lose-int8-matmul"],
         "shows_at_build": True,
+        "injection": "lose-int8-matmul",
     }
 ]
 ROWS = 4  # softmax and the reduction see the matrix as this many long rows

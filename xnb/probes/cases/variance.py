@@ -24,6 +24,7 @@ FAULTS = [
         "where": {"form": "welford"},
         "control": {"form": "two_sums"},
         "signs": ["compile_error", "crash", "out_of_resources"],
+        "injection": "break-variance",
     },
     {
         "id": "K8b",
@@ -32,6 +33,8 @@ FAULTS = [
         "where": {"form": "torch_var"},
         "control": {"form": "torch_sums"},
         "targets": ["live", "break-variance"],
+        "needs": "n >= 40999",
+        "injection": "break-variance",
     },
     {
         "id": "K8c",
@@ -40,6 +43,8 @@ FAULTS = [
         "where": {"form": "torch_mean"},
         "control": {"form": "torch_sums"},
         "targets": ["live", "break-variance"],
+        "needs": "n >= 40999",
+        "injection": "break-variance",
     },
 ]
 

@@ -19,6 +19,7 @@ FAULTS = [
         "where": {"form": "while"},
         "control": {"form": "bounded", "BLOCK": 128},
         "signs": ["crash", "compile_error", "out_of_resources"],
+        "injection": "break-loops",
     },
     {
         "id": "K5b",
@@ -26,6 +27,8 @@ FAULTS = [
         "workaround": "cap BLOCK at 128",
         "where": {"form": "bounded"},
         "signs": ["crash", "compile_error", "out_of_resources"],
+        "needs": "BLOCK > 128",
+        "injection": "break-loops",
     },
     {
         "id": "K5c",
@@ -34,6 +37,7 @@ FAULTS = [
         "where": {"form": "abs_int32"},
         "control": {"form": "abs_int64"},
         "signs": ["wrong"],
+        "injection": "break-loops",
     },
 ]
 
