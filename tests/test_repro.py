@@ -10,11 +10,11 @@ import psutil
 import pytest
 import torch
 from helpers import CASES, made_up, our_workers, wait_for, write_case
+from xnb.export.evidence import gather
 
 import xnb
 from xnb import probes
 from xnb.cli import main
-from xnb.export.evidence import gather
 from xnb.export.python_text import parsed
 from xnb.worker import compare
 from xnb.worker.poison import PoisonMode

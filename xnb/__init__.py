@@ -13,6 +13,7 @@ from xnb.api.magic import register_magic
 from xnb.api.parameters import parameters
 from xnb.api.results import Sweep
 from xnb.api.running import run
+from xnb.api.suite import Suite
 from xnb.api.sweeping import sweep
 from xnb.cases.case import Case
 from xnb.findings.groups import Finding
@@ -38,6 +39,7 @@ __all__ = [
     "Hunt",
     "Operation",
     "Record",
+    "Suite",
     "Sweep",
     "Triage",
     "XnbError",

@@ -80,7 +80,7 @@ class CellViews:
         from xnb.views.lanes import draw_lanes
 
         record = self.cell(**config)
-        if not record.lanes:
+        if not (record.lanes or record.stray):
             raise XnbError(
                 f"{describe(record.config)} has no wrong values to draw: its status is {record.status}."
             )

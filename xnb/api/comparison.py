@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from xnb.api.loading import load
@@ -12,7 +13,7 @@ from xnb.model.files import StrPath
 from xnb.model.join import join
 from xnb.model.records import Json
 from xnb.views.changes import change_blocks
-from xnb.views.layout import lay_out
+from xnb.views.layout import Layout, lay_out
 from xnb.views.text import grid_blocks
 
 if TYPE_CHECKING:
@@ -23,9 +24,10 @@ if TYPE_CHECKING:
 class Diff:
     """`fixed`, `broken` and `changed` list configurations; `environment` maps a name to [a, b]."""
 
-    def __init__(self, a: Sweep, b: Sweep) -> None:
+    def __init__(self, a: Sweep, b: Sweep, names: Sequence[str] = changes.SIDES) -> None:
         self.a, self.b = a, b
-        self.both = Sweep(join([a.run, b.run], changes.SIDES))
+        self.both = Sweep(join([a.run, b.run], names))
+        self._sides = dict(zip(names, (a.run, b.run)))
         self.shared = len(a.run.cells.keys() & b.run.cells.keys())
         found = changes.cell_changes(a.run, b.run)
         self.fixed, self.broken, self.changed = found["fixed"], found["broken"], found["changed"]
@@ -33,7 +35,7 @@ class Diff:
 
     @property
     def verdict(self) -> str:
-        return changes.verdict(self.a.run, self.b.run)
+        return changes.verdict(self._sides)
 
     def to_json(self) -> Json:
         return {
@@ -41,6 +43,7 @@ class Diff:
             "shared": self.shared,
             **self._cells(),
             "environment": self.environment,
+            "source": changes.source_diff(self.both.run),
         }
 
     def _cells(self) -> dict[str, list[changes.CellChange]]:
@@ -49,26 +52,37 @@ class Diff:
     def plot(self, metric: str = "status") -> Picture:
         from xnb.views.heatmap import draw
 
-        return draw(self.both.run, lay_out(self.both.run, metric), self.verdict)
+        return draw(self.both.run, self._layout(metric), self.verdict)
+
+    def _layout(self, metric: str) -> Layout:
+        about = [*self.b.findings().axes, *self.a.findings().axes]
+        return lay_out(self.both.run, metric, about=about)
 
     def export(self, folder: StrPath, *, form: str | None = None, run_repro: bool = True) -> Export:
         """As a sweep's export. The comment starts with what was fixed or broken."""
         return self.both.export(folder, form=form, run_repro=run_repro)
 
     def _blocks(self, *, terminal: bool) -> list[str]:
-        return [self.verdict, *change_blocks(self.a.run, self.b.run, terminal=terminal)]
+        return [self.verdict, *change_blocks(self.both.run, self._sides, terminal=terminal)]
 
     def __repr__(self) -> str:
-        grids = grid_blocks(lay_out(self.both.run, "status"), terminal=True)
+        grids = grid_blocks(self._layout("status"), terminal=True)
         return "\n\n".join(self._blocks(terminal=True) + grids)
 
     def _repr_markdown_(self) -> str:
         return "\n\n".join(self._blocks(terminal=False))
 
 
-def diff(a: Sweep | StrPath, b: Sweep | StrPath) -> Diff:
-    """What changed from `a` to `b`, which are sweeps or results files."""
+def diff(a: Sweep | StrPath, b: Sweep | StrPath, *, names: Sequence[str] | None = None) -> Diff:
+    """Return what changed from `a` to `b`, which are sweeps or results files.
+
+    names: what to call the two sides, such as ("main", "patch").
+    """
     first, second = (side if hasattr(side, "findings") else load(side) for side in (a, b))
     if not (isinstance(first, Sweep) and isinstance(second, Sweep)):
-        raise XnbError("diff compares single sweeps. From a checkup, take one of its .sweeps.")
-    return Diff(first, second)
+        raise XnbError("diff compares single sweeps. Of several, take one of their .sweeps.")
+    given = names.split(",") if isinstance(names, str) else names or changes.SIDES
+    words = [str(name).strip() for name in given]
+    if len(words) != 2 or len(set(filter(None, words))) != 2:
+        raise XnbError(f"The sides need two different names, such as main,patch, not {names!r}.")
+    return Diff(first, second, words)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import zipfile
 from collections.abc import Iterable
+from pathlib import PureWindowsPath
 from typing import TYPE_CHECKING, Any
 
 from xnb.api.checkup import Checkup
 from xnb.api.results import Sweep
+from xnb.api.suite import Suite
 from xnb.model.errors import XnbError, require
 from xnb.model.files import StrPath, bundled, flat_paths, user_path
 from xnb.model.join import join
 from xnb.model.notes import say
+from xnb.model.records import Run
 from xnb.model.store import read_runs
 
 if TYPE_CHECKING:
@@ -24,11 +27,11 @@ def load(
     trust: bool = False,
     scheduler: str | Client | None = None,
 ) -> Any:
-    """The Sweep in a results file, or the Checkup if it holds one. No code is run.
+    """Open results as a Sweep, or as a Suite or a Checkup if they are of several cases.
 
-    A file keeps every sweep that was written to it: the default is the latest, and `run=0`
-    the oldest. Several files are joined, along a new axis `target` if they differ in target,
-    toolchain or source.
+    No code is run. A file keeps every sweep that was written to it: the default is each case's
+    latest, and `run=0` the oldest of all. Several files of one case are joined, along a new axis
+    `target` if they differ in target, toolchain or source.
 
     `trust` lets diagnose, refine and rerun run the code of results that are not your own.
     `scheduler` is where they run it, for results that a cluster measured.
@@ -36,27 +39,66 @@ def load(
     files = flat_paths(paths)
     if not files:
         raise XnbError("load needs a results file.")
-    chosen = []
-    for file in files:
-        runs = read_runs(file)
-        if not runs:
-            raise XnbError(f"{file} holds no results yet. Run a sweep with it as `out`.")
-        checkup = Checkup.among(runs, trust=trust) if run is None and len(files) == 1 else None
-        if checkup:
-            for sweep in checkup.sweeps.values():
-                sweep.scheduler = scheduler
-            return checkup
-        if run is not None and not -len(runs) <= run < len(runs):
-            raise XnbError(f"{file} holds {len(runs)} sweep(s), so run is 0 to {len(runs) - 1}.")
-        if run is None and len(runs) > 1:
-            say(f"{file} holds {len(runs)} sweeps. This is the latest; run 0 is the oldest.")
-        chosen.append(runs[-1 if run is None else run])
-    if len(files) == 1:
-        path = user_path(files[0]).resolve()
-        return Sweep(
-            chosen[0], None if zipfile.is_zipfile(path) else path, trust=trust, scheduler=scheduler
-        )
-    return Sweep(join(chosen), trust=trust, scheduler=scheduler)
+    by_file = [_sweeps_in(file, run, trust, scheduler) for file in files]
+    sweeps = [sweep for each in by_file for sweep in each]
+    if (
+        len(files) == 1
+        and all(map(_is_in_checkup, (sweep.run for sweep in sweeps)))
+        and run is None
+    ):
+        return Checkup(sweeps)
+    if len(sweeps) == 1:
+        return sweeps[0]
+    if len(sweeps) > len(files) or not all(_is_alike(sweeps[0].run, each.run) for each in sweeps):
+        return Suite(sweeps)
+    return Sweep(join([sweep.run for sweep in sweeps]), trust=trust, scheduler=scheduler)
+
+
+def _sweeps_in(
+    file: StrPath, run: int | None, trust: bool, scheduler: str | Client | None
+) -> list[Sweep]:
+    runs = read_runs(file)
+    if not runs:
+        raise XnbError(f"{file} holds no results yet. Run a sweep with it as `out`.")
+    if run is not None and not -len(runs) <= run < len(runs):
+        raise XnbError(f"{file} holds {len(runs)} sweep(s), so run is 0 to {len(runs) - 1}.")
+    chosen = _latest(runs) if run is None else [runs[run]]
+    if run is None and len(chosen) < len(runs):
+        which = "This is the latest" if len(chosen) == 1 else "These are each case's latest"
+        say(f"{file} holds {len(runs)} sweeps. {which}; run 0 is the oldest.")
+    path = user_path(file).resolve()
+    kept_in = None if zipfile.is_zipfile(path) else path
+    return [Sweep(each, kept_in, trust=trust, scheduler=scheduler) for each in chosen]
+
+
+def _latest(runs: list[Run]) -> list[Run]:
+    """Return each case's latest. Of checkups, only the last one counts."""
+    checkups = [
+        (run.header["target"], run.header["environment"]) for run in runs if _is_in_checkup(run)
+    ]
+    latest: dict[tuple[str, object], Run] = {}
+    for run in runs:
+        if (
+            not _is_in_checkup(run)
+            or (run.header["target"], run.header["environment"]) == checkups[-1]
+        ):
+            # A scrubbed copy has only its file's name, and stands for any case of that name.
+            folder = PureWindowsPath(run.source.path or "").parent
+            if not folder.name:
+                latest = {key: each for key, each in latest.items() if key[0] != run.name}
+            latest[run.name, folder] = run
+    return list(latest.values())
+
+
+def _is_in_checkup(run: Run) -> bool:
+    return "skipped" in run.header.get("probe", {})
+
+
+def _is_alike(one: Run, other: Run) -> bool:
+    """Whether two sweeps test the same thing, so that one picture can hold both."""
+    kernels = [{k["name"] for r in run.cells.values() for k in r.kernels} for run in (one, other)]
+    same_axes = set(one.header["axes"]) == set(other.header["axes"])
+    return same_axes and (one.name == other.name or bool(kernels[0] & kernels[1]))
 
 
 def recorded(*names: str) -> Any:
@@ -68,6 +110,6 @@ def recorded(*names: str) -> Any:
     for name in names:
         require("recorded sweep", name, known)
     result = load((folder / f"{name}.jsonl" for name in names), trust=True)  # they are xnb's own
-    if isinstance(result, Sweep):
-        result.path = None  # never written to
+    for sweep in result.sweeps.values() if isinstance(result, Suite) else [result]:
+        sweep.path = None  # never written to
     return result

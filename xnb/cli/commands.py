@@ -17,6 +17,7 @@ from xnb import probes
 from xnb.api.sweeping import SEARCHES
 from xnb.cli import cache, doctor, hunt, isolate, repro, triage
 from xnb.cli.axes import parse_axes
+from xnb.findings import groups
 from xnb.importers import logs
 from xnb.importers.attachments import kind_of
 from xnb.importers.capture import capture_script
@@ -148,6 +149,10 @@ def _parser() -> argparse.ArgumentParser:
     repro.add_arguments(command("repro", repro.run, repro.ABOUT, "python"))
 
     diff = command("diff", _diff, "compare two sweeps", "json")
+    for sub in (diff, export):
+        sub.add_argument(
+            "--names", metavar="A,B", help="what to call the sides, such as main,patch"
+        )
     diff.add_argument("a", metavar="A", help="the results file from before the change")
     diff.add_argument("b", metavar="B", help="the results file from after it")
     triage.add_arguments(command("triage", triage.run, triage.ABOUT, "json", "python", "folder"))
@@ -245,13 +250,12 @@ def _sweep(args: Arguments) -> int:
     each = [Arguments(**vars(args), name=name) for name in args.names]
     if len(each) == 1:
         return _finish(each[0], _sweep_one(each[0]))
-    codes, reports = [], []
+    codes, results = [], []
     for one in each:
         try:
             result = _sweep_one(one)
-            if args.json:
-                reports.append(result.to_json())
-            else:
+            results.append(result)
+            if not args.json:
                 print(result, end="\n\n", flush=True)
             codes.append(int(_conclude(one, result)))
         except ClusterError:  # the next case would meet it too
@@ -260,7 +264,9 @@ def _sweep(args: Arguments) -> int:
             print(f"xnb: {one.name}: {error}", file=sys.stderr)
             codes.append(2)
     if args.json:
-        print(json.dumps(reports, indent=1))
+        print(json.dumps([result.to_json() for result in results], indent=1))
+    elif results:
+        print(xnb.Suite(results))
     return max(codes)
 
 
@@ -285,9 +291,11 @@ def _conclude(args: Arguments, result: Any) -> bool:
 
 
 def _fails_check(result: Any) -> bool:
-    if not result.failed:
+    sweeps = result.sweeps.values() if isinstance(result, xnb.Suite) else [result]
+    is_red = any(groups.is_red(sweep.run) for sweep in sweeps)
+    if not is_red:
         result.check()  # with nothing judged this raises: the case or the call is at fault
-    return bool(result.failed)
+    return is_red
 
 
 def _show(args: Arguments) -> bool:
@@ -304,17 +312,24 @@ def _show(args: Arguments) -> bool:
 
 
 def _export(args: Arguments) -> None:
-    result = xnb.load(args.files, run=args.run)
+    if args.names and len(args.files) != 2:
+        raise XnbError("--names is for a before and an after. Give two results files.")
+    if args.names:
+        result = xnb.diff(*(xnb.load(f, run=args.run) for f in args.files), names=args.names).both
+    else:
+        result = xnb.load(args.files, run=args.run)
     options = {"form": args.form, "run_repro": not args.no_run}
     if args.metric:
         if not isinstance(result, xnb.Sweep):
-            raise XnbError("--metric is for one sweep, and this file holds a checkup.")
+            raise XnbError(
+                "--metric is for one sweep, and these results are of several. Add --run."
+            )
         options["metric"] = args.metric
     print(result.export(args.out, **options))
 
 
 def _diff(args: Arguments) -> None:
-    _print(xnb.diff(args.a, args.b), args.json)
+    _print(xnb.diff(args.a, args.b, names=args.names), args.json)
 
 
 def _explain(args: Arguments) -> None:

@@ -47,7 +47,10 @@ def _boundary_cells(run: Run) -> list[Record]:
 
 def _digits(record: Record) -> int:
     """Rounding hides least in the widest dtype, and nothing in whole numbers."""
-    return max((_DIGITS.get(each["dtype"], 64 * ("int" in each["dtype"])) for each in record.lanes), default=0)
+    return max(
+        (_DIGITS.get(each["dtype"], 64 * ("int" in each["dtype"])) for each in record.lanes),
+        default=0,
+    )
 
 
 def run_controls(evaluator: Evaluator, run: Run, config: Config) -> Controls:
@@ -187,7 +190,9 @@ class _ControlRunner:
             seconds = min(_EMULATION_SECONDS, self.evaluator.options.timeout / 2)
             controls["runtime"] = self._on_target(emulate_s=seconds)
         seen, case = Evidence(self.run, self.record, controls), self.run.header["case"]
-        judged_by_interpreter = bool(self.record.lanes) and self.record.status == "wrong" and not seen.has_reference
+        judged_by_interpreter = (
+            bool(self.record.lanes) and self.record.status == "wrong" and not seen.has_reference
+        )
         if judged_by_interpreter and seen.witness() is None and "num_warps" in case["accepted"]:
             for warps in {1, 16} - {self.record.config.get("num_warps")}:
                 change: Config = {"num_warps": warps}

@@ -37,7 +37,7 @@ from xnb.model.jobs import (
 from xnb.model.pipeline import Steering
 from xnb.model.records import FOR_FAILURES, Record
 from xnb.model.source import Source, helper_modules
-from xnb.model.stamps import FileStamps
+from xnb.model.stamps import IMPORTED, FileStamps
 from xnb.targets import catalog
 from xnb.targets.python import helpers_stamp
 from xnb.targets.target import Target
@@ -99,7 +99,11 @@ class Evaluator:
 
     def reads(self, source: Source) -> FileStamps:
         """The user's files that the case has read so far."""
-        return dict(self._reads.get(source, {}))
+        return {k: v for k, v in dict(self._reads.get(source, {})).items() if v != IMPORTED}
+
+    def imported(self, source: Source) -> list[str]:
+        """The modules that the case has loaded so far from the installed packages that it names."""
+        return [k for k, v in dict(self._reads.get(source, {})).items() if v == IMPORTED]
 
     def describe(self, source: Source, expected_cells: int = 1) -> Hello:
         """What a worker says of the case and the device. Raises if the case does not load."""

@@ -49,6 +49,7 @@ from xnb.model.faults import ProbeFacts
 from xnb.model.files import StrPath, cache_dir
 from xnb.model.header import Header
 from xnb.model.jobs import Hello
+from xnb.model.modules import read_modules
 from xnb.model.notes import explain_interrupt, notebook_kernel
 from xnb.model.records import Record, Run
 from xnb.model.source import Source
@@ -87,6 +88,7 @@ class Session:
         self._stored: Run
         self._header: Header  # names what this call runs, whatever the file's own says
         self._outdated: set[Key] = set()
+        self._modules_seen: set[str] = set()
         # What this call asked for. The file may hold more.
         self._plans: list[Axes] = []
         self._asked: dict[Key, None] = {}
@@ -302,6 +304,16 @@ class Session:
                 new[name] = merged
         if new:
             self._store.append(lines.plan_line(run.id, run.plans[-1], new))
+        files = {
+            name for name, stamp in run.reads.items() if name.endswith(".py") and stamp != WRITTEN
+        }
+        files.update(
+            self.evaluator.imported(self.source) if isinstance(self.evaluator, Evaluator) else ()
+        )
+        paths = (self.source.folder() / name for name in sorted(files - self._modules_seen))
+        if modules := read_modules(paths, run.modules):
+            self._store.append(lines.modules_line(run, modules))
+        self._modules_seen |= files
 
     def trace_boundary(self, plans: list[Axes]) -> Iterator[Record]:
         # A search takes many steps, and each change of version starts new workers.

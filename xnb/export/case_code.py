@@ -4,26 +4,20 @@ from __future__ import annotations
 
 import ast
 import functools
+import re
+import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
-from xnb.export.python_text import identifiers_in, parsed, strings_in
+from xnb.export.python_text import parsed, strings_in
 from xnb.model.source import first_line, helper_modules, is_jit
 
-_SWEEP_ONLY = ("FAILING", "SPACE", "SIZES", "FAULTS", "CHECKUP", "METRIC", "AUTOTUNE_CONFIGS")
 _IS_MAIN = ("__name__ == '__main__'", "'__main__' == __name__")
 _LOOKS_UP_NAMES = {"globals", "vars", "locals", "eval", "exec", "modules"}
-_DATA_CHARACTERS = 1000
+_SETTINGS = {"SPACE", "SIZES", "AUTOTUNE_CONFIGS"}  # whatever they call, only a sweep reads them
+_BUILDS_A_VALUE = re.compile(r"tl\.|triton\.(?!set_)|dict\b|(list|tuple|range|float)$")
 
 other_modules = functools.lru_cache(8)(helper_modules)
-
-
-@dataclass(frozen=True)
-class Trimmed:
-    future: list[str]  # the imports that must come first
-    code: str
-    data: str  # a long literal that ended the case
 
 
 def statements(source: str) -> list[ast.stmt]:
@@ -92,37 +86,31 @@ def function_named(source: str, name: str) -> ast.FunctionDef | None:
     return None
 
 
-@functools.lru_cache(8)
-def trimmed(source: str, needed: frozenset[str], imported: frozenset[str]) -> Trimmed:
-    """Less its docstring, its default axes, its main block and the functions that nothing calls.
+def is_main_block(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and ast.unparse(node.test) in _IS_MAIN
 
-    `imported` are the modules that the script imports anyway.
-    """
-    unused = set() if identifiers_in(source) & _LOOKS_UP_NAMES else _unused(source, needed)
+
+def trimmed(source: str, needed: Iterable[str]) -> str:
+    """Return the source less its docstring, its main block and all that `needed` does not use."""
     body = statements(source)
+    unused = _unused(source, set(needed))
     on_line = Counter(line for node in body for line in {node.lineno, node.end_lineno})
-    lines, future, data = source.split("\n"), [], ""
+    lines = source.split("\n")
     for node in reversed(body):
-        text = text_of(source, node)
         if on_line[node.lineno] > 1 or on_line[node.end_lineno] > 1:  # semicolons
             continue
-        if isinstance(node, ast.ImportFrom) and node.module == "__future__":
-            future.append(text)
-        elif isinstance(node, ast.If) and ast.unparse(node.test) in _IS_MAIN:
-            if node.orelse:
-                lines[node.lineno - 1 : node.end_lineno] = map(ast.unparse, node.orelse)
-                continue
-        elif node is body[-1] and _is_data(node) and len(text) > _DATA_CHARACTERS:
-            data = text
-        elif not (
-            node in unused
-            or (node is body[0] and isinstance(node, ast.Expr) and _is_data(node))
-            or (isinstance(node, ast.Import) and text.removeprefix("import ") in imported)
-        ):
-            continue
-        del lines[first_line(node) - 1 : node.end_lineno]
-        _close_gap(lines, first_line(node) - 1)
-    return Trimmed(future, "\n".join(lines).strip(), data)
+        first = first_line(node) - 1
+        is_docstring = node is body[0] and isinstance(vars(node).get("value"), ast.Constant)
+        if isinstance(node, ast.If) and is_main_block(node) and node.orelse:
+            lines[first : node.end_lineno] = map(ast.unparse, node.orelse)
+        elif node in unused or is_main_block(node) or (is_docstring and isinstance(node, ast.Expr)):
+            while (
+                first and lines[first - 1].startswith("#") and first not in on_line
+            ):  # its comment
+                first -= 1
+            del lines[first : node.end_lineno]
+            _close_gap(lines, first)
+    return "\n".join(lines).strip()
 
 
 def _close_gap(lines: list[str], at: int) -> None:
@@ -133,45 +121,48 @@ def _close_gap(lines: list[str], at: int) -> None:
         del lines[at]
 
 
-def _is_data(node: ast.stmt) -> bool:
-    if not isinstance(node, ast.Assign | ast.Expr):
-        return False
-    plain = (ast.Constant, ast.Dict, ast.List, ast.Tuple, ast.Load)
-    return all(isinstance(each, plain) for each in ast.walk(node.value))
+def _may_go(node: ast.stmt) -> bool:
+    """Whether it does nothing but define names."""
+    match node:
+        case ast.FunctionDef():
+            return not node.decorator_list or is_jit(node)
+        case ast.ImportFrom("__future__") | ast.ImportFrom(_, [ast.alias("*")]):
+            return False
+        case ast.Import() | ast.ImportFrom():
+            return not other_modules(ast.unparse(node))
+        case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)):
+            calls = (each.func for each in ast.walk(node) if isinstance(each, ast.Call))
+            return name in _SETTINGS or all(_BUILDS_A_VALUE.match(ast.unparse(f)) for f in calls)
+    return False
 
 
-def _unused(source: str, needed: frozenset[str]) -> set[ast.stmt]:
-    def may_go(node: ast.stmt) -> bool:
-        if isinstance(node, ast.Assign):
-            return all(ast.unparse(name) in (*_SWEEP_ONLY, "TOL") for name in node.targets)
-        return isinstance(node, ast.FunctionDef) and not node.decorator_list
-
+def _unused(source: str, needed: set[str]) -> set[ast.stmt]:
     body = statements(source)
-    is_main = [n for n in body if isinstance(n, ast.If) and ast.unparse(n.test) in _IS_MAIN]
-    staying = [node for node in body if not may_go(node) and node not in is_main]
-    staying += [each for node in is_main for each in node.orelse]
+    staying = [node for node in body if not (_may_go(node) or is_main_block(node))]
+    staying += [each for node in body if is_main_block(node) for each in vars(node)["orelse"]]
     used = used_by(source, needed.union(*map(_names_in, staying)))
-    return set(filter(may_go, body)) - set(used)
+    nodes = [each for node in (*staying, *used) for each in ast.walk(node)]
+    if any(vars(each).get("id", vars(each).get("attr")) in _LOOKS_UP_NAMES for each in nodes):
+        return set()
+    return set(filter(_may_go, body)) - set(used)
 
 
-@functools.lru_cache(8)
-def kernel_source(source: str, launched: tuple[str, ...]) -> str:
-    """The kernels that were launched, with the functions and constants that they use.
+def launched_in(source: str) -> set[str]:
+    """Return what the source gives a grid, as in `name[grid](...)`."""
+    calls = (node for node in ast.walk(parsed(source) or ast.Pass()) if isinstance(node, ast.Call))
+    return {ast.unparse(each.func.value) for each in calls if isinstance(each.func, ast.Subscript)}
 
-    Where their names are not known, or none is defined here, it is every jit function.
-    """
+
+def kernel_source(source: str, name: str) -> str:
+    """Return a kernel with the functions and constants that it uses. It may be in a string."""
     for text in (source, *(each for each in strings_in(source) if "def " in each)):
-        functions = [
-            n for n in ast.walk(parsed(text) or ast.Pass()) if isinstance(n, ast.FunctionDef)
-        ]
-        kernels = [node for node in functions if node.name in launched]
-        kernels = kernels or [node for node in functions if is_jit(node)]
+        nodes = ast.walk(parsed(text) or ast.Pass())
+        kernels = [n for n in nodes if isinstance(n, ast.FunctionDef) and n.name == name]
         if kernels:
             used = used_by(text, set().union(*map(_names_in, kernels)))
-            nodes = {n for n in used if not isinstance(n, ast.Import | ast.ImportFrom)}
-            nodes = {n for n in nodes if is_jit(n) or _is_constexpr(n)} | set(kernels)
-            ordered = sorted(nodes, key=lambda node: node.lineno)
-            return "\n\n\n".join(text_of(text, node) for node in ordered)
+            shown = {n for n in used if is_jit(n) or _is_constexpr(n)} | set(kernels)
+            ordered = sorted(shown, key=lambda node: node.lineno)
+            return "\n\n\n".join(textwrap.dedent(text_of(text, node)) for node in ordered)
     return ""
 
 

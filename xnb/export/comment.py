@@ -1,29 +1,30 @@
-"""comment.md. It is complete without its pictures, and fits in a GitHub comment."""
+"""comment.md: what fails, where and why, on one screen. The rest is folded, or in the zip."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from xnb.export import reproducing, small
-from xnb.export.evidence import Evidence
-from xnb.export.kernels import kernel_blocks, method
-from xnb.export.repro import WHAT_HAPPENS
-from xnb.export.verification import Verification
-from xnb.findings import changes
-from xnb.findings.groups import Findings
-from xnb.findings.markdown import code, details, plain, table
-from xnb.findings.workaround import workaround_blocks
-from xnb.model.axes import Config, describe, key_of
+from xnb.export import case_code, shell, verification
+from xnb.export.failure import Failure
+from xnb.export.finding_text import FindingText, ran_where, where
+from xnb.export.plain_script import plain_script
+from xnb.findings import changes, groups, toolchain_notes
+from xnb.findings.markdown import code, details, fence, plain
+from xnb.findings.names import listed
+from xnb.findings.wording import counted
 from xnb.model.errors import require
+from xnb.model.faults import FORM_AXES
 from xnb.model.join import split
-from xnb.model.records import Record, Run
+from xnb.model.records import Run
 from xnb.version import __version__
-from xnb.views.changes import change_blocks
-from xnb.views.layout import figure, lay_out
-from xnb.views.text import grid_blocks, sweep_blocks
+from xnb.views.changes import source_blocks
+from xnb.views.layout import Layout, lay_out, versions
+from xnb.views.text import grid_blocks
 
-MAX_CHARACTERS = 65_536
+MAX_LINES, MAX_OPEN_LINES = 150, 40  # the second does not count the kernel, or a diff
+MAX_CHARACTERS = 65_536  # GitHub's limit
 # The fields of each tracker's bug form: the report, and the environment.
 FORMS = {
     "comment": (None, None),
@@ -36,24 +37,19 @@ REPOSITORIES = {
     "torch-xpu-ops": "intel/torch-xpu-ops",
     "flaggems": "flagos-ai/FlagGems",
 }
-_SIDE_BY_SIDE = {
-    "spill_bytes": "register spills, bytes",
-    "scratch_headroom_bytes": "scratch memory left, bytes",
-    "shared_bytes": "shared memory, bytes",
-    "wrong_elements": "wrong values",
-    "max_abs_error": "largest absolute error",
-}
-# What to show, from most to least: panels, values along a side, scripts, and characters of a log.
-# A kernel gets twice a log's characters.
-_SIZES = ((8, 24, 4, 10_000), (8, 24, 1, 6000), (3, 16, 0, 3000), (1, 8, 0, 1000), (1, 8, 0, 200))
+_GRID_SIDES = (10, 6, 4, 2)  # values along a side, from most to fewest
+_MAX_FURTHER = 8  # findings
+_MAX_LOG_LINES, _MAX_LINE, _MAX_CODE = 20, 400, 20_000
+_OTHERS_FRAME = re.compile(r'^  File "(?:[^"\n]*[/\\])?(?:xnb|triton)[/\\].*\n(?:    .*\n)*', re.M)
 
 
 @dataclass(frozen=True)
-class Attachments:
+class Report:
+    run: Run
+    texts: list[FindingText]
     pictures: dict[str, str]  # file name to alt text
-    evidence: list[Evidence]  # for each finding
-    verifications: list[Verification]  # of each one's script
-    small_cases: list[small.SmallCase]
+    metric: str | None = None
+    lead: Sequence[str] = field(default_factory=list)
 
 
 def check_form(form: str | None) -> str:
@@ -63,112 +59,246 @@ def check_form(form: str | None) -> str:
     return name
 
 
-def comment(
-    run: Run,
-    findings: Findings,
-    attachments: Attachments,
-    form: str,
-    metric: str | None = None,
-    lead: Sequence[str] = (),
-) -> str:
-    """Each attempt shows less, and then whole blocks are left out. None is cut."""
-    changed = [*lead, *_what_changed(run)]
-    workaround = workaround_blocks(run, findings) if findings else []
-    for panels, side, scripts, log in _SIZES:
-        layout = lay_out(run, metric, max_panels=panels, max_side=side)
-        verdict, *summary = sweep_blocks(run, findings, panels + 2)
-        isolated = _small_cases(attachments.small_cases, len(findings), panels, scripts, log)
-        report = [*changed, *isolated, verdict, method(run), *summary]
-        report += grid_blocks(layout, terminal=False)
-        report += [f"![{alt}]({name})" for name, alt in attachments.pictures.items()]
-        report += kernel_blocks(run, [each.needs for each in attachments.evidence], 2 * log)
-        for index, finding in enumerate(findings):
-            evidence, tried = attachments.evidence[index], attachments.verifications[index]
-            if len(findings) > 1:
-                report.append(f"**Failure {index + 1} of {len(findings)}:** {finding.headline}")
-            report += _pair(run, finding.smallest, finding.neighbour)
-            report += workaround if index == 0 else []
-            is_first = index == 0 and not isolated
-            report += reproducing.blocks(evidence, tried, is_first, index < scripts, log)
-        text = assemble(report, run, form)
-        if len(text) <= MAX_CHARACTERS:
+def comment(report: Report, form: str) -> str:
+    sides = changes.before_and_after(report.run)
+    first = report.texts[0] if report.texts else None
+    for side in _GRID_SIDES:
+        before, after = _open_parts(report, sides, side)
+        if _lines([*before, *after]) + 3 * 2 + 4 <= MAX_OPEN_LINES:  # with the folds and a fence
             break
-    while len(text) > MAX_CHARACTERS:
-        report.remove(max(report[1:], key=len))
-        text = assemble(report, run, form)
+    folded = _checks(report) + _build_alone(first)
+    room = MAX_LINES - _lines([assemble([*before, *after, *folded], report.run, form)])
+    middle = source_blocks(report.run, room // 2) if sides else []
+    if first:
+        kernel, script = _code(first, room - _lines(middle), shows_kernel=not middle)
+        middle, folded = middle + kernel, [script, *folded]
+        folded += _log(first.shown, room - _lines([*middle, script]))
+    blocks = [*report.lead, *before, *middle, *after, *folded]
+    while len(text := assemble(blocks, report.run, form)) > MAX_CHARACTERS:
+        blocks.remove(max(blocks[1:], key=len))
     return text
-
-
-def _small_cases(
-    cases: list[small.SmallCase], findings: int, limit: int, scripts: int, log: int
-) -> list[str]:
-    blocks = []
-    for index, case in enumerate(cases[:limit]):
-        if findings > 1:
-            blocks.append(f"#### Failure {case.isolated.number} of {findings}")
-        blocks += small.blocks(case, index == 0, index < scripts, log)
-    if len(cases) > limit:
-        blocks.append(f"results.zip has such a test for {len(cases) - limit} more of the failures.")
-    return [*blocks, "#### The original kernel, in all configurations"] if blocks else []
 
 
 def assemble(report: list[str], run: Run, form: str) -> str:
     report_field, environment_field = FORMS[form]
     blocks = [f"### {report_field}", *report] if report_field else [*report]
-    facts = environment_table(run)
+    facts = f"{environment(run)}\n\nMade with xnb {__version__}. results.zip holds every result."
     blocks += (
         [f"### {environment_field}", facts]
         if environment_field
         else [details("Environment", facts)]
     )
-    blocks.append(f"<sub>Made with xnb {__version__}. results.zip holds every result.</sub>")
     return "\n\n".join(blocks) + "\n"
 
 
-def _what_changed(run: Run) -> list[str]:
-    sides = changes.before_and_after(run)
-    if not sides:
+def _lines(blocks: Sequence[str]) -> int:
+    return sum(block.count("\n") + 2 for block in blocks)
+
+
+def _open_parts(report: Report, sides: dict[str, Run], side: int) -> tuple[list[str], list[str]]:
+    """Return what goes before the kernel or the diff, and what goes after it."""
+    run, texts = report.run, report.texts
+    before = [f"**{changes.verdict(sides)}** {changes.context(sides)}".strip()] if sides else []
+    after = []
+    if texts:
+        first, opening = texts[0], changes.opening(sides, texts[0].run)
+        headline = f"{opening}{first.headline()}" if sides else f"**{first.headline()}**"
+        is_fixed = bool(sides) and first.run is next(iter(sides.values()))
+        before += [f"{headline} {first.reason()}".strip(), "" if is_fixed else first.workaround()]
+        after += [f"{first.symptom(first.shown)} {first.isolation()}".strip()]
+    elif not sides:
+        before += [_all_good(run)]
+    if layout := _grid(report, side):
+        after += grid_blocks(layout, terminal=False)
+    if layout or len(run.cells) > 1 and texts:
+        after += [f"![{report.pictures['heatmap.png']}](heatmap.png)"]
+    after += [_further(texts[1:], sides), _footer(report)]
+    return [each for each in before if each], [each for each in after if each]
+
+
+def _all_good(run: Run) -> str:
+    names = {kernel["name"] for record in run.cells.values() for kernel in record.kernels}
+    subject = listed(sorted(names)) if 0 < len(names) < 4 else f"the test {code(run.name)}"
+    swept = [code(f"{k} = {', '.join(map(str, v))}", 120) for k, v in list(run.axes.items())[:8]]
+    tested = f"This is {subject} {where(run)}, with {'; '.join(swept)}."
+    return f"**{groups.verdict(run, groups.Findings())}** {tested}"
+
+
+def _grid(report: Report, side: int) -> Layout | None:
+    """Return the one panel that holds the example. A table in which all passes says nothing."""
+    run, first = report.run, report.texts[0] if report.texts else None
+    if sides := changes.before_and_after(run):
+        about, example = (first.finding.axes, first.finding.smallest) if first else ([], {})
+        x, y = lay_out(next(iter(sides.values())), about=about).x, "target"
+    else:
+        run, example = (first.run, first.finding.smallest) if first else (run, {})
+        about, x, y = first.finding.axes if first else [], None, None
+    drawn = lay_out(
+        run, report.metric, x, y, max_panels=1, max_side=side, about=about, example=example
+    )
+    records = [record for record in drawn.records if record]
+    has_figures = report.metric or any(drawn.text_of(record)[1] for record in records)
+    is_mixed = len({record.status for record in records}) > 1
+    if len(records) < 2 or not (is_mixed or has_figures):
+        return None
+    ((facet, cells),) = drawn.panels
+    fixed = {k: v for k, v in (drawn.fixed | facet).items() if k not in FORM_AXES and v != "default"}
+    omitted = re.sub(r"Showing 1 of [\d,]+ panels(?:\.| and)", "Showing", drawn.omitted)
+    return replace(drawn, panels=[({}, cells)], fixed=fixed, omitted=omitted if omitted != "Showing" else "")
+
+
+def _further(texts: list[FindingText], sides: dict[str, Run]) -> str:
+    items = []
+    for text in texts[:_MAX_FURTHER]:
+        failure = text.shown
+        said = [f"{changes.opening(sides, text.run)}**{text.headline()}**", text.symptom(failure)]
+        said += [
+            text.isolation(),
+            text.workaround(),
+            f"{code(failure.name)} in results.zip is its test.",
+        ]
+        said += [failure.tried.words] if failure.tried.is_refuted else []
+        items.append(f"- {' '.join(filter(None, said))}")
+    if more := len(texts[_MAX_FURTHER:]):
+        items.append(f"- results.zip has {counted(more, 'more failure')}.")
+    return "\n".join(["Other failures:", "", *items]) if items else ""
+
+
+def _footer(report: Report) -> str:
+    """What ran where, a simulation and any doubt are never folded."""
+    run, said = report.run, []
+    parts = list(split(run).values())[:6] or [run]
+    for part in parts:
+        said += [ran_where(part), f"The tools were {plain(versions(part, dated=True))}."]
+        said += groups.doubts(part)
+        said += [] if report.texts else toolchain_notes.left_out(part)
+    if report.texts and run.unmeasured:
+        said.append(
+            f"The sweep was stopped, with {counted(run.unmeasured, 'configuration')} to go."
+        )
+    if report.texts and (failure := report.texts[0].shown).tried.is_refuted:
+        said.append(f"For {code(_command(failure))}: {failure.tried.words}")
+    return " ".join(dict.fromkeys(said))
+
+
+def _command(failure: Failure) -> str:
+    return shell.join(verification.command(failure.test, failure.name, failure.tried.plain))
+
+
+def _code(text: FindingText, room: int, shows_kernel: bool) -> tuple[list[str], str]:
+    """Return the kernel and the folded script. If both do not fit, the script is the one copy."""
+    failure = text.shown
+    name, test = text.kernel_of(failure), failure.test
+    kernel, marked = _kernel(text, name) if name and shows_kernel else ("", 0)
+    intro = _introduction(text, name, has_source=bool(kernel)) if name and shows_kernel else []
+    how = (
+        f"{code(failure.name)} in results.zip is this test for a shell or `git bisect`: it exits with 1 "
+        f"while the failure is there. {failure.tried.words}"
+    )
+    if not failure.tried.plain:
+        how += (
+            " It needs xnb, which is not on PyPI: `pip install .` in its source folder installs it."
+        )
+    ending = f"{how}\n\n{fence(_command(failure), 'sh')}"
+    cannot_show = test.only_in_interpreter and test.stray and test.stray["access"] == "read"
+    script = "" if cannot_show else plain_script(test)
+    whole = details(
+        "Script to reproduce it", f"{_about_script(failure)}{fence(script, 'python')}\n\n{ending}"
+    )
+    shown = [*intro, fence(kernel, "python")] if kernel else intro
+    if script and len(script) <= _MAX_CODE:
+        if _lines([*shown, whole]) <= room:
+            return shown, whole
+        if _lines([*intro, whole]) <= room and (kernel.count("\n") > MAX_OPEN_LINES or not kernel):
+            return [], whole
+    short = details("How to reproduce it", ending)
+    if kernel:
+        shown = [*intro, fence(_cut(kernel, room - _lines([*intro, short]) - 6, marked), "python")]
+    return shown, short
+
+
+def _about_script(failure: Failure) -> str:
+    test = failure.test
+    if test.inject:
+        return "The fault is simulated, so this script alone does not show it.\n\n"
+    if test.abilities.compiles and not test.abilities.on_device:
+        return "This is written for a GPU, and was not run on one.\n\n"
+    return ""
+
+
+def _kernel(text: FindingText, name: str) -> tuple[str, int]:
+    """Return its source with a mark on the line at fault, and that line's place in it."""
+    test, place = text.shown.test, text.finding.basis.diagnosis.place
+    source, mark = test.case["source"], "  # <- here"
+    lines = source.split("\n")
+    if place and not text.small and lines[place["line"] - 1 :][:1] != [] and place["line"] > 0:
+        line = lines[place["line"] - 1]
+        if line.strip()[:200] == place["source"] and not line.endswith("\\"):
+            lines[place["line"] - 1] += mark
+    kernel = case_code.kernel_source("\n".join(lines), name)
+    return kernel, kernel[: max(0, kernel.find(mark))].count("\n")
+
+
+def _introduction(text: FindingText, name: str, has_source: bool) -> list[str]:
+    isolated = text.shown.isolated
+    if isolated and isolated.is_shrunk:
+        before, after = (
+            isolated.stored["shrinking"][k] for k in ("statements_before", "statements_after")
+        )
+        return [f"The kernel was shrunk from {before:,} statements to {after:,}, and still fails:"]
+    full_name = None if has_source else case_code.imported_as(text.shown.test.case["source"], name)
+    return [f"The kernel is {code(full_name)}."] if full_name else []
+
+
+def _cut(source: str, room: int, around: int) -> str:
+    lines = [line[:_MAX_LINE] for line in source.split("\n")]
+    start = max(0, min(around - room // 2, len(lines) - room))
+    kept = lines[start : start + max(room, 1)]
+    more = [f"# ... and {len(lines) - len(kept):,} more lines, which are in results.zip"]
+    return "\n".join(kept + more if len(kept) < len(lines) else kept)
+
+
+def _checks(report: Report) -> list[str]:
+    said = report.texts[0].checks() if report.texts else []
+    blocks = ["\n".join(f"- {each}" for each in said)] if said else []
+    others = {name: alt for name, alt in report.pictures.items() if name != "heatmap.png"}
+    blocks += [" ".join(f"![{alt}]({name})" for name, alt in others.items())] if others else []
+    return [details("What was checked", "\n\n".join(blocks))] if blocks else []
+
+
+def _build_alone(text: FindingText | None) -> list[str]:
+    line = text.shown.ocloc_line if text else None
+    if not line:
         return []
-    a, b = sides.values()
-    head = f"**{changes.verdict(a, b)}**"
-    if tuple(sides) != changes.SIDES:
-        head += " Below, a is {} and b is {}.".format(*map(code, sides))
-    return [head, *change_blocks(a, b, terminal=False), "Both together:"]
+    body = f"results.zip holds the SPIR-V that Triton wrote:\n\n{fence(line, 'sh')}"
+    return [details("The build alone, with no Python and no GPU", body)]
 
 
-def environment_table(run: Run) -> str:
-    """A joined sweep has a column for each of its first parts."""
+def _log(failure: Failure, room: int) -> list[str]:
+    """A wrong result has none worth reading. Of a long one, the error is at one end or the other."""
+    if failure.test.failing.status in ("wrong", "flaky") or failure.test.failing.good:
+        return []
+    log = re.sub(r"(?m)^xnb\.[\w.]+\.Refusal: ", "", _OTHERS_FRAME.sub("", failure.log)).strip()
+    # torch-xpu-ops reads a line that starts so as a list of tests to skip.
+    lines = [line[:_MAX_LINE] for line in log.replace("Cases:", "Cases :").split("\n")]
+    count = min(_MAX_LOG_LINES, room - 8)
+    if len(lines) > count:
+        lines = [
+            *lines[: count // 2],
+            "[... the whole log is in results.zip ...]",
+            *lines[1 - count // 2 :],
+        ]
+    return [details("The log", fence("\n".join(lines)))] if log and count >= 4 else []
+
+
+def environment(run: Run) -> str:
+    """A joined sweep has a line for each of its first parts."""
     parts = dict(list(split(run).items())[:6]) if "parts" in run.header else {}
-    columns = {
-        heading: {"target": each.header["target"]["name"], **each.environment}
-        for heading, each in (parts or {"version": run}).items()
-    }
-    vendor = run.abilities.vendor
-    names = vendor.fact_names if vendor and run.abilities.on_device else {}
-    limit = 600 // len(columns) if parts else 300
-    rows = [
-        [plain(names.get(name, name))]
-        + [code(facts[name], limit) if name in facts else "" for facts in columns.values()]
-        for name in dict.fromkeys(name for facts in columns.values() for name in facts)
-    ]
-    return table([["", *map(plain, columns)], *rows[:40]])
-
-
-def _pair(run: Run, failing: Config, passing: Config | None) -> list[str]:
-    cells = {"smallest that fails": run.cells[key_of(failing)]}
-    if passing:
-        good = run.cells[key_of(passing)]
-        cells[f"nearest that {'passes' if good.status == 'pass' else 'compiles'}"] = good
-    metrics = [m for m in _SIDE_BY_SIDE if any(r.metrics.get(m) for r in cells.values())]
-    rows = [["", "configuration", "outcome", *(_SIDE_BY_SIDE[m] for m in metrics)]] + [
-        [name, code(describe(record.config)), _outcome(record)]
-        + [figure(record.metrics[m]) if m in record.metrics else "" for m in metrics]
-        for name, record in cells.items()
-    ]
-    return [table(list(zip(*rows)))]
-
-
-def _outcome(record: Record) -> str:
-    if record.failed:
-        return WHAT_HAPPENS[record.status]
-    return "passes" if record.status == "pass" else "compiles, and was not run"
+    lines = []
+    for label, part in (parts or {"": run}).items():
+        vendor = part.abilities.vendor
+        names = vendor.fact_names if vendor and part.abilities.on_device else {}
+        facts = list(({"target": part.header["target"]["name"]} | part.environment).items())[:40]
+        said = " · ".join(f"{plain(names.get(k, k))} {code(v, 200)}" for k, v in facts)
+        lines.append(f"- {plain(label)}: {said}" if parts else said)
+    return "\n".join(lines)

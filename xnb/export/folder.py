@@ -14,13 +14,14 @@ import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xnb.export import repro, shell, small, verification
-from xnb.export.comment import REPOSITORIES, Attachments, check_form, comment
-from xnb.export.evidence import Evidence, gather, needs_of
-from xnb.export.needs import Needs
+from xnb.export import shell, verification
+from xnb.export.comment import REPOSITORIES, Report, check_form, comment
+from xnb.export.failure import Failure, small_test
+from xnb.export.finding_text import FindingText, with_forms
+from xnb.export.reproducer import Reproducer
 from xnb.export.scrub import scrubbed, scrubber_for
 from xnb.findings import changes, groups
-from xnb.findings.isolated import Isolated, isolated_findings
+from xnb.findings.isolated import isolated_findings
 from xnb.findings.markdown import printable
 from xnb.model import store
 from xnb.model.axes import key_of
@@ -40,8 +41,9 @@ _VERIFYING_S = 120  # after this, no further reproducer is started
 class Export:
     folder: Path
     files: list[Path]
-    command: str  # posts the comment
+    command: str  # posts the comment, when it is run in the folder
     notes: list[str]
+    about_pictures: str = ""
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -49,8 +51,8 @@ class Export:
     def __repr__(self) -> str:
         wrote = f"Wrote {', '.join(file.name for file in self.files)} to {self.folder}."
         zipped = ", and drag the zip in" * any(file.suffix == ".zip" for file in self.files)
-        post = f"Read comment.md, then post it yourself{zipped}:\n  {self.command}"
-        return "\n".join([wrote, *self.notes, post])
+        post = f"Read comment.md, then post it yourself from that folder{zipped}:\n  {self.command}"
+        return "\n".join([wrote, *self.notes, post, *filter(None, [self.about_pictures])])
 
 
 @dataclass(frozen=True)
@@ -88,47 +90,70 @@ def export(
             f"The sweep of {private.name} has no measured configuration yet. Run it again first."
         )
     run = scrubbed(private)
-    findings = groups.find(run)
-    sides = changes.before_and_after(run)
-    verdict = changes.verdict(*sides.values()) if sides else groups.verdict(run, findings)
-    verdict = lead.title if lead and lead.title else verdict
-    layout = lay_out(run, metric)
-    files = {"heatmap.png": heatmap.draw(run, layout, verdict).png()}
-    over = " and ".join(filter(None, [layout.x, layout.y]))
-    alt = {"heatmap.png": _alt(f"Heat map of {layout.metric} over {over}. {verdict}")}
-    if spills.has_spills(run):
-        files["spills.png"] = spills.draw_spills(run).png()
-        alt["spills.png"] = "Bytes of register spills for each size of the tile"
-    failing = run.cells[key_of(findings[0].smallest)] if findings else None
-    if failing and any(digest["total"] > 1 for digest in failing.lanes):
-        files["lanes.png"] = lanes.draw_lanes(run, failing).png()
-        alt["lanes.png"] = "Result, reference and error of the smallest failing configuration"
-    isolated = [each for each in isolated_findings(run, findings) if each.failing.failed]
-    gathered = [small.gather(each) for each in isolated]
-    gathered += [gather(run, finding, number) for number, finding in enumerate(findings, 1)]
-    verifications = [verification.not_tried(evidence.needs) for evidence in gathered]
+    texts = _texts(run)
+    failures = [each for text in texts for each in (text.small, text.failure) if each]
     if run_repro:
-        verifications = _try_all(
-            private, _private_needs(private, run, findings, isolated), gathered
-        )
-        gathered = list(map(_as_tried, gathered, verifications))
+        _try_all(private, run, failures)
+    files, alt = _pictures(run, texts, metric, lead.title if lead else None)
     zipped = {store.NAME_IN_ZIP: store.dump(*lines_of(run)).encode()}
+    if changes.before_and_after(run) and (diff := changes.source_diff(run)):
+        zipped["changes.diff"] = diff.encode(errors="replace")
     notes = []
-    for evidence, tried in zip(gathered, verifications):
-        files[evidence.script_name] = evidence.script.encode()
-        zipped |= {evidence.script_name: evidence.script.encode(), **evidence.files}
-        command = shell.join(
-            verification.command(evidence.needs, evidence.script_name, tried.plain)
-        )
-        notes.append(f"{printable(command)}\n  {tried.words}")
-    start = lead.scrubbed([private]) if lead else []
-    small_cases = list(map(small.SmallCase, isolated, gathered, verifications))
-    attachments = Attachments(
-        alt, gathered[len(isolated) :], verifications[len(isolated) :], small_cases
-    )
-    text = comment(run, findings, attachments, form, metric, start)
+    for failure in failures:
+        files[failure.name] = failure.script.encode()
+        zipped |= {failure.name: files[failure.name], **failure.files()}
+        command = shell.join(verification.command(failure.test, failure.name, failure.tried.plain))
+        notes.append(f"{printable(command)}\n  {failure.tried.words}")
+    text = comment(Report(run, texts, alt, metric, lead.scrubbed([private]) if lead else []), form)
     files = {"comment.md": text.encode(), **files, "results.zip": zip_of(zipped)}
-    return write_folder(folder, files, form, alt, notes)
+    return write_folder(
+        folder, files, form, {k: v for k, v in alt.items() if f"]({k})" in text}, notes
+    )
+
+
+def _texts(run: Run) -> list[FindingText]:
+    """Of a diff, what fails after the change comes first."""
+    texts: list[FindingText] = []
+    sides = changes.before_and_after(run) or {"": run}
+    for label, part in reversed(sides.items()):
+        findings = groups.find(part)
+        isolated = {each.number: each for each in isolated_findings(part, findings)}
+        for number, finding in enumerate(findings, 1):
+            config = {"target": label} | finding.smallest if label else finding.smallest
+            failure = Failure.whole(Reproducer.of(run, config), config, len(texts) + 1)
+            found = isolated.get(number)
+            small = (
+                Failure.small(found, failure, len(texts) + 1)
+                if found and found.failing.failed
+                else None
+            )
+            texts.append(FindingText(part, finding, failure, small))
+    return texts
+
+
+def _pictures(
+    run: Run, texts: list[FindingText], metric: str | None, title: str | None
+) -> tuple[dict[str, bytes], dict[str, str]]:
+    """Return the pictures and their alt texts. They leave out a probe's kernels that pass."""
+    sides = changes.before_and_after(run)
+    failing = [record.config for text in texts for record in text.whole_finding.basis.group]
+    shown = with_forms(run, failing) if texts and not sides else run
+    findings = groups.Findings(text.finding for text in texts)
+    title = title or (changes.verdict(sides) if sides else groups.verdict(shown, findings))
+    layout = lay_out(shown, metric, about=findings.axes)
+    files = {"heatmap.png": heatmap.draw(shown, layout, title).png()}
+    over = " and ".join(filter(None, [layout.x, layout.y]))
+    alt = {"heatmap.png": _alt(f"Heat map of {layout.metric} over {over}. {title}")}
+    if spills.has_spills(shown):
+        files["spills.png"] = spills.draw_spills(shown).png()
+        alt["spills.png"] = "Bytes of register spills for each size of the tile"
+    if texts:
+        test = texts[0].shown.test
+        record = replace(test.failing, stray=test.stray) if test.failing.good else test.failing
+        if record.stray or any(digest["total"] > 1 for digest in record.lanes):
+            files["lanes.png"] = lanes.draw_lanes(test.run, record).png()
+            alt["lanes.png"] = "The wrong values of the smallest failing configuration"
+    return files, alt
 
 
 def check_folder(folder: object) -> None:
@@ -137,38 +162,25 @@ def check_folder(folder: object) -> None:
         raise XnbError(f'Export needs the name of a folder, such as "issue", not {folder!r}.')
 
 
-def _private_needs(
-    private: Run, public: Run, findings: groups.Findings, isolated: list[Isolated]
-) -> list[Needs]:
-    """For each script. Only the unscrubbed run knows its Python and its case's folder."""
+def _try_all(private: Run, public: Run, failures: list[Failure]) -> None:
+    """Run each script. Only the unscrubbed run knows its Python and its case's folder."""
     # Scrubbing keeps the cells and their order.
     configs = {key_of(a.config): b.config for a, b in zip(public.records, private.records)}
-    stored = [private.isolations[key_of(configs[key_of(e.start.config)])] for e in isolated]
-    unscrubbed = (replace(e, stored=s, small=store.small_run(s)) for e, s in zip(isolated, stored))
-    whole = (needs_of(private, configs[key_of(finding.smallest)]) for finding in findings)
-    return [*map(small.needs_of, unscrubbed), *whole]
-
-
-def _try_all(
-    private: Run, all_needs: list[Needs], gathered: list[Evidence]
-) -> list[verification.Verification]:
     deadline = time.monotonic() + _VERIFYING_S
-    verifications = []
-    for needs, evidence in zip(all_needs, gathered):
-        if time.monotonic() > deadline:
-            verifications.append(verification.not_tried(needs, "the earlier ones took too long"))
+    for failure in failures:
+        config = configs[key_of(failure.start)]
+        if failure.isolated:
+            stored = private.isolations[key_of(config)]
+            test = small_test(
+                replace(failure.isolated, stored=stored, small=store.small_run(stored))
+            )
         else:
-            verifications.append(verification.try_it(needs, evidence.script))
-    scrubber = scrubber_for([private], *(each.words for each in verifications))
-    return [replace(each, words=scrubber.text(each.words)) for each in verifications]
-
-
-def _as_tried(evidence: Evidence, tried: verification.Verification) -> Evidence:
-    """A script must not say that it passes where it never failed. Only its words change."""
-    if not tried.needs_fixes:
-        return evidence
-    script = repro.script(evidence.needs, evidence.script_name, needs_fixes=True)
-    return replace(evidence, script=script)
+            test = Reproducer.of(private, config)
+        if time.monotonic() > deadline:
+            tried = verification.not_tried(test, "the earlier ones took too long")
+        else:
+            tried = verification.try_it(test, failure.script)
+        failure.tried = replace(tried, words=scrubber_for([private], tried.words).text(tried.words))
 
 
 def _alt(text: str) -> str:
@@ -219,18 +231,13 @@ def write_folder(
     post = ["comment", "NUMBER", "--repo", "OWNER/REPO"]
     if form in REPOSITORIES:
         post = ["create", "--repo", REPOSITORIES[form], "--title", "TITLE"]
-    body = str(folder / "comment.md")  # and no `cd`, since PowerShell 5.1 has no &&
-    if not shell.is_portable(body):
-        body = "comment.md"
-        notes.append("Run the command below in that folder.")
-    command = shell.join(["gh", "issue", *post, "--body-file", body])
-    if pictures:
-        attach = " ".join(f"--attach {name}" for name in pictures)
-        notes.append(
-            f"With push rights and gh 2.99 or later, `{attach}` uploads the pictures too, "
-            "if you run gh in that folder."
-        )
-    return Export(folder, [folder / name for name in files], command, notes)
+    # The comment names its pictures without a folder, so gh must run beside them.
+    command = shell.join(["gh", "issue", *post, "--body-file", "comment.md"])
+    attach = " ".join(f"--attach {name}" for name in pictures)
+    hint = f"With push rights and gh 2.99 or later, add `{attach}` to upload the pictures too."
+    return Export(
+        folder, [folder / name for name in files], command, notes, hint if pictures else ""
+    )
 
 
 def _hash(content: bytes) -> str:

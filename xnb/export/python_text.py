@@ -9,6 +9,8 @@ import functools
 import io
 import itertools
 import re
+import subprocess
+import sys
 import tokenize
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +25,41 @@ def parsed(source: str) -> ast.Module | None:
         warnings.simplefilter("ignore")  # of escapes such as "\d"
         return ast.parse(source)
     return None
+
+
+def unparsed(node: ast.AST) -> str:
+    """Write the code with brackets where a person would. ast.unparse gives `kernel[1,]`."""
+    return ast.unparse(ast.fix_missing_locations(_Brackets().visit(copy.deepcopy(node))))
+
+
+class _Brackets(ast.NodeTransformer):
+    def visit_Call(self, node: ast.Call) -> ast.Call:
+        self.generic_visit(node)
+        if isinstance(node.func, ast.Subscript):
+            node.func.slice = ast.Name(ast.unparse(node.func.slice))
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> ast.Assign:
+        self.generic_visit(node)
+        if isinstance(node.value, ast.Tuple) and len(node.value.elts) > 1:
+            node.value = ast.Name(ast.unparse(node.value)[1:-1])
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.BinOp:
+        """Few read `x << k + 8` rightly."""
+        self.generic_visit(node)
+        if isinstance(node.op, ast.LShift | ast.RShift | ast.BitAnd | ast.BitOr | ast.BitXor):
+            for side, operand in (("left", node.left), ("right", node.right)):
+                if isinstance(operand, ast.BinOp) and type(operand.op) is not type(node.op):
+                    setattr(node, side, ast.Name(f"({ast.unparse(operand)})"))
+        return node
+
+
+@functools.lru_cache(8)
+def formatted(source: str) -> str:
+    options = ["--isolated", "--line-length=100", "--config=format.line-ending='lf'"]
+    command = [sys.executable, "-m", "ruff", "format", *options, "-"]
+    return subprocess.check_output(command, input=source.encode()).decode()
 
 
 def _tokens(source: str, kind: int) -> list[tokenize.TokenInfo]:

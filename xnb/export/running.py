@@ -23,7 +23,7 @@ CANNOT_TEST = 125
 WITH_FIXES = " with xnb's fixes"  # of the interpreter
 Outcome = Literal["passed", "failed", "cannot test"]
 _MAX_SCRIPT_BYTES = 8 << 20
-_CONSTANTS = ("FAILING", "PASSING", "SEEN_ON", "SWITCHES", "FINISHED")
+_CONSTANTS = ("FAILING", "PASSING", "SEEN_ON", "TEST", "SWITCHES", "FINISHED")
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,12 @@ class Script:
     seen_on: str
     switches: dict[str, str]  # that the whole sweep ran under
     finished: int  # the exit code of a check that passes
-    compares: bool
+    expected: str | None  # what the result is compared with
 
     @classmethod
     def read(cls, path: Path) -> Script:
         text = read_text(path, what="reproducer", limit=_MAX_SCRIPT_BYTES)
         found: dict[str, Any] = {}
-        compares = False
         for node in case_code.statements(text):
             # A name that the case has too gets an underscore, and comes later.
             names = [name.rstrip("_") for name in case_code.names_bound_by(node)]
@@ -51,8 +50,7 @@ class Script:
             if isinstance(node, ast.Assign) and names and names[0] in _CONSTANTS:
                 with contextlib.suppress(ValueError):
                     found[names[0]] = ast.literal_eval(node.value)
-            elif names == ["check"]:
-                compares = "expected = " in ast.unparse(node)
+        found |= found["TEST"] if isinstance(found.get("TEST"), dict) else {}
         if not (isinstance(found.get("FAILING"), dict) and "SEEN_ON" in found):
             raise XnbError(
                 f"{path} is not a reproducer that this xnb wrote: it needs FAILING and SEEN_ON. "
@@ -65,7 +63,7 @@ class Script:
             seen_on=found["SEEN_ON"],
             switches=found.get("SWITCHES", {}),
             finished=found.get("FINISHED", 0),
-            compares=compares,
+            expected=found.get("EXPECTED", "reference" if " expected = " in text else None),
         )
 
 
@@ -92,7 +90,7 @@ def run(
     config = script.passing if passing else script.failing
     if config is None:
         raise XnbError(f"{script.path} has no passing configuration, since none passed.")
-    if script.compares and not target.abilities.runs:
+    if script.expected and not target.abilities.runs:
         raise XnbError(
             f"{script.path} checks a result, and {target.name} only compiles. "
             f"The failure was seen on {script.seen_on}: use a target that runs kernels."
@@ -114,4 +112,9 @@ def run(
         code = subprocess.call(command, env=env, cwd=file.parent, timeout=timeout, **streams)
     if code == (0 if plain else script.finished):
         return "passed"
-    return "cannot test" if code == CANNOT_TEST else "failed"
+    if code == CANNOT_TEST:
+        return "cannot test"
+    needs_witness = script.expected == "interpreter" and script.passing and not plain
+    if needs_witness and (passing or run(script, target, passing=True, log=log) != "passed"):
+        return "cannot test"  # the interpreter may be what is wrong
+    return "failed"

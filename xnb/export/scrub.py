@@ -65,6 +65,7 @@ def scrubber_for(runs: Sequence[Run], *more: str) -> Scrubber:
     seen += [
         p for part in parts for p in (part["case"].get("path"), part["target"].get("python")) if p
     ]
+    seen += [run.header.get("diff", "") for run in runs]
     seen += [text for record in records for text in (record.message, record.log)]
     seen += [text for each in isolations for text in _strings(_beside_the_run(each))]
     # The variable's name may be all that shows a value to be secret.
@@ -106,7 +107,9 @@ def _scrubbed(run: Run, scrubber: Scrubber) -> Run:
         each["environment"] = publishable(each["environment"])
     runs: dict[str, Run] = {}
     run = dataclasses.replace(run, cells=_with_numbered_workers(run.cells))
-    for line in lines_of(dataclasses.replace(run, header=header, reads={}, isolations={})):
+    for line in lines_of(
+        dataclasses.replace(run, header=header, reads={}, modules={}, isolations={})
+    ):
         if line["kind"] == "artifact":
             line["data"] = _artifact(run.artifact(line["id"]), scrubber)
         else:

@@ -12,17 +12,19 @@ from xnb.engine.identity import changed_reads, target_as_swept
 from xnb.engine.pool.warm import Guard
 from xnb.engine.trust import was_swept_here
 from xnb.export import running
-from xnb.export.needs import Needs
+from xnb.export.reproducer import Reproducer
 from xnb.findings import known_errors
 from xnb.findings.markdown import code
 from xnb.findings.signature import Ending, shows_same_failure
 from xnb.model.errors import XnbError
 from xnb.model.records import Record
+from xnb.targets.catalog import resolve
 from xnb.targets.target import Target
 
 _PATIENCE_S = 1800  # the script's own limit for a launch comes first
 _MAX_OUTPUT_BYTES = 1 << 20
 _COMPARISON = re.compile(r"in (compare|assert_close)\n(.*\n){1,3}AssertionError: ")
+_STRAY = re.compile(r"writes out of bounds|Refusal: \w+ (read|write)s ")
 _NOT_TRIED = "This command was not tried"
 
 
@@ -32,89 +34,96 @@ class Verification:
 
     plain: bool
     words: str
+    is_refuted: bool = False  # it was tried, and did not show the failure
     needs_fixes: bool = False  # Triton's own interpreter was tried, and did not show it
 
 
-def not_tried(needs: Needs, reason: str = "") -> Verification:
-    return Verification(ways(needs)[-1], f"{_NOT_TRIED}: {reason}." if reason else f"{_NOT_TRIED}.")
-
-
-def ways(needs: Needs) -> list[bool]:
-    """The values of `plain` to try. Plain Python is first, since every reader has that."""
-    run = needs.run
-    if run.header["target"]["kind"] == "joined":  # an older file, which kept no single target
-        return [True]
-    if run.header["target"]["inject"] or run.triton_of(needs.failing.config):
-        return [False]
-    if run.abilities.on_device:
-        return [True]
-    return [False] if run.abilities.compiles else [True, False]
-
-
-def command(needs: Needs, script_name: str, plain: bool) -> list[str]:
-    if plain:
-        return ["python", script_name]
-    target, triton = needs.run.header["target"], needs.run.triton_of(needs.failing.config)
-    words = ["xnb", "repro", script_name, "--target", target["name"]]
-    words += ["--triton", triton] if triton else []
-    return words + (["--inject", target["inject"]] if target["inject"] else [])
-
-
-def try_it(needs: Needs, script: str) -> Verification:
-    """Run the script where that is possible and safe, and say what happened.
-
-    `needs` has the unscrubbed run, which knows its Python and its case's folder.
-    """
-    run, failing = needs.run, needs.failing
-    if "cluster" in run.header["target"]:
-        return not_tried(needs, "the test ran on another machine")
-    if not was_swept_here(run.header, run.tritons):  # someone's results must not run their code
-        return not_tried(needs, "these results were made elsewhere")
-    if failing.metrics.get("timeout_s", 0) > 30:
-        return not_tried(needs, "it would wait for the whole time limit")
-    if failing.cause == "host_memory":
-        return not_tried(needs, "nothing would stop it from filling the memory")
-    if changed_reads(run, run.source):
-        return not_tried(needs, "a file that the reproducer reads has changed since the test")
-    try:
-        target = target_as_swept(run, failing.config)
-    except XnbError:
-        return not_tried(needs, "the toolchain has changed since the test, or does not work here")
-    for plain in ways(needs):
-        problem = _problem(needs, target, script, plain)
-        if not problem:
-            break
-    said = problem or "reproduced the failure."
+def not_tried(test: Reproducer, reason: str = "") -> Verification:
     return Verification(
-        plain, f"This command was tried, and it {said}", needs_fixes=plain != ways(needs)[0]
+        ways(test)[0 if test.abilities.on_device else -1],
+        f"{_NOT_TRIED}: {reason}." if reason else f"{_NOT_TRIED}.",
     )
 
 
-def _problem(needs: Needs, target: Target, script: str, plain: bool) -> str | None:
-    failing = needs.failing
+def ways(test: Reproducer) -> list[bool]:
+    """The values of `plain` to try. Plain Python is first, since every reader has that."""
+    run = test.run
+    if run.header["target"]["kind"] == "joined":  # an older file, which kept no single target
+        return [True]
+    if test.inject or run.triton_of(test.failing.config):
+        return [False]
+    if test.only_in_interpreter and test.stray and test.stray["access"] == "read":
+        return [False]
+    # Under xnb the interpreter has its fixes, and every target has its guards.
+    return [False] if test.abilities.compiles and not test.abilities.on_device else [True, False]
+
+
+def command(test: Reproducer, script_name: str, plain: bool) -> list[str]:
+    if plain:
+        return ["python", script_name]
+    triton = test.run.triton_of(test.failing.config)
+    words = ["xnb", "repro", script_name, "--target", test.target]
+    words += ["--triton", triton] if triton else []
+    return words + (["--inject", test.inject] if test.inject else [])
+
+
+def try_it(test: Reproducer, script: str) -> Verification:
+    """Run the script where that is possible and safe, and say what happened.
+
+    `test` has the unscrubbed run, which knows its Python and its case's folder.
+    """
+    run, failing = test.run, test.failing
+    if "cluster" in run.header["target"]:
+        return not_tried(test, "the test ran on another machine")
+    if not was_swept_here(run.header, run.tritons):  # someone's results must not run their code
+        return not_tried(test, "these results were made elsewhere")
+    if failing.metrics.get("timeout_s", 0) > 30:
+        return not_tried(test, "it would wait for the whole time limit")
+    if failing.cause == "host_memory":
+        return not_tried(test, "nothing would stop it from filling the memory")
+    if changed_reads(run, run.source):
+        return not_tried(test, "a file that the reproducer reads has changed since the test")
+    try:
+        target = target_as_swept(run, failing.config)
+        if test.moves_to_interpreter:
+            target = resolve(test.target, python=target.python, triton=target.triton)
+    except XnbError:
+        return not_tried(test, "the toolchain has changed since the test, or does not work here")
+    for plain in ways(test):
+        problem = _problem(test, target, script, plain)
+        if not problem:
+            break
+    said = problem or "reproduced the failure."
+    needs_fixes = plain != ways(test)[0] and not test.abilities.compiles
+    return Verification(plain, f"This command was tried, and it {said}", bool(problem), needs_fixes)
+
+
+def _problem(test: Reproducer, target: Target, script: str, plain: bool) -> str | None:
+    failing = test.failing
     outcome, output = _attempt(target, script, plain)
     gist = code(_gist(output))
     if outcome == "passed":
         return "did NOT reproduce the failure."
     if outcome == "cannot test":
         return f"could NOT test: {gist}"
+    if failing.stray or test.only_in_interpreter:
+        is_same = _STRAY.search(output)
+        return None if is_same else f"failed in ANOTHER way: {gist}"
     if not shows_same_failure(failing, _ending(output), output):
         return f"failed in ANOTHER way: {gist}"
     # The sweep's interpreter has xnb's fixes. Triton's own has none, and may be all that is off.
-    if failing.status == "wrong" and (needs.oracle or (plain and not target.abilities.compiles)):
+    if failing.status == "wrong" and (
+        test.expected == "interpreter" or (plain and not target.abilities.compiles)
+    ):
         doubt = "It relies on Triton's interpreter, which may be what is wrong."
         if not _has_same_values(failing, output):
             return f"failed in ANOTHER way: {gist}. {doubt}"
-        if needs.oracle and needs.passing and not plain:  # the script does this for itself
-            outcome, _ = _attempt(target, script, plain, passing=True)
-            if outcome == "failed":
-                return f"could NOT test: the passing configuration fails too. {doubt}"
     return None
 
 
 def _gist(output: str) -> str:
     """Not the script's own verdict, and of assert_close's lines the one with the count."""
-    output = re.sub(r"(?m)^(FAILS on |Cannot test: see ).*", "", output)
+    output = re.sub(r"(?m)^(FAILS on |Cannot test\.).*", "", output)
     counted = re.search(r"Mismatched elements: .*", output)
     return counted[0] if counted else known_errors.gist(output)
 
@@ -132,25 +141,19 @@ def _has_same_values(record: Record, output: str) -> bool:
     if not record.lanes:  # it is about shapes or dtypes
         return "Mismatched elements" not in output
     digest = record.lanes[0]
-    if "values of" in output and "were never written\n" in output:
-        return record.cause == "never_written" or "never_written" in digest["patterns"]
     counted = re.search(r"Mismatched elements: (\d+) /", output)
     count = int(counted[1]) if counted else 1  # a scalar has no count
     return math.isclose(count, digest["count"], rel_tol=0.01)  # the two interpreters round apart
 
 
-def _attempt(
-    target: Target, text: str, plain: bool, passing: bool = False
-) -> tuple[running.Outcome, str]:
+def _attempt(target: Target, text: str, plain: bool) -> tuple[running.Outcome, str]:
     """In a folder that holds the script alone, as its reader's does."""
     with contextlib.closing(Guard()) as guard, open(guard.folder / "log", "w+b") as log:
         file = guard.folder / "repro.py"
         file.write_text(text, encoding="utf-8")
         try:
             script = running.Script.read(file)
-            outcome = running.run(
-                script, target, passing=passing, plain=plain, log=log, timeout=_PATIENCE_S
-            )
+            outcome = running.run(script, target, plain=plain, log=log, timeout=_PATIENCE_S)
         except (XnbError, subprocess.TimeoutExpired) as error:
             return "cannot test", str(error)
         log.seek(max(0, log.seek(0, 2) - _MAX_OUTPUT_BYTES))

@@ -26,7 +26,14 @@ from xnb.model.header import FORM_NAMES
 from xnb.model.records import Record, Run
 from xnb.model.strays import Place
 
-_CLEAREST_FIRST: tuple[Blame, ...] = ("kernel", "race", "resources", "unknown", "compiler", "precision")
+_CLEAREST_FIRST: tuple[Blame, ...] = (
+    "kernel",
+    "race",
+    "resources",
+    "unknown",
+    "compiler",
+    "precision",
+)
 _DEVICE_FAULTS = ("illegal_access", "misaligned_address", "kernel_exception", "segfault")
 NOT_DIAGNOSED = "No checks were run to find it. xnb runs them with `--diagnose` or `diagnose()`."
 _MISUSE = ("cpu_tensor", "no_allocator", "no_output", "undefined_name")
@@ -140,7 +147,9 @@ def _at_run_time(seen: Evidence) -> Diagnosis:
         return diagnosis
     recurs = seen.status("repeats") == record.status
     if record.stray:
-        recurs = "repeats" in seen.controls and seen.controls["repeats"].get("cause") == record.cause
+        recurs = (
+            "repeats" in seen.controls and seen.controls["repeats"].get("cause") == record.cause
+        )
     traced = ran and seen.looked_for_undefined and seen.facts["launches"]
     if is_memory_fault(record) and recurs and traced and not seen.doubt_about_the_source():
         return seen.accuse_compiler(

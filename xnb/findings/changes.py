@@ -7,15 +7,20 @@ import itertools
 import re
 from typing import Literal, TypedDict
 
+from xnb.findings import groups
+from xnb.findings.markdown import code, plain
+from xnb.findings.wording import counted
 from xnb.model.axes import Config, describe
 from xnb.model.errors import XnbError
 from xnb.model.join import split
+from xnb.model.modules import text_diff
 from xnb.model.records import ASSEMBLY, FOR_FAILURES, Record, Run
 from xnb.model.switches import publishable
 
-SIDES = ("a", "b")  # a diff's values on the axis `target`
+SIDES = ("before", "after")  # a diff's values on the axis `target`
 _STABLE_METRICS = ("spill_bytes", "shared_bytes", "registers", "grf_count")
 _AT_BUILD = ("compile_error", "out_of_resources")
+_MAX_FACTS = 8
 MAX_IR_LINES = 5000  # difflib is quadratic
 
 Change = Literal["fixed", "broken", "changed"]
@@ -65,22 +70,72 @@ def cell_changes(a: Run, b: Run) -> dict[Change, list[CellChange]]:
     return changes
 
 
-def verdict(a: Run, b: Run) -> str:
-    counts = ", ".join(f"{len(cells)} {kind}" for kind, cells in cell_changes(a, b).items())
-    shared = len(a.cells.keys() & b.cells.keys())
-    alone = len(a.cells) + len(b.cells) - 2 * shared
-    text = f"From a to b: {counts}, of {shared} configurations."
-    return f"{text} {alone} are in one only." if alone else text
+def verdict(sides: dict[str, Run]) -> str:
+    """Say what the change fixes and breaks, and how the second side then stands."""
+    (first, a), (second, b) = sides.items()
+    found = cell_changes(a, b)
+    subject = (
+        f"The change from {code(first)} to {code(second)}" if _are_named(sides) else "The change"
+    )
+    failures = sum(record.failed for record in a.cells.values())
+    fixed, broken, deeds = len(found["fixed"]), len(found["broken"]), []
+    if fixed == failures > 0:
+        deeds.append(
+            f"fixes all {failures:,} failures" if failures > 1 else "fixes the only failure"
+        )
+    elif failures:
+        deeds.append(f"fixes {fixed or 'none'} of {counted(failures, 'failure')}")
+    if broken or not failures:
+        deeds.append(f"breaks {counted(broken, 'configuration') if broken else 'nothing'}")
+    text = f"{subject} {' and '.join(deeds)}."
+    if not a.cells.keys() & b.cells.keys():
+        text = "The two sweeps have no configuration in common."
+    elif untested := sum(r.failed and not _is_judged(b.cells.get(k)) for k, r in a.cells.items()):
+        text += f" {untested:,} of the failures could not be tested again."
+    return f"{text} With it: {groups.verdict(b, groups.Findings())}"
+
+
+def _is_judged(record: Record | None) -> bool:
+    return record is not None and record.status != "invalid"
+
+
+def _are_named(sides: dict[str, Run]) -> bool:
+    """Whether the user named them. Otherwise the names are xnb's, or those of targets."""
+    target = next(iter(sides.values())).header["target"]["name"]
+    return tuple(sides) != SIDES and not all(name.startswith(target) for name in sides)
+
+
+def opening(sides: dict[str, Run], run: Run) -> str:
+    """Return the words that put a sentence on one side of a diff."""
+    for (name, side), words in zip(sides.items(), ("Before it, ", "After it, ")):
+        if side is run:
+            return f"With {code(name)}, " if _are_named(sides) else words
+    return ""
+
+
+def context(sides: dict[str, Run]) -> str:
+    """Say what differs beside the source."""
+    a, b = sides.values()
+    moved = [
+        f"{plain(name)} from {code(old or 'none', 80)} to {code(new or 'none', 80)}"
+        for name, (old, new) in environment_changes(a, b).items()
+        if name != "case"
+    ]
+    return f"It changes {'; '.join(moved[:_MAX_FACTS])}." if moved else ""
 
 
 def before_and_after(run: Run) -> dict[str, Run]:
-    """The two sides, if it is a diff, or joins two sweeps on one target. Otherwise none."""
+    """Return the two sides, if it is a diff, or joins two sweeps on one target."""
     parts = split(run)
-    if len(parts) != 2:
-        return {}
     targets = {(p.header["target"]["name"], p.header["target"]["inject"]) for p in parts.values()}
-    on_one_target = len(targets) == 1 and "parts" in run.header
-    return parts if tuple(parts) == SIDES or on_one_target else {}
+    is_diff = "diff" in run.header or (len(targets) == 1 and "parts" in run.header)
+    return parts if len(parts) == 2 and is_diff else {}
+
+
+def source_diff(both: Run) -> str:
+    """Return a unified diff of the two sides' case, and of the modules that it imports."""
+    a, b = before_and_after(both).values()
+    return text_diff(f"{b.name}.py", a.source.text, b.source.text) + both.header.get("diff", "")
 
 
 def environment_changes(a: Run, b: Run) -> dict[str, list[str | None]]:

@@ -42,14 +42,14 @@ def edges_along(run: Run, axis: str) -> list[Edge]:
     ]
 
 
-def cap_axis(run: Run) -> str | None:
+def cap_axis(run: Run, about: Iterable[str] = ()) -> str | None:
     """The tile axis, if there is one that a user can lower. A problem's size is not theirs to choose."""
     knobs = {
         name: values
         for name, values in run.axes.items()
         if name != "num_warps" and not name.startswith(ENV_PREFIX) and not is_problem(run, name)
     }
-    return tile_axis(knobs)
+    return tile_axis({name: knobs[name] for name in about if name in knobs}) or tile_axis(knobs)
 
 
 def is_problem(run: Run, axis: str) -> bool:

@@ -108,7 +108,9 @@ class Evidence:
         else:
             why = "The result of this is undefined in Triton, and the failure depends on it."
         what = plain(culprit["what"])
-        return Diagnosis("kernel", f"The kernel, in {line_of(culprit)}, {what}. {why}", place=culprit)
+        return Diagnosis(
+            "kernel", f"The kernel, in {line_of(culprit)}, {what}. {why}", place=culprit
+        )
 
     def doubt_about_the_source(self) -> str | None:
         """A sentence on why the trace does not show that the kernel is sound."""

@@ -153,7 +153,9 @@ def _why_not_absent(run: Run, fault: Fault, cells: list[Record]) -> str:
     if not cells:
         return "The sweep has no configuration that can show it."
     if not good:
-        return "It compiled, but was not run." if cells[0].good else code(gist(cells[0].message), 120)
+        return (
+            "It compiled, but was not run." if cells[0].good else code(gist(cells[0].message), 120)
+        )
     if not (run.abilities.compiles or "interpreter" in fault.get("targets", ())):
         return "The interpreter compiles nothing."
     if run.header["probe"].get("own_case"):

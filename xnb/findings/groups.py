@@ -182,6 +182,7 @@ def _finding(
     members = set(map(id, group))
     scope = scope_of(run, judged, group)
     rule = scope.rule
+    about = [name for name in axes if rule and name in rule.axes]
     irrelevant, left_open = other_axes(scope)
     evidence = symptoms(first) + toolchain_notes.versions_affected(run, judged, group)
     if fault := _fault_of_family(run, first):
@@ -215,8 +216,8 @@ def _finding(
         evidence=evidence,
         rivals=[rival.text for rival in rule.rivals] if rule else [],
         varies=scope.varies,
-        size_dependent_rule=_size_dependent(rule, edges.cap_axis(run)),
-        axes=[name for name in axes if rule and name in rule.axes],
+        size_dependent_rule=_size_dependent(rule, edges.cap_axis(run, about)),
+        axes=about,
         kernel=failing_kernel(run, first, place),
         file=place["file"] if place else None,
         line=place["line"] if place else None,
@@ -342,7 +343,11 @@ def checks_no_value(run: Run) -> bool:
     """Whether the interpreter was compared with itself."""
     parts = list(split(run).values()) or [run]
     return all(
-        not (p.abilities.compiles or p.header["target"]["inject"] or p.header["case"].get("has_reference"))
+        not (
+            p.abilities.compiles
+            or p.header["target"]["inject"]
+            or p.header["case"].get("has_reference")
+        )
         for p in parts
     )
 

@@ -8,7 +8,6 @@ from xnb.findings import blame, cures, groups, version_edges
 from xnb.findings.evidence import Diagnosis
 from xnb.findings.groups import Finding
 from xnb.findings.markdown import code, plain
-from xnb.findings.signature import signature_of
 from xnb.findings.wording import FAILURES, counted
 from xnb.model.axes import describe, key_of
 from xnb.model.controls import Blame
@@ -33,12 +32,10 @@ _STOPS = {
 
 def isolation_of(run: Run, finding: Finding) -> Isolation | None:
     """The latest that started from one of its configurations, while that still fails as it did."""
-    signature = signature_of(run.cells[key_of(finding.smallest)])
+    members = {key_of(record.config): record for record in finding.basis.group}
     for key, isolation in reversed(run.isolations.items()):
-        record = run.cells.get(key)
-        if record is None or signature_of(record) != signature:
-            continue
-        if (record.status, record.cause) == (isolation["status"], isolation["cause"]):
+        record = members.get(key)
+        if record and (record.status, record.cause) == (isolation["status"], isolation["cause"]):
             return isolation
     return None
 
@@ -111,10 +108,14 @@ class Isolated:
         if line := self.stored["shrinking"]["offending_line"]:
             source = self.stored["shrinking"]["original"].split("\n")[line - 1]
             said.append(f"The checks point to line {line} of the original: {code(source)}.")
+        return said + self.doubt()
+
+    def doubt(self) -> list[str]:
+        said = []
         own = blame.of_group(self.small, [self.failing]) if self.failing.failed else None
         if own and own.blame != self.finding.blame:
             said.append(
-                f"That is for the original kernel. For {self.name}, the checks "
+                f"That cause is the original kernel's. For {self.name}, the checks "
                 f"{_POINTS_TO[own.blame]}, so it may not show the same fault."
             )
             said += [] if own.blame == "compiler" else [own.reason]

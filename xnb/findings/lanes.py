@@ -7,7 +7,15 @@ from collections.abc import Mapping
 from typing import cast
 
 from xnb.findings.markdown import code
-from xnb.model.lanes import MANY, LaneDigest, first_wrong, has_all_runs, number, output_name, row_length
+from xnb.model.lanes import (
+    MANY,
+    LaneDigest,
+    first_wrong,
+    has_all_runs,
+    number,
+    output_name,
+    row_length,
+)
 
 _HOW = {
     "other_leak": "{they} hold {value}, the `other` value of a masked load.",

@@ -35,6 +35,7 @@ class Recommendation:
     fastest: list[Fastest]
     ran_on_gpu: bool
     objection: str | None = None  # why no cap on the tile can be trusted
+    uses_trials: bool = False  # a failing value in the table lies outside the sweep
 
     @property
     def df(self) -> pd.DataFrame:
@@ -66,6 +67,8 @@ class Recommendation:
         notes = []
         if any(row["first_failing"] for row in safe):
             notes.append("Values above the smallest that failed are not counted.")
+        if self.uses_trials:
+            notes.append("The table also counts configurations that tested the condition.")
         if any(_SOME_NOT_JUDGED in str(row["evidence"]) for row in safe):
             notes.append("Some smaller values were not tested.")
         if 0 < len(safe) < len(self.safe):
@@ -106,7 +109,8 @@ def _shown(row: SafeRow, name: str) -> str:
 
 def recommend(run: Run, findings: Findings | None = None) -> Recommendation:
     axes, records = run.axes, [r for r in run.records if r.status != "invalid"]
-    tile = edges.cap_axis(run)
+    findings = find(run) if findings is None else findings
+    tile = edges.cap_axis(run, findings.axes)
     fixed = [name for name, values in axes.items() if len(values) == 1 and name != "num_warps"]
     safe, objection = [], None
     if tile:
@@ -117,7 +121,6 @@ def recommend(run: Run, findings: Findings | None = None) -> Recommendation:
             if all(record.config[name] in axes[name] for name in fixed if name != "n"):
                 lines.get(key_of(record.config, tile, "n", *fixed), []).append(record)
         proof = edges.Proof(run, records)
-        findings = find(run) if findings is None else findings
         objections = (_objection(finding, tile) for finding in findings)
         objection = next(filter(None, objections), None)
         safe = [_safe(tile, key, line, axes[tile], proof, objection) for key, line in lines.items()]
@@ -132,7 +135,8 @@ def recommend(run: Run, findings: Findings | None = None) -> Recommendation:
             rival = best.get(problem, record)
             best[problem] = min(rival, record, key=lambda r: r.metrics["run_ms"])
     fastest = [Fastest(config=r.config, run_ms=r.metrics["run_ms"]) for r in best.values()]
-    return Recommendation(tile, safe, fastest, run.abilities.on_device, objection)
+    outside = any(tile and row["first_failing"] not in (None, *axes[tile]) for row in safe)
+    return Recommendation(tile, safe, fastest, run.abilities.on_device, objection, outside)
 
 
 def _failing_trials(run: Run) -> list[Record]:

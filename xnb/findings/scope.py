@@ -15,6 +15,7 @@ from xnb.findings.rules import Rule, find_rule
 from xnb.findings.signature import Signature, signature_of
 from xnb.findings.wording import counted, outcome
 from xnb.model.axes import Axes, Config, describe, key_of
+from xnb.model.faults import FORM_AXES
 from xnb.model.records import Record, Run, Trial
 from xnb.model.statuses import GOOD
 
@@ -148,7 +149,7 @@ def sentences(scope: Scope, axes: Axes, cleared: list[str], left_open: list[str]
         return ["The results change from run to run, so which configurations fail may be chance."]
     if scope.rule is None:
         return []
-    said = []
+    said, left_open = [], [name for name in left_open if name not in FORM_AXES]
     if scope.exceptions:
         said.append(_exceptions(scope))
     if cleared:

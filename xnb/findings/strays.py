@@ -43,7 +43,9 @@ def to_search(run: Run) -> list[Config]:
 
 def _promise(run: Run, record: Record) -> tuple[int, float, float]:
     """Most partial tiles first. Then small inputs and large tiles, which are quick."""
-    numbers = {k: v for k, v in record.config.items() if type(v) is int and not k.startswith("num_")}
+    numbers = {
+        k: v for k, v in record.config.items() if type(v) is int and not k.startswith("num_")
+    }
     sizes = [value for name, value in numbers.items() if edges.is_problem(run, name)]
     tiles = [v for k, v in numbers.items() if is_pow2(v) and not edges.is_problem(run, k)]
     partial = sum(size % tile != 0 for size in sizes for tile in tiles)

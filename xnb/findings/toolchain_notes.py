@@ -21,13 +21,19 @@ _BLOCK_POINTERS = re.compile(r"\btt\.(make_tensor_ptr|make_tensor_descriptor|des
 
 def caveats(run: Run) -> list[str]:
     parts = list(split(run).values()) or [run]
-    return list(dict.fromkeys(note for part in parts for note in (*_age(part), *_left_out(part))))
+    hint = " xnb's target `intel-bmg` compiles with both."
+    notes = ((*_age(part), *(note + hint for note in left_out(part))) for part in parts)
+    return list(dict.fromkeys(note for each in notes for note in each))
+
+
+def is_old_intel(run: Run) -> bool:
+    installed = run.header["environment"].get("triton_distribution", "").rpartition(" ")[2]
+    newest = run.tritons[-1] if run.tritons else installed
+    return run.abilities.vendor is INTEL and newest == _OLD_INTEL
 
 
 def _age(run: Run) -> list[str]:
-    installed = run.header["environment"].get("triton_distribution", "").rpartition(" ")[2]
-    newest = run.tritons[-1] if run.tritons else installed
-    if run.abilities.vendor is not INTEL or newest != _OLD_INTEL:
+    if not is_old_intel(run):
         return []
     return [
         f"Intel's Triton {_OLD_INTEL} is from March 2025, so newer versions may behave differently. "
@@ -36,15 +42,14 @@ def _age(run: Run) -> list[str]:
     ]
 
 
-def _left_out(run: Run) -> list[str]:
+def left_out(run: Run) -> list[str]:
     if run.header["target"]["kind"] != "intel-cpu":
         return []
     if not any(_uses_matrix_engine(ir) or _BLOCK_POINTERS.search(ir) for ir in _ttirs(run)):
         return []
     return [
         "This kernel was compiled for the CPU, without the matrix engine (DPAS) and 2D block IO. "
-        "On a GPU it can use them, and this test cannot find a fault in them. "
-        "xnb's target `intel-bmg` compiles with both."
+        "On a GPU it can use them, and this test cannot find a fault in them."
     ]
 
 

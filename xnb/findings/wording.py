@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from xnb.findings.markdown import code
 from xnb.model.axes import Config, describe
+from xnb.model.records import Record
 from xnb.model.statuses import Status
+from xnb.model.strays import Stray
 
 FAILURES: dict[Status, str] = {
     "wrong": "The result is wrong",
@@ -15,6 +17,26 @@ FAILURES: dict[Status, str] = {
     "crash": "The process crashes",
     "timeout": "The test times out",
 }
+
+
+_WHAT_HAPPENS: dict[Status, str] = {
+    "wrong": "gives a wrong result",
+    "flaky": "gives a result that varies",
+    "compile_error": "does not compile",
+    "out_of_resources": "does not build",
+    "runtime_error": "raises an error",
+    "crash": "crashes the process",
+    "timeout": "does not finish in time",
+}
+
+
+def what_happens(record: Record, stray: Stray | None = None) -> str:
+    """Return words that go on from a kernel's name."""
+    if stray := record.stray or (stray if record.good else None):
+        return f"{stray['access']}s out of bounds"
+    if record.status == "crash" and record.phase == "compile":
+        return "crashes the compiler"
+    return _WHAT_HAPPENS[record.status]
 
 
 def counted(count: int, noun: str) -> str:

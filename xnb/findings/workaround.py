@@ -1,43 +1,44 @@
-"""The workaround for a comment: a cap on the tile, where the records show that it helps."""
+"""The settings that avoid a failure, where the records show that they do."""
 
 from __future__ import annotations
 
-from xnb.findings import edges
-from xnb.findings.groups import Findings
-from xnb.findings.markdown import code, details, table
-from xnb.findings.recommend import recommend
+from xnb.findings.groups import Finding, Findings
+from xnb.findings.markdown import code
+from xnb.findings.recommend import SafeRow, recommend
 from xnb.model.records import Run
 
-_MAX_ROWS = 40
-_MAX_OPEN_ROWS = 8
+_MAX_CAPS = 4
 
 
-def workaround_blocks(run: Run, findings: Findings) -> list[str]:
-    """Markdown blocks, or none if no cap is known to be true."""
-    advice = recommend(run, findings)
-    helps = any(row["largest_safe"] and row["first_failing"] for row in advice.safe)
-    if advice.tile is None or not helps or _are_scattered(findings):
-        return []
-    tile, verb = code(advice.tile), advice.verb
-    sentences = [
-        f"**Workaround:** use a {tile} no larger than the largest that {verb} in this table."
+def safe_settings(run: Run, finding: Finding) -> str:
+    """Return a sentence in Markdown, or nothing if no cap on the tile is known to be true."""
+    advice = recommend(run, Findings([finding]))
+    # Among failures with no rule, the tiles below the first one prove nothing.
+    is_scattered = finding.rule is None and finding.status != "out_of_resources"
+    if advice.tile is None or advice.objection or is_scattered:
+        return ""
+    by_warps: dict[object, list[SafeRow]] = {}
+    for row in advice.safe:
+        by_warps.setdefault(row.get("num_warps"), []).append(row)
+    caps: dict[object, float] = {}
+    free = []
+    for warps, rows in by_warps.items():
+        largest = [row["largest_safe"] for row in rows if row["first_failing"]]
+        if largest and all(largest):
+            caps[warps] = min(size for size in largest if isinstance(size, int | float))
+        elif not largest and warps and all(row["largest_safe"] for row in rows):
+            free.append(warps)
+    if not caps:
+        return ""
+    ways = [
+        f"{code(f'{advice.tile} <= {cap}')} at {code(f'num_warps={warps}')}"
+        for warps, cap in caps.items()
     ]
-    if sizes := sorted(edges.Proof(run, run.cells.values()).sizes):
-        listed = code(f"n = {', '.join(map(str, sizes))}", 80)
-        sentences.append(f"That value {verb} with {listed}, where the failures were seen.")
-    sentences += advice.table_notes()
-
-    heading, *rows = advice.rows()
-    body = table([heading, *rows[:_MAX_ROWS]])
-    if len(rows) > _MAX_ROWS:
-        body += f"\n\n{len(rows) - _MAX_ROWS:,} more rows are left out."
-    if len(rows) > _MAX_OPEN_ROWS:
-        body = details("Largest safe values", body)
-    return [" ".join(sentences), body]
-
-
-def _are_scattered(findings: Findings) -> bool:
-    """Among failures with no rule, the tiles below the first one prove nothing."""
-    # A timeout may be a stall, so it counts only if nothing else failed.
-    relevant = [finding for finding in findings if finding.status != "timeout"] or findings
-    return any(each.rule is None and each.status != "out_of_resources" for each in relevant)
+    if len(set(caps.values())) == 1 and not free and len(caps) == len(by_warps):
+        is_alone = len(caps) > 1 or None in caps
+        ways = [code(f"{advice.tile} <= {min(caps.values())}")] if is_alone else ways
+    said = f"Use {', or '.join(ways[:_MAX_CAPS])}."
+    if free:
+        warps_text = " or ".join(code(f"num_warps={warps}") for warps in free[:_MAX_CAPS])
+        said += f" With {warps_text}, every tested {code(advice.tile)} {advice.verb}."
+    return said

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from xnb.hunting.causes import are_alike, cause_of, ingredients
 from xnb.hunting.examine import EXPORT_S, Examined, case_of, examine
-from xnb.hunting.log import Cause, Log, Outcome, Tried
+from xnb.hunting.log import Cause, Log, Outcome, Progress, Tried
 from xnb.hunting.machines import Machines
 from xnb.hunting.reduce import Reduced, reduce
 from xnb.hunting.screen import Plan, screen
@@ -103,6 +103,8 @@ class Driver:
         number, seconds = tried.kernel, self._seconds(_REDUCE_S)
 
         def finish(reduced: Reduced | None, machine: str | None) -> None:
+            if reduced:
+                self._log.add(reduced.progress)
             # One that the hunt's end cut short would be taken for a cause of its own.
             if reduced is None or (seconds < _REDUCE_S and not reduced.is_minimal):
                 self._put_off.add(number)
@@ -112,7 +114,8 @@ class Driver:
                 outcome = Outcome(number, "unexplained", "It did not fail again.")
                 self._keep(reduced, Examined(outcome), machine)
 
-        work = functools.partial(reduce, self._plan, number, tried.alarm.config, seconds)
+        earlier = self._log.progress.get(number) or Progress(number, [], [])
+        work = functools.partial(reduce, self._plan, earlier, tried.alarm.config, seconds)
         return _Task([number], work, finish)
 
     def _examining(self, busy: set[int]) -> _Task | None:

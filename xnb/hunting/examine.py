@@ -25,8 +25,10 @@ from xnb.hunting.screen import Plan, reason_of
 from xnb.isolate import trees
 from xnb.isolate.steps import isolate_findings
 from xnb.model.axes import Axes, Config, grid, key_of
+from xnb.model.lines import lines_of
 from xnb.model.records import Record, Run
 from xnb.model.source import Source
+from xnb.model.store import dump
 from xnb.targets.target import Target
 
 ISOLATE_S = 100.0
@@ -66,7 +68,8 @@ def examine(plan: Plan, number: int, reduced: Reduced, seconds: float, target: T
     cause = cause_of(reduced.program, reduced.record)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        with Session(source, target, plan.options, folder / "results.jsonl") as session:
+        # With no file of its own, a session that the hunt's end cuts short is resumed next time.
+        with Session(source, target, plan.options, None) as session:
             (axes,) = session.plan({}, None, None)
             list(session.measure([config]))
             record = session.result().cells[key_of(config)]
@@ -81,6 +84,7 @@ def examine(plan: Plan, number: int, reduced: Reduced, seconds: float, target: T
             left = max(1.0, min(ISOLATE_S, clock.left - EXPORT_S))
             isolate_findings(session, [], left, progress=False, only=group)
             run = session.result()
+        (folder / "results.jsonl").write_text(dump(*lines_of(run)), encoding="utf-8")
         export(run, folder, None, run_repro=clock.left > EXPORT_S / 2)
         files = {file.name: file.read_bytes() for file in folder.glob("[!.]*")}
     (isolated,) = isolated_findings(run)

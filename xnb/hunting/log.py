@@ -52,6 +52,14 @@ class Tried(_Line, tag="kernel"):
     machine: str | None = None  # with a scheduler
 
 
+class Progress(_Line, tag="progress"):
+    """How far a failing kernel has been reduced, so that the next call goes on from there."""
+
+    kernel: int
+    steps: list[str]  # the checksum of each smaller kernel that still failed, in turn
+    rejected: list[str]  # and of those that did not
+
+
 class Cause(Struct):
     """What tells one fault from another."""
 
@@ -86,7 +94,7 @@ class Outcome(_Line, tag="outcome"):
     machine: str | None = None
 
 
-Line = Start | Tried | Outcome
+Line = Start | Tried | Progress | Outcome
 
 
 class Log:
@@ -94,6 +102,7 @@ class Log:
         self.path = path
         self.start: Start | None = None
         self.tried: dict[int, Tried] = {}
+        self.progress: dict[int, Progress] = {}
         self.outcomes: dict[int, Outcome] = {}
         text = read_text(path, what="log of a hunt", limit=MAX_BYTES) if path.exists() else ""
         lines = text.split("\n")
@@ -122,6 +131,8 @@ class Log:
             self.start = line
         elif isinstance(line, Tried):
             self.tried[line.kernel] = line
+        elif isinstance(line, Progress):
+            self.progress[line.kernel] = line
         else:
             self.outcomes[line.kernel] = line
 

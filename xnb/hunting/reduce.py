@@ -13,12 +13,14 @@ from dataclasses import dataclass, replace
 from xnb.engine.controls import REPEATS
 from xnb.hunting.blanks import cells_of, in_all_languages, product
 from xnb.hunting.causes import failure_of, is_plain
+from xnb.hunting.log import Progress
 from xnb.hunting.operations import CAST, LOAD, MASKS, RANGES, STORE, Operation
 from xnb.hunting.program import PROGRAMS, Program, Statement, Value, render, walk, without_dead
 from xnb.hunting.screen import Plan, run_all
 from xnb.isolate.clock import OutOfTime
 from xnb.model.axes import Config
 from xnb.model.records import Record
+from xnb.model.stamps import fingerprint
 from xnb.targets.target import Target
 
 Statements = tuple[Statement, ...]
@@ -28,41 +30,49 @@ Statements = tuple[Statement, ...]
 class Reduced:
     program: Program  # with one configuration
     record: Record
+    progress: Progress
     is_minimal: bool = False
 
 
 def reduce(
-    plan: Plan, number: int, config: Config, seconds: float, target: Target
+    plan: Plan, earlier: Progress, config: Config, seconds: float, target: Target
 ) -> Reduced | None:
-    """Its record is good if it does not fail again. None if there was no time to see that."""
-    clock, program = plan.clock(seconds), replace(plan.kernel(number), configs=(config,))
+    """Go on from `earlier`. The record is good if it does not fail again, and None if there was no time."""
+    clock, program = plan.clock(seconds), replace(plan.kernel(earlier.kernel), configs=(config,))
+    for step in earlier.steps:
+        program = next((each for each in _candidates(program) if _checksum(each) == step), program)
+    progress = Progress(earlier.kernel, [*earlier.steps], [*earlier.rejected])
     repeats = REPEATS if target.abilities.on_device else 1  # there a fault may come and go
-    best, tried = None, set[str]()
+    best = None
     with plan.evaluator(target) as evaluator, contextlib.suppress(OutOfTime):
         ((_, record),) = run_all(evaluator, {0: program}, clock, repeats)
-        best = Reduced(program, record, is_minimal=not record.failed)
+        best = Reduced(program, record, progress, is_minimal=not record.failed)
         while not best.is_minimal:
-            programs = dict(enumerate(_untried(best, tried)))
+            programs = dict(enumerate(_untried(best)))
             for index, found in run_all(evaluator, programs, clock, repeats):
-                tried.add(_text(programs[index]))
                 if found.failed and failure_of(found) == failure_of(record):
-                    best = Reduced(programs[index], found)
+                    progress.steps.append(_checksum(programs[index]))
+                    best = Reduced(programs[index], found, progress)
                     break
+                progress.rejected.append(_checksum(programs[index]))
             else:
                 best = replace(best, is_minimal=True)
     return best
 
 
-def _untried(best: Reduced, tried: set[str]) -> list[Program]:
+def _untried(best: Reduced) -> list[Program]:
     """The well-defined candidates, with the simplest first."""
     tile = (int(best.record.number("M")), int(best.record.number("N")))
-    by_text = {_text(each): each for each in _candidates(best.program)}
-    fresh = (each for text, each in by_text.items() if text not in tried and each.holds_at(tile))
+    found, rejected = (
+        {_checksum(each): each for each in _candidates(best.program)},
+        set(best.progress.rejected),
+    )
+    fresh = (each for mark, each in found.items() if mark not in rejected and each.holds_at(tile))
     return sorted(fresh, key=_cost)
 
 
-def _text(program: Program) -> str:
-    return render(program.statements, "triton")
+def _checksum(program: Program) -> str:
+    return fingerprint(render(program.statements, "triton"))
 
 
 def _cost(program: Program) -> int:

@@ -148,15 +148,23 @@ class Hunt:
         found = counted(len(self.findings), "distinct fault") if self.findings else "no fault"
         whose = "" if self._start.target == "interpreter" else " of the compiler"
         text = f"{counted(self.kernels, 'kernel')} showed {found}{whose}."
+        unexplained = sum(
+            len(e["kernels"]) for e in self.set_apart if e["verdict"] == "unexplained"
+        )
+        waiting = len(self._log.waiting)
+        if not self.findings and (waiting or unexplained):
+            text = f"{counted(self.kernels, 'kernel')} ran."
+        if unexplained:
+            text += f" {counted(unexplained, 'kernel')} failed for a reason that was not found."
         if not self.kernels:
             text = "No kernel was tried in the time."
         apart = [each for each in self.set_apart if each["verdict"] == "interpreter"]
         if differing := sum(len(each["kernels"]) for each in apart):
             text += f" Triton's interpreter differs from NumPy on {counted(differing, 'kernel')}."
-        if waiting := len(self._log.waiting):
-            text += (
-                f" There was no time to examine {counted(waiting, 'alarm')}: the same call does."
-            )
+        if waiting:
+            verb = "is" if waiting == 1 else "are"
+            text += f" {counted(waiting, 'kernel')} failed and {verb} not yet examined."
+            text += " Run this again, for a minute or more, to go on."
         return "SIMULATED: " * bool(self._start.inject) + text
 
     def _setting(self) -> list[str]:

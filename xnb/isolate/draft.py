@@ -3,27 +3,16 @@
 from __future__ import annotations
 
 import ast
-import copy
 import functools
 import math
-import subprocess
-import sys
 import textwrap
 from dataclasses import dataclass, field
 
+from xnb.export.python_text import formatted, unparsed
 from xnb.isolate import trees
 from xnb.model.axes import Config, describe, is_number, ordered
 
 _SETTINGS = ("SPACE", "SIZES")
-_FORMAT = [
-    "-m",
-    "ruff",
-    "format",
-    "--isolated",
-    "--line-length=100",
-    "--config=format.line-ending='lf'",
-    "-",
-]
 
 
 @dataclass(frozen=True)
@@ -67,21 +56,15 @@ class Draft:
     def text(self) -> str:
         if self.verbatim:
             return self.verbatim
-        # Unparsing would turn kernel[(1,)] into kernel[1,].
-        grids = [vars(call)["func"].slice for call in filter(trees.is_launch, ast.walk(self.tree))]
-        tree = trees.replaced(self.tree, {grid: ast.Name(ast.unparse(grid)) for grid in grids})
-        body = [each for each in tree.body if not (_is_setting(each) or trees.is_idle(each))]
+        body = [each for each in self.tree.body if not (_is_setting(each) or trees.is_idle(each))]
         imports = next(
             i for i, s in enumerate(body) if not isinstance(s, ast.Import | ast.ImportFrom)
         )
         body[imports:imports] = self._settings()
         module = ast.Module([ast.Expr(ast.Constant(self._about())), *body], [])
-        plain = ast.unparse(_Brackets().visit(copy.deepcopy(module)))
-        formatted = subprocess.run(
-            [sys.executable, *_FORMAT], input=plain.encode(), capture_output=True, check=True
-        ).stdout.decode()
-        lines = formatted.split("\n")
-        for line, _, came_from in self._origins_in(formatted):
+        text = formatted(unparsed(module))
+        lines = text.split("\n")
+        for line, _, came_from in self._origins_in(text):
             plural = "s" * (len(came_from) > 1)
             lines[line - 1] += f"  # line{plural} {', '.join(map(str, came_from))}"
         return "\n".join(lines)
@@ -116,18 +99,6 @@ class Draft:
         """From a line of `text` to those of the original."""
         spans = self._origins_in(self.text)
         return next((found for first, last, found in spans if first <= line <= last), [])
-
-
-class _Brackets(ast.NodeTransformer):
-    """Unparsing writes `x << (k + 8)` as `x << k + 8`, which few read rightly."""
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.BinOp:
-        self.generic_visit(node)
-        if isinstance(node.op, ast.LShift | ast.RShift | ast.BitAnd | ast.BitOr | ast.BitXor):
-            for side, operand in (("left", node.left), ("right", node.right)):
-                if isinstance(operand, ast.BinOp) and type(operand.op) is not type(node.op):
-                    setattr(node, side, ast.Name(f"({ast.unparse(operand)})"))
-        return node
 
 
 def last_line(statement: ast.stmt) -> int:

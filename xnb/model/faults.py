@@ -9,6 +9,7 @@ from xnb.model.axes import Config, Value
 FaultState = Literal["present", "absent", "not testable"]
 Where = dict[str, Value | list[Value]]  # for each axis, a value or any of several
 
+FORM_AXES = ("form", "kernel")  # with which a probe chooses one of its kernels
 # Real faults of Triton, which need no injection. The probes masked-load and sum-lanes show them.
 REAL_FAULTS = {
     "R1": "a negative other of int8 or int16 becomes -1",

@@ -36,6 +36,7 @@ class CaseFacts(TypedDict, total=False):
     required: list[str]
     input_axes: list[str]  # the parameters of make_inputs
     launch_axes: list[str]  # and those of launch
+    inputs_by_name: bool  # make_inputs calls its first two n and device, in any order
     tol: dict[str, float]
     has_reference: bool
     tuned: list[str]  # the kernels under @triton.autotune, as the source names them
@@ -104,6 +105,7 @@ class Header(_EveryHeader, total=False):
     identity: str  # equal for two runs exactly when one's cells hold for the other
     options: StoredOptions
     probe: ProbeFacts
+    diff: str  # only of a before and an after: what changed in the modules that the case imports
     parts: dict[str, Part]  # of a joined sweep, by their values on the axis `target`
 
 

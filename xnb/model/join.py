@@ -9,17 +9,24 @@ from xnb.model.axes import Axes, Config, Value, key_of
 from xnb.model.errors import XnbError
 from xnb.model.header import Header, Part
 from xnb.model.isolation import Isolation
+from xnb.model.modules import modules_diff
 from xnb.model.records import Record, Run
 
 
 def join(runs: Sequence[Run], labels: Sequence[str] | None = None) -> Run:
+    """`labels` name the two sides of a diff."""
     first = runs[0]
     if any(set(run.header["axes"]) != set(first.header["axes"]) for run in runs):
         listed = "; ".join(dict.fromkeys(", ".join(run.header["axes"]) for run in runs))
         raise XnbError(f"These sweeps have different axes ({listed}). Open them one at a time.")
-    labels = labels or _labels(runs)
+    is_diff, labels = labels is not None, labels or _labels(runs)
     several = len(set(labels)) > 1
     joined = Run(_joined_header(runs, labels) if several else first.header)
+    on_one_target = (
+        len({(r.header["target"]["name"], r.header["target"]["inject"]) for r in runs}) == 1
+    )
+    if len(runs) == 2 and several and (is_diff or on_one_target):
+        joined.header["diff"] = modules_diff(first.modules, runs[1].modules)
     for run, label in zip(runs, labels):
         new_axis: Axes = {"target": [label]} if several else {}
         new_value: Config = {"target": label} if several else {}
@@ -43,14 +50,15 @@ def _add_isolation(run: Run, isolation: Isolation, config: Config) -> None:
 
 
 def _labels(runs: Sequence[Run]) -> list[str]:
-    """Each run's target, numbered where the same target had another toolchain or source."""
+    """Name each run by its target and its case, and number those that still differ."""
     variants: dict[str, list[object]] = {}
     labels = []
     for run in runs:
         target = run.header["target"]
         name = target["name"] + (f" + {target['inject']}" if target["inject"] else "")
+        name += f": {run.name}" if len({each.name for each in runs}) > 1 else ""
         versions = {k: v for k, v in run.header["environment"].items() if k not in ("os", "cpu")}
-        variant = (versions, run.header["case"]["source"])
+        variant = (versions, run.header["case"]["source"], run.modules)
         known = variants.setdefault(name, [])
         if variant not in known:
             known.append(variant)
@@ -71,6 +79,7 @@ def _joined_header(runs: Sequence[Run], labels: Sequence[str]) -> Header:
     environments = [run.header["environment"] for run in runs]
     facts = dict.fromkeys(name for environment in environments for name in environment)
     header["id"] = "+".join(run.id for run in runs)
+    header["case"] = header["case"] | {"name": _distinct((run.name for run in runs), ", ")}
     header["axes"] = ["target", *header["axes"]]
     header["target"] = {
         "name": _distinct((target["name"] for target in targets), ", "),
@@ -118,6 +127,7 @@ def _part(run: Run, label: Value) -> Run:
     header = run.header.copy()
     # A file from an older xnb has only the joined header, with the first run's case.
     own = header.pop("parts", {}).get(str(label)) or _as_part(run)
+    header.pop("diff", None)
     header["case"], header["target"] = own["case"], own["target"]
     header["environment"], header["identity"] = own["environment"], own.get("identity", "")
     axes = [name for name in header["axes"] if name != "target"]
@@ -130,6 +140,11 @@ def _part(run: Run, label: Value) -> Run:
         if record.config["target"] == label:
             config = {name: record.config[name] for name in header["axes"]}
             part.cells[key_of(config)] = dataclasses.replace(record, config=config)
+            if controls := run.controls.get(key_of(record.config)):
+                part.controls[key_of(config)] = controls
+    for trial in run.trials:
+        if trial["config"]["target"] == label:
+            part.trials.append(trial | {"config": {k: trial["config"][k] for k in header["axes"]}})
     for isolation in run.isolations.values():
         if isolation["config"]["target"] == label:
             config = {name: isolation["config"][name] for name in header["axes"]}

@@ -13,6 +13,7 @@ from xnb.model.controls import Controls
 from xnb.model.header import Header
 from xnb.model.isolation import Isolation
 from xnb.model.lanes import LaneDigest
+from xnb.model.modules import Modules
 from xnb.model.records import RECORD_FIELDS, Json, Record, Run, Trial
 from xnb.model.stamps import FileStamps
 
@@ -28,6 +29,7 @@ class _Planned(TypedDict):
 class PlanLine(_Planned, total=False):
     # These are here and in no kind of their own, which an older xnb would refuse.
     reads: FileStamps
+    modules: Modules
     trials: list[Trial]  # all of the run's; a later list replaces an earlier one
     isolation: Isolation
 
@@ -115,6 +117,10 @@ def plan_line(run_id: str, axes: Axes, reads: FileStamps) -> PlanLine:
     return line
 
 
+def modules_line(run: Run, modules: Modules) -> PlanLine:
+    return PlanLine(kind="plan", run=run.id, axes=run.plans[-1], modules=modules)
+
+
 def trials_line(run: Run, trials: list[Trial]) -> PlanLine:
     return PlanLine(kind="plan", run=run.id, axes=run.plans[-1], trials=trials)
 
@@ -139,6 +145,8 @@ def lines_of(run: Run) -> Iterator[Line]:
     yield run.header
     for plan in run.plans:
         yield plan_line(run.id, plan, run.reads)
+    if run.modules:
+        yield modules_line(run, run.modules)
     written: set[str] = set()
     for record in run.records:
         used = {name for kernel in record.kernels for name in kernel["ir"].values()}

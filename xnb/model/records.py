@@ -16,6 +16,7 @@ from xnb.model.errors import XnbError
 from xnb.model.header import Header
 from xnb.model.isolation import Isolation
 from xnb.model.lanes import LaneDigest
+from xnb.model.modules import Modules
 from xnb.model.source import Source
 from xnb.model.stamps import FileStamps
 from xnb.model.statuses import FAILING, GOOD, Phase, Status
@@ -109,6 +110,7 @@ class Run:
     controls: dict[Key, Controls] = field(default_factory=dict)
     artifacts: dict[str, str] = field(default_factory=dict)
     reads: FileStamps = field(default_factory=dict)  # the user's files that the case read
+    modules: Modules = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)  # in the order of measuring
     isolations: dict[Key, Isolation] = field(default_factory=dict)  # by where each started
 

@@ -13,6 +13,7 @@ from xnb.model.files import StrPath
 FileStamps = dict[str, str]
 # In place of a stamp, among the files that a case read:
 WRITTEN = "written"  # the case writes it too, so it is no input
+IMPORTED = "imported"  # a module of an installed package, which has a stamp of its own
 MIXED = "mixed"  # cells were measured with different contents
 _MAX_HASHED_BYTES = 64 << 20
 

@@ -2,67 +2,45 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from xnb.findings import changes, groups, markdown
-from xnb.findings.markdown import code, plain
-from xnb.findings.wording import counted
+from xnb.findings.markdown import code, fence, plain
 from xnb.model.axes import describe
 from xnb.model.records import Run
 from xnb.views.layout import status_words, versions
 
-_LISTED = 12
+_LISTED, _DIFF_LINES, _MAX_LINE = 12, 80, 400
 
 
-def change_blocks(a: Run, b: Run, *, terminal: bool) -> list[str]:
-    """All but the verdict: the two toolchains, how they differ, and the cells that changed."""
+def change_blocks(both: Run, sides: dict[str, Run], *, terminal: bool) -> list[str]:
+    """Return all but the verdict: the two toolchains, the source's diff, and what changed."""
     table = markdown.aligned if terminal else markdown.table
-    blocks = [
-        " ".join(
-            [
-                f"{side}: {groups.provenance(run)} It used {plain(versions(run))}.",
-                *groups.caveats(run),
-            ]
-        )
-        for side, run in (("a", a), ("b", b))
-    ]
-    facts = [
-        [plain(name), *(code(value) if value else "" for value in pair)]
-        for name, pair in changes.environment_changes(a, b).items()
-    ]
-    blocks.append(
-        table([["", "a", "b"], *facts[:40]]) if facts else "Both have the same environment."
-    )
-    for kind, cells in changes.cell_changes(a, b).items():
+    blocks = [changes.context(sides), *source_blocks(both, _DIFF_LINES, terminal=terminal)]
+    for name, run in sides.items():
+        said = [f"{plain(name)}: {groups.provenance(run)} It used {plain(versions(run))}."]
+        blocks.append(" ".join(said + groups.caveats(run)))
+    for kind, cells in changes.cell_changes(*sides.values()).items():
         rows = [
             [code(describe(cell["config"])), _side(cell["a"]), _side(cell["b"])]
             for cell in cells[:_LISTED]
         ]
         if len(cells) > _LISTED:
             rows.append([f"and {len(cells) - _LISTED} more", "", ""])
-        if cells and kind != "changed":
-            blocks.append(f"{kind.capitalize()} in b: {_transitions(cells)}.")
         if cells:
-            blocks.append(table([[kind, "a", "b"], *rows]))
-    return blocks
+            blocks.append(table([[kind, *map(plain, sides)], *rows]))
+    return [block for block in blocks if block]
 
 
-def _transitions(cells: list[changes.CellChange]) -> str:
-    counts = Counter((_status(cell["a"]), _status(cell["b"])) for cell in cells)
-    return "; ".join(
-        f"{counted(count, 'configuration')} went from {before} to {after}"
-        for (before, after), count in counts.most_common(_LISTED)
-    )
-
-
-def _status(outcome: changes.Outcome) -> str:
-    return f'"{_words(outcome)}"'
-
-
-def _words(outcome: changes.Outcome) -> str:
-    return plain(status_words(str(outcome["status"]), str(outcome["cause"] or "")))
+def source_blocks(both: Run, room: int, *, terminal: bool = False) -> list[str]:
+    lines = [line[:_MAX_LINE] for line in changes.source_diff(both).splitlines()]
+    if len(lines) > room:
+        lines[max(room, 8) :] = [
+            f"... and {len(lines) - room:,} more lines, in an export's changes.diff"
+        ]
+    text = "\n".join(lines)
+    return [markdown.printable(text) if terminal else fence(text, "diff")] if lines else []
 
 
 def _side(outcome: changes.Outcome) -> str:
     figures = {name: value for name, value in outcome.items() if name not in ("status", "cause")}
-    return _words(outcome) + (f", {plain(describe(figures))}" if figures else "")
+    words = plain(status_words(str(outcome["status"]), str(outcome["cause"] or "")))
+    return words + (f", {plain(describe(figures))}" if figures else "")

@@ -12,12 +12,15 @@ import matplotlib
 
 from xnb.findings import lanes
 from xnb.findings.markdown import printable
+from xnb.model import strays
 from xnb.model.axes import describe
-from xnb.model.lanes import LaneDigest, index_in, numbers, wrong_values
+from xnb.model.lanes import LaneDigest, index_in, number, numbers, wrong_values
 from xnb.model.records import Record, Run
+from xnb.model.strays import Stray
 from xnb.views.heatmap import STYLE, Picture, framed
 from xnb.views.lanes_map import AddAxes, draw_map, map_height
 from xnb.views.lanes_window import WINDOW_IN, draw_window, error_of
+from xnb.views.layout import STYLES
 
 _MAX_DRAWN = 2  # outputs; the others get their words and their table
 _LINE_IN = 0.175
@@ -27,10 +30,12 @@ Strip = tuple[float, Callable[[AddAxes], None]]  # a height in inches, and what 
 def draw_lanes(run: Run, record: Record) -> Picture:
     drawn = [digest for digest in record.lanes if digest["total"] > 1][:_MAX_DRAWN]
     strips = [s for digest in record.lanes for s in _strips(run, digest, digest in drawn)]
+    strips += _stray_strips(record.stray) if record.stray else []
     is_old = any("window" not in digest for digest in drawn)
     notes = "This record has only the values in the table. A rerun stores more." if is_old else ""
     with matplotlib.rc_context(STYLE):
-        title = f"Wrong values of {run.name} at {describe(record.config)}"
+        what = "Access out of bounds in" if record.stray else "Wrong values of"
+        title = f"{what} {run.name} at {describe(record.config)}"
         picture = framed(run, title, sum(height for height, _ in strips), notes)
         _, bottom, _, body = cast(Any, picture.get_layout_engine()).get()["rect"]
         picture.set_layout_engine("none")
@@ -67,6 +72,39 @@ def _strips(run: Run, digest: LaneDigest, with_pictures: bool) -> Iterator[Strip
             yield WINDOW_IN, partial(draw_window, digest, other)
     rows = _table(digest, other)
     yield _LINE_IN * len(rows) + 0.25, partial(_draw_table, rows)
+
+
+def _stray_strips(stray: Stray) -> Iterator[Strip]:
+    lines = textwrap.wrap(printable(strays.describe(stray)), 108)
+    place = stray.get("place")
+    facts = printable(f"Line {place['line']}: {place['source']}"[:130]) if place else ""
+    yield _LINE_IN * (len(lines) + 1) + 0.12, partial(_draw_words, lines, facts)
+    if stray["offsets"]:
+        yield 1.45, partial(_draw_stray, stray)
+    if values := stray.get("values"):
+        pairs = list(zip(stray["offsets"], values))[:6]
+        rows = [["offset", "written"], *([f"{at:,}", number(value, "")] for at, value in pairs)]
+        yield _LINE_IN * len(rows) + 0.25, partial(_draw_table, rows)
+
+
+def _draw_stray(stray: Stray, add_axes: AddAxes) -> None:
+    """Draw the end of the tensor that was overrun, with about as much of it as was overrun."""
+    (start, end), farthest = stray["memory"], stray["farthest"]
+    edge = start if farthest < start else end
+    reach = 1.25 * max(abs(farthest - edge) + 1, 8)
+    axes = add_axes(0.5, 0.45, 7.4, 0.5)
+    axes.axvspan(edge - reach, edge + reach, color=STYLES["invalid"][1], label="guard")
+    name = printable(stray["tensor"])
+    axes.axvspan(start - 0.5, end - 0.5, color=STYLES["pass"][1], label=f"the memory of {name}")
+    spans = [(at - 0.5, 1) for at in stray["offsets"]]
+    if stray["count"] > len(spans):  # only the first are stored
+        low, high = sorted([stray["offsets"][-1], farthest])
+        axes.axvspan(low - 0.5, high + 0.5, color=STYLES["wrong"][1], alpha=0.6, linewidth=0)
+    axes.broken_barh(spans, (0, 1), color=STYLES["wrong"][1], label=f"stray {stray['access']}s")
+    axes.set(xlim=(edge - reach, edge + reach), ylim=(0, 1), yticks=[])
+    axes.set_xlabel("offset, in elements", size=9)
+    axes.xaxis.set_major_formatter(lambda at, _: f"{round(at):,}")
+    axes.legend(ncols=3, fontsize=8, frameon=False, loc="lower left", bbox_to_anchor=(0, 1))
 
 
 def _compared_with(run: Run, digest: LaneDigest) -> str:

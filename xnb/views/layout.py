@@ -8,12 +8,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from xnb.findings.markdown import code, plain
+from xnb.findings.toolchain_notes import is_old_intel
 from xnb.model.axes import Axes, Config, Key, Value, describe, is_number, key_of, tile_axis
 from xnb.model.errors import XnbError, require
 from xnb.model.records import Record, Run
 from xnb.model.vendors import INTEL
 from xnb.model.versions import TRITON_AXIS
-from xnb.views.listed import LIST_AXIS, as_list, listed_names
+from xnb.views.listed import LIST_AXIS, as_list, folded, listed_names
 from xnb.views.scratch import grid_note, spill_of
 from xnb.views.sections import ROW_AXIS, in_rows, sections_of
 
@@ -147,12 +148,17 @@ def lay_out(
     max_panels: int = 12,
     max_side: int = 24,
     about: Sequence[str] = (),
+    example: Config | None = None,
 ) -> Layout:
-    """`about` are the axes of the findings' rules, which are drawn unless x and y say otherwise."""
+    """`about` are the axes of the rules, which are drawn unless x and y say otherwise.
+
+    With an `example`, the panel that holds it is the first to be kept, and there are no sections.
+    """
     where = where or {}
-    about = [] if run.is_family and len(run.plans) > 1 else about  # its sections choose their own
-    whole = _lay_out(run, metric, x, y, where, max_panels, max_side, about)
-    if x or y or not run.is_family or len(run.plans) == 1:
+    has_sections = run.is_family and len(run.plans) > 1 and not (x or y) and example is None
+    about = [] if has_sections else about
+    whole = _lay_out(run, metric, x, y, where, max_panels, max_side, about, example or {})
+    if not has_sections:
         return whole
     across = [name for name in dict.fromkeys([whole.x, "num_warps"]) if name in run.axes]
     parts = sections_of(run, across, where)
@@ -186,6 +192,7 @@ def _lay_out(
     max_panels: int,
     max_side: int,
     about: Sequence[str] = (),
+    example: Config | None = None,
 ) -> Layout:
     listed = listed_names(run)
     if listed and not {x, y, *where} & set(listed):
@@ -215,11 +222,14 @@ def _lay_out(
             panel[config[x], config[y] if y else None] = record
     slices = slices or {key_of({}): {}}
 
-    def interest(key: Key) -> tuple[bool, bool, float, int]:
+    example = folded(example or {}, listed)
+
+    def interest(key: Key) -> tuple[bool, bool, bool, float, int]:
         records = slices[key].values()
         failed = {record.failed for record in records}
         spills = max((record.metrics.get("spill_bytes", 0) for record in records), default=0)
-        return len(failed) > 1, True in failed, spills, len(records)
+        has_example = all(example.get(name) == value for name, value in key)
+        return has_example, len(failed) > 1, True in failed, spills, len(records)
 
     kept = set(sorted(slices, key=interest, reverse=True)[:max_panels])
     shown = {key: panel for key, panel in slices.items() if key in kept}
@@ -298,9 +308,10 @@ def title_of(config: Config) -> str:
     return describe({name: label(value) for name, value in config.items()})
 
 
-def versions(run: Run) -> str:
+def versions(run: Run, *, dated: bool = False) -> str:
     environment = run.environment
     package = "triton-xpu" if run.tritons and run.abilities.vendor is INTEL else "triton"
     triton = environment.get("triton_distribution") or f"{package} {environment.get('triton')}"
+    triton += " (March 2025)" if dated and is_old_intel(run) else ""
     names = ("torch", "ocloc", "igc", "opencl_cpu", "driver")
     return ", ".join([triton, *(f"{n} {environment[n]}" for n in names if n in environment)])

@@ -74,7 +74,9 @@ class Guards:
         self.kernel = kernel
         with torch._C.DisableTorchFunction():
             self.zones = _zones_of(arguments)
-            tile = max((v for k, v in arguments.items() if is_tile_name(k) and is_int(v)), default=1)
+            tile = max(
+                (v for k, v in arguments.items() if is_tile_name(k) and is_int(v)), default=1
+            )
             held = tensors.addresses_in(list(arguments.values()))
             spans, room = [zone.span for zone in self.zones], MAX_COPIED_BYTES
             for number, (zone, (start, end)) in enumerate(zip(self.zones, spans)):
@@ -166,7 +168,10 @@ def _enclose(zone: Zone, tile: int, number: int) -> None:
     zone.copy = memory[start:end].copy_(storage)
     zone.pattern = _pattern(tensor.dtype, number % _PATTERNS, guard)
     pattern = zone.pattern.untyped_storage()
-    zone.guards = memory[start - guard : start].copy_(pattern), memory[end : end + guard].copy_(pattern)
+    zone.guards = (
+        memory[start - guard : start].copy_(pattern),
+        memory[end : end + guard].copy_(pattern),
+    )
 
 
 def _pattern(dtype: torch.dtype, number: int, length: int) -> torch.Tensor:

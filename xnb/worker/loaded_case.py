@@ -66,6 +66,7 @@ class LoadedCase:
             "required": [n for n, p in named.items() if p.default is p.empty and _is_named(p)],
             "input_axes": list(self.input_axes),
             "launch_axes": list(self.launch_axes),
+            "inputs_by_name": self._takes_names,
             "tol": self.tol,
             "has_reference": self.reference is not None,
         }

@@ -16,8 +16,8 @@ import triton
 
 from xnb.model.files import PACKAGE
 from xnb.model.jobs import FileRead
-from xnb.model.source import Source
-from xnb.model.stamps import WRITTEN, FileStamps, content_stamp
+from xnb.model.source import Source, helper_modules
+from xnb.model.stamps import IMPORTED, WRITTEN, FileStamps, content_stamp
 
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -27,6 +27,10 @@ def watch_reads(source: Source, report: Callable[[FileRead], None]) -> FileStamp
     """The result grows as it does. This sees what Python opens, and not what C does."""
     home = source.folder()
     ignored = tuple(os.path.join(os.path.abspath(folder), "") for folder in _not_the_users())
+    sites = [*site.getsitepackages(), site.getusersitepackages()]
+    libraries = tuple(
+        os.path.join(each, name, "") for each in sites for name in helper_modules(source.text)
+    )
     reads: FileStamps = {}
     seen: set[tuple[str, bool]] = set()
 
@@ -38,9 +42,13 @@ def watch_reads(source: Source, report: Callable[[FileRead], None]) -> FileStamp
             with contextlib.suppress(ValueError):
                 path = importlib.util.source_from_cache(path)
         writes = bool(arguments[2] & _WRITING)
-        if (path, writes) in seen or path.startswith(ignored) or path == source.path:
+        if (path, writes) in seen or path == source.path:
             return
         seen.add((path, writes))
+        if path.startswith(ignored):
+            if path.startswith(libraries) and path.endswith(".py"):
+                report(FileRead(path, IMPORTED))
+            return
         name = Path(path).relative_to(home) if Path(path).is_relative_to(home) else Path(path)
         in_a_cache = any(folder.startswith(".") for folder in name.parent.parts)
         if in_a_cache or os.path.isdir(path):

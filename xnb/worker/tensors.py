@@ -123,7 +123,9 @@ def leaves(value: Any) -> list[Any]:
 def addresses_in(value: Any) -> numpy.ndarray:
     """Return the numbers in those tensors that could be tables of pointers."""
     dense = [t for t in leaves(value) if isinstance(t, torch.Tensor) and t.layout == torch.strided]
-    wide = [t for t in dense if t.element_size() == 8 and not (t.is_floating_point() or t.is_complex())]
+    wide = [
+        t for t in dense if t.element_size() == 8 and not (t.is_floating_point() or t.is_complex())
+    ]
     tables = to_host([t for t in wide if 0 < t.untyped_storage().nbytes() <= _MAX_TABLE_BYTES])
     held = [table.view(torch.int64).numpy().ravel() for table in tables]
     return numpy.concatenate([numpy.zeros(0, numpy.int64), *held])

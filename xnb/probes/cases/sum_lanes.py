@@ -94,7 +94,7 @@ FAULTS = [
         "where": {"form": "reshape"},
         "control": {"form": "loaded_in_shape"},
         "signs": ["wrong", "flaky"],
-        "needs": "rows == 4 and along == 0 and BLOCK in (64, 128) and num_warps == 8",
+        "needs": "(op, rows, along, num_warps) == ('sum', 4, 0, 8) and BLOCK in (64, 128)",
     },
     {
         "id": "R4",

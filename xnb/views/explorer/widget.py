@@ -79,7 +79,7 @@ class Explorer(w.VBox):
     def _make_pickers(self) -> None:
         run = self.sweep.run
         self._listed = listed_names(run)
-        layout, names = lay_out(run), list(as_list(run).axes)
+        layout, names = lay_out(run, about=self.sweep.findings().axes), list(as_list(run).axes)
         self.x = w.Dropdown(options=names, value=layout.x, description="across", **_NARROW)
         down = [("none", _NO_AXIS), *zip(names, names)]
         self.y = w.Dropdown(options=down, value=layout.y or _NO_AXIS, description="down", **_NARROW)

@@ -167,7 +167,9 @@ class Backend:
 
             def call(arguments: Sequence[Any], warmup: bool = False) -> Any:
                 named = dict(zip(options, arguments[len(args) :]))
-                return plain_run(function, *arguments[: len(args)], grid=grid, warmup=warmup, **named)
+                return plain_run(
+                    function, *arguments[: len(args)], grid=grid, warmup=warmup, **named
+                )
 
             given, name = [*args, *options.values()], function.__name__
             kernel = self.compile(name, function.src, lambda: call(given, warmup=True))

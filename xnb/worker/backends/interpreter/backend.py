@@ -92,7 +92,9 @@ def interpret(call: Callable[[Any, Sequence[Any], intel.Keywords], None] = launc
     """Give Triton's interpreter the compiler's meaning, and send each launch to `call`."""
     apply_fixes()
     use_rewritten_functions()
-    interpreter.GridExecutor.__call__ = lambda executor, /, *args, **options: call(executor, args, options)
+    interpreter.GridExecutor.__call__ = lambda executor, /, *args, **options: call(
+        executor, args, options
+    )
 
 
 def _check_options(options: intel.Keywords) -> None:

@@ -23,7 +23,7 @@ class Bounds:
     """Ends a launch at its first stray access, before that touches any memory."""
 
     def __init__(self, watch: Watch) -> None:
-        self._watch = watch
+        self._watch, self._forges = watch, False
         self.begin(Guards("", {}))
 
         @around("create_masked_load")
@@ -43,7 +43,7 @@ class Bounds:
 
         @around("create_atomic_cas")
         def swap(plain: Any, pointers: Any, *rest: Any) -> Any:
-            self._check(pointers, np.True_, "write")
+            self._check(pointers, np.array(True), "write")
             return plain(pointers, *rest)
 
         @around("create_int_to_ptr")
@@ -51,8 +51,12 @@ class Bounds:
             if not self._forges:  # such an address may be in a tensor that is no argument
                 self._forges = True
                 alive = (each for each in gc.get_objects() if issubclass(type(each), torch.Tensor))
-                storages = [each.untyped_storage() for each in alive if each.layout == torch.strided]
-                self._allow([(each.data_ptr(), each.data_ptr() + each.nbytes()) for each in storages])
+                storages = [
+                    each.untyped_storage() for each in alive if each.layout == torch.strided
+                ]
+                self._allow(
+                    [(each.data_ptr(), each.data_ptr() + each.nbytes()) for each in storages]
+                )
             return plain(*args)
 
     def begin(self, guards: Guards) -> None:
@@ -89,5 +93,11 @@ class Bounds:
         if zone and distance(zone.span) <= MAX_GUARD_BYTES:
             return zone.stray(kernel, access, addresses)
         return Stray(
-            kernel=kernel, access=access, tensor="", memory=(0, 0), count=len(addresses), offsets=[], farthest=0
+            kernel=kernel,
+            access=access,
+            tensor="",
+            memory=(0, 0),
+            count=len(addresses),
+            offsets=[],
+            farthest=0,
         )

@@ -17,7 +17,9 @@ def here() -> Place:
     frames = []
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if NAME in frame.f_globals and not frame.f_globals.get("__name__", "").startswith("triton."):
+        if NAME in frame.f_globals and not frame.f_globals.get("__name__", "").startswith(
+            "triton."
+        ):
             frames.append(frame)
         frame = frame.f_back
         if frame and frame.f_code is launch.__code__:  # above that is the case's own Python

@@ -1,0 +1,212 @@
+"""One finding in the words of a comment, for a maintainer who has never seen xnb."""
+
+from __future__ import annotations
+
+import functools
+import re
+from dataclasses import dataclass
+
+from xnb.export import case_code
+from xnb.export.failure import Failure
+from xnb.findings import blame, cures, faults, groups, known_errors, lanes, strays
+from xnb.findings.groups import Finding
+from xnb.findings.markdown import code, plain
+from xnb.findings.names import listed
+from xnb.findings.wording import counted, what_happens
+from xnb.findings.workaround import safe_settings
+from xnb.model.axes import Config, describe, key_of
+from xnb.model.controls import Blame
+from xnb.model.faults import FORM_AXES
+from xnb.model.header import what_ran_where
+from xnb.model.records import Record, Run
+
+_CAUSES: dict[Blame, str] = {
+    "kernel": "and the likely cause is the kernel or its launch code",
+    "compiler": "and the likely cause is the compiler",
+    "race": "and the likely cause is a data race",
+    "precision": "and the likely cause is floating-point rounding",
+    "resources": "because it exceeds a hardware limit",
+    "unknown": "and the cause is not known",
+}
+
+
+def where(run: Run) -> str:
+    """Name the place as its vendor would. xnb's names for targets mean nothing to a reader."""
+    target, abilities = run.header["target"], run.abilities
+    if target["kind"] == "joined":
+        return "on several targets"
+    if not abilities.compiles:
+        return "in Triton's interpreter"
+    if abilities.emulates:
+        return "with Intel's Triton on a CPU"
+    hardware = re.search(r"(?:run on|compiled for) (?!and )(.*?)(?: by |;|$)", target["summary"])
+    return f"{'on' if abilities.runs else 'for'} {plain(hardware[1]) if hardware else code(target['name'])}"
+
+
+def with_forms(run: Run, configs: list[Config]) -> Run:
+    """Return the part of a probe that has the kernels of these configurations."""
+    probe = run.header.get("probe", {})
+    names = [] if probe.get("own_case") or not probe else [n for n in FORM_AXES if n in run.axes]
+    wanted = {name: {config[name] for config in configs} for name in names}
+    plans = [p | {n: [v for v in p[n] if v in wanted[n]] for n in names} for p in run.plans]
+    keys = [key for key, r in run.cells.items() if all(r.config[n] in wanted[n] for n in names)]
+    return run.narrowed([plan for plan in plans if all(plan.values())], keys) if names else run
+
+
+@dataclass(frozen=True)
+class FindingText:
+    """All text is Markdown. A sentence is empty if its step was not run."""
+
+    whole_run: Run
+    whole_finding: Finding
+    failure: Failure
+    small: Failure | None
+
+    @functools.cached_property
+    def run(self) -> Run:
+        return with_forms(self.whole_run, [r.config for r in self.whole_finding.basis.group])
+
+    @functools.cached_property
+    def finding(self) -> Finding:
+        """The same finding among its own kernel's results, where its rule need not name a form."""
+        found = groups.find(self.run) if self.run is not self.whole_run else []
+        smallest = self.whole_finding.smallest
+        return next((each for each in found if each.smallest == smallest), self.whole_finding)
+
+    @property
+    def shown(self) -> Failure:
+        """The small kernel's failure, if there is one."""
+        return self.small or self.failure
+
+    def kernel_of(self, failure: Failure) -> str | None:
+        test, record = failure.test, failure.test.failing
+        known = self.finding.kernel if failure is self.failure else None
+        if name := known or groups.failing_kernel(
+            test.run, record, self.finding.basis.diagnosis.place if self.finding.kernel else None
+        ):
+            return name
+        # A crash leaves no list of kernels, but the code may have only one.
+        launched = case_code.launched_in(test.failing_code.source)
+        is_alone = len(launched) == 1 and not case_code.other_modules(test.failing_code.source)
+        is_in_a_kernel = record.phase in ("compile", "run") and not record.kernels
+        name = launched.pop() if is_alone and is_in_a_kernel else None
+        return name if name and case_code.kernel_source(test.failing_code.source, name) else None
+
+    def headline(self) -> str:
+        finding, test = self.finding, self.failure.test
+        kernel = self.kernel_of(self.failure)
+        others = {groups.failing_kernel(self.run, r) for r in finding.basis.group} - {kernel, None}
+        subject = code(kernel) if kernel else f"The test {code(test.run.name)}"
+        subject += f", like {counted(len(others), 'other kernel')}," if kernel and others else ""
+        judged = sum(record.status != "invalid" for record in self.run.cells.values())
+        if test.failing.good:
+            when = f"with {self._config(test.failing)}"
+        elif finding.basis.condition:
+            when = f"when {finding.basis.condition}"
+        elif finding.count < judged:
+            when = f"in {finding.count:,} of {judged:,} configurations"
+        else:
+            when = (
+                f"in all {judged:,} configurations"
+                if judged > 1
+                else f"with {self._config(test.failing)}"
+            )
+        is_spread = (
+            "target" in self.run.axes and len({r.config["target"] for r in finding.basis.group}) > 1
+        )
+        place = "" if test.failing.good else f"{where(self.run if is_spread else test.run)} "
+        mark = "SIMULATED: " if test.inject else ""
+        return f"{mark}{subject} {what_happens(test.failing, test.stray)} {place}{when}, {_CAUSES[finding.blame]}."
+
+    def reason(self) -> str:
+        diagnosis, record = self.finding.basis.diagnosis, self.failure.test.failing
+        if diagnosis.blame == "resources":
+            return known_errors.meaning(record.cause) or ""
+        return (
+            "No checks were run to find it."
+            if diagnosis.reason == blame.NOT_DIAGNOSED
+            else diagnosis.reason
+        )
+
+    def workaround(self) -> str:
+        ways = filter(
+            None, [self._rewrite(), safe_settings(self.run, self.finding), self._switch()]
+        )
+        said = " Or ".join(way[0].lower() + way[1:] for way in ways)
+        return said and f"**Workaround:** {said}"
+
+    def _rewrite(self) -> str:
+        """A probe's own workaround counts only if it passed wherever it was tried for this failure."""
+        run, group = self.whole_run, self.finding.basis.group
+        fault = faults.known_fault(run, group[0]) if "probe" in run.header else None
+        if not (fault and "control" in fault and "workaround" in fault):
+            return ""
+        twins = [run.cells.get(key_of(record.config | fault["control"])) for record in group]
+        tried = [record.status for record in twins if record and record.status != "invalid"]
+        if not tried or not set(tried) <= {"pass", "built"}:
+            return ""
+        share = "the failing configuration" if len(tried) == 1 else f"all {len(tried):,} failing configurations"
+        share += "" if len(tried) == len(group) else " that it was tried in"
+        return f"{plain(fault['workaround'])}. That fixes {share}."
+
+    def _switch(self) -> str:
+        isolated = self.small.isolated if self.small else None
+        found = (
+            isolated.stored["passes"]["cures"] if isolated and "passes" in isolated.stored else []
+        )
+        return " ".join(cures.workarounds(found, self.finding.blame))
+
+    def _config(self, record: Record) -> str:
+        is_probe = self.run is not self.whole_run
+        hidden = [*FORM_AXES] if is_probe else []
+        return code(
+            describe({k: v for k, v in record.config.items() if k not in hidden and v != "default"})
+        )
+
+    def symptom(self, failure: Failure) -> str:
+        test, record = failure.test, failure.test.failing
+        if test.stray and (record.stray or record.good):
+            said = strays.words(test.stray)
+            if test.moves_to_interpreter:
+                said += (
+                    f" Triton's interpreter shows that; it did no visible harm {where(test.run)}."
+                )
+        elif record.lanes:
+            said = lanes.describe(record.lanes[0])
+            said = said[0].lower() + said[1:]
+        else:
+            said = f"the error is: {code(known_errors.gist(record.message))}"
+        if record.kernels and not self.kernel_of(failure):
+            names = list(dict.fromkeys(kernel["name"] for kernel in record.kernels))
+            said += f" The test launches {listed(names)}, and it is not known which is at fault."
+        return f"With {self._config(record)}, {said}"
+
+    def isolation(self) -> str:
+        """Say which passes the failure needs, which versions have it, and any doubt."""
+        isolated = self.small.isolated if self.small else None
+        if isolated is None:
+            return ""
+        stored, said = isolated.stored, []
+        found = stored["passes"]["cures"] if "passes" in stored else []
+        if needed := [cure["name"] for cure in found if cure["kind"] == "pass"]:
+            which = "the pass" if len(needed) == 1 else "any one of the passes"
+            said.append(f"It goes away without {which} {listed(needed)}.")
+        if len(stored["versions"]["results"] if "versions" in stored else ()) > 1:
+            said += isolated.versions()[:1]
+        return " ".join([*said, *isolated.doubt()])
+
+    def checks(self) -> list[str]:
+        finding, isolated = self.finding, self.small.isolated if self.small else None
+        said = [*finding.basis.diagnosis.checks, " ".join(finding.basis.doubts)]
+        if test := self.shown.test.passing:
+            good = self.shown.test.run.cells[key_of(test)]
+            said.append(f"It {cures.verb(good.status)} with {self._config(good)}.")
+        if isolated:
+            said += [" ".join(isolated.passes())] if "passes" in isolated.stored else []
+            said += [" ".join(isolated.versions()[1:])] if "versions" in isolated.stored else []
+        return [each for each in said if each]
+
+
+def ran_where(run: Run) -> str:
+    summary = what_ran_where(run.header)
+    return f"{plain(summary[0].upper() + summary[1:])}."
