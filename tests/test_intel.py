@@ -12,7 +12,7 @@ from helpers import CASES, made_up, write_case
 import xnb
 from xnb.engine.evaluate import Evaluator
 from xnb.engine.options import Options
-from xnb.export.comment import environment_table
+from xnb.export.comment import environment
 from xnb.findings.groups import caveats
 from xnb.model.guesses import NOT_FOUND
 from xnb.targets import catalog, toolchain
@@ -97,7 +97,7 @@ def test_a_guess_that_finds_nothing_gives_no_figure_and_says_so(monkeypatch):
     assert not caveats(sweep.run)
     sweep.run.header["environment"] |= UNKNOWN.guesses(*names)
     assert repr(sweep).count("xnb did not find") == 3
-    assert environment_table(sweep.run).count(NOT_FOUND) == 3
+    assert environment(sweep.run).count(NOT_FOUND) == 3
 
 
 def test_a_gpu_target_names_its_compilers_driver_and_its_guesses(tmp_path):
@@ -150,7 +150,7 @@ def test_agama_is_the_packages_build_and_not_torchs_driver(ocloc, agama, tmp_pat
     assert "agama" not in target.environment  # which is part of a stored identity
     run = made_up({"n": [1]}, lambda n: "pass", name="xpu").run
     run.header["environment"] = target.facts_that_took_part() | {"driver": "1.6.33578+38"}
-    rows = [row for row in environment_table(run).splitlines() if "AGAMA" in row]
+    rows = [row for row in environment(run).splitlines() if "AGAMA" in row]
     assert len(rows) == 1 and f"`{agama}`" in rows[0]
 
 

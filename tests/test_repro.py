@@ -10,12 +10,13 @@ import psutil
 import pytest
 import torch
 from helpers import CASES, made_up, our_workers, wait_for, write_case
-from xnb.export.evidence import gather
 
 import xnb
 from xnb import probes
 from xnb.cli import main
+from xnb.export import repro
 from xnb.export.python_text import parsed
+from xnb.export.reproducer import Reproducer
 from xnb.worker import compare
 from xnb.worker.poison import PoisonMode
 
@@ -37,7 +38,7 @@ WANT_NOTHING = "def make_inputs(n, device): return n\ndef launch(n): {}\n"
 
 
 def script_of(sweep):
-    return gather(sweep.run, sweep.findings()[0], 1).script
+    return repro.script(Reproducer.of(sweep.run, sweep.findings()[0].smallest))
 
 
 def run(folder, script, *flags):

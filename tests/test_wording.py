@@ -7,7 +7,7 @@ from helpers import made_up
 
 import xnb
 from xnb.findings import groups
-from xnb.findings.workaround import workaround_blocks
+from xnb.findings.workaround import safe_settings
 from xnb.model.axes import key_of
 
 JARGON = re.compile(
@@ -22,7 +22,7 @@ def test_recorded_sweeps_are_described_without_jargon(name):
     sweep = xnb.recorded(name)
     run, findings = sweep.run, sweep.findings()
     texts = [sweep.verdict, str(findings), groups.provenance(run), str(sweep.recommend())]
-    texts += groups.caveats(run) + workaround_blocks(run, findings)
+    texts += groups.caveats(run) + [safe_settings(run, finding) for finding in findings]
     assert JARGON.findall("\n".join(texts)) == []
 
 
@@ -54,7 +54,7 @@ def test_each_check_that_ran_is_one_item(repeats):
     sweep = made_up({"n": [1]}, lambda n: "wrong")
     sweep.run.controls[key_of({"n": 1})] = {"interpreter": {"status": "pass"}} | repeats
     checks = [item for item in sweep.findings()[0].evidence if item.startswith("Checked")]
-    assert len(checks) == 4 + len(repeats)
+    assert len(checks) == 3 + len(repeats)
     assert "undefined" not in " ".join(checks)  # this trace did not look for it
 
 

@@ -6,15 +6,14 @@ import pytest
 from helpers import made_up
 
 import xnb
-from xnb.findings.groups import Findings
-from xnb.findings.workaround import workaround_blocks
+from xnb.findings.workaround import safe_settings
 from xnb.model.axes import key_of
 
 AXES = {"BLOCK": [64, 128, 256, 512], "n": [1024, 4096]}
 
 
 def advice(sweep):
-    return "\n".join(workaround_blocks(sweep.run, sweep.findings()))
+    return safe_settings(sweep.run, sweep.findings()[0])
 
 
 def safe_tiles(sweep):
@@ -26,10 +25,16 @@ def large_tiles_fail(BLOCK, n):
 
 
 def test_a_true_cap_is_given_with_its_evidence():
-    text = advice(made_up(AXES, large_tiles_fail))
-    assert "largest BLOCK that passed" in text and "| 128 | 256 |" in text
+    assert advice(made_up(AXES, large_tiles_fail)) == "Use `BLOCK <= 128`."
     text = advice(xnb.recorded("intel-bmg-register-spill"))
-    assert "largest TILE that compiled" in text and "| 4 | 16,384 | 32,768 |" in text
+    assert text.startswith("Use `TILE <= 16384` at `num_warps=4`, or `TILE <= 32768` at")
+    assert text.endswith("With `num_warps=32`, every tested `TILE` compiled.")
+
+
+def test_the_cap_is_on_the_tile_that_the_rule_is_about():
+    axes = {"BLOCK_M": [16, 32, 64, 128], "BLOCK_K": [16, 32, 64], "n": [256]}
+    sweep = made_up(axes, lambda BLOCK_K, **_: "wrong" if BLOCK_K > 32 else "pass")
+    assert advice(sweep) == "Use `BLOCK_K <= 32`."
 
 
 def test_no_cap_for_a_missing_mask():
@@ -42,7 +47,7 @@ def test_no_cap_for_a_missing_mask():
 def test_no_cap_when_only_the_partial_tile_is_wrong():
     sweep = made_up(AXES | {"n": [1000]}, large_tiles_fail)
     in_the_tail = dataclasses.replace(sweep.findings()[0], patterns=["tail_tile"])
-    assert advice(sweep) and workaround_blocks(sweep.run, Findings([in_the_tail])) == []
+    assert advice(sweep) and safe_settings(sweep.run, in_the_tail) == ""
 
 
 @pytest.mark.parametrize(
@@ -73,7 +78,7 @@ def test_a_tile_is_safe_only_if_it_ran_at_the_failing_size(instead):
         return instead if BLOCK == 128 else "wrong"
 
     sweep = made_up(AXES, outcome)
-    assert safe_tiles(sweep) == [64] and "| 64 | 256 |" in advice(sweep)
+    assert safe_tiles(sweep) == [64] and "BLOCK <= 64" in advice(sweep)
 
 
 def test_a_stall_does_not_take_the_cap_away():
@@ -86,7 +91,7 @@ def test_a_stall_does_not_take_the_cap_away():
         "interpreter": passes,
         "repeats": passes,
     }
-    assert "| 128 | 256 |" in advice(sweep)
+    assert "BLOCK <= 128" in advice(sweep)
 
 
 @pytest.mark.parametrize(("n", "warns"), [(1152, True), (1024, False)])

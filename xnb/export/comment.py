@@ -142,9 +142,13 @@ def _grid(report: Report, side: int) -> Layout | None:
     if len(records) < 2 or not (is_mixed or has_figures):
         return None
     ((facet, cells),) = drawn.panels
-    fixed = {k: v for k, v in (drawn.fixed | facet).items() if k not in FORM_AXES and v != "default"}
+    fixed = {
+        k: v for k, v in (drawn.fixed | facet).items() if k not in FORM_AXES and v != "default"
+    }
     omitted = re.sub(r"Showing 1 of [\d,]+ panels(?:\.| and)", "Showing", drawn.omitted)
-    return replace(drawn, panels=[({}, cells)], fixed=fixed, omitted=omitted if omitted != "Showing" else "")
+    return replace(
+        drawn, panels=[({}, cells)], fixed=fixed, omitted=omitted if omitted != "Showing" else ""
+    )
 
 
 def _further(texts: list[FindingText], sides: dict[str, Run]) -> str:

@@ -145,7 +145,11 @@ class FindingText:
         tried = [record.status for record in twins if record and record.status != "invalid"]
         if not tried or not set(tried) <= {"pass", "built"}:
             return ""
-        share = "the failing configuration" if len(tried) == 1 else f"all {len(tried):,} failing configurations"
+        share = (
+            "the failing configuration"
+            if len(tried) == 1
+            else f"all {len(tried):,} failing configurations"
+        )
         share += "" if len(tried) == len(group) else " that it was tried in"
         return f"{plain(fault['workaround'])}. That fixes {share}."
 

@@ -44,6 +44,8 @@ def is_literal(node: ast.expr) -> bool:
     match node:
         case ast.Tuple(items):
             return all(map(is_literal, items))
+        case ast.BinOp(left, _, right):
+            return is_literal(left) and is_literal(right) and not isinstance(left, ast.Tuple)
         case ast.UnaryOp(_, operand) | ast.Call(ast.Name("float"), [operand]):
             return is_literal(operand)
     return isinstance(node, ast.Constant)
@@ -69,7 +71,8 @@ class Folder(ast.NodeTransformer):
         self._function, self._bound = function, bindings_in(function)
         self._module_names = module_names - self._bound.keys()
         self._tables = {k: v for k, v in tables.items() if k in self._module_names}
-        assigned = dict(pair for node in ast.walk(function) for pair in _assignments(node))
+        pairs = [pair for node in ast.walk(function) for pair in _assignments(node)]
+        assigned = dict(pairs)
         local = {k: v for k, v in assigned.items() if self._is_fixed(v)} | arguments
         self._local = {name: value for name, value in local.items() if self._bound[name] == 1}
         self._refusal: str | None = None
@@ -80,6 +83,8 @@ class Folder(ast.NodeTransformer):
         )
         dicts = {k for k, v in assigned.items() if isinstance(v, ast.Dict) and self._bound[k] == 1}
         self._read = loads_in(function) - Counter(name for name in stored_into if name in dicts)
+        for name, value in pairs:  # `x = x + 1` alone does not make x needed
+            self._read -= Counter({name: loads_in(value)[name] if is_pure(value) else 0})
         self._unread_dicts = dicts - self._read.keys()
 
     def body(self, refusal: str | None) -> list[ast.stmt]:
@@ -93,7 +98,11 @@ class Folder(ast.NodeTransformer):
             if kept and isinstance(kept[-1], ast.Return | ast.Raise):
                 break
             kept += self._statement(statement)
-        return [one for one, after in zip(kept, [*kept[1:], ast.Pass()]) if not _is_overwritten(one, after)]
+        return [
+            one
+            for one, after in zip(kept, [*kept[1:], ast.Pass()])
+            if not _is_overwritten(one, after)
+        ]
 
     def _statement(self, node: ast.stmt) -> list[ast.stmt]:
         for name, value in ast.iter_fields(node):
@@ -261,6 +270,15 @@ class Folder(ast.NodeTransformer):
                 ast.Name("getattr"), [ast.Name("torch") as owner, ast.Constant(str(name)), *_]
             ):
                 return ast.Attribute(owner, name, ast.Load()) if name.isidentifier() else node
+            case ast.Call(
+                ast.Attribute(ast.Name(name) as table, "get"), [ast.Constant(key), default]
+            ):
+                with contextlib.suppress(Unknown):
+                    entry = dict(self._entries(table)).get(key, default)
+                    is_known = name not in self._local and (
+                        entry is default or self._is_fixed(entry)
+                    )
+                    return copy.deepcopy(entry) if is_known else node
             case ast.Call(ast.Lambda(arguments, body), [], []) if not ast.unparse(arguments):
                 return body
             case ast.Call(ast.Attribute(ast.Constant(str()))) if (
@@ -283,7 +301,10 @@ def _assignments(node: ast.AST) -> list[tuple[str, ast.expr]]:
 
 
 def _is_overwritten(statement: ast.stmt, after: ast.stmt) -> bool:
-    pairs, again = _assignments(statement), dict(_assignments(after)).keys() - loads_in(after).keys()
+    pairs, again = (
+        _assignments(statement),
+        dict(_assignments(after)).keys() - loads_in(after).keys(),
+    )
     return bool(pairs) and all(name in again and is_literal(value) for name, value in pairs)
 
 

@@ -229,6 +229,8 @@ def _tables(tree: ast.Module, once: set[str]) -> dict[str, ast.expr]:
     changed = set()
     for node in ast.walk(tree):
         match node:
+            case ast.Attribute(_, "get"):
+                pass
             case ast.Attribute(ast.Name(name)) | ast.Subscript(
                 ast.Name(name), _, ast.Store() | ast.Del()
             ):
