@@ -1,6 +1,6 @@
 """How much of others' code capture reaches: how many kernels get a verdict, and can move a tile.
 
-Each distinct kernel runs on intel-cpu as captured, then with its tiles halved, and with one doubled.
+Each distinct kernel runs as captured, then with its tiles halved, and with one doubled.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -97,12 +98,12 @@ def configurations(case: Path) -> tuple[list[Config], bool]:
 class Measurer:
     """Cases with no reference run through one file, since a new case imports its library anew."""
 
-    def __init__(self, folder: Path, target: Target, timeout: float) -> None:
+    def __init__(self, folder: Path, target: Target, timeout: float, jobs: int) -> None:
         self.cases = sorted(folder.glob("*/*.py"))
         bundle = folder / "bundle.py"
         bundle.write_text(BUNDLE.format(paths=[*map(str, self.cases)]))
         self.bundle = xnb.Case.from_file(bundle).read()
-        self.evaluator = Evaluator(target, Options(timeout=timeout, jobs=1))
+        self.evaluator = Evaluator(target, Options(timeout=timeout, jobs=jobs), many_sources=True)
 
     def measure(self, case: Path, configs: list[Config]) -> list[list[str]]:
         text = case.read_text()
@@ -124,29 +125,33 @@ class Measurer:
 
 def kernels_of(folder: Path, names: list[str], measurer: Measurer, again: bool) -> list[Kernel]:
     """Results are kept by the case's text, so only what changed is measured anew."""
-    kernels: dict[str, Kernel] = {}
-    texts = {case: case.read_text() for case in measurer.cases}
-    for case, text in texts.items():
+    cases: dict[str, Path] = {}
+    for case in measurer.cases:
+        text = case.read_text()
         name = re.findall(r"A launch of\s+(\w+)", text)[0]
         definition = re.search(rf"(?s)\ndef {name}\(.*?\n\n\n|\nfrom \S+ import {name}\b", text)
-        identity = definition[0] if definition else name
-        if identity in kernels or (names and case.parent.name not in names):
-            continue
+        if not names or case.parent.name in names:
+            cases.setdefault(definition[0] if definition else name, case)
+
+    def measured(case: Path) -> Kernel:
         configs, has_tile = configurations(case)
-        code = text.split('"""', 2)[2]
-        checksum = hashlib.sha256(f"{code}{configs}".encode()).hexdigest()[:16]
+        code, target = case.read_text().split('"""', 2)[2], measurer.evaluator.target.name
+        checksum = hashlib.sha256(f"{code}{configs}{target}".encode()).hexdigest()[:16]
         kept = folder.parent / "results" / f"{checksum}.json"
         results = json.loads(kept.read_text()) if kept.exists() else []
         if not results or (again and any(status != "pass" for _, status, _ in results)):
             results = measurer.measure(case, configs)
             kept.parent.mkdir(exist_ok=True)
             kept.write_text(json.dumps(results))
-        kernels[identity] = kernel = Kernel(f"{case.parent.name}/{case.name}", has_tile, results)
+        kernel = Kernel(f"{case.parent.name}/{case.name}", has_tile, results)
         for config, status, message in (each for each in results if each[1] != "pass"):
             print(f"{kernel.name}: {status} at {config}: {message[-400:]}", file=sys.stderr)
         if has_tile and len(configs) == 1:
             print(f"{kernel.name}: its tile is fixed", file=sys.stderr)
-    return list(kernels.values())
+        return kernel
+
+    with ThreadPoolExecutor(measurer.evaluator.jobs) as threads:
+        return list(threads.map(measured, cases.values()))
 
 
 def row(title: str, kernels: list[Kernel], stopped: int) -> str:
@@ -169,8 +174,10 @@ def main() -> None:
     parser.add_argument("--no-capture", action="store_true", help="keep the cases of the last run")
     parser.add_argument("--again", action="store_true", help="measure anew what did not pass")
     parser.add_argument("--timeout", type=float, default=60, help="seconds for a configuration")
+    parser.add_argument("--target", default="intel-cpu")
+    parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
-    target = catalog.resolve("intel-cpu")
+    target = catalog.resolve(options.target)
     paths = filter(None, [target.overlay, os.environ.get("PYTHONPATH")])
     intel_triton = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
     rows, everything, all_stopped = [], [], 0
@@ -185,7 +192,7 @@ def main() -> None:
         stopped = [each for each in errors if not options.only or each.parent.name in options.only]
         for error in stopped:
             print(f"{error.parent.name} stopped: {error.read_text()[:400]}", file=sys.stderr)
-        measurer = Measurer(folder, target, options.timeout)
+        measurer = Measurer(folder, target, options.timeout, options.jobs)
         with measurer.evaluator:
             kernels = kernels_of(folder, options.only, measurer, options.again)
         rows.append(row(library, kernels, len(stopped)))

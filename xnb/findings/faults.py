@@ -92,8 +92,6 @@ def _is_like(run: Run, record: Record, fault: Fault) -> bool:
     """A user's kernel can fail for many reasons, so there a bare status is no sign."""
     if not run.header["probe"].get("own_case"):
         return _has_sign(record, fault.get("signs"))
-    if blame.of_group(run, [record]).blame in ("kernel", "race", "precision"):
-        return False
     is_injected = record.inject and record.inject == fault.get("injection")
     return bool(is_injected) or _has_sign(record, set(fault.get("signs", ())) - set(FAILING))
 
@@ -120,6 +118,9 @@ def _check(run: Run, fault: Fault) -> FaultCheck:
     candidates = [record for record in failing if not _workaround_fails(run, record, fault)]
     candidates.sort(key=lambda record: _workaround(run, record, fault) is None)
     matching = [r for r in candidates if _is_like(run, r, fault)]
+    if matching and run.header["probe"].get("own_case"):
+        is_own = blame.of_group(run, matching).blame in ("kernel", "race", "precision")
+        matching = [] if is_own else matching
     state: FaultState = "not testable"
     note = ""
     if matching:
