@@ -42,8 +42,11 @@ def run(args: argparse.Namespace) -> None:
     check_folder(args.out)
     user_path(args.out).mkdir(parents=True, exist_ok=True)  # so that a bad name costs no search
     sweep = xnb.load(args.file, run=args.run, trust=args.trust, scheduler=args.scheduler)
-    if not isinstance(sweep, xnb.Sweep):
-        raise XnbError(f"{args.file} holds a checkup. Choose one of its sweeps with --run N.")
+    if isinstance(sweep, xnb.Suite):
+        failing = [each for each in sweep.sweeps.values() if each.failed]
+        sweep = (failing or [*sweep.sweeps.values()])[-1]
+        if len(failing) > 1:
+            say(f"{len(failing)} cases fail. This isolates {sweep.run.name}; --run chooses another.")
     try:
         sweep.isolate(triton=[] if args.triton == "none" else args.triton, seconds=args.seconds)
     except KeyboardInterrupt:
