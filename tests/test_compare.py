@@ -78,7 +78,7 @@ def unwritten(x, at):
         ),
         (lambda x, at: x + 3, {"constant_excess": {}, "everywhere": {}}),
         (lambda x, at: x / 4, {"fraction_lost": {"fraction": 0.75}, "everywhere": {}}),
-        (lambda x, at: x.half().float(), {"rounding": {}, "everywhere": None}),
+        (lambda x, at: x.half().float(), {"small_error": {}, "everywhere": None}),
         (lambda x, at: torch.where(torch.rand(4000) < 0.3, x * x + 9, x), {}),
     ],
 )

@@ -85,7 +85,7 @@ def test_diagnosing_a_checkup_shows_its_progress(tmp_path):
         Checkup([sweep]).diagnose()
     words = [bar.partition("</progress> ")[2] for bar in bars]
     assert words[:2] == [
-        "Diagnosing the checkup: 0 of 1 probes",
+        "Diagnosing: 0 of 1 sweeps",
         "Diagnosing case: 0 of 1 configurations",
     ]
     assert words[-1] == "Diagnosing the checkup: 1 of 1 probes"

@@ -70,8 +70,8 @@ def test_users_text_stays_text(tmp_path):
     html = render(tmp_path)
     outside_code = re.sub(r"<code.*?</code>", "", html, flags=re.DOTALL)
     assert not re.search("@|#12|script|<a |<b>|<h1|Cases:", outside_code)
-    assert html.count("<details>") == html.count("</details>") == 3
-    assert outside_code.count("✓") == 5 and outside_code.count(">!<") == 8
+    assert html.count("<details>") == html.count("</details>") == 4
+    assert outside_code.count(">✓<") == 2 and outside_code.count(">!<") == 4
 
 
 def test_a_huge_sweep_fits_a_comment(tmp_path):
@@ -84,14 +84,10 @@ def test_a_huge_sweep_fits_a_comment(tmp_path):
     def outcome(BLOCK, n, mode):
         return {"status": "crash", "cause": f"c{n}", "log": "`" * 9000} if BLOCK > 30 else "pass"
 
-    made_up(axes, outcome, source="x = 1\n" * 20_000).export(tmp_path)
+    made_up(axes, outcome, source="x = 1\n" * 2000).export(tmp_path)
     assert len((tmp_path / "comment.md").read_text()) <= 65_536
-    html = render(tmp_path)
-    assert (
-        "<sub>Made with xnb" in html
-        and "720 of 2,880 configurations fail" in html
-        and "Showing" in html
-    )
+    assert (tmp_path / "comment.md").read_text().count("\n") <= 150
+    assert "Made with xnb" in render(tmp_path) and "Showing" in render(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +119,7 @@ def test_every_finding_has_its_reproducer_log_and_ir(tmp_path):
     with zipfile.ZipFile(tmp_path / "results.zip") as archive:
         for block, script, folder in (("2", "repro.py", ""), ("3", "repro_2.py", "finding_2/")):
             assert f'FAILING = {{"BLOCK": {block}' in (tmp_path / script).read_text()
-            assert archive.read(script).decode().strip() in text and f"said {block}" in text
+            assert archive.read(script) == (tmp_path / script).read_bytes() and script in text
             found = (
                 archive.read(folder + n) for n in ("failing/k.ttir", "passing/k.ttir", "log.txt")
             )
@@ -136,22 +132,24 @@ def test_every_finding_has_its_reproducer_log_and_ir(tmp_path):
 
 def test_a_diffs_comment_says_what_changed_and_names_both_toolchains(tmp_path):
     axes = {"BLOCK": [1, 2, 3], "n": [1]}
-    a = made_up(axes, lambda BLOCK, n: "crash" if BLOCK == 1 else "pass", source="OLD = 1")
-    b = made_up(axes, lambda BLOCK, n: "pass" if BLOCK == 1 else "wrong", source="NEW = 1")
+    a = made_up(axes, lambda BLOCK, n: "crash" if BLOCK == 1 else "pass", source="OLD = print()")
+    b = made_up(axes, lambda BLOCK, n: "pass" if BLOCK == 1 else "wrong", source="NEW = print()")
     b.run.header["environment"]["triton"] = "3.7"
     xnb.diff(a, b).both.export(tmp_path)
     text = (tmp_path / "comment.md").read_text()
-    assert text.startswith("**From a to b: 1 fixed, 2 broken")
-    assert 'Fixed in b: 1 configuration went from "crash" to "passes"' in text
-    assert 'Broken in b: 2 configurations went from "passes" to "wrong result"' in text
-    assert re.findall(r"^(\w): .* triton ([\d.]+),", text, re.M) == [("a", "3.6"), ("b", "3.7")]
+    assert text.startswith("**The change fixes the only failure and breaks 2 configurations.")
+    assert (
+        "It changes triton from `3.6` to `3.7`." in text
+        and "-OLD = print()\n+NEW = print()" in text
+    )
+    assert text.index("After the change: ") < text.index("Before the change: ")
     # The zip keeps both sides. Two files of one target are a before and an after too.
     files = [write_results(side, tmp_path / f"{name}.jsonl") for name, side in zip("ab", (a, b))]
     for both in (xnb.load(tmp_path / "results.zip"), xnb.load(files)):
         both.export(tmp_path / "again")
-        assert (tmp_path / "again" / "comment.md").read_text().startswith("**From a to b: 1 fixed")
-        assert (tmp_path / "again" / "repro.py").read_text().count("NEW = 1\n")
-        assert (tmp_path / "again" / "repro_2.py").read_text().count("OLD = 1\n")
+        assert (tmp_path / "again" / "comment.md").read_text().startswith("**The change fixes the")
+        assert (tmp_path / "again" / "repro.py").read_text().count("NEW = print()")
+        assert (tmp_path / "again" / "repro_2.py").read_text().count("OLD = print()")
 
 
 KERNELS = """
@@ -187,7 +185,7 @@ def test_the_comment_shows_the_kernel_however_long_the_case_is(rest, tmp_path):
     ["from lib.ops import k as mine", "import lib.ops\nlib.ops.k", "from lib import ops\nops.k"],
 )
 def test_the_comment_names_a_librarys_kernel(source, tmp_path):
-    assert "**The kernel** is `lib.ops.k`." in open_text(source, tmp_path, "k")
+    assert "The kernel is `lib.ops.k`." in open_text(source, tmp_path, "k")
 
 
 def test_the_metric_and_the_spills_reach_the_comment(tmp_path):

@@ -196,7 +196,7 @@ def test_diff(tmp_path, shell):
     assert cells == [[0, 4], [1], [2, 3]]  # only building a wrong cell does not fix it
     assert found.environment == {"triton": ["3.6", "3.9"]}
     files = [write_results(sweep, tmp_path / f"{i}.jsonl") for i, sweep in enumerate((a, b))]
-    assert "2 fixed, 1 broken, 2 changed" in shell("diff", *files)[1]
+    assert "fixes 2 of 4 failures and breaks 1 configuration" in shell("diff", *files)[1]
     assert xnb.load(files).axes["target"] == ["cuda", "cuda (2)"]
     with pytest.raises(xnb.XnbError, match="different axes"):
         xnb.diff(a, sweep_failing("False"))

@@ -29,7 +29,13 @@ SMALL = """import triton
 def kernel(dst, BLOCK):
     tl.store(dst, 0)  # line 5
 """
-CRASH = {"status": "compile_error", "phase": "compile", "stage": "ttgir", "message": "boom"}
+CRASH = {
+    "kernel": "kernel",
+    "status": "compile_error",
+    "phase": "compile",
+    "stage": "ttgir",
+    "message": "boom",
+}
 CONTROLS = {
     name: {"status": status, "message": "", "max_abs_error": 0, "seconds": 0}
     for name, status in (("interpreter", "pass"), ("repeats", "compile_error"))
@@ -118,7 +124,7 @@ def test_the_compiler_is_accused_only_by_the_findings_blame():
     sweep = crashing(ORIGINAL)
     sweep.run.controls = {}
     text = text_of(isolate(sweep, cures=[PASS], stopped="time"))
-    assert "The cause is not known. That is for the original kernel." in text
+    assert "The cause is not known. That cause is the original kernel's." in text
     assert "does not show a fault of the compiler" in text and "time ran out" in text
     assert "Likely cause: the compiler" not in text
 
@@ -147,9 +153,8 @@ def test_the_comment_leads_with_the_small_kernel_and_all_is_scrubbed(tmp_path):
     shrinking = {"original": f"{ORIGINAL}# zelda's\n", "note": "Ask zelda. <b>@all</b>"}
     sweep = isolate(crashing(ORIGINAL), small, cures, shrinking=shrinking)
     comment, files = exported(sweep, tmp_path / "out")
-    assert comment.startswith("**Compilation fails for a kernel of 1 statement, with `BLOCK=2`.**")
-    assert comment.index("# line 5") < comment.index("`coalesce`") < comment.index(sweep.verdict)
-    assert "`Ask USER. <b>@all</b>`" in comment and "````diff" in comment
+    assert comment.startswith("**`kernel` does not compile on `cuda` when `BLOCK >= 2`")
+    assert comment.index("# line 5") < comment.index("`coalesce`") < comment.index("<details>")
     assert "unused" not in files["repro_small.py"] and "import xnb" not in files["repro_small.py"]
     assert files["small/passes/1_coalesce.after.mlir"] == "a\nc"
     assert files["small/passes/2__._up.before.mlir"] == "input"
@@ -167,7 +172,7 @@ def test_many_large_isolations_fit_in_a_comment(tmp_path):
     for start in range(12):
         isolate(sweep, small, [PASS], start)
     comment, files = exported(sweep, tmp_path)
-    assert len(comment) <= 65_536 and comment.index("# line 5") < comment.index(sweep.verdict)
+    assert len(comment) <= 65_536 and "# line 5" in comment and comment.count("\n") <= 150
     assert "repro_small_12.py" in files and "small_12/case.py" in files
 
 
@@ -178,7 +183,7 @@ def test_joined_sweeps_keep_each_isolation_with_its_own_part(tmp_path):
     assert "# line 5" in exported(both, tmp_path)[0]
     (isolated,) = isolated_json(xnb.load(tmp_path / "results.zip").run)
     assert (isolated["config"], isolated["small_config"]) == (
-        {"target": "b", "BLOCK": 4},
+        {"target": "after", "BLOCK": 4},
         {"BLOCK": 2},
     )
 

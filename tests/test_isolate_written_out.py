@@ -92,14 +92,14 @@ def test_a_launch_inside_a_library_is_made_directly_or_by_a_copy(evaluator, tmp_
     assert evaluator.evaluate(edited, config).record.status == "wrong"
 
 
-def test_a_launch_that_ends_the_process_is_written_out(evaluator, tmp_path):
+def test_a_launch_that_does_not_return_is_written_out(evaluator, tmp_path):
     library = f"{IMPORTS}\n@triton.jit\ndef fall(x):\n    tl.store(x + (1 << 50), 1.0)\n"
     launch = CASE.replace("return host(inputs)", "library.fall[(1,)](inputs)")
     text = f"import torch\nimport library\n{launch}"
     record, (plain,) = rewritten(evaluator, tmp_path, text, {"n": 4}, library)
     assert decorators(plain) == {"fall": ["triton.jit"]}
     assert not helper_modules(plain.text)
-    assert record.status == evaluator.evaluate(plain, {"n": 4}).record.status == "crash"
+    assert record.cause == evaluator.evaluate(plain, {"n": 4}).record.cause == "out_of_bounds"
 
 
 def test_a_tuner_that_clears_an_output_is_not_just_dropped(evaluator, tmp_path):

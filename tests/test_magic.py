@@ -75,7 +75,7 @@ CHECK = "torch.testing.assert_close(out, 2 * x)"
     ("line", "body", "words"),
     [
         ("", f"{TUNED}double[(3,)](x, out, size)\n{CHECK}", "1 of 2 configurations fail"),
-        ("BLOCK=32 BY=2,3", FLAGGED, "All 2 configurations pass"),
+        ("BLOCK=32 BY=2,3", FLAGGED, "All 2 configurations run, but no value was checked"),
         (
             "BLOCK=32",
             SCRIPT + "double[(3,)](x, out, size, 32)\nprint(out.equal(x))",
@@ -142,7 +142,7 @@ def test_run_gives_the_tensors_back_and_outlives_a_crash():
     assert memory.tolist() == [0, 1, 2, 3, 3, 4, 5, 7]
     index = torch.full((16,), 1 << 44)
     with pytest.raises(xnb.XnbError, match="crash"):
-        xnb.run(lambda: gather[(1,)](memory, index, torch.empty(16), 16), target="interpreter")
+        xnb.run(lambda: gather[(1,)](memory, index, torch.empty(16), 16), target="intel-cpu")
     with pytest.raises(xnb.XnbError, match="only compiles"):
         xnb.run(lambda: add[(1,)](memory, memory, 3, 1, 16), target="intel-bmg")
 

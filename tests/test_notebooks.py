@@ -66,15 +66,13 @@ def test_a_notebook_runs_and_exports(name, tmp_path):
     elif name == "what_changed":
         assert "fails on Triton 3.4.0, 3.5.1, 3.6.0." in json.dumps(done) and "3.8.0" in comment
     elif name == "checkup":
-        assert set(xnb.load(tmp_path / "out" / "results.jsonl").df.state) == {
-            "absent",
-            "not testable",
-        }
+        assert set(xnb.load(tmp_path / "out" / "results.jsonl").df.state) == {"not testable"}
         assert json.dumps(done).count("| present |") == 14
     else:
         sweep = xnb.load(tmp_path / "out" / "results.jsonl")
         assert sweep.df.status.value_counts().to_dict() == counts
-        assert sweep.verdict in comment
+        first = sweep.findings()[0].kernel if sweep.failed else sweep.verdict
+        assert first in comment.partition("\n")[0]
     if real := {"tour": "R1", "masked_load": "R1", "sum_lanes": "R3"}.get(name):
         shown = (json.dumps(cell.get("outputs")) for cell in done.cells)
         first = next(text for text in shown if "known fault" in text)
@@ -103,9 +101,14 @@ def test_my_kernel_can_sweep_a_file_and_fail_the_run(tmp_path):
 
 def test_what_changed_compares_two_files(tmp_path):
     before = ROOT / "data" / "sweeps" / "cuda-sm90-old-triton.jsonl"
-    done = execute(NOTEBOOKS["what_changed"], tmp_path, before=str(before), out="out")
-    assert "14 fixed, 0 broken" in json.dumps(done)
-    assert "target=b" in (tmp_path / "out" / "comment.md").read_text()
+    after = before.with_stem("cuda-sm90-new-triton")
+    sides = {"before": str(before), "after": str(after), "names": "old,new"}
+    done = execute(NOTEBOOKS["what_changed"], tmp_path, out="out", **sides)
+    assert "from `old` to `new` fixes all 14 failures" in json.dumps(done)
+    assert "fixes all 14 failures" in (tmp_path / "out" / "comment.md").read_text()
+    with pytest.raises(papermill.PapermillExecutionError, match="Give `after` too"):
+        execute(NOTEBOOKS["what_changed"], tmp_path, before=str(before), out="alone")
+    assert not (tmp_path / "alone" / "comment.md").exists()
 
 
 def test_a_misspelt_parameter_is_an_error(tmp_path):

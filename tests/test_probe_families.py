@@ -25,8 +25,9 @@ def covered(sweep, state):
 @pytest.mark.parametrize("probe", [probes.masked_load, probes.sum_lanes], ids=["load", "sum"])
 def test_a_whole_family_is_quiet_on_the_interpreter(probe):
     sweep = probe("interpreter", full=True, **SMALL)
-    assert set(sweep.df.status) == {"pass"} and set(states_of(sweep).values()) == {"absent"}
-    assert len(covered(sweep, "not covered")) == 1 and not any(covered(sweep, "passes").values())
+    assert set(sweep.df.status) == {"pass"} and "present" not in states_of(sweep).values()
+    assert len(covered(sweep, "not covered")) == 2  # the other needs a wide tile
+    assert not any(covered(sweep, "only interpreted").values())
 
 
 @pytest.mark.parametrize(
@@ -65,9 +66,8 @@ def test_an_injected_fault_is_not_taken_for_a_real_one(inject):
 def test_the_reported_kernels_axes_give_its_grid_alone():
     sweep = probes.sum_lanes("interpreter", dtype="float32", **SMALL)
     assert [record.config for record in sweep.records] == [SMALL | {"dtype": "float32"}]
-    assert states_of(sweep) == {"K3": "absent"}
-    assert list(covered(sweep, "passes")) == ["wide 1D sums"]
-    assert "Not covered: 2D tiles" in str(sweep) and "`--full`" in str(sweep)
+    assert list(states_of(sweep)) == ["K3"]
+    assert "Not covered: wide 1D sums; 2D tiles" in str(sweep) and "`--full`" in str(sweep)
 
 
 def test_a_narrowed_family_says_what_it_left_out(tmp_path, shell):
@@ -75,12 +75,11 @@ def test_a_narrowed_family_says_what_it_left_out(tmp_path, shell):
     shell("probe", "masked-load", "--target", "interpreter", *axes, "--out", "out.jsonl")
     sweep = xnb.load(tmp_path / "out.jsonl")
     assert set(sweep.df[sweep.df.status == "pass"].form) == {"tail", "holed"}
-    passes = covered(sweep, "passes")
+    passes = covered(sweep, "only interpreted")
     assert passes["head, tail, holed and 2D masks"] == ["form=head", "form=rectangle"]
     assert len(passes["each dtype"]) == 14 and "masked stores" in covered(sweep, "not covered")
     assert sweep.to_json()["coverage"] == sweep.coverage()
-    sweep.export(tmp_path / "issue", run_repro=False)
-    assert "(but not `form=head, form=rectangle`)" in (tmp_path / "issue/comment.md").read_text()
+    assert "(but not `form=head, form=rectangle`)" in " ".join(str(sweep).split())
 
 
 def test_a_family_is_drawn_whole_and_with_no_gaps():
@@ -111,13 +110,13 @@ def test_one_fault_does_not_disprove_the_rule_of_another():
     findings = xnb.Sweep(sweep.run).findings()
     assert len(rules) == 2 and [finding.rule for finding in findings] == rules
     for finding in findings:
-        assert "tested on 1 new configuration" in finding.text
+        assert "held for 1 new configuration" in finding.text
 
 
 def test_your_own_case_stands_in_for_the_reported_kernel():
     case, axes = CASES / "unmasked_tail.py", {"BLOCK": 64, "num_warps": 4, "n": 128}
     sweep = probes.sum_lanes("interpreter", case=case, **axes)
-    assert list(states_of(sweep).values()) == ["absent"] + ["not testable"] * 3
+    assert states_of(sweep) == {"K3": "not testable"}
     assert not sweep.coverage()
     with pytest.raises(xnb.XnbError, match="give the axes"):
         probes.sum_lanes("interpreter", case=case, full=True)
@@ -143,7 +142,7 @@ def test_a_wrong_transpose_is_no_known_fault(tmp_path):
     sweep = probes.find(write_case(tmp_path, source))("interpreter", axes=axes, num_warps=4, n=35)
     assert list(sweep.df[sweep.df.status == "wrong"].transposed) == ["a"]
     assert "transposed operands" in covered(sweep, "fails")
-    assert "thin tiles" in covered(sweep, "passes")
+    assert "thin tiles" in covered(sweep, "only interpreted")
 
 
 def test_one_word_does_not_push_out_another():

@@ -46,7 +46,8 @@ def test_a_probe_fires_on_its_fault(target, inject):
     name, axes, present = MATRIX[inject]
     sweep = probes.find(name)(target, axes=axes, inject=inject)
     checks = {check.fault: check for check in sweep.faults()}
-    assert {k: c.safe_range for k, c in checks.items() if c.state != "absent"} == present
+    other = "absent" if target == "intel-cpu" else "not testable"
+    assert {k: c.safe_range for k, c in checks.items() if c.state != other} == present
     assert {checks[fault].state for fault in present} == {"present"}
     for fault in probes.find(name).faults:
         if fault["id"] in present and "control" in fault:
@@ -73,6 +74,7 @@ def test_the_checkup_finds_the_real_faults_and_no_other(target, tmp_path, shell)
     checkup = probes.checkup(target, extra=[write_case(tmp_path, own)], out=out)
     states = dict(zip(checkup.df.fault, checkup.df.state))
     needs_hardware = {"A", "C", "K8b", "K8c", "K9a", "K9b"}
+    needs_hardware |= set(states) - {"mine"} if target == "interpreter" else set()
     assert {k for k, state in states.items() if state == "not testable"} == needs_hardware
     real = set(REAL_FAULTS) if target == "intel-cpu" else set()
     assert {k for k, state in states.items() if state == "present"} == {"mine", *real}

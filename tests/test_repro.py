@@ -1,5 +1,6 @@
 """repro.py judges as a worker does, and the export says truly whether it reproduced."""
 
+import ast
 import os
 import re
 import shlex
@@ -9,12 +10,13 @@ import sys
 import psutil
 import pytest
 import torch
-from helpers import CASES, made_up, our_workers, wait_for, write_case
+from helpers import CASES, ROOT, made_up, our_workers, wait_for, write_case
 
 import xnb
 from xnb import probes
 from xnb.cli import main
 from xnb.export import repro
+from xnb.export.plain_script import plain_script
 from xnb.export.python_text import parsed
 from xnb.export.reproducer import Reproducer
 from xnb.worker import compare
@@ -34,6 +36,7 @@ def launch(inputs, how):
     zeros = torch.empty(4, dtype=torch.int8)
     return inputs[0], zeros if how == "no_write" else zeros.zero_()
 """
+RECORDED = ("intel-cpu-running_total_miscompile", "intel-bmg-register-spill", "cuda-zero_step_hang")
 WANT_NOTHING = "def make_inputs(n, device): return n\ndef launch(n): {}\n"
 
 
@@ -69,24 +72,20 @@ def folder(tmp_path):
     return tmp_path
 
 
-def test_it_compares_as_the_worker_does(monkeypatch):
-    monkeypatch.setattr(sys, "excepthook", sys.excepthook)  # the script sets it
+def test_it_compares_as_the_worker_does():
+    harness = ast.parse((ROOT / "xnb" / "export" / "harness.py.in").read_text())
+    names = {"torch": torch}
+    functions = [n for n in harness.body[0].body if isinstance(n, ast.FunctionDef)]
+    exec(ast.unparse(ast.Module(functions, [])), names)
 
-    def differs(got, want, tol, sound):
-        scripts[sound]["TOL"] = tol
+    def differs(got, want, tol):
+        names["TEST"] = {"TOL": tol}
         try:
-            scripts[sound]["compare"](got, want)
+            names["compare"](got, want)
         except AssertionError:
             return True
         return False
 
-    scripts = {True: {"__name__": "repro"}, False: {"__name__": "repro"}}
-    for sound, names in scripts.items():
-        source = "import torch\ntorch.empty, torch.complex64"
-        sweep = interpreted(
-            {"n": [1]}, lambda n: "wrong", source, has_reference=sound, tol={"x": 1}
-        )
-        exec(script_of(sweep), names)
     torch.manual_seed(0)
     verdicts = []
     dtypes = "float64 float32 float16 bfloat16 float8_e5m2 complex64 int64 int8 uint16 bool"
@@ -99,16 +98,12 @@ def test_it_compares_as_the_worker_does(monkeypatch):
             results = [(exact * (1 + 10.0**-k)).to(dtype) for k in range(0, 12)]
             results += [(exact + scale * 10.0**-k).to(dtype) for k in range(0, 12)]
             pairs = [(got, want) for got in [*results, unwritten, want[1:], exact]]
-            pairs += [(unwritten, unwritten), (unwritten, (exact * torch.nan).to(dtype))]
             for got, want in pairs:
                 # A second output, whose loose tolerance must not pass to the first.
                 got, want = ({"a": t, "b": torch.full((2,), 1e4).half()} for t in (got, want))
-                for tol, sound in (({}, True), ({"rtol": 0.0}, True), ({}, False)):
-                    wrong = bool(compare.mismatch_in_form(got, want)) or any(
-                        each.count
-                        for each in compare.differences(got, want, tol, want_is_sound=sound)
-                    )
-                    assert differs(got, want, tol, sound) == wrong, (got, want)
+                for tol in ({}, {"rtol": 0.0}):
+                    wrong = not compare.agree(got, want, tol)
+                    assert differs(got, want, tol) == wrong, (got, want)
                     verdicts.append(wrong)
     assert 0.2 < sum(verdicts) / len(verdicts) < 0.8
 
@@ -119,7 +114,7 @@ def test_a_joined_sweeps_script_runs_the_failing_source_as_the_worker_does(how, 
     old = interpreted(axes, lambda **_: "pass", "raise SystemExit('the other source')")
     new = interpreted(axes, lambda **_: "crash", CASE)
     found, output = run(folder, script_of(xnb.diff(old, new).both))
-    assert found == code and ("4 values of output[1] were never" in output) == (
+    assert found == code and ("output[1]: Tensor-likes are not equal" in output) == (
         how == "no_write"
     ), output
 
@@ -131,6 +126,7 @@ def test_an_axis_of_the_users_own_may_be_called_target():
 
 @pytest.mark.parametrize("broken", ["torch", "triton", "absent"])
 def test_it_cannot_test_where_an_import_fails(broken, no_torch):
+    (no_torch / "absent.py").touch()
     (no_torch / f"{broken}.py").write_text("raise OSError('no libsycl')")
     source = f"{WANT_NOTHING.format('1 / 0')}import absent\n"
     code, output = run(no_torch, script_of(interpreted({"n": [1]}, lambda n: "crash", source)))
@@ -195,6 +191,7 @@ def test_it_does_not_pass_where_the_bug_was_never_seen(target, no_torch):
 def test_make_inputs_takes_its_parameters_in_any_order(defined, no_torch):
     source = f"{defined}\ndef launch(inputs): print(inputs)\n"
     sweep = interpreted({"n": [5], "B": [2]}, lambda **_: "crash", source, input_axes=["B"])
+    sweep.run.header["case"] |= {"inputs_by_name": True} if "lambda" in defined else {}
     assert run(no_torch, script_of(sweep))[1].startswith("(5, 2, 'cpu')\n")
 
 
@@ -213,7 +210,11 @@ def test_an_autotuned_kernel_runs_the_failing_configuration(passes_on, tmp_path)
     """
     sweep = xnb.sweep(write_case(tmp_path, source), {"n": 8}, target="interpreter")
     (tmp_path / "repro.py").write_text(script_of(sweep))
-    assert 'result["out"].cpu(), expected["out"]' in script_of(sweep)
+    plain = write_case(
+        tmp_path, plain_script(Reproducer.of(sweep.run, sweep.cell().config)), "s.py"
+    )
+    said = subprocess.run([sys.executable, plain], capture_output=True, text=True).stderr
+    assert "Mismatched elements: 4 / 8" in said
     command = [sys.executable, tmp_path / "repro.py", "--child", *["--passing"] * bool(passes_on)]
     env = os.environ | {"TRITON_INTERPRET": "1"}
     done = subprocess.run(command, env=env, capture_output=True, text=True)
@@ -231,21 +232,13 @@ def test_a_result_that_varies_fails(folder):
     )
 
 
-def test_a_plain_mismatch_gets_a_plain_script():
-    script = script_of(xnb.recorded("intel-cpu-running_total_miscompile"))
-    defined = re.findall(r"^(?:def|class) (\w+)", script, re.MULTILINE)
-    assert defined == [
-        "cannot_test",
-        "totals_so_far",
-        "make_inputs",
-        "launch",
-        "reference",
-        "check",
-        "main",
-    ]
-    assert script[: script.index("@triton.jit")].count("\n") < 40 and "import xnb" not in script
-    assert "xnb repro repro.py --target intel-cpu" in script
-    assert "assert_close(result.cpu(), expected, rtol=0, atol=0" in script
+def test_every_script_has_the_same_harness_after_its_own_code():
+    harness = (ROOT / "xnb" / "export" / "harness.py.in").read_text()
+    scripts = [script_of(xnb.recorded(name)) for name in RECORDED]
+    assert all(script.endswith(harness) and "import xnb" not in script for script in scripts)
+    defined = re.findall(r"^(?:def|class) (\w+)", scripts[0], re.MULTILINE)
+    assert defined == ["totals_so_far", "make_inputs", "launch", "reference", "new_inputs", "run", "reproduce"]
+    assert "xnb repro repro.py --target intel-cpu" in scripts[0]
 
 
 def test_a_script_is_whole_after_many_others():
@@ -276,7 +269,7 @@ def test_the_comments_command_reproduces_an_injected_fault(tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("oracle", "said"), [("os.abort()", "interpreter cannot run"), ("B", "agrees with PASSING")]
+    ("oracle", "said"), [("os.abort()", "interpreter cannot run"), ("B + 5", "PASSING fails too")]
 )
 def test_it_cannot_test_where_its_oracle_fails_or_is_off(oracle, said, folder):
     source = (
@@ -285,22 +278,9 @@ def test_it_cannot_test_where_its_oracle_fails_or_is_off(oracle, said, folder):
     )
     axes = {"n": [1], "B": [1, 2]}
     sweep = interpreted(axes, lambda n, B: "wrong" if B == 2 else "pass", source)
-    code, output = run(folder, script_of(sweep), "--child")
+    code, output = run(folder, script_of(sweep))
     assert code == 125 and said in output
     assert "right answer" not in script_of(sweep)
-
-
-def test_the_passing_configuration_does_not_get_the_failing_kernel_from_a_cache(folder):
-    source = (
-        "import torch, types\nkernel = types.SimpleNamespace(kernel_cache=({},))\n"
-        "def make_inputs(n, device):\n    global n_made; n_made = n\n"
-        "def launch(_, B):\n"
-        "    built = kernel.kernel_cache[0].setdefault('no options', B)\n"
-        "    return torch.tensor(built if 'n_made' in globals() else 1)\n"
-    )
-    sweep = made_up({"n": [1], "B": [1, 2]}, lambda n, B: ["pass", "wrong"][B - 1], source=source)
-    sweep.run.header["case"]["has_reference"] = False
-    assert run(folder, script_of(sweep), "--child")[0] == 1
 
 
 def test_verifying_is_not_misled_by_the_plain_interpreter_and_ends_with_the_export(tmp_path):

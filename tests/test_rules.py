@@ -121,7 +121,7 @@ def test_new_cells_rule_out_a_rival_and_so_allow_the_cap():
     axes = {"BLOCK": pow2(6, 12), "n": [1024]}
     assert made_up(axes, outcome_of("BLOCK >= 2048")).recommend().safe[0]["largest_safe"] is None
     sweep = diagnosed("BLOCK >= 2048", **axes)
-    assert sweep.findings()[0].rivals == [] and "As it predicted" in sweep.findings()[0].text
+    assert sweep.findings()[0].rivals == [] and "also held for" in sweep.findings()[0].text
     assert sweep.recommend().safe[0]["largest_safe"] == 1024
 
 

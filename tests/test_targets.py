@@ -73,7 +73,7 @@ def test_spills_agree_with_the_reference_figures():
     )
     assert first[1]["rebuilt_spill_bytes"] == large["spill_bytes"] < spills[1]
     assert set(sweep.df[sweep.df.num_warps == 64].status) == {"invalid"}
-    assert sweep.faults()[0].state == "absent"
+    assert sweep.faults()[0].state == "not testable"  # no tile here is large enough
 
 
 def test_shared_memory_limit_on_cuda():

@@ -56,7 +56,7 @@ def test_the_oldest_and_the_newest_triton_from_sweep_to_export(shell, tmp_path):
     assert shell(*call, "--axis", f"triton={OLDEST}")[0] == 0
     assert (tmp_path / "out.jsonl").read_text().count('"kind":"cell"') == cells == 4
 
-    (controls,) = sweep.diagnose().run.controls.values()
+    controls, _ = sweep.diagnose().run.controls.values()  # the other looks for stray reads
     assert f"broken in {OLDEST}" in controls["interpreter"]["message"]
     assert sweep.rerun(BLOCK=128, triton=NEWEST).status == "built"
     sweep.export("issue")

@@ -100,7 +100,7 @@ def test_the_gh_command_suits_every_shell(name, tmp_path):
     assert not set(done.command) & set("$%")
     body = Path(shlex.split(done.command)[-1])
     assert (done.folder / body).read_text() == "text"
-    assert body.is_absolute() or "in that folder" in repr(done)
+    assert "from that folder" in repr(done)
 
 
 def test_quoting(monkeypatch):

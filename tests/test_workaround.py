@@ -28,7 +28,7 @@ def test_a_true_cap_is_given_with_its_evidence():
     assert advice(made_up(AXES, large_tiles_fail)) == "Use `BLOCK <= 128`."
     text = advice(xnb.recorded("intel-bmg-register-spill"))
     assert text.startswith("Use `TILE <= 16384` at `num_warps=4`, or `TILE <= 32768` at")
-    assert text.endswith("With `num_warps=32`, every tested `TILE` compiled.")
+    assert text.endswith("or `num_warps=32`, every tested `TILE` compiled.")
 
 
 def test_the_cap_is_on_the_tile_that_the_rule_is_about():

@@ -73,6 +73,8 @@ def _sweeps_in(
 
 def _latest(runs: list[Run]) -> list[Run]:
     """Return each case's latest. Of checkups, only the last one counts."""
+    if runs[-1].stands_alone:
+        return runs[-1:]
     checkups = [
         (run.header["target"], run.header["environment"]) for run in runs if _is_in_checkup(run)
     ]

@@ -10,7 +10,6 @@ from xnb.export.folder import check_folder
 from xnb.findings.isolated import isolated_findings
 from xnb.isolate.case_files import write_case
 from xnb.isolate.steps import DEFAULT_SECONDS
-from xnb.model.errors import XnbError
 from xnb.model.files import user_path
 from xnb.model.notes import say
 from xnb.model.records import Json
@@ -46,7 +45,9 @@ def run(args: argparse.Namespace) -> None:
         failing = [each for each in sweep.sweeps.values() if each.failed]
         sweep = (failing or [*sweep.sweeps.values()])[-1]
         if len(failing) > 1:
-            say(f"{len(failing)} cases fail. This isolates {sweep.run.name}; --run chooses another.")
+            say(
+                f"{len(failing)} cases fail. This isolates {sweep.run.name}; --run chooses another."
+            )
     try:
         sweep.isolate(triton=[] if args.triton == "none" else args.triton, seconds=args.seconds)
     except KeyboardInterrupt:

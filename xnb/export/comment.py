@@ -101,16 +101,16 @@ def _open_parts(report: Report, sides: dict[str, Run], side: int) -> tuple[list[
     before = [f"**{changes.verdict(sides)}** {changes.context(sides)}".strip()] if sides else []
     after = []
     if texts:
-        first, opening = texts[0], changes.opening(sides, texts[0].run)
+        first, opening = texts[0], changes.opening(sides, texts[0].side)
         headline = f"{opening}{first.headline()}" if sides else f"**{first.headline()}**"
-        is_fixed = bool(sides) and first.run is next(iter(sides.values()))
+        is_fixed = first.side == next(iter(sides), None)
         before += [f"{headline} {first.reason()}".strip(), "" if is_fixed else first.workaround()]
         after += [f"{first.symptom(first.shown)} {first.isolation()}".strip()]
     elif not sides:
         before += [_all_good(run)]
     if layout := _grid(report, side):
         after += grid_blocks(layout, terminal=False)
-    if layout or len(run.cells) > 1 and texts:
+    if layout or (len(run.cells) > 1 and any(record.failed for record in run.cells.values())):
         after += [f"![{report.pictures['heatmap.png']}](heatmap.png)"]
     after += [_further(texts[1:], sides), _footer(report)]
     return [each for each in before if each], [each for each in after if each]
@@ -155,7 +155,7 @@ def _further(texts: list[FindingText], sides: dict[str, Run]) -> str:
     items = []
     for text in texts[:_MAX_FURTHER]:
         failure = text.shown
-        said = [f"{changes.opening(sides, text.run)}**{text.headline()}**", text.symptom(failure)]
+        said = [f"{changes.opening(sides, text.side)}**{text.headline()}**", text.symptom(failure)]
         said += [
             text.isolation(),
             text.workaround(),

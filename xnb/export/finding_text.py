@@ -61,6 +61,7 @@ class FindingText:
     whole_finding: Finding
     failure: Failure
     small: Failure | None
+    side: str  # of a diff, or empty
 
     @functools.cached_property
     def run(self) -> Run:
@@ -109,7 +110,7 @@ class FindingText:
             when = (
                 f"in all {judged:,} configurations"
                 if judged > 1
-                else f"with {self._config(test.failing)}"
+                else f"at {self._config(test.failing)}"
             )
         is_spread = (
             "target" in self.run.axes and len({r.config["target"] for r in finding.basis.group}) > 1
@@ -180,8 +181,8 @@ class FindingText:
             said = said[0].lower() + said[1:]
         else:
             said = f"the error is: {code(known_errors.gist(record.message))}"
-        if record.kernels and not self.kernel_of(failure):
-            names = list(dict.fromkeys(kernel["name"] for kernel in record.kernels))
+        names = list(dict.fromkeys(kernel["name"] for kernel in record.kernels))
+        if len(names) > 1 and not self.kernel_of(failure):
             said += f" The test launches {listed(names)}, and it is not known which is at fault."
         return f"With {self._config(record)}, {said}"
 

@@ -127,7 +127,7 @@ def _texts(run: Run) -> list[FindingText]:
                 if found and found.failing.failed
                 else None
             )
-            texts.append(FindingText(part, finding, failure, small))
+            texts.append(FindingText(part, finding, failure, small, label))
     return texts
 
 

@@ -116,6 +116,8 @@ class Reproducer:
         """Return the part of the case that these configurations use."""
         first, case = configs[0], self.case
         agreed = {k: v if all(c[k] == v for c in configs) else None for k, v in first.items()}
+        if agreed.get("grf_mode") != "default":  # each Triton spells the others in its own way
+            agreed.pop("grf_mode", None)
         input_axes = [name for name in first if name in case.get("input_axes", [])]
         launch_axes = self._launch_axes(input_axes)
         given = {"make_inputs": ["n", *input_axes], "launch": launch_axes}

@@ -143,7 +143,9 @@ def _compiler(seen: Evidence) -> Diagnosis:
     if seen.has_reference:
         in_interpreter = "the result matches the reference"
     elif witness is not None:
-        in_interpreter = f"the result is that of the compiled kernel with {code(describe(witness))}"
+        in_interpreter = (
+            f"the result is different, although the two agree with {code(describe(witness))}"
+        )
     elif seen.status("repeats") == "flaky":
         in_interpreter = "the kernel runs"
     else:

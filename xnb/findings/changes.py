@@ -105,12 +105,11 @@ def _are_named(sides: dict[str, Run]) -> bool:
     return tuple(sides) != SIDES and not all(name.startswith(target) for name in sides)
 
 
-def opening(sides: dict[str, Run], run: Run) -> str:
+def opening(sides: dict[str, Run], side: str) -> str:
     """Return the words that put a sentence on one side of a diff."""
-    for (name, side), words in zip(sides.items(), ("Before it, ", "After it, ")):
-        if side is run:
-            return f"With {code(name)}, " if _are_named(sides) else words
-    return ""
+    if side and _are_named(sides):
+        return f"With {code(side)}: "
+    return dict(zip(sides, ("Before the change: ", "After the change: "))).get(side, "")
 
 
 def context(sides: dict[str, Run]) -> str:

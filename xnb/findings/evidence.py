@@ -141,11 +141,11 @@ class Evidence:
         )
 
     def witness(self) -> Config | None:
-        """A configuration for the same inputs in which the target agrees with the interpreter."""
+        """A configuration of the same problem in which the target agrees with the interpreter."""
         if self.status("witness") == "pass":
             return self.controls["witness"].get("config", {})
-        config, case = self.record.config, self.run.header["case"]
-        tiles = {name for name in config if is_tile_name(name)} - set(case.get("input_axes", []))
+        config = self.record.config
+        tiles = {name for name in config if is_tile_name(name)}
         free = tiles | {"num_warps", "num_stages", "threads_per_warp", "warp_size", "grf_mode"}
         fixed = [name for name in config if name not in free and not name.startswith("env.")]
         for other in self.run.cells.values():

@@ -168,7 +168,7 @@ def failing_kernel(run: Run, record: Record, place: Place | None = None) -> str 
         return known
     names = [kernel["name"] for kernel in record.kernels]
     was_being_built = names and record.phase == "compile"
-    is_alone = len(set(names)) == 1 and record.status in ("wrong", "flaky", "runtime_error")
+    is_alone = len(set(names)) == 1 and record.phase not in ("inputs", "reference")
     return names[-1] if was_being_built or is_alone else None
 
 

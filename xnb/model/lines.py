@@ -30,6 +30,7 @@ class PlanLine(_Planned, total=False):
     # These are here and in no kind of their own, which an older xnb would refuse.
     reads: FileStamps
     modules: Modules
+    stands_alone: bool
     trials: list[Trial]  # all of the run's; a later list replaces an earlier one
     isolation: Isolation
 

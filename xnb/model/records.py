@@ -110,6 +110,7 @@ class Run:
     controls: dict[Key, Controls] = field(default_factory=dict)
     artifacts: dict[str, str] = field(default_factory=dict)
     reads: FileStamps = field(default_factory=dict)  # the user's files that the case read
+    stands_alone: bool = False  # the file's other runs are only attempts that led to it
     modules: Modules = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)  # in the order of measuring
     isolations: dict[Key, Isolation] = field(default_factory=dict)  # by where each started

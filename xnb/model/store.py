@@ -136,6 +136,7 @@ def apply(runs: dict[str, Run], line: Line) -> None:
             raise Damage("its grid is empty or too large")
         run.plans = [plan for plan in run.plans if plan != line["axes"]] + [line["axes"]]
         run.reads |= line.get("reads", {})
+        run.stands_alone = line.get("stands_alone", False)
         run.modules |= line.get("modules", {})
         runs[run.id] = runs.pop(run.id)  # it is now the latest
     elif line["kind"] == "controls":

@@ -183,7 +183,7 @@ def _make_latest(sweep: Sweep) -> None:
     """The file holds all that was tried, and opens on its latest."""
     assert sweep.path
     with contextlib.closing(Store(sweep.path)) as store:
-        store.append(plan_line(sweep.run.id, sweep.run.plans[-1], {}))
+        store.append(plan_line(sweep.run.id, sweep.run.plans[-1], {}) | {"stands_alone": True})
 
 
 def _export(result: Triage, folder: Path, form: str, report: str) -> None:

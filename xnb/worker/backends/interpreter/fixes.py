@@ -62,7 +62,10 @@ def _patch_language_once() -> None:
 
 def _replace_memory() -> None:
     """Its atomics also lack some types."""
-    interpreter._interpreter = memory
+    native = vars(interpreter._interpreter)
+    interpreter._interpreter = types.SimpleNamespace(
+        **native | {"load": memory.load, "store": memory.store}
+    )
 
     def update(_: Any, how: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
         name, dtype = str(how).rpartition(".")[2], value.dtype.scalar
