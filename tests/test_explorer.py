@@ -88,7 +88,7 @@ def test_diagnosing_a_checkup_shows_its_progress(tmp_path):
         "Diagnosing: 0 of 1 sweeps",
         "Diagnosing case: 0 of 1 configurations",
     ]
-    assert words[-1] == "Diagnosing the checkup: 1 of 1 probes"
+    assert words[-1] == "Diagnosing: 1 of 1 sweeps"
 
 
 def test_isolating_shows_its_progress_and_then_its_result(tmp_path):

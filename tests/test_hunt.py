@@ -1,6 +1,7 @@
 """Whole hunts, on the real compilers."""
 
 import json
+import math
 import random
 
 import pytest
@@ -11,6 +12,7 @@ from xnb.hunting import log
 from xnb.hunting.generate import Builder
 from xnb.hunting.operations import OPERATIONS, RANGES
 from xnb.hunting.program import Program
+from xnb.hunting.screen import run_all
 from xnb.isolate.subject import WRONG_VALUES
 
 ROWS = {each.name: each for each in OPERATIONS}
@@ -139,6 +141,24 @@ def test_a_hunt_ends_when_its_time_is_up(tmp_path):
     found = xnb.hunt("interpreter", seconds=5, timeout=3600, operations=[row], out=tmp_path, jobs=1)
     assert not found.findings and "mine" not in found.covered
     assert_no_workers()
+
+
+def test_an_alarm_with_no_time_is_reported_and_its_reduction_is_kept(hunt_of, monkeypatch):
+    rows = ["load", "cast", xnb.Operation("mine", "quotient", "({i} - 9) // 2"), "abs"]
+    rounds = []
+
+    def counted(evaluator, programs, *rest):
+        rounds.append(len(programs))
+        return run_all(evaluator, programs, *rest)
+
+    monkeypatch.setattr("xnb.hunting.reduce.run_all", counted)
+    monkeypatch.setattr("xnb.hunting.driver.EXPORT_S", math.inf)
+    verdict = hunt_of("interpreter", rows).verdict
+    assert "no fault" not in verdict and "1 kernel failed and is not yet examined" in verdict
+    assert sum(rounds) > 2
+    rounds.clear()
+    hunt_of("interpreter", rows)
+    assert sum(rounds) == 1  # only the smallest kernel so far runs again
 
 
 def test_a_folder_with_no_hunt_or_a_damaged_one(tmp_path):

@@ -180,7 +180,7 @@ def test_joined_sweeps_keep_each_isolation_with_its_own_part(tmp_path):
     fixed = crashing(ORIGINAL + "# fixed\n", outcome=lambda BLOCK: "built")
     both = xnb.diff(fixed, isolate(crashing(ORIGINAL))).both
     assert [list(part.isolations) for part in split(both.run).values()] == [[], [(("BLOCK", 4),)]]
-    assert "# line 5" in exported(both, tmp_path)[0]
+    assert "`repro_small.py` in results.zip" in exported(both, tmp_path)[0]
     (isolated,) = isolated_json(xnb.load(tmp_path / "results.zip").run)
     assert (isolated["config"], isolated["small_config"]) == (
         {"target": "after", "BLOCK": 4},

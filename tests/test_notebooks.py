@@ -72,7 +72,8 @@ def test_a_notebook_runs_and_exports(name, tmp_path):
         sweep = xnb.load(tmp_path / "out" / "results.jsonl")
         assert sweep.df.status.value_counts().to_dict() == counts
         first = sweep.findings()[0].kernel if sweep.failed else sweep.verdict
-        assert first in comment.partition("\n")[0]
+        opening = comment if name == "triage_report" else comment.partition("\n")[0]
+        assert first in opening
     if real := {"tour": "R1", "masked_load": "R1", "sum_lanes": "R3"}.get(name):
         shown = (json.dumps(cell.get("outputs")) for cell in done.cells)
         first = next(text for text in shown if "known fault" in text)

@@ -237,7 +237,15 @@ def test_every_script_has_the_same_harness_after_its_own_code():
     scripts = [script_of(xnb.recorded(name)) for name in RECORDED]
     assert all(script.endswith(harness) and "import xnb" not in script for script in scripts)
     defined = re.findall(r"^(?:def|class) (\w+)", scripts[0], re.MULTILINE)
-    assert defined == ["totals_so_far", "make_inputs", "launch", "reference", "new_inputs", "run", "reproduce"]
+    assert defined == [
+        "totals_so_far",
+        "make_inputs",
+        "launch",
+        "reference",
+        "new_inputs",
+        "run",
+        "reproduce",
+    ]
     assert "xnb repro repro.py --target intel-cpu" in scripts[0]
 
 

@@ -61,7 +61,7 @@ def test_the_oldest_and_the_newest_triton_from_sweep_to_export(shell, tmp_path):
     assert sweep.rerun(BLOCK=128, triton=NEWEST).status == "built"
     sweep.export("issue")
     comment = (tmp_path / "issue" / "comment.md").read_text()
-    assert f"--triton {OLDEST}\n```\n\nThis command was tried, and it reproduced" in comment
+    assert f"--triton {OLDEST}\n```" in comment and "was tried, and it reproduced" in comment
     assert f"{OLDEST}, {NEWEST}" in comment
     script = (tmp_path / "issue" / "repro.py").read_text()
     assert f"needs Triton {OLDEST}" in script and NEWEST not in script

@@ -154,6 +154,12 @@ def atomics(x, i, at, dst, n, wide):
 
 
 @triton.jit
+def fused_multiply_add(x, i, at, dst, n, wide):
+    values = tl.load(x + at)
+    tl.store(dst + at, tl.fma(values, values, values))
+
+
+@triton.jit
 def block_pointer(x, i, at, dst, n, wide):
     source = tl.make_block_ptr(x, (n,), (1,), (0,), (N,), (0,))
     values = tl.load(tl.advance(source, (8,)), boundary_check=(0,), padding_option="zero")

@@ -213,7 +213,8 @@ def _code(text: FindingText, room: int, shows_kernel: bool) -> tuple[list[str], 
     if script and len(script) <= _MAX_CODE:
         if _lines([*shown, whole]) <= room:
             return shown, whole
-        if _lines([*intro, whole]) <= room and (kernel.count("\n") > MAX_OPEN_LINES or not kernel):
+        is_long = kernel.count("\n") > MAX_OPEN_LINES and f"def {name}(" in script
+        if _lines([*intro, whole]) <= room and (is_long or not kernel):
             return [], whole
     short = details("How to reproduce it", ending)
     if kernel:

@@ -81,10 +81,10 @@ class FindingText:
 
     def kernel_of(self, failure: Failure) -> str | None:
         test, record = failure.test, failure.test.failing
-        known = self.finding.kernel if failure is self.failure else None
-        if name := known or groups.failing_kernel(
-            test.run, record, self.finding.basis.diagnosis.place if self.finding.kernel else None
-        ):
+        if failure is self.failure and self.finding.kernel:
+            return self.finding.kernel
+        place = self.finding.basis.diagnosis.place if self.finding.kernel else None
+        if name := groups.failing_kernel(test.run, record, place):
             return name
         # A crash leaves no list of kernels, but the code may have only one.
         launched = case_code.launched_in(test.failing_code.source)
@@ -180,7 +180,7 @@ class FindingText:
             said = lanes.describe(record.lanes[0])
             said = said[0].lower() + said[1:]
         else:
-            said = f"the error is: {code(known_errors.gist(record.message))}"
+            said = f"the error is {code(known_errors.gist(record.message))}."
         names = list(dict.fromkeys(kernel["name"] for kernel in record.kernels))
         if len(names) > 1 and not self.kernel_of(failure):
             said += f" The test launches {listed(names)}, and it is not known which is at fault."
