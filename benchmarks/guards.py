@@ -9,6 +9,7 @@ import runpy
 import statistics
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from workloads import peak_memory, timed
 
 import xnb
 from xnb.model.axes import grid
+from xnb.targets import releases
 
 HERE = Path(__file__).resolve().parent
 TESTS = HERE.parent / "tests" / "cases"
@@ -61,6 +63,9 @@ def cost(name: str, case: Path, target: str, axes: dict[str, object], is_cold: b
 
 
 def beside_tilelens() -> None:
+    """tilelens 3.1.1 raises a TypeError on Triton 3.9, so both sides get Triton 3.6."""
+    triton = releases.install("3.6.0", releases.UPSTREAM, sysconfig.get_python_version())
+    paths = os.pathsep.join([str(triton.folder), *sys.path])
     tiles = {"M": 64, "N": 64, "K": 64, "num_warps": 4, "num_stages": 2}
     for case, config in (
         (TESTS / "stray_store.py", {"BLOCK": 64, "num_warps": 4, "n": 1000}),
@@ -69,15 +74,19 @@ def beside_tilelens() -> None:
         (HERE / "cases" / "matmul.py", tiles | {"n": 512}),
     ):
         command = [sys.executable, "-c", SANITIZER, case, repr(config)]
-        said = subprocess.run(command, capture_output=True, text=True).stdout
-        found = "finds it" if "out-of-bounds" in said.lower() else "quiet"
-        row = [f"tilelens {found}, {float(said.rpartition('seconds')[2]):.3f} s"]
-        for target in ("interpreter", "intel-cpu"):
-            xnb.sweep(case, config, target=target, progress=False)  # compiles
-            record = xnb.sweep(case, config, target=target, progress=False).cell()
-            found = "finds it" if record.stray else "quiet"
-            row.append(f"{target} {found}, {record.metrics['cell_s']:.3f} s")
-        print(f"{case.stem}, n={config['n']}: {'; '.join(row)}", flush=True)
+        env = os.environ | {"PYTHONPATH": paths}
+        done = subprocess.run(command, capture_output=True, text=True, env=env)
+        is_found = "out-of-bounds" in done.stdout.lower()
+        assert is_found or done.returncode == 0, done.stderr
+        seconds = float(done.stdout.rpartition("seconds")[2])
+        for _ in range(2):  # the first starts a worker
+            sweep = xnb.sweep(case, config, target="interpreter", triton="3.6.0", progress=False)
+        print(
+            f"{case.stem}, n={config['n']}: tilelens {'finds it' if is_found else 'is quiet'} in "
+            f"{seconds:.2f} s; xnb says {sweep.cell().cause or sweep.cell().status} in "
+            f"{sweep.cell().metrics['cell_s']:.2f} s",
+            flush=True,
+        )
 
 
 def main(target: str) -> None:

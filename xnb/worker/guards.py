@@ -157,10 +157,9 @@ def _enclose(zone: Zone, tile: int, number: int) -> None:
     storage, tensor = zone.storage, next(iter(zone.tensors.values()))
     wanted = min(max(tile * _row_bytes(tensor), MIN_GUARD_BYTES), MAX_GUARD_BYTES)
     guard, size = _ALIGNMENT * math.ceil(wanted / _ALIGNMENT), storage.nbytes()
-    where = {"device": tensor.device, "pin_memory": tensor.is_cpu and tensor.is_pinned()}
     try:
-        whole = torch.empty(size + 2 * guard + _ALIGNMENT, dtype=torch.uint8, **where)
-    except RuntimeError:
+        whole = _memory_beside(tensor, size + 2 * guard + _ALIGNMENT)
+    except (RuntimeError, MemoryError):
         return
     memory = whole.untyped_storage()
     start = guard + (storage.data_ptr() - memory.data_ptr()) % _ALIGNMENT
@@ -172,6 +171,12 @@ def _enclose(zone: Zone, tile: int, number: int) -> None:
         memory[start - guard : start].copy_(pattern),
         memory[end : end + guard].copy_(pattern),
     )
+
+
+def _memory_beside(tensor: torch.Tensor, size: int) -> torch.Tensor:
+    if tensor.is_cpu and not tensor.is_pinned():  # NumPy asks for huge pages, which fill faster
+        return torch.from_numpy(np.empty(size, np.uint8))
+    return torch.empty(size, dtype=torch.uint8, device=tensor.device, pin_memory=tensor.is_cpu)
 
 
 def _pattern(dtype: torch.dtype, number: int, length: int) -> torch.Tensor:
