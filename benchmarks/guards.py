@@ -76,7 +76,7 @@ def beside_tilelens() -> None:
         command = [sys.executable, "-c", SANITIZER, case, repr(config)]
         env = os.environ | {"PYTHONPATH": paths}
         done = subprocess.run(command, capture_output=True, text=True, env=env)
-        is_found = "out-of-bounds" in done.stdout.lower()
+        is_found = "ILLEGAL MEMORY ACCESS" in done.stdout
         assert is_found or done.returncode == 0, done.stderr
         seconds = float(done.stdout.rpartition("seconds")[2])
         for _ in range(2):  # the first starts a worker
