@@ -250,7 +250,8 @@ def _introduction(text: FindingText, name: str, has_source: bool) -> list[str]:
         before, after = (
             isolated.stored["shrinking"][k] for k in ("statements_before", "statements_after")
         )
-        return [f"The kernel was shrunk from {before:,} statements to {after:,}, and still fails:"]
+        said = f"The kernel was shrunk from {before:,} statements to {after:,}, and still fails."
+        return [f"{said} The line numbers in it are those of the original."]
     full_name = None if has_source else case_code.imported_as(text.shown.test.case["source"], name)
     return [f"The kernel is {code(full_name)}."] if full_name else []
 
