@@ -30,6 +30,10 @@ PROBES = {
     "bit-tricks": ("intel-cpu", "break-bit-tricks", {"BLOCK": 128}),
     "float64": ("interpreter", "downcast-fp64", {}),
     "variance": ("intel-cpu", "break-variance", {"n": 1000}),
+    "masks": ("interpreter", "ignore-store-mask", {"BLOCK": 64, "n": 100}),
+    "tail-sums": ("interpreter", "ignore-load-mask", {"BLOCK": 64, "n": 100}),
+    "descriptors": ("interpreter", "ignore-load-mask", {}),
+    "offsets": ("intel-cpu", None, {"form": "quotient,quotient_hidden", "BLOCK": 64}),
     "strided-copy": ("interpreter", "break-strided-copy", {}),
 }
 

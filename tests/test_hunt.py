@@ -93,6 +93,7 @@ def test_what_triton_lacks_is_set_apart(hunt_of):
     found = hunt_of("intel-cpu", [absent], ["load", "abs"])
     assert [(each["verdict"], each["kernels"]) for each in found.set_apart] == [("refused", [0])]
     assert "mine" not in found.covered and found.covered["arithmetic"] == 1
+    assert found.verdict.startswith("1 kernel showed no") and "1 more could not be" in found.verdict
 
 
 def test_a_target_that_only_compiles_finds_a_crash_and_an_injection_is_named(hunt_of):

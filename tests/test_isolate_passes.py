@@ -3,6 +3,7 @@
 import json
 import math
 import tempfile
+import types
 from pathlib import Path
 
 import pytest
@@ -15,10 +16,12 @@ from xnb.engine.pool.warm import KEEPER
 from xnb.isolate.clock import Clock
 from xnb.isolate.passes import find_passes
 from xnb.isolate.subject import Subject
+from xnb.model.jobs import Setup
 from xnb.model.pipeline import Journal, Steering
 from xnb.model.records import Record
 from xnb.model.source import Source
 from xnb.targets import catalog
+from xnb.worker.backends import off_switches
 from xnb.worker.backends.steering import MAX_IR_CHARACTERS, _shown
 
 TOTALS = {"n": 2048, "BLOCK": 64, "num_warps": 1}
@@ -87,8 +90,18 @@ def test_an_option_of_kunlunxin_cures_and_each_trial_compiles_once(card):
     ]
     assert {"isCloseInterleave=True", "DISABLE_LLVM_OPT=1"} <= set(found["idle"])
     assert "isCloseMemoryAsync=True" not in found["tried"] + found["idle"]
+    assert "TRITONXPU_OTHER_SIM=1 TRITONXPU_STORE_MASK_SIM=1" in found["tried"] + found["idle"]
     log = (folder / "log").read_text()
     assert log.count("compile") == log.count("launch")
+
+
+def test_switches_that_intels_library_reads_are_tried_either_way(monkeypatch):
+    monkeypatch.setattr(off_switches, "_variables", lambda backend: [])
+    monkeypatch.setattr(off_switches, "_is_read_natively", lambda name: name.endswith("_LOAD"))
+    found = off_switches.settings_of(Setup("intel-cpu", "intel-cpu"), types.SimpleNamespace())
+    assert [(each["name"], each["value"]) for each in found] == [
+        ("TRITON_INTEL_PREDICATED_LOAD", value) for value in "01"
+    ]
 
 
 def test_the_switch_for_igc_reaches_ocloc(tmp_path):

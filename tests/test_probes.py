@@ -32,10 +32,56 @@ MATRIX = {
     "lose-int8-matmul": ("tile-size", {"TILE": 256, "num_warps": 4, "n": 40}, {"C": "none"}),
 }
 MISCOMPILES = list(MATRIX)[:5]
+MASKED_SUM = """
+    import torch, triton, triton.language as tl
+    SIZES = [100, 128]
+    @triton.jit
+    def total(src, dst, n):
+        at = tl.arange(0, 128)
+        tl.store(dst, tl.sum(tl.load(src + at, mask=at < n, other=0.0), 0))
+    def make_inputs(n, device):
+        return torch.ones(n, device=device)
+    def launch(src):
+        total[(1,)](src, dst := src.new_empty(1), len(src))
+        return dst
+    def reference(src):
+        return src.sum(0, keepdim=True)
+"""
 
 
 def test_the_matrix_has_every_injection():
-    assert set(MATRIX) == set(INJECTIONS)
+    assert {*MATRIX, "ignore-load-mask", "ignore-store-mask"} == set(INJECTIONS)
+
+
+@pytest.mark.parametrize("target", ["intel-cpu", "interpreter"])
+def test_an_ignored_load_mask_shows_in_the_probe_and_in_a_plain_masked_sum(target, tmp_path):
+    axes = {"form": "masked_tail,where_tail", "BLOCK": 1024, "num_warps": 4, "n": 1500}
+    checks = probes.masked_load(target, axes=axes, inject="ignore-load-mask").faults()
+    assert [(c.fault, c.workaround) for c in checks if c.state == "present"] == [
+        ("K10", "apply the mask again, with tl.where")
+    ]
+    case = write_case(tmp_path, MASKED_SUM)
+    sweep = xnb.sweep(case, target=target, inject="ignore-load-mask")
+    assert list(sweep.df.status) == ["wrong", "pass"]
+
+
+def test_a_workaround_that_did_not_run_is_not_advised():
+    axes = {"form": "masked_tail", "BLOCK": 1024, "num_warps": 4, "n": 1500}
+    checks = probes.masked_load("interpreter", axes=axes, inject="ignore-load-mask").faults()
+    assert {c.workaround for c in checks} == {"", "none passed here"}
+
+
+@pytest.mark.parametrize("name", ["masks", "tail-sums", "descriptors", "offsets"])
+def test_each_form_is_quiet_and_fires_on_an_ignored_mask(name):
+    probe, axes = probes.find(name), {"BLOCK": 64, "num_warps": 1, "n": 13 + 64 * ("-" in name)}
+    quiet = probe("interpreter", axes=axes)
+    assert set(quiet.df.status) == {"pass"}
+    fired = set()
+    for inject in ["ignore-load-mask"] + ["ignore-store-mask"] * (name == "masks"):
+        fired |= {r.config["form"] for r in probe("interpreter", axes=axes, inject=inject).failed}
+    # These have no mask. They show real faults, or are the workarounds.
+    real = ("quotient", "remainder", "falling", "windows")
+    assert fired == {form for form in quiet.axes["form"] if not form.startswith(real)}
 
 
 @pytest.mark.parametrize(
@@ -46,6 +92,8 @@ def test_a_probe_fires_on_its_fault(target, inject):
     name, axes, present = MATRIX[inject]
     sweep = probes.find(name)(target, axes=axes, inject=inject)
     checks = {check.fault: check for check in sweep.faults()}
+    if name == "masked-load":  # it shares its kernel with K2
+        assert checks.pop("K10").state != "present"
     other = "absent" if target == "intel-cpu" else "not testable"
     assert {k: c.safe_range for k, c in checks.items() if c.state != other} == present
     assert {checks[fault].state for fault in present} == {"present"}
@@ -73,14 +121,14 @@ def test_the_checkup_finds_the_real_faults_and_no_other(target, tmp_path, shell)
     out = tmp_path / "checkup.jsonl"
     checkup = probes.checkup(target, extra=[write_case(tmp_path, own)], out=out)
     states = dict(zip(checkup.df.fault, checkup.df.state))
-    needs_hardware = {"A", "C", "K8b", "K8c", "K9a", "K9b"}
+    needs_hardware = {"A", "C", "K8b", "K8c", "K9a", "K9b", "R6"}
     needs_hardware |= set(states) - {"mine"} if target == "interpreter" else set()
     assert {k for k, state in states.items() if state == "not testable"} == needs_hardware
     real = set(REAL_FAULTS) if target == "intel-cpu" else set()
     assert {k for k, state in states.items() if state == "present"} == {"mine", *real}
     assert all("workaround passes" in c.note for c in checkup.faults() if c.fault in real)
     failed = [name for name, sweep in checkup.sweeps.items() if sweep.failed]
-    assert failed == ["masked_load", "sum_lanes"] * bool(real) + ["case"]
+    assert failed == ["masked_load", "sum_lanes", "offsets"] * bool(real) + ["case"]
     assert len(checkup.findings()) == len(real) + 1 and "no known fault" not in checkup.verdict
     assert "Not covered: each dtype;" in checkup._repr_markdown_()
     assert xnb.load(out).faults() == checkup.faults()

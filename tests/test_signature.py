@@ -6,6 +6,8 @@ from helpers import made_up
 from xnb.findings.signature import shows_same_failure, signature_of
 from xnb.model.records import Record
 
+ON_WINDOWS = r"Assertion failed: x && y, file C:\lib\Scan.cpp, line {}"
+
 
 def assertion(place):
     return f"python: /build/lib/{place}: void f(): Assertion `x && y' failed."
@@ -26,6 +28,7 @@ def aborted(log, **fields):
         (aborted(assertion("Scan.cpp:10")), aborted(assertion("Scan.cpp:99")), 2),
         (aborted("UNREACHABLE executed at /a/B.h:1!"), aborted("UNREACHABLE executed at C.h:1"), 2),
         (aborted(failing_pass("Coalesce")), aborted(failing_pass("Pipeline")), 2),
+        (aborted(ON_WINDOWS.format(12)), aborted(ON_WINDOWS.format(99)), 2),
         (aborted(""), aborted("", stage="ttgir"), 2),
         (aborted("", status="timeout"), aborted("", status="timeout", stage="ocloc"), 1),
         (aborted("", cause="host_memory"), aborted("", cause="host_memory", stage="ocloc"), 1),
@@ -39,6 +42,12 @@ def test_a_signature_names_the_pass_and_the_place():
     log = f"{assertion('Scan.cpp:10')}\n{failing_pass('ConvertToLLVM')}"
     signature = signature_of(Record({}, **aborted(log)))
     assert (signature.compiler_pass, signature.place) == ("ConvertToLLVM", "Scan.cpp:10")
+
+
+def test_of_a_nested_pipeline_the_innermost_pass_is_named():
+    levels = "`Inliner` on 'builtin.module' operation, `Canonicalizer` on 'tt.func' operation: @k"
+    record = Record({}, **aborted(f"Pipeline failed while executing [{levels}]"))
+    assert signature_of(record).compiler_pass == "Canonicalizer"
 
 
 PASS_FAILED = "RuntimeError: PassManager::run failed"

@@ -77,12 +77,14 @@ def test_back_ends_that_the_users_own_triton_registered_are_hidden(tmp_path, mon
     assert "cpu_only" in ask(sys.executable, "detect", overlay=overlay)  # it imports Triton
 
 
-def wheel(folder, project, version, tag=TAG, text="raise ImportError('only a stand-in')"):
+def wheel(folder, project, version, tag=TAG, text="raise ImportError('only a stand-in')", needs=()):
     name = f"{project.replace('-', '_')}-{version}"
     folder.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(folder / f"{name}-{tag}.whl", "w") as archive:
-        archive.writestr("triton/__init__.py", f"__version__ = '{version}'\n{text}\n")
+        package = "triton" if "triton" in project else project
+        archive.writestr(f"{package}/__init__.py", f"__version__ = '{version}'\n{text}\n")
         metadata = f"Metadata-Version: 2.1\nName: {project}\nVersion: {version}\n"
+        metadata += "".join(f"Requires-Dist: {each}\n" for each in needs)
         archive.writestr(f"{name}.dist-info/METADATA", metadata)
         archive.writestr(f"{name}.dist-info/WHEEL", f"Wheel-Version: 1.0\nTag: {tag}\n")
     return folder / f"{name}-{tag}.whl"
@@ -132,6 +134,15 @@ def test_intels_releases_come_under_the_name_that_each_had(indexes, tmp_path, mo
         releases.install("3.9.0", releases.INTEL, PYTHON)
     monkeypatch.setattr("subprocess.run", None)  # what is installed needs no index
     assert releases.install("3.5.0", releases.INTEL, PYTHON).version == "3.5.0"
+
+
+def test_a_tritons_requirements_come_with_it_but_no_torch(indexes, tmp_path):
+    needs = ["elves>=1", "torch", "numpy", "old; python_version < '3'", "tests; extra == 'tests'"]
+    wheel(tmp_path / "xpu/triton-xpu", "triton-xpu", "3.7.2", needs=needs)
+    for name in ("elves", "dwarves", "torch", "numpy", "old", "tests"):
+        wheel(tmp_path / "pypi" / name, name, "1.0", needs=["dwarves"] * (name == "elves"))
+    folder = releases.install("3.7.2", releases.INTEL, PYTHON).folder
+    assert {file.parent.name for file in folder.glob("*/*.py")} == {"triton", "elves", "dwarves"}
 
 
 def test_a_version_with_no_wheel_gets_one_line(indexes, tmp_path, shell):

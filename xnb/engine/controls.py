@@ -193,9 +193,10 @@ class _ControlRunner:
         judged_by_interpreter = (
             bool(self.record.lanes) and self.record.status == "wrong" and not seen.has_reference
         )
-        if judged_by_interpreter and seen.witness() is None and "num_warps" in case["accepted"]:
-            for warps in {1, 16} - {self.record.config.get("num_warps")}:
-                change: Config = {"num_warps": warps}
+        option, values = self.run.abilities.main_option
+        if judged_by_interpreter and seen.witness() is None and option in case["accepted"]:
+            for value in {values[0], values[-1]} - {self.record.config.get(option)}:
+                change: Config = {option: value}
                 controls["witness"] = self._on_target(change) | {
                     "config": self.record.config | change
                 }

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from xnb.model.abilities import Abilities
 from xnb.model.axes import ENV_PREFIX, Axes, check_size, ordered
 from xnb.model.errors import XnbError, suggest
+from xnb.model.faults import ProbeFacts
 from xnb.model.header import CaseHeader
 from xnb.model.versions import TRITON_AXIS
 
@@ -32,6 +34,26 @@ def plans_for(case: CaseHeader, given: Axes, target: str, grids: Sequence[Axes] 
             )
     check_size(plans[0], len(plans))
     return plans
+
+
+def for_vendor(
+    plans: list[Axes], given: Axes, abilities: Abilities, probe: ProbeFacts
+) -> list[Axes]:
+    """Fit a probe's grids to the target. What the call itself names stays."""
+    option, values = abilities.main_option
+    vendor = abilities.vendor.name if abilities.vendor and abilities.on_device else ""
+    unsafe = {form for form, known_on in probe.get("risky", {}).items() if vendor in known_on}
+    fitted = []
+    for plan in map(dict, plans):
+        if option not in plan and "num_warps" in plan.keys() - given.keys():
+            plan[option] = [*values]
+        if option != "num_warps" and "num_warps" not in given:
+            plan.pop("num_warps", None)
+        if "form" in plan:
+            plan["form"] = [form for form in plan["form"] if form not in unsafe]
+        if all(plan.values()) and plan not in fitted:
+            fitted.append(plan)
+    return fitted
 
 
 def axes_of(plans: list[Axes]) -> Axes:

@@ -27,7 +27,7 @@ from xnb.engine.identity import (
 )
 from xnb.engine.options import Options
 from xnb.engine.parcel import NotSent
-from xnb.engine.planning import axes_of, plans_for
+from xnb.engine.planning import axes_of, for_vendor, plans_for
 from xnb.engine.trust import note_swept_here
 from xnb.findings.scope import trial_of
 from xnb.findings.signature import signature_of
@@ -135,6 +135,8 @@ class Session:
         known = [run.header for run in current.values()]
         header = self._as_run_here(known[0]) if known else self._new_header()
         plans = plans_for(header["case"], given, self.target.name, grids)
+        if probe and not probe.get("own_case"):
+            plans = for_vendor(plans, given, self.target.abilities, probe)
         axes = axes_of(plans)
         if refine is not None:
             check_refinable(axes, refine)
@@ -268,8 +270,11 @@ class Session:
                 # The other versions can still answer the question.
                 yield from (_not_started(config, error) for config in batch)
                 continue
-            for _, done in self.evaluator.each(self.source, batch, _evaluate):
-                yield done
+            # After a fault, some devices fail every later launch.
+            risky = self._header.get("probe", {}).get("risky", {})
+            for is_last in (False, True):
+                if part := [each for each in batch if (each.get("form") in risky) == is_last]:
+                    yield from (d for _, d in self.evaluator.each(self.source, part, _evaluate))
 
     def is_done(self, config: Config) -> bool:
         record = self._stored.cells.get(key_of(config))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from xnb.model.axes import ENV_PREFIX, Axes, Key, Value, is_number, is_tile_name, key_of, tile_axis
 from xnb.model.records import Record, Run
 from xnb.model.statuses import GOOD
+from xnb.model.vendors import MAIN_OPTIONS
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ def cap_axis(run: Run, about: Iterable[str] = ()) -> str | None:
     knobs = {
         name: values
         for name, values in run.axes.items()
-        if name != "num_warps" and not name.startswith(ENV_PREFIX) and not is_problem(run, name)
+        if name not in MAIN_OPTIONS
+        and not name.startswith(ENV_PREFIX)
+        and not is_problem(run, name)
     }
     return tile_axis({name: knobs[name] for name in about if name in knobs}) or tile_axis(knobs)
 

@@ -11,6 +11,7 @@ from xnb.model.controls import Blame, ControlName, Controls, TraceFacts
 from xnb.model.records import Record, Run
 from xnb.model.statuses import Status
 from xnb.model.strays import Place
+from xnb.model.vendors import is_compiler_option
 
 RAN: tuple[Status, ...] = ("pass", "wrong")
 CPU_RUNTIME = "the OpenCL CPU runtime that was used in place of a GPU"
@@ -145,8 +146,7 @@ class Evidence:
         if self.status("witness") == "pass":
             return self.controls["witness"].get("config", {})
         config = self.record.config
-        tiles = {name for name in config if is_tile_name(name)}
-        free = tiles | {"num_warps", "num_stages", "threads_per_warp", "warp_size", "grf_mode"}
+        free = {name for name in config if is_tile_name(name) or is_compiler_option(name)}
         fixed = [name for name in config if name not in free and not name.startswith("env.")]
         for other in self.run.cells.values():
             if other.status == "pass" and all(other.config[name] == config[name] for name in fixed):

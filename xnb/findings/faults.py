@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import cast
 
-from xnb.findings import blame, edges, lanes
+from xnb.findings import blame, edges, lanes, toolchain_notes
 from xnb.findings.known_errors import gist
 from xnb.findings.markdown import code, plain
 from xnb.model.axes import Config, is_int, key_of
@@ -45,10 +46,10 @@ def needs_another_target(fault: Fault) -> FaultCheck:
     return _result(fault, "not testable", "", note)
 
 
-def _result(fault: Fault, state: FaultState, safe: str, note: str) -> FaultCheck:
-    return FaultCheck(
-        fault["id"], fault["title"], state, safe, fault.get("workaround", "none"), note
-    )
+def _result(
+    fault: Fault, state: FaultState, safe: str, note: str, workaround: str = ""
+) -> FaultCheck:
+    return FaultCheck(fault["id"], fault["title"], state, safe, workaround, note)
 
 
 def cells_where(run: Run, where: Where, among: list[Record] | None = None) -> list[Record]:
@@ -122,12 +123,12 @@ def _check(run: Run, fault: Fault) -> FaultCheck:
         is_own = blame.of_group(run, matching).blame in ("kernel", "race", "precision")
         matching = [] if is_own else matching
     state: FaultState = "not testable"
-    note = ""
+    note, is_proven = "", False
     if matching:
         state, note = "present", f"{len(failing):,} of {len(cells):,} configurations fail."
-        workaround = _workaround(run, matching[0], fault)
-        if workaround and workaround.status == "pass":
-            note += " The workaround passes."
+        twin = _workaround(run, matching[0], fault)
+        is_proven = bool(twin and twin.good)
+        note += " The workaround passes." if twin and twin.status == "pass" else ""
     elif failing:
         why = "the symptoms are different" if candidates else "its workaround fails too"
         seen = failing[0].lanes
@@ -144,7 +145,10 @@ def _check(run: Run, fault: Fault) -> FaultCheck:
         )
     if safe and run.is_family and _others_fail(run):
         note = f"{note} Other kernels fail, and this safe range does not hold for them.".lstrip()
-    return _result(fault, state, safe, note)
+    # With no form of its own, a workaround is a cap on the tile, which the safe range proves.
+    is_proven |= "control" not in fault and safe.startswith("`")
+    advice = fault.get("workaround", "none") if is_proven else "none passed here"
+    return _result(fault, state, safe, note, advice if state == "present" else "")
 
 
 def _why_not_absent(run: Run, fault: Fault, cells: list[Record]) -> str:
@@ -161,6 +165,9 @@ def _why_not_absent(run: Run, fault: Fault, cells: list[Record]) -> str:
         return "The interpreter compiles nothing."
     if run.header["probe"].get("own_case"):
         return "" if fault.get("shows_at_build") else "Your kernel passes, but may not trigger it."
+    irs = toolchain_notes.ttirs(run, good)
+    if "in_ttir" in fault and not any(re.search(fault["in_ttir"], ir) for ir in irs):
+        return "This Triton compiles the kernel in another way."
     if "needs" in fault and not cells_where(run, {"needs": fault["needs"]}, good):
         return f"It shows only where {code(fault['needs'])}, and no such configuration was judged."
     return ""

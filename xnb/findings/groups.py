@@ -8,7 +8,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypedDict
 
-from xnb.findings import blame, edges, faults, known_errors, lanes, strays, toolchain_notes
+from xnb.findings import (
+    binaries,
+    blame,
+    edges,
+    faults,
+    known_errors,
+    lanes,
+    strays,
+    toolchain_notes,
+)
 from xnb.findings.evidence import Diagnosis
 from xnb.findings.markdown import code, plain, printable
 from xnb.findings.rules import Rule
@@ -398,6 +407,7 @@ def doubts(run: Run) -> list[str]:
             "A write out of bounds may have gone unseen: a tensor was too large to guard, or the "
             "kernel also reaches it through another address."
         )
+    notes += binaries.caveats(run)
     return notes + strays.unfinished(run) + guesses.caveats(run.header["environment"])
 
 

@@ -11,6 +11,7 @@ from xnb.findings.scope import signature_in
 from xnb.findings.signature import signature_of
 from xnb.model.axes import Config, Key, Value, describe, is_int, is_number, key_of
 from xnb.model.records import Record, Run
+from xnb.model.vendors import MAIN_OPTIONS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -111,7 +112,7 @@ def recommend(run: Run, findings: Findings | None = None) -> Recommendation:
     axes, records = run.axes, [r for r in run.records if r.status != "invalid"]
     findings = find(run) if findings is None else findings
     tile = edges.cap_axis(run, findings.axes)
-    fixed = [name for name, values in axes.items() if len(values) == 1 and name != "num_warps"]
+    fixed = [name for name, values in axes.items() if len(values) == 1 and name not in MAIN_OPTIONS]
     safe, objection = [], None
     if tile:
         lines: dict[Key, list[Record]] = {}

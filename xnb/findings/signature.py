@@ -15,13 +15,20 @@ from xnb.model.versions import TRITON_AXIS
 Ending = Literal["wrong", "timeout", "died", "raised"]
 
 SILENT_DEATHS = ("segfault", "abort", "exit", "signal")  # causes that only the exit status gives
+# MLIR names each level of a nested pipeline. The last is the pass that failed.
+FAILED_PASS = (
+    r"while executing \[(?:`[\w:]{1,100}` on '[\w.]{1,60}' operation(?:: @\w{1,300})?, ){0,4}"
+    r"`(?:[\w:]{0,100}::)?(\w{1,100})`"
+)
 _PASS_NAMES = (
-    r"Pipeline failed while executing \[`(\w+)`",
+    FAILED_PASS,
     r"Running pass ['\"]([^'\"\n]{1,80})['\"]",
     r"failed to (?:legalize|lower) operation '([\w.]+)'",
     r"/(\w+)\.cpp:\d+: [^\n]{0,2000}Assertion",
+    r"Assertion failed: [^\n]{0,2000}[/\\](\w+)\.cpp, line \d",
 )
 _PLACES = (
+    r"Assertion failed: [^\n]{0,2000}?\b(\w{1,100}\.(?:cpp|cc|c|h|hpp|inc), line \d+)",  # Windows
     r"\b(\w{1,100}\.(?:cpp|cc|c|h|hpp|inc):\d+): [^\n]{0,2000}Assertion",
     r"UNREACHABLE executed at (?:\S{0,500}/)?(\w+\.\w+:\d+)",
 )
@@ -33,7 +40,7 @@ class Signature:
     cause: str | None
     stage: str | None = None
     compiler_pass: str | None = None
-    place: str | None = None  # of the compiler's assertion, as File.cpp:123
+    place: str | None = None  # of the compiler's assertion, as it is printed: File.cpp:123
 
 
 def signature_of(record: Record) -> Signature:
@@ -44,7 +51,7 @@ def signature_of(record: Record) -> Signature:
     text = f"{record.log}\n{record.message}"
     compiler_pass, place = _first_match(_PASS_NAMES, text), _first_match(_PLACES, text)
     if place and TRITON_AXIS in record.config:  # the line moves from one version to the next
-        place = place.partition(":")[0]
+        place = re.split("[:,]", place)[0]
     return Signature(record.status, record.cause, record.stage, compiler_pass, place)
 
 

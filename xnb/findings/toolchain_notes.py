@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from xnb.findings.markdown import plain
 from xnb.model.axes import key_of
@@ -16,7 +16,9 @@ from xnb.model.versions import TRITON_AXIS
 
 _OLD_INTEL = "3.3.0b1"
 _MAX_IRS = 300
-_BLOCK_POINTERS = re.compile(r"\btt\.(make_tensor_ptr|make_tensor_descriptor|descriptor_load)\b")
+_BLOCK_IO = re.compile(
+    r"\btt\.(make_tensor_ptr|make_tensor_descriptor|descriptor_load|tensordesc)\b"
+)
 
 
 def caveats(run: Run) -> list[str]:
@@ -45,7 +47,11 @@ def _age(run: Run) -> list[str]:
 def left_out(run: Run) -> list[str]:
     if run.header["target"]["kind"] != "intel-cpu":
         return []
-    if not any(_uses_matrix_engine(ir) or _BLOCK_POINTERS.search(ir) for ir in _ttirs(run)):
+    # From Intel's 3.7 on, the front end lowers block pointers, and the IR may show none.
+    in_source = "make_block_ptr" in run.source.text and "probe" not in run.header
+    if not in_source and not any(
+        _uses_matrix_engine(ir) or _BLOCK_IO.search(ir) for ir in ttirs(run, run.cells.values())
+    ):
         return []
     return [
         "This kernel was compiled for the CPU, without the matrix engine (DPAS) and 2D block IO. "
@@ -53,8 +59,8 @@ def left_out(run: Run) -> list[str]:
     ]
 
 
-def _ttirs(run: Run) -> Iterator[str]:
-    kernels = (kernel for record in run.cells.values() for kernel in record.kernels)
+def ttirs(run: Run, records: Iterable[Record]) -> Iterator[str]:
+    kernels = (kernel for record in records for kernel in record.kernels)
     names = dict.fromkeys(kernel["ir"]["ttir"] for kernel in kernels if "ttir" in kernel["ir"])
     for name in list(names)[:: len(names) // _MAX_IRS + 1]:
         with contextlib.suppress(XnbError):

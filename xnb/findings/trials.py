@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from xnb.findings import edges
+from xnb.findings import binaries, edges
 from xnb.findings.groups import group_failures
 from xnb.findings.rules import Rule
 from xnb.findings.scope import Scope, scope_of
@@ -46,9 +46,12 @@ def next_trials(run: Run) -> list[Config]:
     hangs = [scope.rule for status, scope in scopes if status == "timeout" and scope.rule]
     taken = {*run.cells, *(key_of(trial["config"]) for trial in run.trials)}
     chosen: list[Config] = []
+    idle = binaries.idle_options(run)
     for status, scope in scopes:
         if scope.rule and status != "timeout" and not scope.broken:
-            candidates = _candidates(scope, scope.rule, taken)
+            candidates = [
+                e for e in _candidates(scope, scope.rule, taken) if e.change[0] not in idle
+            ]
             for rule in hangs:  # each would take the whole time limit
                 says = rule.predicts([each.config for each in candidates])
                 candidates = [each for each, hang in zip(candidates, says) if not hang]

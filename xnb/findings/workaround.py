@@ -6,6 +6,7 @@ from xnb.findings.groups import Finding, Findings
 from xnb.findings.markdown import code
 from xnb.findings.recommend import SafeRow, recommend
 from xnb.model.records import Run
+from xnb.model.vendors import MAIN_OPTIONS
 
 _MAX_CAPS = 4
 
@@ -17,28 +18,29 @@ def safe_settings(run: Run, finding: Finding) -> str:
     is_scattered = finding.rule is None and finding.status != "out_of_resources"
     if advice.tile is None or advice.objection or is_scattered:
         return ""
-    by_warps: dict[object, list[SafeRow]] = {}
+    option = next((name for name in MAIN_OPTIONS if name in run.axes), "")
+    by_option: dict[object, list[SafeRow]] = {}
     for row in advice.safe:
-        by_warps.setdefault(row.get("num_warps"), []).append(row)
+        by_option.setdefault(row.get(option), []).append(row)
     caps: dict[object, float] = {}
     free = []
-    for warps, rows in by_warps.items():
+    for value, rows in by_option.items():
         largest = [row["largest_safe"] for row in rows if row["first_failing"]]
         if largest and all(largest):
-            caps[warps] = min(size for size in largest if isinstance(size, int | float))
-        elif not largest and warps and all(row["largest_safe"] for row in rows):
-            free.append(warps)
+            caps[value] = min(size for size in largest if isinstance(size, int | float))
+        elif not largest and value and all(row["largest_safe"] for row in rows):
+            free.append(value)
     if not caps:
         return ""
     ways = [
-        f"{code(f'{advice.tile} <= {cap}')} at {code(f'num_warps={warps}')}"
-        for warps, cap in caps.items()
+        f"{code(f'{advice.tile} <= {cap}')} at {code(f'{option}={value}')}"
+        for value, cap in caps.items()
     ]
-    if len(set(caps.values())) == 1 and not free and len(caps) == len(by_warps):
+    if len(set(caps.values())) == 1 and not free and len(caps) == len(by_option):
         is_alone = len(caps) > 1 or None in caps
         ways = [code(f"{advice.tile} <= {min(caps.values())}")] if is_alone else ways
     said = f"Use {', or '.join(ways[:_MAX_CAPS])}."
     if free:
-        warps_text = " or ".join(code(f"num_warps={warps}") for warps in free[:_MAX_CAPS])
-        said += f" With {warps_text}, every tested {code(advice.tile)} {advice.verb}."
+        values = " or ".join(code(f"{option}={value}") for value in free[:_MAX_CAPS])
+        said += f" With {values}, every tested {code(advice.tile)} {advice.verb}."
     return said

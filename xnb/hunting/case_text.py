@@ -26,7 +26,7 @@ _FUNCTIONS = """
 def generated{suffix}({parameters}):
 {kernel}
 
-def launch{suffix}(inputs, M, N, num_warps):
+def launch{suffix}(inputs, M, N, {option}):
 {launch}
 
 def reference{suffix}(inputs):
@@ -34,8 +34,11 @@ def reference{suffix}(inputs):
 """
 _CHOOSE = """
 
-def launch(inputs, kernel, M, N, num_warps):
-    return globals()[f"launch_{kernel}"](inputs, M, N, num_warps)
+FAULTS = []  # as in a probe, what the vendor never implemented is skipped
+
+
+def launch(inputs, kernel, M, N, **option):
+    return globals()[f"launch_{kernel}"](inputs, M, N, **option)
 
 
 def reference(inputs):
@@ -93,7 +96,7 @@ def _functions(program: Program, suffix: str) -> str:
             f"{o.name} = torch.zeros({o.shape[0]}, dtype=torch.{o.dtype}, device=device)"
             for o in outputs
         ),
-        f"generated{suffix}[({PROGRAMS},)]({', '.join(arguments)}, M, N, num_warps=num_warps)",
+        f"generated{suffix}[({PROGRAMS},)]({', '.join(arguments)}, M, N, {program.option}={program.option})",
         "return {" + ", ".join(f'"{name}": {name}' for name in names) + "}",
     ]
     results = (f'"{o.name}": torch.tensor({o.name}).to(torch.{o.dtype})' for o in outputs)
@@ -109,6 +112,7 @@ def _functions(program: Program, suffix: str) -> str:
     parameters = [*sources, *names, *scalars, "M: tl.constexpr", "N: tl.constexpr"]
     return _FUNCTIONS.format(
         suffix=suffix,
+        option=program.option,
         parameters=", ".join(parameters),
         kernel=_indented(["pid = tl.program_id(0)", render(program.statements, "triton")]),
         launch=_indented(launch) + "\n",

@@ -17,7 +17,7 @@ from xnb.findings.isolated import Isolated, isolated_findings
 from xnb.findings.known_errors import gist
 from xnb.hunting import case_text
 from xnb.hunting.causes import cause_of, failure_of
-from xnb.hunting.generate import MAX_PER_THREAD, WARPS
+from xnb.hunting.generate import MAX_PER_THREAD
 from xnb.hunting.log import Finding, Outcome, Verdict
 from xnb.hunting.program import INPUT_LENGTH
 from xnb.hunting.reduce import Reduced
@@ -45,12 +45,13 @@ def case_of(plan: Plan, number: int, reduced: Reduced) -> str:
     about = (
         f"Reduced from kernel {number} of `xnb hunt --seed {plan.seed}`. NumPy is its reference."
     )
-    return case_text.single(reduced.program, _axes_around(reduced), about)
+    return case_text.single(reduced.program, _axes_around(plan, reduced), about)
 
 
-def _axes_around(reduced: Reduced) -> Axes:
-    """A few tiles at which it is exact too, and the warp counts that suit them."""
-    m, n, warps = (int(reduced.record.number(name)) for name in ("M", "N", "num_warps"))
+def _axes_around(plan: Plan, reduced: Reduced) -> Axes:
+    """A few tiles at which it is exact too, and the vendor's main option at values that suit them."""
+    option, values = plan.main_option
+    m, n, value = (int(reduced.record.number(name)) for name in ("M", "N", option))
     ms, ns = [m], [n]
     for sizes, size in ((ms, m), (ns, n)):
         for other in (size // 2, size * 2):
@@ -58,8 +59,8 @@ def _axes_around(reduced: Reduced) -> Axes:
             if other > 1 and all(map(reduced.program.holds_at, itertools.product(ms, ns))):
                 break
             sizes.pop()
-    suited = [each for each in WARPS if max(ms) * max(ns) <= 2 * MAX_PER_THREAD * 32 * each]
-    return {"M": sorted(ms), "N": sorted(ns), "num_warps": sorted({warps, *suited})}
+    suited = [each for each in values if max(ms) * max(ns) <= 2 * MAX_PER_THREAD * 32 * each]
+    return {"M": sorted(ms), "N": sorted(ns), option: sorted({value, *suited})}
 
 
 def examine(plan: Plan, number: int, reduced: Reduced, seconds: float, target: Target) -> Examined:

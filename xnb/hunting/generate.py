@@ -27,8 +27,9 @@ from xnb.hunting.operations import (
 from xnb.hunting.program import BODY, DTYPES, Language, Program, Statement, Tile, Unfit, Value
 from xnb.model.axes import Config
 from xnb.model.errors import XnbError
+from xnb.model.vendors import Vendor
 
-WARPS = (1, 2, 4, 8, 16)
+WARPS = Vendor.main_option[1]
 MAX_PER_THREAD = 32  # more is slow to compile, and seldom wrong in a new way
 _MAX_ELEMENTS = 4096
 _TRIES = 24  # of one operation, with other operands each time

@@ -78,6 +78,7 @@ class Statement:
 class Program:
     statements: tuple[Statement, ...]
     configs: tuple[Config, ...]
+    option: str = "num_warps"  # the one that they set beside M and N
 
     @property
     def parts(self) -> list[Statement]:

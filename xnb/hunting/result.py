@@ -147,13 +147,16 @@ class Hunt:
     def verdict(self) -> str:
         found = counted(len(self.findings), "distinct fault") if self.findings else "no fault"
         whose = "" if self._start.target == "interpreter" else " of the compiler"
-        text = f"{counted(self.kernels, 'kernel')} showed {found}{whose}."
+        skipped = sum(set(each.statuses) == {"invalid"} for each in self._log.tried.values())
+        text = f"{counted(self.kernels - skipped, 'kernel')} showed {found}{whose}."
         unexplained = sum(
             len(e["kernels"]) for e in self.set_apart if e["verdict"] == "unexplained"
         )
         waiting = len(self._log.waiting)
         if not self.findings and (waiting or unexplained):
             text = f"{counted(self.kernels, 'kernel')} ran."
+        elif skipped:
+            text += f" {skipped:,} more could not be tested."
         if unexplained:
             text += f" {counted(unexplained, 'kernel')} failed for a reason that was not found."
         if not self.kernels:

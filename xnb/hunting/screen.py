@@ -23,6 +23,7 @@ from xnb.model.axes import Config
 from xnb.model.records import Record
 from xnb.model.source import Source
 from xnb.model.stamps import fingerprint
+from xnb.model.vendors import Vendor
 from xnb.targets.target import Target
 
 _STILL_TRIED = 8  # one in so many, since a kernel like one that failed may fail in another way
@@ -35,9 +36,17 @@ class Plan:
     seed: int
     added: tuple[Operation, ...]
     options: Options
+    main_option: tuple[str, tuple[int, ...]] = Vendor.main_option
 
     def kernel(self, number: int) -> Program:
-        return generate(self.seed, number, self.added)
+        program, (option, values) = generate(self.seed, number, self.added), self.main_option
+        if option == program.option:
+            return program
+        configs = tuple(
+            {"M": each["M"], "N": each["N"], option: values[(number + at) % len(values)]}
+            for at, each in enumerate(program.configs)
+        )
+        return replace(program, configs=configs, option=option)
 
     def clock(self, seconds: float) -> Clock:
         return Clock(time.monotonic() + seconds, self.options.jobs or default_jobs())

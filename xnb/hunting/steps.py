@@ -75,7 +75,9 @@ def hunt(
         clock = Clock(time.monotonic() + seconds, jobs=1)
         try:
             with Machines(ready, cluster, jobs) as machines:
-                plan = Plan(seed, added, Options(timeout, machines.jobs))
+                plan = Plan(
+                    seed, added, Options(timeout, machines.jobs), ready.abilities.main_option
+                )
                 _start(found, plan, ready)
                 _follow(Driver(plan, found, clock, kernels), machines, found, progress)
         except KeyboardInterrupt as interrupt:

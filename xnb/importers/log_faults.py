@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from xnb.findings import known_errors
 from xnb.findings.known_errors import Figures, Hit, KnownError
+from xnb.findings.signature import FAILED_PASS
 from xnb.importers import log_launch, log_machine, log_prose
 from xnb.importers.log_parts import Part, Parts
 from xnb.model.axes import Config
@@ -18,8 +19,7 @@ from xnb.model.axes import Config
 DEATHS = ("segfault", "abort")
 _CANDIDATES = 8  # roots tried for each cause that an error may follow; it keeps time linear
 _PASS = re.compile(
-    r"while executing \[(?:`[\w:]{1,100}` on '[\w.]{1,60}' operation(?:: @\w{1,300})?, ){0,4}"
-    r"`(?:[\w:]{0,100}::)?(\w{1,100})`|Running pass ['\"]([\w -]{1,80})['\"]"
+    FAILED_PASS + r"|Running pass ['\"]([\w -]{1,80})['\"]"
     r"|'([A-Z]\w{5,100})' pass\b"
 )
 _STAGE = re.compile(

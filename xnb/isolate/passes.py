@@ -205,7 +205,9 @@ def _change_for(setting: Setting) -> _Change:
     name, value = setting["name"], setting["value"]
     if setting["kind"] == "option":
         return _Change(f"{name}={value}", "option", Steering("", options={name: value}))
-    return _Change(f"{name}={value}", "switch", Steering("", variables={name: str(value)}))
+    variables = dict.fromkeys(name.split(), str(value))
+    label = " ".join(f"{each}={value}" for each in variables)
+    return _Change(label, "switch", Steering("", variables=variables))
 
 
 def _describes_module(step: Step) -> bool:

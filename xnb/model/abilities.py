@@ -20,6 +20,10 @@ class Abilities:
     on_device: bool = False
     emulates: bool = False  # it can run a binary without its stand-in for a GPU
 
+    @property
+    def main_option(self) -> tuple[str, tuple[int, ...]]:
+        return (self.vendor or Vendor).main_option
+
 
 _KINDS: dict[Kind, Abilities] = {
     "live": Abilities("compiled for and run on {hardware}", on_device=True),

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeGuard
 
 from xnb.model.errors import XnbError
-from xnb.model.vendors import ON_WHEN_SET
+from xnb.model.vendors import MAIN_OPTIONS, ON_WHEN_SET
 from xnb.model.versions import TRITON_AXIS, clean_versions, is_version, version_key
 
 Value = bool | int | float | str
@@ -188,7 +188,7 @@ def tile_axis(axes: Axes) -> str | None:
     numeric = [name for name, values in axes.items() if all(map(is_number, values))]
     return max(
         (name for name in numeric if len(axes[name]) > 1),
-        key=lambda name: (is_tile_name(name), name not in ("n", "num_warps"), len(axes[name])),
+        key=lambda name: (is_tile_name(name), name not in ("n", *MAIN_OPTIONS), len(axes[name])),
         default=None,
     )
 

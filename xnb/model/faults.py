@@ -10,13 +10,15 @@ FaultState = Literal["present", "absent", "not testable"]
 Where = dict[str, Value | list[Value]]  # for each axis, a value or any of several
 
 FORM_AXES = ("form", "kernel")  # with which a probe chooses one of its kernels
-# Real faults of Triton, which need no injection. The probes masked-load and sum-lanes show them.
+# Real faults of Triton, which need no injection. The probes show them on intel-cpu.
 REAL_FAULTS = {
     "R1": "a negative other of int8 or int16 becomes -1",
     "R2": "a per-lane other is taken for one value",
     "R3": "a reduction of a reshaped tile is wrong at some num_warps",
     "R4": "a sum in a loop is moved out of it",
     "R5": "a broadcast scan aborts the compiler or is wrong",
+    "R7": "a quotient of offsets that start below zero is wrong",
+    "R8": "a load at a remainder of such offsets reads the wrong elements",
 }
 
 
@@ -30,6 +32,7 @@ class Fault(_NamedFault, total=False):
     where: Where
     control: Config
     needs: str  # the condition under which a configuration would fail if the fault were there
+    in_ttir: str  # a pattern, without which a kernel takes another way through the compiler
     injection: str
     signs: list[str]
     targets: list[str]
@@ -54,5 +57,6 @@ class ProbeFacts(TypedDict, total=False):
     family: bool  # the sweep is of its family, and not of the reported kernel alone
     own_case: bool  # the user's kernel took the probe's place
     covers: dict[str, Where | None]  # the parts of its family, and the cells of each
+    risky: dict[str, list[str]]  # forms that may fault a device, and the vendors where they do
     implied: Config  # the case's defaults, for the axes that are not swept
     skipped: list[FaultRow]  # only in a checkup: the faults of the probes that were not run

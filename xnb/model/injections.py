@@ -8,6 +8,8 @@ from enum import Enum
 class Injection(Enum):
     MERGE_MASKED_LOADS = "merge-masked-loads"
     COARSE_TAIL_MASK = "coarse-tail-mask"
+    IGNORE_LOAD_MASK = "ignore-load-mask"
+    IGNORE_STORE_MASK = "ignore-store-mask"
     DROP_SUM_LANES = "drop-sum-lanes"
     MISPLACE_FOLDED_STORE = "misplace-folded-store"
     DOWNCAST_FP64 = "downcast-fp64"

@@ -27,7 +27,7 @@ class Setting(TypedDict):
     """A way for the user to turn a part of the compiler off."""
 
     kind: Literal["switch", "option"]
-    name: str
+    name: str  # of a switch, or of several that go together
     value: str | bool
 
 

@@ -38,6 +38,7 @@ class _CompiledKernel(TypedDict):
 
 class KernelEntry(_CompiledKernel, total=False):
     flags: str | None  # for Intel's GPU compiler
+    binary: str | None  # a checksum of the code, with its flags
 
 
 @dataclass(slots=True)

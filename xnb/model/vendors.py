@@ -6,6 +6,15 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 
+@dataclass(frozen=True)
+class Gap:
+    """A part of Triton that a vendor never implemented."""
+
+    what: str
+    in_ttir: str  # a pattern
+    up_to: tuple[int, int]  # the last line of its Triton that is known to lack it
+
+
 @dataclass(frozen=True, eq=False)
 class Vendor:
     name: str  # also the name of its live target
@@ -22,7 +31,13 @@ class Vendor:
     # A launch option that its compiler heeds, and two values for it.
     sample_option: tuple[str, int, int] = ("num_warps", 4, 2)
     optimiser_switch: str | None = None  # turns off the one below LLVM's, if its Triton has it
-    off_options: tuple[str, ...] = ()  # how the options that turn a pass off start, in lower case
+    # Beside the tile, the option that decides most about the code, and the values to sweep.
+    main_option: tuple[str, tuple[int, ...]] = ("num_warps", (1, 2, 4, 8, 16))
+    lowers_main_option: bool = False  # its compiler does, until the kernel fits
+    curing_options: tuple[str, ...] = ()  # how those start, in lower case, that may cure if True
+    curing_switches: tuple[str, ...] = ()  # may cure if 1. Names in one string go together
+    native_switches: tuple[str, ...] = ()  # may cure either way, in the builds that have them
+    gaps: tuple[Gap, ...] = ()
     scratch_bytes: int | None = None  # the limit on spills, for a hardware thread
     has_grf_modes: bool = False
     has_events: bool = False  # for timing a kernel on the device
@@ -42,6 +57,7 @@ INTEL = Vendor(
     switches=("IGC_", "NEO_", "NEORead", "SYCL_", "CL_CONFIG"),
     spill_unit="by_triton_version",
     optimiser_switch="TRITON_INTEL_DISABLE_IGC_OPT",
+    native_switches=tuple(f"TRITON_INTEL_PREDICATED{end}" for end in ("", "_LOAD", "_STORE")),
     scratch_bytes=262_144,
     has_grf_modes=True,
     builds_on_load=True,
@@ -63,7 +79,18 @@ KUNLUNXIN = Vendor(
     spill_unit=None,  # its driver reports 0 for every kernel
     on_when_set=("TRITONXPU_OTHER_SIM", "TRITONXPU_STORE_MASK_SIM", "TRITON_FINE_AUTOTUNE"),
     sample_option=("isCloseVectorization", False, True),
-    off_options=("isclose",),
+    main_option=("buffer_size_limit", (512, 2048)),  # its default, and FlagGems'
+    lowers_main_option=True,
+    curing_options=("isclose", "isopencmpnan", "is_use_mask_zero"),
+    curing_switches=("TRITONXPU_OTHER_SIM TRITONXPU_STORE_MASK_SIM",),
+    gaps=(
+        Gap("tl.join and tl.split", r"\btt\.(join|split)\b", (3, 6)),
+        Gap("float8", r"[<x]f8E\d", (3, 6)),
+        Gap("tiles of rank 3", r"tensor<(\d+x){3}", (3, 0)),
+        Gap("a reversed scan", r"tt\.scan.*reverse = true", (3, 0)),
+        Gap("tl.histogram", r"\btt\.histogram\b", (3, 0)),
+        Gap("a transpose outside tl.dot", r"(?s)\A(?!.*\btt\.dot\b).*\btt\.trans\b", (3, 0)),
+    ),
 )
 NVIDIA = Vendor(
     name="cuda",
@@ -80,6 +107,11 @@ NVIDIA = Vendor(
     shares_device=True,
 )
 VENDORS = {vendor.name: vendor for vendor in (INTEL, KUNLUNXIN, NVIDIA)}
+MAIN_OPTIONS = tuple(dict.fromkeys(vendor.main_option[0] for vendor in VENDORS.values()))
+# Axes that reach only the compiler, so that the same binary means the same launch.
+_COMPILER_OPTIONS = frozenset(
+    [*MAIN_OPTIONS, "num_stages", "threads_per_warp", "warp_size", "grf_mode", "unroll_num"]
+)
 ON_WHEN_SET = {name for vendor in VENDORS.values() for name in vendor.on_when_set}
 # How the variables start that may change what compilers and drivers do.
 SWITCH_PREFIXES = (
@@ -87,6 +119,11 @@ SWITCH_PREFIXES = (
     *(f"FLAGTREE_{word}" for word in ("CONCAT", "LOW_PRECISION", "PIPELINE", "RLC", "SAME_WARP")),
     *(prefix for vendor in VENDORS.values() for prefix in vendor.switches),
 )
+
+
+def is_compiler_option(name: str) -> bool:
+    curing = tuple(start for vendor in VENDORS.values() for start in vendor.curing_options)
+    return name in _COMPILER_OPTIONS or name.lower().startswith(curing)
 
 
 def vendor_of(triton_backend: str) -> Vendor | None:

@@ -28,6 +28,10 @@ bit_tricks = Probe(_CASES / "bit_tricks.py")
 float64 = Probe(_CASES / "float64.py")
 variance = Probe(_CASES / "variance.py")
 strided_copy = Probe(_CASES / "strided_copy.py")
+masks = Probe(_CASES / "masks.py")
+tail_sums = Probe(_CASES / "tail_sums.py")
+descriptors = Probe(_CASES / "descriptors.py")
+offsets = Probe(_CASES / "offsets.py")
 
 ALL = {
     "register-spill": register_spill,
@@ -40,6 +44,10 @@ ALL = {
     "float64": float64,
     "variance": variance,
     "strided-copy": strided_copy,
+    "tail-sums": tail_sums,
+    "descriptors": descriptors,
+    "masks": masks,  # the last two have forms that may fault a device
+    "offsets": offsets,
 }
 
 

@@ -27,8 +27,8 @@ def grids_for(
 
 
 def of_reported_kernel(fault: Fault, grids: list[Axes], replay: Collection[object]) -> bool:
-    words = _words([clean_axes(fault.get("where", {}))]) & _words(grids)
-    return not words.difference(replay)
+    others = _words(grids).difference(replay)
+    return not any(others.issuperset(each) for each in clean_axes(fault.get("where", {})).values())
 
 
 def _with_every_value(grids: list[Axes], given: Axes) -> list[Axes]:

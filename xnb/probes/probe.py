@@ -16,6 +16,7 @@ from xnb.model.axes import Axes, Config, Value, clean_axes
 from xnb.model.errors import XnbError
 from xnb.model.faults import Fault, FaultRow, ProbeFacts, Where
 from xnb.model.files import StrPath
+from xnb.model.vendors import MAIN_OPTIONS
 from xnb.model.versions import TRITON_AXIS
 from xnb.probes import family
 from xnb.targets.catalog import DEFAULT_FALLBACK
@@ -78,8 +79,14 @@ class Probe:
         replay = self._replay_words()
         grids = family.grids_for(given, quick, larger, replay, full=full)
         facts = self._facts(is_family=bool(grids and quick))
+        for form in facts.get("risky", {}).keys() & set(given.get("form", ())):
+            facts["risky"][str(form)] = []  # it was asked for
         if grids:  # they hold the given axes now
-            given = {name: values for name, values in given.items() if name == TRITON_AXIS}
+            given = {
+                name: values
+                for name, values in given.items()
+                if name in (TRITON_AXIS, *MAIN_OPTIONS)
+            }
         else:
             known = facts["faults"]
             facts["faults"] = [f for f in known if family.of_reported_kernel(f, quick, replay)]
@@ -105,6 +112,8 @@ class Probe:
             ) from None
         if covers or self._grids("GRIDS"):
             facts |= {"covers": covers, "implied": self._implied()}
+        if risky := self._setting("RISKY", {}):
+            facts["risky"] = {str(form): [*map(str, on)] for form, on in risky.items()}
         if is_family:
             facts["family"] = True
         return facts

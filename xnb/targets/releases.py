@@ -16,7 +16,7 @@ from xnb.model.errors import XnbError
 from xnb.model.files import user_path
 from xnb.model.notes import say
 from xnb.model.versions import LATEST, WHEEL_MARK, is_from_wheel, is_version, version_key
-from xnb.targets import indexes, toolchain
+from xnb.targets import indexes, requirements, toolchain
 from xnb.targets.indexes import Index
 
 Origin = tuple[Index, str] | None  # where a release is and its name there, unless it is installed
@@ -64,6 +64,12 @@ def is_installed(version: str, family: Family | None, python_version: str) -> bo
 
 def install(wanted: str, family: Family | None, python_version: str) -> Release:
     """`wanted` is a version, a line such as 3.5 for its newest, `latest`, or a wheel's path."""
+    release = _install_alone(wanted, family, python_version)
+    requirements.install_beside(release.folder, python_version)
+    return release
+
+
+def _install_alone(wanted: str, family: Family | None, python_version: str) -> Release:
     if wanted.endswith(".whl"):
         return _install_wheel(user_path(wanted), python_version)
     if is_from_wheel(wanted):
@@ -76,11 +82,11 @@ def install(wanted: str, family: Family | None, python_version: str) -> Release:
     folder = family.folder(version, python_version)
     if source:
         index, project = source
-        requirements, env = [f"{project}==={version}"], index.pip_environment()
+        pinned, env = [f"{project}==={version}"], index.pip_environment()
         toolchain.install(
             folder,
             f"{family.title} {version}",
-            lambda partial: toolchain.download_wheels(partial, python_version, requirements, env),
+            lambda partial: toolchain.download_wheels(partial, python_version, pinned, env),
             "Try again, or give triton= the path of its wheel.",
         )
     return Release(version, folder)

@@ -157,6 +157,7 @@ def download_wheels(
     downloads = folder / "wheels"
     options = ["--no-deps", "--only-binary=:all:", f"--python-version={python_version}"]
     pip = [sys.executable, "-m", "pip", "download", "--disable-pip-version-check"]
+    shutil.rmtree(downloads, ignore_errors=True)
     downloads.mkdir()
     env = {**(env or os.environ), "TMPDIR": str(downloads)}  # a pip that is killed leaves its files
     debian.run_showing_progress([*pip, *options, "--dest", str(downloads), *requirements], env)

@@ -12,7 +12,7 @@ from xnb.findings.toolchain_notes import is_old_intel
 from xnb.model.axes import Axes, Config, Key, Value, describe, is_number, key_of, tile_axis
 from xnb.model.errors import XnbError, require
 from xnb.model.records import Record, Run
-from xnb.model.vendors import INTEL
+from xnb.model.vendors import INTEL, MAIN_OPTIONS
 from xnb.model.versions import TRITON_AXIS
 from xnb.views.listed import LIST_AXIS, as_list, folded, listed_names
 from xnb.views.scratch import grid_note, spill_of
@@ -160,7 +160,7 @@ def lay_out(
     whole = _lay_out(run, metric, x, y, where, max_panels, max_side, about, example or {})
     if not has_sections:
         return whole
-    across = [name for name in dict.fromkeys([whole.x, "num_warps"]) if name in run.axes]
+    across = [name for name in dict.fromkeys([whole.x, *MAIN_OPTIONS]) if name in run.axes]
     parts = sections_of(run, across, where)
     sections = [_section(part, whole, across, max_panels, max_side) for part in parts[:max_panels]]
     omitted = [section.omitted for section in sections if section.omitted]
@@ -266,7 +266,7 @@ def _choose_axes(
 ) -> tuple[str, str | None]:
     def preference(name: str) -> tuple[bool, bool, bool, bool, int]:
         # A joined sweep's targets belong in panels, side by side.
-        is_known = name == TRITON_AXIS, name == "num_warps"
+        is_known = name == TRITON_AXIS, name in MAIN_OPTIONS
         return name != "target", name in about, *is_known, len(axes[name])
 
     def longest(*taken: str | None) -> str | None:
@@ -274,7 +274,9 @@ def _choose_axes(
         return max(free, key=preference, default=None)
 
     rest = {name: values for name, values in axes.items() if name != y}
-    ruled = {name: values for name, values in rest.items() if name in about and name != "num_warps"}
+    ruled = {
+        name: values for name, values in rest.items() if name in about and name not in MAIN_OPTIONS
+    }
     # Two axes of a rule must both be drawn, and so may push the tile out.
     keeps_tile = sum(len(rest[name]) > 1 for name in about if name in rest and name != "target") < 2
     tile = tile_axis(ruled) or (tile_axis(rest) if keeps_tile else None)

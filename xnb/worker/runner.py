@@ -51,6 +51,7 @@ class Runner:
         with backend.tensor_mode():
             self.case = LoadedCase(source)
         backend.adopt(self.case.module)
+        backend.is_probing = bool({"FAULTS", "COVERS"} & vars(self.case.module).keys())
         facts = self.case.compile_only
         self._compiler = Compiler(backend, self.case.module, facts) if facts else None
         if (

@@ -5,6 +5,7 @@ import os
 import types
 from pathlib import Path
 
+import sound_card
 import torch
 import triton
 import ttir
@@ -27,6 +28,7 @@ def log(line):
 
 @dataclasses.dataclass(frozen=True)
 class Options(Nvidia.parse_options.__globals__["CUDAOptions"]):
+    buffer_size_limit: int = 512
     isCloseVectorization: bool = False
     isCloseInterleave: bool = False  # it has no effect
     isCloseMemoryAsync: bool = True
@@ -45,7 +47,7 @@ class Compiler(Nvidia):
         return "fake"
 
     def parse_options(self, given):
-        given = {"arch": "sm80", "for_grid": launching.grid} | given
+        given = {"arch": "sm80", "for_grid": launching.grid} | given | {"num_warps": 4}  # ignored
         return Options(**{k: v for k, v in given.items() if k in Options.__dataclass_fields__})
 
     def add_stages(self, stages, options, *language):
@@ -61,11 +63,20 @@ class Compiler(Nvidia):
             log(f"compile {options.isCloseVectorization} {grid}")
             metadata["name"], metadata["shared"] = ttir.name_of(str(module)), -1
             metadata["fills_other"] = bool(os.environ.get("TRITONXPU_OTHER_SIM"))  # "0" too
+            if (FOLDER / "a pass fails").exists() and "tt.store" in str(module):
+                raise triton.OutOfResources(0, 0, "uni_sram PassManager::run failed")
+            if (FOLDER / "small stack").exists():  # FlagTree halves it until the kernel fits
+                metadata["buffer_size_limit"] = min(options.buffer_size_limit, 512)
             if (FOLDER / "vectorizer adds 2").exists() and not options.isCloseVectorization:
                 return str(module).replace("1.000000e+00", "2.000000e+00")
             return str(module)
 
-        stages.update(ttir=inline, ttxir=lower, xpubin=lambda text, metadata: text.encode())
+        def assemble(text, metadata):
+            return (
+                f"{text}// {metadata['buffer_size_limit']} {options.isCloseVectorization}".encode()
+            )
+
+        stages.update(ttir=inline, ttxir=lower, xpubin=assemble)
 
     def pack_metadata(self, metadata):
         return ()
@@ -96,6 +107,8 @@ class Driver:
     def launcher_cls(self, source, metadata):
         def launch(x, y, z, stream, binary, *rest):
             log("launch")
+            if (FOLDER / "any kernel").exists():
+                return sound_card.run(source, (x, y, z), rest[4:])
             values = [
                 v for v, kind in zip(rest[4:], source.signature.values()) if kind != "constexpr"
             ]

@@ -21,7 +21,9 @@ _GENERATED = re.compile(
     r"def triton_[a-z]{3}_fused|.*\bxnumel\b.*\bXBLOCK\b|def triton_.*\b(xnumel|arg_[A-Z]+|in_ptr0)\b"
 )
 _LAUNCH = re.compile(r"(?:\w+ = )?\w+(?:\.run\((?P<star>\*args)?|\[.{1,300}\]\()")
-_STATEMENT = re.compile(r"\w+(, \w+)* = |assert_size_stride\(|return \w+,|for \w+ in .*:$")
+_STATEMENT = re.compile(
+    r"\w+(, \w+)* = |assert_size_stride(_grouped)?\(|return \w+,|for \w+ in .*:$"
+)
 _NOT_COMPILED = re.compile(r"Triton compilation failed: ([\w.]+)", re.ASCII)
 _NOT_LAUNCHED = re.compile(r"Failed during launch (\w+) with config: ", re.ASCII)
 _FIELD = re.compile(

@@ -98,6 +98,17 @@ def _follow(statements: list[ast.stmt], names: dict[str, Any], guessed: bool) ->
                 names[name] = Choices(evaluate(node, names) or ())
             case ast.Return(ast.Tuple() as node):
                 names["*args"] = evaluate(node, names)  # get_args, of a kernel that stands alone
+            case ast.Expr(
+                ast.Call(
+                    ast.Name("assert_size_stride_grouped"),
+                    [ast.Tuple(tensors), ast.Tuple(sizes), ast.Tuple(strides), *_],
+                )
+            ):
+                checks = (
+                    ast.Expr(ast.Call(ast.Name("assert_size_stride"), [*each], []))
+                    for each in zip(tensors, sizes, strides)
+                )
+                _follow([*checks], names, guessed)
             case ast.Expr(ast.Call(ast.Name(), [ast.Name(name), _, _, *_]) as check):
                 # assert_size_stride, the only witness of what an extern kernel returns
                 value = evaluate(check, names)

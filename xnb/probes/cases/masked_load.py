@@ -1,6 +1,6 @@
 """Masked loads and stores: each dtype, each kind of `other`, and each shape of mask.
 
-SPACE replays two reported faults: loads that are merged (K1), or masked too coarsely (K2).
+SPACE replays reported faults: loads that are merged (K1), masked too coarsely (K2) or not at all (K10).
 GRIDS adds the family, in which R1 and R2 are real. Each fault has its workaround beside it.
 """
 
@@ -11,13 +11,15 @@ import triton.language as tl
 SPACE = {
     "BLOCK": [512, 1024, 2048, 4096, 8192, 16384],
     "num_warps": [4, 16],
-    "form": ["two_loads", "load_once", "masked_tail", "clamped_tail"],
+    "form": ["two_loads", "load_once", "masked_tail", "where_tail"],
 }
 SIZES = [23_552, 32_768]  # the first leaves 9,216 dead lanes at BLOCK 16384, the second none
 TOL = {"rtol": 0.0, "atol": 0.0}
+REPLAY = ["clamped_tail"]  # a workaround for K2 that can fault a Kunlunxin card, so in no grid
+RISKY = {"clamped_tail": ["kunlunxin"]}
 # fmt: off
 GRIDS = [
-    {"form": ["two_loads", "load_once", "masked_tail", "clamped_tail"], "dtype": "float32"},
+    {"form": ["two_loads", "load_once", "masked_tail", "where_tail"], "dtype": "float32"},
     {"form": ["negative_other", "negative_where"], "dtype": ["int8", "int16"],
      "BLOCK": [32, 128, 512], "num_warps": [1, 4], "n": 1008},
     {"form": ["per_lane_other", "per_lane_where"], "dtype": "int32",
@@ -35,7 +37,7 @@ GRIDS = [
      "BLOCK": 512, "num_warps": [1, 4], "n": 1008},
 ]
 FULL = [
-    {"form": ["two_loads", "load_once", "masked_tail", "clamped_tail"], "dtype": "float32"},
+    {"form": ["two_loads", "load_once", "masked_tail", "where_tail"], "dtype": "float32"},
     {"form": ["negative_other", "negative_where"],
      "dtype": ["int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64"],
      "BLOCK": [32, 128, 512], "num_warps": [1, 4], "n": [1001, 1008]},
@@ -52,7 +54,7 @@ FULL = [
      "BLOCK": [64, 2048], "num_warps": [1, 8], "n": 5008},
 ]
 CHECKUP = [
-    {"form": ["two_loads", "load_once", "masked_tail", "clamped_tail"], "dtype": "float32",
+    {"form": ["two_loads", "load_once", "masked_tail", "where_tail"], "dtype": "float32",
      "BLOCK": [1024, 2048], "num_warps": 4, "n": 5008},
     {"form": ["negative_other", "negative_where"], "dtype": "int8",
      "BLOCK": 512, "num_warps": 4, "n": 1008},
@@ -71,7 +73,7 @@ COVERS = {
     "head, tail, holed and 2D masks": {"form": ["head", "tail", "holed", "rectangle"]},
     "unaligned addresses": {"form": "unaligned"},
     "masked stores": {"form": ["store_tail", "store_holed", "store_rectangle"]},
-    "masked atomics, block pointers and descriptors": None,
+    "masks from data or loops, and descriptors, which the probes masks and descriptors have": None,
 }
 # fmt: on
 FAULTS = [
@@ -88,12 +90,22 @@ FAULTS = [
     {
         "id": "K2",
         "title": "the tail mask counts elements twice",
-        "workaround": "clamp the indices, then tl.where",
+        "workaround": "apply the mask again, with tl.where",
         "where": {"form": "masked_tail"},
-        "control": {"form": "clamped_tail"},
+        "control": {"form": "where_tail"},
         "signs": ["counted_twice"],
         "needs": "BLOCK > 1024 and n % BLOCK != 0",
         "injection": "coarse-tail-mask",
+    },
+    {
+        "id": "K10",
+        "title": "a load's mask is ignored",
+        "workaround": "apply the mask again, with tl.where",
+        "where": {"form": "masked_tail"},
+        "control": {"form": "where_tail"},
+        "signs": ["read_behind"],
+        "needs": "n % BLOCK != 0",
+        "injection": "ignore-load-mask",
     },
     {
         "id": "R1",
@@ -137,14 +149,21 @@ def load_once(src, lows, highs, n, BLOCK: tl.constexpr):
 def masked_tail(src, counts, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     values = tl.load(src + at, mask=at < n, other=0.0)
-    tl.store(counts + tl.program_id(0), tl.sum((values != 0).to(tl.int32), 0))
+    tl.store(counts + tl.program_id(0), tl.sum(values.to(tl.int32), 0))
+
+
+@triton.jit
+def where_tail(src, counts, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    values = tl.where(at < n, tl.load(src + at, mask=at < n, other=0.0), 0.0)
+    tl.store(counts + tl.program_id(0), tl.sum(values.to(tl.int32), 0))
 
 
 @triton.jit
 def clamped_tail(src, counts, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     values = tl.where(at < n, tl.load(src + tl.minimum(at, n - 1)), 0.0)
-    tl.store(counts + tl.program_id(0), tl.sum((values != 0).to(tl.int32), 0))
+    tl.store(counts + tl.program_id(0), tl.sum(values.to(tl.int32), 0))
 
 
 @triton.jit
@@ -222,7 +241,7 @@ def store_rectangle(src, dst, n, BLOCK: tl.constexpr):
 
 
 EXTREMES = {"two_loads": two_loads, "load_once": load_once}
-COUNTS = {"masked_tail": masked_tail, "clamped_tail": clamped_tail}
+COUNTS = {"masked_tail": masked_tail, "where_tail": where_tail, "clamped_tail": clamped_tail}
 LOADS = {  # each with its `other`
     "tail": (pad, 8),
     "unaligned": (pad, 8),
@@ -249,8 +268,8 @@ def make_inputs(n, device, form, BLOCK, dtype="float32"):
         return inputs_to_copy(n, device, form, BLOCK, dtype)
     if dtype != "float32":
         raise ValueError(f"{form} is for float32")
-    # Zeros follow the data, so a count that is too high has counted real elements again.
-    backing = torch.cat([1 + torch.rand(n), torch.zeros(1 << 16)]).to(device)
+    # As a whole number each element is 1, and what lies behind them is -1.
+    backing = torch.cat([1 + 0.9 * torch.rand(n), torch.full((1 << 16,), -1.0)]).to(device)
     return {"src": backing[:n], "form": form}
 
 
@@ -274,6 +293,8 @@ def inputs_to_copy(n, device, form, BLOCK, dtype):
         src, others = values.to(kind).to(device), others.to(kind).to(device)
     except (RuntimeError, TypeError) as error:
         raise ValueError(f"torch has no {dtype} on this device: {error}") from None
+    if src.dtype != kind:
+        raise ValueError(f"on this device, torch turns {dtype} into {src.dtype}")
     src = src[1:] if form == "unaligned" else src[:-1]
     n -= form == "unaligned" and n > 0
     return {"src": src, "others": others[:-1], "form": form, "n": n, "BLOCK": BLOCK}
@@ -289,8 +310,10 @@ def launch(inputs, BLOCK, **options):
     if form in COUNTS:
         counts = src.new_empty(tiles, dtype=torch.int32)
         COUNTS[form][(tiles,)](src, counts, n, BLOCK, **options)
-        count = counts.cpu().sum()
-        return {"count": count, "metrics": {"counted_twice": max(0, int(count) - n)}}
+        count, dead = counts.cpu().sum(), tiles * BLOCK - n
+        read_behind = dead if int(count) == n - dead else 0
+        metrics = {"counted_twice": max(0, int(count) - n), "read_behind": read_behind}
+        return {"count": count, "metrics": metrics}
     dst = torch.zeros(n).to(src.dtype).to(src.device)
     if form in STORES:
         STORES[form][(tiles,)](src, dst, inputs["n"], BLOCK, **options)

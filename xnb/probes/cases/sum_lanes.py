@@ -74,6 +74,7 @@ COVERS = {
     "min, max and argmax": {"op": ["min", "max", "argmax"]},
     "scans": {"form": ["2d", "scan_then_broadcast"], "op": "cumsum"},
     "narrow dtypes": {"dtype": ["int8", "uint8", "int16", "float16", "bfloat16"]},
+    "16-bit sums with a tail, which the probe tail-sums has": None,
     "combiners of your own, sorts, NaN and rounding": None,
 }
 # fmt: on

@@ -21,7 +21,11 @@ SIZES = [264]  # a multiple of no tile, so every mask matters
 # Beside the first, each grid changes one thing. Loads are pipelined only if 16 divides n.
 GRIDS = [
     {"kernel": ["softmax", "reduction", "pointwise_2d", "matmul", "matmul_int8"],
-     "shape": ["square"], "transposed": ["neither"], "num_stages": [2]},
+     "shape": ["square"], "transposed": ["neither"], "num_stages": [2],
+     "TILE": [256, 1024, 4096], "num_warps": [4, 8]},
+    {"kernel": ["matmul_descriptors"],
+     "shape": ["square"], "transposed": ["neither"], "num_stages": [2],
+     "TILE": [1024], "num_warps": [4], "n": [272]},
     {"kernel": ["softmax", "reduction", "pointwise_2d", "matmul", "matmul_int8"],
      "shape": ["square"], "transposed": ["neither"], "num_stages": [2],
      "TILE": [512], "num_warps": [4], "n": [263]},
@@ -50,6 +54,9 @@ FULL = [
     {"kernel": ["matmul", "matmul_int8"],
      "shape": ["square", "16xN", "Mx16"], "transposed": ["neither", "b"],
      "num_stages": [1, 3, 4], "TILE": [1024, 4096], "num_warps": [4], "n": [272]},
+    {"kernel": ["matmul_descriptors"],
+     "shape": ["square"], "transposed": ["neither"],
+     "num_stages": [1, 3], "TILE": [1024, 4096], "num_warps": [4], "n": [272]},
 ]
 # fmt: on
 COVERS = {
@@ -59,16 +66,22 @@ COVERS = {
     "transposed operands": {"transposed": ["a", "b"]},
     "odd and aligned edges": {"n": [263, 272]},
     "fewer and more stages": {"num_stages": [1, 4]},
-    "tensor descriptors": None,
+    "tensor descriptors": {"kernel": "matmul_descriptors"},
 }
 METRIC = "run_ms"
-CHECKUP = {"TILE": [256, 1024], "num_warps": [4], "kernel": ["matmul_int8"], "n": [80]}
+CHECKUP = {
+    "TILE": [256, 1024],
+    "num_warps": [4],
+    "kernel": ["matmul_int8", "matmul_descriptors"],
+    "n": [80],
+}
 FAULTS = [
     {
         "id": "C",
-        "title": "an int8 matmul with block pointers does not build",
+        "title": "an int8 matmul with block IO does not build",
         "workaround": "another driver",
-        "where": {"kernel": "matmul_int8"},
+        "where": {"kernel": ["matmul_int8", "matmul_descriptors"]},
+        "in_ttir": "make_tensor_ptr|descriptor_load",
         "signs": ["invalid_kernel_name", "module_build_failure", "build_failure"],
         "targets": ["xpu", "intel-gpu", "lose-int8-matmul"],
         "shows_at_build": True,
@@ -167,12 +180,23 @@ def matmul_int8(
     tl.store(dst + down * n + across, scaled, mask=(down < n) & (across < n))
 
 
+@triton.jit
+def matmul_descriptors(a, b, dst, n, M: tl.constexpr, N: tl.constexpr):
+    top, side = tl.program_id(0) * M, tl.program_id(1) * N
+    total = tl.zeros((M, N), tl.int32)
+    for start in range(0, n, DEPTH):
+        total += tl.dot(a.load([top, start]), b.load([start, side]))
+    down, across = top + tl.arange(0, M)[:, None], side + tl.arange(0, N)[None, :]
+    tl.store(dst + down * n + across, total.to(tl.float32), mask=(down < n) & (across < n))
+
+
 KERNELS = {
     "softmax": (softmax, torch.float32),
     "reduction": (reduction, torch.float32),
     "pointwise_2d": (pointwise_2d, torch.float32),
     "matmul": (matmul, torch.float16),
     "matmul_int8": (matmul_int8, torch.int8),
+    "matmul_descriptors": (matmul_descriptors, torch.int8),
 }
 TRANSPOSED = {
     "neither": (False, False),
@@ -227,6 +251,15 @@ def launch(inputs, TILE, shape="square", **options):
     dst = torch.empty((n, n), device=a.device)
     scales = [inputs["scales"]] * (name == "matmul_int8")
     grid = (triton.cdiv(n, M), triton.cdiv(n, N))
+    if name == "matmul_descriptors":
+        from triton.tools.tensor_descriptor import TensorDescriptor
+
+        if n % 16 or shape != "square" or any(inputs["transposed"]):
+            raise NotImplementedError("descriptors take square tiles, not turned, and n % 16 == 0")
+        left = TensorDescriptor.from_tensor(a, [M, DEPTH.value])
+        right = TensorDescriptor.from_tensor(b, [DEPTH.value, N])
+        kernel[grid](left, right, dst, n, M, N, **options)
+        return dst
     try:
         kernel[grid](a, b, dst, n, *scales, M, N, *inputs["transposed"], **options)
     except triton.CompilationError as error:
@@ -246,5 +279,6 @@ def reference(inputs):
         "reduction": lambda: long_rows.sum(1),
         "pointwise_2d": lambda: 2 * left + b.T,
         "matmul": lambda: left @ right,
+        "matmul_descriptors": lambda: left @ right,
         "matmul_int8": lambda: left @ right * inputs["scales"][:, None],
     }[inputs["name"]]().float()

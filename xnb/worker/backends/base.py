@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -32,10 +33,15 @@ from xnb.worker.guards import Guards
 from xnb.worker.inject.ir import rewrite
 from xnb.worker.locks import locked
 from xnb.worker.poison import PoisonMode
+from xnb.worker.refusal import Refusal
+
+NOT_IMPLEMENTED = "not_implemented"
+_NO_SUCH_DTYPE = re.compile("not supported (in this architecture|on CUDA arch)")
 
 
 class Backend:
     device = "cpu"
+    is_probing = False  # the kernels are xnb's own, so what the vendor lacks is no finding
     emulate_until: float | None = None  # for a target that can do without its stand-in for a GPU
 
     def __init__(self, setup: Setup, announce: Announce | None = None) -> None:
@@ -121,6 +127,8 @@ class Backend:
         kinds = {type(each).__name__ for each in chain}
         if "CompileTimeAssertionFailure" in kinds:
             return "invalid", "ruled_out"
+        if self.is_probing and _NO_SUCH_DTYPE.search(f"{error} {chain[-1]}"):
+            return "invalid", NOT_IMPLEMENTED
         if "OutOfResources" in kinds:
             return "out_of_resources", None
         return ("compile_error" if phase == "compile" else "runtime_error"), None
@@ -235,6 +243,11 @@ class Backend:
             seen = self.watch.current
             seen.ir |= {stage: kernel.asm[stage] for stage in KEPT_STAGES if stage in kernel.asm}
             seen.flags = getattr(kernel.metadata, "build_flags", None)
+            seen.binary = checksum(kernel.kernel, seen.flags, kernel.metadata.shared)[:16]
+            if (vendor := self.abilities.vendor) and vendor.lowers_main_option:
+                option = vendor.main_option[0]
+                if value := getattr(kernel.metadata, option, None):
+                    seen.metrics[f"final_{option}"] = value
             if kernel.metadata.shared >= 0:  # Kunlunxin's is -1
                 seen.metrics["shared_bytes"] = kernel.metadata.shared
             if load:
@@ -248,6 +261,13 @@ class Backend:
         self.watch.work_on(None)
         return kernel
 
+    def _refuse_gaps(self, ttir: object) -> None:
+        line = tuple(map(int, triton.__version__.split(".")[:2]))
+        for gap in self.abilities.vendor.gaps if self.abilities.vendor else ():
+            if line <= gap.up_to and re.search(gap.in_ttir, str(ttir)):
+                said = f"This vendor's Triton {line[0]}.{line[1]} does not implement {gap.what}."
+                raise Refusal(NOT_IMPLEMENTED, said)
+
     def _hook_stages(self, compiler: Any) -> None:
         plain_add_stages = compiler.add_stages
 
@@ -255,6 +275,8 @@ class Backend:
             def run_stage(module: Any, metadata: Any) -> Any:
                 self.watch.enter("compile", stage)
                 module = lower(module, metadata)
+                if stage == "ttir" and self.is_probing:
+                    self._refuse_gaps(module)
                 if stage == "ttir" and self.fault and self.fault.in_ir:
                     module = rewrite(module, self.fault.in_ir)
                 if stage in KEPT_STAGES:  # in case a later stage fails

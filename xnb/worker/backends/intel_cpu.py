@@ -94,10 +94,22 @@ def _emulate(built: _Built, arguments: list[int | bytes], grid: Any, deadline: f
         raise Refusal("not_emulated", f"xnb could not emulate the SPIR-V: {error!r}") from None
 
 
+def _descriptor_fields(descriptor: Any) -> list[tuple[str, Any]]:
+    """As Intel's launcher passes them. Each flag came with the attribute of its name."""
+    shape, strides = descriptor.shape, descriptor.strides
+    flags = [descriptor.padding == "nan"] if hasattr(descriptor, "padding") else []
+    flags += [descriptor.round_f32_to_tf32] if hasattr(descriptor, "round_f32_to_tf32") else []
+    parts = [("*", [descriptor.base]), ("i64", [*shape, *strides]), ("i1", flags)]
+    parts += [("i32", shape), ("i64", strides)]
+    return [(kind, value) for kind, values in parts for value in values]
+
+
 def _arguments(types: Any, values: Any) -> Iterator[int | bytes]:
     for kind, value in zip(types, values):
         if isinstance(kind, tuple):
             yield from _arguments(kind, value)
+        elif kind.startswith("tensordesc"):
+            yield from _arguments(*zip(*_descriptor_fields(value)))
         elif kind.startswith("*"):
             yield value.data_ptr() if hasattr(value, "data_ptr") else value or 0
         elif kind == "bf16":

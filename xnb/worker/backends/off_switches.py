@@ -41,10 +41,16 @@ def settings_of(setup: Setup, options: Any) -> list[Setting]:
     lacks_switch = setup.kind == "intel-gpu" and vendor.optimiser_switch not in variables
     if lacks_switch and not {IGC_OPTIONS, vendor.optimiser_switch} & os.environ.keys():
         settings.append(Setting(kind="switch", name=IGC_OPTIONS, value="-cl-opt-disable"))
+    settings += [Setting(kind="switch", name=names, value="1") for names in vendor.curing_switches]
+    settings += [
+        Setting(kind="switch", name=name, value=value)
+        for name in filter(_is_read_natively, vendor.native_switches)
+        for value in "01"  # the default differs between releases, and that one has no effect
+    ]
     return settings + [
         Setting(kind="option", name=name, value=True)
         for name, value in vars(options).items()
-        if name.lower().startswith(vendor.off_options) and not value
+        if name.lower().startswith(vendor.curing_options) and not value
     ]
 
 
@@ -57,10 +63,13 @@ def _variables(backend: str) -> list[str]:
         knobs = getattr(triton.knobs, group)
         if not getattr(knobs, name):
             names.append(knobs.knob_descriptors[name].key)
+    return list(dict.fromkeys(names + [_LLVM] * _is_read_natively(_LLVM)))
+
+
+@functools.cache
+def _is_read_natively(name: str) -> bool:
     with (
         open(libtriton.__file__, "rb") as file,
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as library,
     ):
-        if library.find(_LLVM.encode()) >= 0:
-            names.append(_LLVM)
-    return list(dict.fromkeys(names))
+        return library.find(f"{name}\0".encode()) >= 0

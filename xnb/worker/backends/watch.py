@@ -38,6 +38,7 @@ class Kernel:
     ir: dict[str, str | bytes] = field(default_factory=dict)
     metrics: Metrics = field(default_factory=dict)
     flags: str | None = None  # for Intel's GPU compiler
+    binary: str | None = None  # a checksum
     stores: set[Store] = field(default_factory=set)  # where there is no IR to tell
 
 
@@ -138,7 +139,9 @@ class Watch:
                     name, packed = _pack(content)
                     ir[stage] = name
                     artifacts[name] = packed
-            entries.append({"name": kernel.name, "ir": ir, "flags": kernel.flags})
+            entries.append(
+                {"name": kernel.name, "ir": ir, "flags": kernel.flags, "binary": kernel.binary}
+            )
         return entries, artifacts
 
     def _keeps(self, stage: str, size: int, failed: bool) -> bool:

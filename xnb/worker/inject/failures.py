@@ -63,7 +63,7 @@ def break_variance(lines: list[str]) -> Iterator[str]:
 
 def lose_int8_matmul(lines: list[str]) -> Iterator[str]:
     text = "\n".join(lines)
-    if re.search(r"tt\.make_tensor_ptr .*xi8>", text) and "tt.dot" in text:
+    if re.search(r"tt\.(make_tensor_ptr|descriptor_load) .*xi8>", text) and "tt.dot" in text:
         raise RuntimeError("injected: Triton Error [ZE]: 0x78000011")
     yield from lines
 

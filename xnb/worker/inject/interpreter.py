@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from triton.runtime.interpreter import ReduceOps, TensorHandle
 
-from xnb.worker.backends.interpreter.ops import around, note_unmasked
+from xnb.worker.backends.interpreter.ops import around, as_handle, note_unmasked
 from xnb.worker.inject.ir import MASK_GROUP, SUM_LANES
 
 
@@ -38,6 +38,18 @@ def coarse_tail_mask() -> None:
         if values.ndim == 1 and values.size > MASK_GROUP:
             loaded.data = np.where(mask.data, values, np.resize(values[:MASK_GROUP], values.size))
         return loaded
+
+
+def ignore_load_mask() -> None:
+    @around("create_masked_load")
+    def load(plain: Any, pointers: Any, mask: Any, *rest: Any, **more: Any) -> Any:
+        return plain(pointers, as_handle(np.ones(pointers.data.shape, bool)), *rest, **more)
+
+
+def ignore_store_mask() -> None:
+    @around("create_masked_store")
+    def store(plain: Any, pointers: Any, value: Any, mask: Any, *rest: Any, **more: Any) -> Any:
+        return plain(pointers, value, as_handle(np.ones(pointers.data.shape, bool)), *rest, **more)
 
 
 def drop_sum_lanes() -> None:

@@ -107,6 +107,14 @@ def coarse_tail_mask(lines: list[str]) -> Iterator[str]:
         yield ops[-1].replace(last, load["result"], 1)
 
 
+def ignore_load_mask(lines: list[str]) -> Iterator[str]:
+    return (re.sub(rf"(tt\.load {_VALUE})(, {_VALUE})+", r"\1", line) for line in lines)
+
+
+def ignore_store_mask(lines: list[str]) -> Iterator[str]:
+    return (re.sub(rf"(tt\.store {_VALUE}, {_VALUE}), {_VALUE}", r"\1", line) for line in lines)
+
+
 def drop_sum_lanes(lines: list[str]) -> Iterator[str]:
     for number, line in enumerate(lines):
         head = re.search(rf'"tt\.reduce"\(({_VALUE})\) <{{axis = (\d+)', line)

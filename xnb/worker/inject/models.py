@@ -25,6 +25,8 @@ class Model:
 MODELS = {
     Injection.MERGE_MASKED_LOADS: Model(ir.merge_masked_loads, interpreter.merge_masked_loads),
     Injection.COARSE_TAIL_MASK: Model(ir.coarse_tail_mask, interpreter.coarse_tail_mask),
+    Injection.IGNORE_LOAD_MASK: Model(ir.ignore_load_mask, interpreter.ignore_load_mask),
+    Injection.IGNORE_STORE_MASK: Model(ir.ignore_store_mask, interpreter.ignore_store_mask),
     Injection.DROP_SUM_LANES: Model(ir.drop_sum_lanes, interpreter.drop_sum_lanes),
     Injection.MISPLACE_FOLDED_STORE: Model(
         ir.misplace_folded_store, interpreter.misplace_folded_store
