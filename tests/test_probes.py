@@ -74,11 +74,13 @@ def test_a_workaround_that_did_not_run_is_not_advised():
 @pytest.mark.parametrize("name", ["masks", "tail-sums", "descriptors", "offsets"])
 def test_each_form_is_quiet_and_fires_on_an_ignored_mask(name):
     probe, axes = probes.find(name), {"BLOCK": 64, "num_warps": 1, "n": 13 + 64 * ("-" in name)}
-    quiet = probe("interpreter", axes=axes)
+    axes |= {"full": True} if name == "offsets" else {}
+    quiet = probe("interpreter", **axes)
     assert set(quiet.df.status) == {"pass"}
     fired = set()
     for inject in ["ignore-load-mask"] + ["ignore-store-mask"] * (name == "masks"):
-        fired |= {r.config["form"] for r in probe("interpreter", axes=axes, inject=inject).failed}
+        sweep = probe("interpreter", inject=inject, **axes)
+        fired |= {record.config["form"] for record in sweep.records if record.failed}
     # These have no mask. They show real faults, or are the workarounds.
     real = ("quotient", "remainder", "falling", "windows")
     assert fired == {form for form in quiet.axes["form"] if not form.startswith(real)}

@@ -25,7 +25,7 @@ _MAX_TABLE_BYTES = 1 << 19
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
         return {key: map_leaves(item, change) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
         items = [map_leaves(item, change) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     holds_tensors = hasattr(value, "__dict__") and not isinstance(value, torch.Tensor)

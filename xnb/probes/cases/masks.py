@@ -23,7 +23,7 @@ SPACE = {
 }
 SIZES = [1001]
 TOL = {"rtol": 0.0, "atol": 0.0}
-CHECKUP = {"BLOCK": [4096]}
+CHECKUP = {"BLOCK": [256]}
 RISKY = {"far_dead_lanes": ["kunlunxin"]}
 COVERS = {
     "a load's mask from loaded data": {"form": "data_mask"},

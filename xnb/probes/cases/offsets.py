@@ -8,23 +8,15 @@ import torch
 import triton
 import triton.language as tl
 
-SPACE = {
-    "form": [
-        "quotient",
-        "quotient_hidden",
-        "remainder",
-        "remainder_hidden",
-        "wrapped_gather",
-        "row_gaps",
-        "falling",
-        "windows",
-    ],
-    "BLOCK": [64, 4096],
-    "num_warps": [1, 8],
-}
+SPACE = {"form": ["quotient", "quotient_hidden"], "BLOCK": [64, 4096], "num_warps": [1, 8]}
 SIZES = [20_000]
 TOL = {"rtol": 0.0, "atol": 0.0}
-CHECKUP = {"BLOCK": [64], "num_warps": [1]}
+# fmt: off
+GRIDS = {"form": ["quotient", "quotient_hidden", "remainder", "remainder_hidden",
+                  "wrapped_gather", "row_gaps", "falling", "windows"]}
+CHECKUP = {"form": ["quotient", "quotient_hidden", "remainder", "remainder_hidden", "falling",
+                    "windows"], "BLOCK": 128, "num_warps": 1}
+# fmt: on
 RISKY = {"falling": (), "windows": ()}  # on NVIDIA their fault ends only the process
 COVERS = {
     "quotients and remainders of negative offsets": {"form": ["quotient", "remainder"]},
