@@ -82,7 +82,7 @@ def test_each_form_is_quiet_and_fires_on_an_ignored_mask(name):
         sweep = probe("interpreter", inject=inject, **axes)
         fired |= {record.config["form"] for record in sweep.records if record.failed}
     # These have no mask. They show real faults, or are the workarounds.
-    real = ("quotient", "remainder", "falling", "windows")
+    real = ("quotient", "remainder", "windows")
     assert fired == {form for form in quiet.axes["form"] if not form.startswith(real)}
 
 

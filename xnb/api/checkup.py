@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from xnb.api.results import Sweep
 from xnb.api.suite import Suite
 from xnb.findings import coverage, groups, markdown, toolchain_notes
@@ -11,13 +13,17 @@ from xnb.views.layout import versions
 from xnb.views.text import faults_for_terminal
 
 
+def _padded(number: re.Match[str]) -> str:
+    return number[0].zfill(4)  # so that K10 follows K9
+
+
 class Checkup(Suite):
     """`sweeps` has each probe's Sweep by name, and `df` a row for each fault."""
 
     def faults(self) -> list[FaultCheck]:
         skipped = [FaultCheck(**check) for check in self._first.header["probe"]["skipped"]]
         checked = [check for sweep in self.sweeps.values() for check in sweep.faults()]
-        return sorted(skipped + checked, key=lambda check: check.fault)
+        return sorted(skipped + checked, key=lambda check: re.sub(r"\d+", _padded, check.fault))
 
     def _to_diagnose(self) -> list[Sweep]:
         return [sweep for sweep in self.sweeps.values() if sweep.failed]

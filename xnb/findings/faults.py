@@ -207,6 +207,12 @@ def _safe_range(run: Run, cells: list[Record]) -> str:
 
 def fault_rows(checks: Iterable[FaultCheck]) -> list[list[str]]:
     return [["known fault", "result", "safe range", "workaround", "note"]] + [
-        [f"{plain(c.fault)}: {plain(c.title)}", c.state, c.safe_range, plain(c.workaround), c.note]
+        [
+            f"{plain(c.fault)}: {plain(c.title)}",
+            c.state,
+            c.safe_range,
+            c.workaround and plain(c.workaround),
+            c.note,
+        ]
         for c in checks
     ]

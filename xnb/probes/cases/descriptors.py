@@ -15,6 +15,7 @@ SPACE = {
 }
 SIZES = [13]  # columns, of 7 rows
 TOL = {"rtol": 0.0, "atol": 0.0}
+GRIDS = {"BLOCK": [16, 32]}
 CHECKUP = {"BLOCK": [16], "num_stages": [3]}
 COVERS = {
     "a descriptor of odd shape": {"form": "odd_shape"},

@@ -23,6 +23,7 @@ SPACE = {
 }
 SIZES = [1001]
 TOL = {"rtol": 0.0, "atol": 0.0}
+GRIDS = {"BLOCK": [64, 4096]}
 CHECKUP = {"BLOCK": [256]}
 RISKY = {"far_dead_lanes": ["kunlunxin"]}
 COVERS = {

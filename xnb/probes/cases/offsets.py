@@ -97,7 +97,9 @@ def row_gaps(src, dst, n, BLOCK: tl.constexpr):
 @triton.jit
 def falling(src, dst, n, BLOCK: tl.constexpr):
     row, column = tl.arange(0, 8)[:, None], tl.arange(0, BLOCK // 8)[None, :]
-    tl.store(dst + column * 8 + row, tl.load(src + (row + (BLOCK - column))))
+    at = row + (BLOCK - column)
+    values = tl.load(src + at, mask=column != 1, other=at.to(tl.float16))
+    tl.store(dst + row * (BLOCK // 8) + column, values)
 
 
 @triton.jit
@@ -146,6 +148,8 @@ def reference(inputs):
     if form == "row_gaps":
         return src[at % 32 + at // 32 * 96] * (at < inputs["n"])
     if form == "falling":
-        return src[at % 8 + size - at // 8]
+        column = at % (size // 8)
+        at = at // (size // 8) + size - column
+        return torch.where(column != 1, src[at], at.half())
     row, column = at // (size // 32), at % (size // 32)
     return src[row % (4 << (row // 16)) + column]

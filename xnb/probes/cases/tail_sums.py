@@ -15,6 +15,7 @@ SPACE = {
 }
 SIZES = [40_999]
 TOL = {"rtol": 0.0, "atol": 0.0}
+GRIDS = {"BLOCK": [1024, 16384]}
 CHECKUP = {"BLOCK": [1024], "dtype": ["bfloat16"]}
 COVERS = {
     "a 2D sum over whole tiles and then a tail": {"form": "row_tail", "needs": "n % BLOCK != 0"},
