@@ -27,6 +27,7 @@ from xnb.importers.logs import explain
 from xnb.model.axes import pow2
 from xnb.model.errors import XnbError
 from xnb.model.records import Record
+from xnb.targets.catalog import main_axis
 from xnb.triaging.outcome import Triage
 from xnb.triaging.steps import triage
 from xnb.version import __version__
@@ -52,6 +53,7 @@ __all__ = [
     "import_cases",
     "import_inductor",
     "load",
+    "main_axis",
     "parameters",
     "pow2",
     "probes",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 
 from xnb.model.abilities import Kind, abilities_of
+from xnb.model.axes import Axes, clean_axes
 from xnb.model.errors import XnbError, require
 from xnb.model.files import StrPath, bundled
 from xnb.model.injections import INJECTIONS
@@ -66,6 +67,14 @@ def resolve(
         reason += f", and {chosen} is not available: {error}"
     say(f"target auto is {target.name} ({reason})")
     return target
+
+
+def main_axis(target: str, num_warps: list[int] | None, python: StrPath | None = None) -> Axes:
+    """Return the axis of `num_warps`, or of the option that counts on a target that ignores it."""
+    name, python = canonical(target), find_python(python)
+    vendor = live_vendor(python, survey_of(python)) if name == "auto" else VENDORS.get(name)
+    option, values = (vendor or NVIDIA).main_option
+    return clean_axes({option: num_warps if option == "num_warps" and num_warps else values})
 
 
 def canonical(name: str) -> str:
