@@ -81,8 +81,8 @@ def test_each_form_is_quiet_and_fires_on_an_ignored_mask(name):
     for inject in ["ignore-load-mask"] + ["ignore-store-mask"] * (name == "masks"):
         sweep = probe("interpreter", inject=inject, **axes)
         fired |= {record.config["form"] for record in sweep.records if record.failed}
-    # These have no mask. They show real faults, or are the workarounds.
-    real = ("quotient", "remainder", "windows")
+    # These have no dead lane. They show real faults, or are the workarounds.
+    real = ("quotient", "remainder", "falling", "windows")
     assert fired == {form for form in quiet.axes["form"] if not form.startswith(real)}
 
 

@@ -61,6 +61,11 @@ def test_a_form_that_faults_the_card_runs_only_on_request_and_last(sound_card, t
     assert "clamped_tail" not in probes.masked_load("interpreter", BLOCK=64, n=10).axes["form"]
 
 
+def test_the_interpreter_of_kunlunxins_triton_heeds_a_scalar_mask():
+    sweep = probes.masks("interpreter", form="loop_mask", BLOCK=64, triton=OLD)
+    assert [record.status for record in sweep.records] == ["pass"]
+
+
 def test_the_same_binary_is_no_more_evidence(card):
     card(NEW)
     axes = {"num_warps": [1, 4, 8], "buffer_size_limit": [512, 2048]}

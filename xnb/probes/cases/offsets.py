@@ -96,10 +96,10 @@ def row_gaps(src, dst, n, BLOCK: tl.constexpr):
 
 @triton.jit
 def falling(src, dst, n, BLOCK: tl.constexpr):
-    row, column = tl.arange(0, 8)[:, None], tl.arange(0, BLOCK // 8)[None, :]
-    at = row + (BLOCK - column)
-    values = tl.load(src + at, mask=column != 1, other=at.to(tl.float16))
-    tl.store(dst + row * (BLOCK // 8) + column, values)
+    row, column = tl.arange(0, BLOCK // 16)[:, None], tl.arange(0, 16)
+    at = row + (BLOCK - column)[None, :]
+    values = tl.load(src + at, mask=(column < n)[None, :], other=at.to(tl.float16))
+    tl.store(dst + row * 16 + column[None, :], values)
 
 
 @triton.jit
@@ -122,8 +122,8 @@ KERNELS = {
 
 
 def make_inputs(n, device, form, BLOCK):
-    if form not in KERNELS or not 32 <= BLOCK <= 16384:
-        raise ValueError(f"form is one of {list(KERNELS)}, and BLOCK is from 32 to 16384")
+    if form not in KERNELS or not 32 <= BLOCK <= 16384 or n < 16:
+        raise ValueError(f"form is one of {list(KERNELS)}, BLOCK is 32 to 16384, and n 16 or more")
     size = triton.cdiv(n, BLOCK) * BLOCK if form in ("wrapped_gather", "row_gaps") else BLOCK
     src = (1 + torch.arange(3 * size + 96) % 2047).half()  # float16 holds each exactly
     return {"src": src.to(device), "form": form, "n": n, "size": size}
@@ -148,8 +148,6 @@ def reference(inputs):
     if form == "row_gaps":
         return src[at % 32 + at // 32 * 96] * (at < inputs["n"])
     if form == "falling":
-        column = at % (size // 8)
-        at = at // (size // 8) + size - column
-        return torch.where(column != 1, src[at], at.half())
+        return src[at // 16 + size - at % 16]
     row, column = at // (size // 32), at % (size // 32)
     return src[row % (4 << (row // 16)) + column]

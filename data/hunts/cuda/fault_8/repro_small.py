@@ -7,31 +7,16 @@ Seen on cuda: compiled for and run on NVIDIA H100 80GB HBM3. Triton was 3.6.0.
 Exit code: 1 if it fails, 0 if it passes, 125 if it cannot be tested.
 """
 
-import argparse
-import copy
-import faulthandler
-import os
-import random
-import subprocess
 import sys
-import traceback
 
-
-def cannot_test(kind, error, trace):
-    traceback.print_exception(kind, error, trace)
-    print("Cannot test: see the error above.")
-    sys.exit(125)
-
-
-sys.excepthook = cannot_test  # an error outside the test, such as a missing package, is not the bug
+# An error outside the test, such as a missing package, is not the bug.
+sys.excepthook = lambda *error, sys=sys: (sys.__excepthook__(*error), sys.exit(125))
+ARGUMENTS, sys.argv = sys.argv[1:], sys.argv[:1]
 
 import numpy as np
 import torch
 import triton
 import triton.language as tl
-import numpy
-
-TOL = {"rtol": 0.0, "atol": 0.0}
 
 
 @triton.jit
@@ -80,109 +65,171 @@ def make_inputs(n, device, M, N):
 FAILING = {"M": 8, "N": 16, "num_warps": 1, "n": 4096}
 PASSING = {"M": 8, "N": 16, "num_warps": 4, "n": 4096}
 SEEN_ON = "cuda"
+TEST = {
+    "DEVICE": "cuda",
+    "SWITCHES": {},
+    "EXPECTED": "reference",
+    "TOL": {"rtol": 0.0, "atol": 0.0},
+    "REPEATS": 1,
+    "SECONDS": 311,
+    "FAILS_IN": "launch",
+    "NOT_THE_BUG": ["NotImplementedError", "InterpreterError"],
+    "FINISHED": 0,
+}
 
 
-def to_cpu(value, storages):
-    """A copy on the CPU, with the same strides and aliasing."""
-    if isinstance(value, dict):
-        return {key: to_cpu(item, storages) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return getattr(value, "_make", type(value))(to_cpu(item, storages) for item in value)
-    if torch.is_tensor(value) and value.layout == torch.strided:
-        storage = value.untyped_storage()
-        storage = storages.setdefault(storage.data_ptr(), storage.cpu().clone())
-        view = (storage, value.storage_offset(), value.shape, value.stride())
-        return torch.empty(0, dtype=value.dtype).set_(*view).requires_grad_(value.requires_grad)
-    if torch.is_tensor(value):
-        return value.detach().to("cpu", copy=True)
-    if any(map(torch.is_tensor, getattr(value, "__dict__", {}).values())):
-        value = copy.copy(value)
-        vars(value).update(to_cpu(vars(value), storages))
-    return value
+def new_inputs(config, device):
+    return make_inputs(config["n"], device, M=config["M"], N=config["N"])
 
 
-def by_name(value, name="output"):
-    """Each tensor in a result, on the CPU."""
-    if isinstance(value, (list, tuple)):
-        value = dict(enumerate(value))
-    if not isinstance(value, dict):
-        return {} if value is None else {name: torch.as_tensor(value).detach().cpu().to_dense()}
-    tensors = {}
-    for key, item in value.items():
-        tensors.update(by_name(item, f"{name}[{key}]"))
-    return tensors
+def run(inputs, config):
+    return launch(inputs, M=config["M"], N=config["N"], num_warps=config["num_warps"])
 
 
-def compare(result, expected):
-    """Floats have a tolerance that suits their dtype and their typical size. Integers have none."""
-    rtols = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
-    result, expected = by_name(result), by_name(expected)
-    assert result and result.keys() == expected.keys(), f"{list(result)}, not {list(expected)}"
-    for name, got in result.items():
-        want = expected[name]
-        assert got.dtype == want.dtype, f"{name} is {got.dtype}, not {want.dtype}"
-        tol = {"rtol": 0, "atol": 0}
-        if got.is_floating_point():
-            info, rtol = torch.finfo(got.dtype), rtols.get(got.dtype, torch.finfo(got.dtype).eps)
-            got, want = got.double(), want.double()
-            sizes = want.flatten()[:: want.numel() // 100_000 + 1].abs()
-            sizes = sizes[sizes.isfinite() & (sizes > 0)]
-            typical = sizes.median().item() if len(sizes) else 1
-            tol = {"rtol": rtol, "atol": max(min(rtol, 1.6e-2) * typical, info.tiny * info.eps)}
-            tol.update(TOL)
-        else:
-            got, want = got.long(), want.long()
-        torch.testing.assert_close(got, want, **tol, equal_nan=True, msg=lambda m: f"{name}: {m}")
+def reproduce():
+    """Run one configuration, and return the exit code. This is the same in every reproducer."""
+    import argparse, faulthandler, os, random, subprocess, sys, tempfile, traceback
+    import torch, triton
 
+    def to_cpu(value, storages):
+        """Copy with the same strides and aliasing. Kunlunxin can only copy whole storages."""
+        if isinstance(value, dict):
+            return {key: to_cpu(item, storages) for key, item in value.items()}
+        if isinstance(value, (list, tuple)):
+            return getattr(value, "_make", type(value))(to_cpu(item, storages) for item in value)
+        if torch.is_tensor(value) and value.layout == torch.strided:
+            storage = value.untyped_storage()
+            storage = storages.setdefault(storage.data_ptr(), storage.cpu().clone())
+            view = (storage, value.storage_offset(), value.shape, value.stride())
+            return torch.empty(0, dtype=value.dtype).set_(*view).requires_grad_(value.requires_grad)
+        if [item for item in getattr(value, "__dict__", {}).values() if torch.is_tensor(item)]:
+            value = __import__("copy").copy(value)
+            vars(value).update(to_cpu(vars(value), storages))
+        return value.cpu() if torch.is_tensor(value) else value
 
-def check(config, device):
-    if device != "cpu":  # these raise if there is no such device
-        getattr(torch, device).synchronize()
-        triton.runtime.driver.active.get_current_target()
-    random.seed(0)
-    numpy.random.seed(0)
-    torch.manual_seed(0)
-    inputs = make_inputs(config["n"], device, M=config["M"], N=config["N"])
-    expected = reference(to_cpu(inputs, {}))
-    try:
-        faulthandler.dump_traceback_later(311, exit=True)  # a hang
-        result = launch(inputs, M=config["M"], N=config["N"], num_warps=config["num_warps"])
-        getattr(torch, device).synchronize()
-        compare(result, expected)
-    except Exception as error:
-        if type(error).__name__ == "InterpreterError":
-            raise  # the interpreter lacks some of Triton
-        traceback.print_exception(error)
-        return 1
-    return 0
+    def by_name(value, name="output"):
+        value = dict(enumerate(value)) if isinstance(value, (list, tuple)) else value
+        if not isinstance(value, dict):
+            return {} if value is None else {name: torch.as_tensor(value).detach().to_dense()}
+        items = [(k, v) for k, v in value.items() if not (k == "metrics" and isinstance(v, dict))]
+        return {path: x for k, v in items for path, x in by_name(v, f"{name}[{k}]").items()}
 
+    def compare(result, expected):
+        """Floats have a tolerance that suits their dtype and typical size. Integers have none."""
+        rtols = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 0.016}
+        result, expected = by_name(to_cpu(result, {})), by_name(expected)
+        assert result and list(result.keys() ^ expected.keys()) == [], f"not {list(expected)}"
+        for name, got in result.items():
+            want, tol = expected[name], {"rtol": 0, "atol": 0}
+            assert got.dtype == want.dtype, f"{name} is {got.dtype}, not {want.dtype}"
+            if got.dtype == torch.bool:  # as bytes, or one that was never written would be True
+                got, want = got.view(torch.uint8), want.view(torch.uint8)
+            if got.is_complex():
+                got, want = (torch.view_as_real(each.resolve_conj()) for each in (got, want))
+            if got.is_floating_point():
+                info, sizes = torch.finfo(got.dtype), want.double().flatten().abs()
+                sizes = sizes[:: len(sizes) // 100_000 + 1]
+                sizes, rtol = sizes[sizes.isfinite() & (sizes > 0)], rtols.get(got.dtype, info.eps)
+                atol = sorted([rtol, 0.016])[0] * (sizes.median().item() if len(sizes) else 1)
+                tol = {"rtol": rtol, "atol": sorted([atol, info.tiny * info.eps])[1], **TEST["TOL"]}
+            got, want = (x.double() if x.is_floating_point() else x.long() for x in (got, want))
+            torch.testing.assert_close(got, want, **tol, equal_nan=True, msg=lambda m: f"{name}: {m}")
 
-def main():
+    def fill_empty(for_floats, for_others):
+        """Fill what torch.empty returns with a byte, so that memory never written cannot pass."""
+
+        class Fill(torch.overrides.TorchFunctionMode):
+            def __torch_function__(self, func, types, args=(), kwargs=None):
+                new, name = func(*args, **(kwargs or {})), getattr(func, "__name__", "")
+                is_new = name.startswith(("empty", "new_empty")) and "out" not in (kwargs or {})
+                if is_new and type(new) is torch.Tensor and not torch.compiler.is_compiling():
+                    new.untyped_storage().fill_(for_floats if new.is_floating_point() else for_others)
+                return new
+
+        Fill().__enter__()
+
+    def seeded_inputs():
+        random.seed(0), torch.manual_seed(0)
+        if "numpy" in sys.modules:
+            sys.modules["numpy"].random.seed(0)
+        return new_inputs(config, args.device)
+
+    def expected_for(inputs):
+        if TEST["EXPECTED"] == "reference":
+            return reference(to_cpu(inputs, {}))
+        with tempfile.TemporaryDirectory() as folder:  # Triton's interpreter needs its own process
+            torch.save(inputs, file := os.path.join(folder, "tensors.pt"))
+            if again("--interpret", file, TRITON_INTERPRET="1"):
+                raise RuntimeError("there is no reference, and Triton's interpreter cannot run this")
+            return torch.load(file, weights_only=False)
+
+    def check():
+        if args.device != "cpu":  # these raise if there is no such device
+            getattr(torch, args.device).synchronize()
+            triton.runtime.driver.active.get_current_target()
+        if TEST["EXPECTED"]:
+            fill_empty(0xFF, 0x5A)
+        step, expected = "inputs", None
+        try:
+            if TEST["EXPECTED"] in ("reference", "interpreter"):
+                expected = expected_for(seeded_inputs())
+            for _ in range(TEST["REPEATS"]):
+                inputs, step = seeded_inputs(), "launch"
+                faulthandler.dump_traceback_later(TEST["SECONDS"], exit=True)  # a hang
+                result = run(inputs, config)
+                getattr(torch, args.device).synchronize()
+                if TEST["EXPECTED"]:
+                    expected = to_cpu(result, {}) if expected is None else expected
+                    compare(result, expected)
+        except Exception as error:
+            is_foreign = [words for words in TEST["NOT_THE_BUG"] if words in repr(error)]
+            if is_foreign or (step == "inputs" and TEST["FAILS_IN"] != step):
+                raise
+            traceback.print_exception(error)
+            return 1
+        return TEST["FINISHED"]
+
+    def again(*flags, **variables):
+        """Triton reads its environment on import, and may crash."""
+        switches = {k[4:]: v for k, v in config.items() if k.startswith("env.")}
+        env = {**TEST["SWITCHES"], **os.environ, "TRITON_ALWAYS_COMPILE": "1", **variables}
+        env |= {k: str(int(v) if isinstance(v, bool) else v) for k, v in switches.items()}
+        env = {name: value for name, value in env.items() if switches.get(name) != ""}
+        return subprocess.call([sys.executable, __file__, *ARGUMENTS, *flags], env=env)
+
     parser = argparse.ArgumentParser()
     parser.add_argument("--passing", action="store_true")
-    parser.add_argument("--device", default="cuda", help="cpu is Triton's interpreter")
+    parser.add_argument("--device", default=TEST["DEVICE"], help="cpu is Triton's interpreter")
     parser.add_argument("--child", action="store_true", help="start no second process")
-    args = parser.parse_args()
+    parser.add_argument("--interpret", help=argparse.SUPPRESS)
+    args = parser.parse_args(ARGUMENTS)
     config = PASSING if args.passing else FAILING
-    if args.child:
-        return check(config, args.device)
-
-    # A second process, since Triton reads its environment on import, and may crash.
-    where = "interpreter" if args.device == "cpu" else args.device
-    env = dict(os.environ, TRITON_ALWAYS_COMPILE="1")
-    env["TRITON_INTERPRET"] = "1" if where == "interpreter" else "0"
-    code = subprocess.call([sys.executable, __file__, *sys.argv[1:], "--child"], env=env)
-    if code == 125:
+    if config is None:
+        print("Cannot test: no configuration of this kernel passed.")
         return 125
-    if code != 0:
-        print(f"FAILS on {where}: {config}")
-        return 1
+    if args.interpret:
+        inputs = torch.load(args.interpret, map_location="cpu", weights_only=False)
+        fill_empty(0x5B, 0x5B)
+        return torch.save(run(inputs, config), args.interpret)
+    if args.child:
+        return check()
+
+    where = "interpreter" if args.device == "cpu" else args.device
+    interprets = {"TRITON_INTERPRET": "1" if where == "interpreter" else "0"}
+    code = again("--child", **interprets)
+    if code not in (125, TEST["FINISHED"]) and TEST["EXPECTED"] == "interpreter" and PASSING:
+        if args.passing or again("--passing", **interprets):
+            print("Cannot test: PASSING fails too, so the interpreter may be what is wrong.")
+            return 125
+    if code != TEST["FINISHED"]:
+        print("Cannot test." if code == 125 else f"FAILS on {where}: {config}")
+        return 125 if code == 125 else 1
     if where != SEEN_ON and not args.passing:
         print(f"No failure on {where}. That does not show a fix: the bug was seen on {SEEN_ON}.")
         return 125 if where == "interpreter" else 0
-    print(f"passes on {where}: {config}")
+    print(f"{'passes' if TEST['EXPECTED'] else 'runs'} on {where}: {config}")
     return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    raise SystemExit(reproduce())

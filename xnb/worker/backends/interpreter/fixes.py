@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -53,6 +54,11 @@ def _patch_language_once() -> None:
             builder.hint(name, input, [language.number(size) for size in sizes])
         return input
 
+    def is_true(tensor: Any) -> bool:
+        """Triton 3.0 writes `if not mask` for `mask is None`, and so drops a scalar False."""
+        return sys._getframe(1).f_globals["__name__"].endswith(".semantic") or plain_bool(tensor)
+
+    plain_bool, tl.tensor.__bool__ = tl.tensor.__bool__, is_true
     tl.tensor.__index__ = language.number
     for owner in (tl, tl.core):
         owner.range = language.run_time_range
