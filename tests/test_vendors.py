@@ -44,10 +44,9 @@ def test_the_picture_has_the_vendors_option_unless_the_call_names_num_warps(soun
     assert sweep.axes["num_warps"] == [2, 8] and "buffer_size_limit" not in sweep.axes
 
 
-def test_a_notebook_finds_the_option_that_counts_on_its_device(card):
+def test_a_notebook_finds_the_option_that_counts_on_its_device():
     assert xnb.main_axis("intel-cpu", [1, 4]) == {"num_warps": [1, 4]}
-    card(NEW)
-    assert xnb.main_axis("auto", [1, 4]) == {"buffer_size_limit": [512, 2048]}
+    assert xnb.main_axis("kunlunxin", [1, 4]) == {"buffer_size_limit": [512, 2048]}
 
 
 def test_a_form_that_faults_the_card_runs_only_on_request_and_last(sound_card, tmp_path):

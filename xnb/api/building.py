@@ -6,7 +6,7 @@ from typing import Any
 
 from xnb.api.results import Sweep
 from xnb.api.sweeping import sweep
-from xnb.cases.case import Case
+from xnb.cases.programs import Subject
 from xnb.model.errors import ClusterError, XnbError
 from xnb.model.files import StrPath
 from xnb.model.join import join
@@ -15,7 +15,7 @@ from xnb.targets.catalog import INTEL_GPUS
 
 
 def build_everywhere(
-    case: Case | StrPath,
+    case: Subject,
     *,
     diagnose: bool = False,
     progress: bool = True,
@@ -35,6 +35,8 @@ def build_everywhere(
         except XnbError as error:  # an older ocloc does not know every GPU
             problems[target] = error
             continue
+        if not isinstance(result, Sweep):
+            raise XnbError("Building for every GPU takes one test function. Name it, or one GPU.")
         runs.append((result.diagnose(progress=progress) if diagnose else result).run)
     if not runs:
         raise next(iter(problems.values()))

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from xnb.api.magic_line import parse_line
 from xnb.api.running import run
 from xnb.api.sweeping import sweep
-from xnb.importers.cell import capture_cell
+from xnb.cases.programs import of_cell, with_program
+from xnb.importers.capture import check_grid
 from xnb.model.axes import clean_axes
 from xnb.model.errors import XnbError, require
 from xnb.model.notes import brief_interrupt, say
@@ -37,7 +41,7 @@ def load_ipython_extension(shell: Any) -> None:
         NAME is `sweep` by default. The options are those of xnb.sweep, and:
 
         --diagnose     also find out whose fault a failure is
-        --kernel NAME  which kernel to sweep, if the cell launches several
+        --kernel NAME  the kernel that the axes are for, if the cell launches several
         --grid EXPR    the grid, where xnb cannot work it out
         --once         sweep nothing: run the cell with its launches made on the target
         """
@@ -63,10 +67,10 @@ def _run_cell(shell: Any, text: str, cell: str) -> Any:
     name, diagnose = options.pop("name", "sweep"), options.pop("diagnose", False)
     kernel, grid = options.pop("kernel", None), options.pop("grid", None)
     source = shell.transform_cell(cell)
-    code = compile(source, shell.compile.cache(source), "exec")  # Triton reads a kernel's source
 
     def script() -> None:
-        exec(code, shell.user_ns)
+        file = shell.compile.cache(source)  # Triton reads a kernel's source there
+        exec(compile(source, file, "exec"), shell.user_ns)
 
     if options.pop("once", False):
         if line.axes:
@@ -77,6 +81,23 @@ def _run_cell(shell: Any, text: str, cell: str) -> Any:
     case, axes = options.pop("case", None), options.pop("axes", None)
     if case is None:  # else it takes the place of the cell, and of the cell's axes
         axes = line.axes | clean_axes(axes or {})
-        case, axes = capture_cell(script, shell.user_ns, axes, kernel, grid)
+        check_grid(grid)
+        case = with_program(of_cell(source, shell.user_ns), {"grid": grid} if grid else {})
+        options["kernel"] = kernel
+        _run_up_to_launch(script)
     shell.user_ns[name] = result = sweep(case, axes, **options)
     return result.diagnose() if diagnose else result
+
+
+def _run_up_to_launch(script: Callable[[], None]) -> None:
+    """Define the cell's kernel and inputs for later cells. No kernel may take the notebook along."""
+
+    def stop(*_: Any) -> None:
+        raise StopIteration
+
+    # A worker runs the cell too, and reports its mistakes.
+    with contextlib.suppress(Exception, SystemExit), contextlib.redirect_stdout(io.StringIO()):
+        from xnb.worker.capture import recorder
+
+        with recorder.recording(stop, recorder.has_device()):
+            script()

@@ -12,6 +12,7 @@ from xnb.api import isolating
 from xnb.api.cell_views import CellViews
 from xnb.engine.cluster import cluster_of
 from xnb.engine.controls import undiagnosed
+from xnb.engine.diagnosis import to_locate
 from xnb.engine.identity import is_out_of_date, require_same_reads
 from xnb.engine.session import Session
 from xnb.engine.trust import require_own
@@ -152,6 +153,10 @@ class Sweep(CellViews):
 
     def diagnose(self, *, progress: bool = True) -> Sweep:
         """Run controls at the boundary for the blame, and test the rules on new configurations."""
+        if configs := to_locate(self.run):
+            bar = Bar("Finding the first wrong launch", len(configs), "configurations", progress)
+            with bar, self._resumed() as session:
+                bar.follow(session.locate(self.run, configs))
         if configs := undiagnosed(self.run):
             bar = Bar(f"Diagnosing {self.run.name}", len(configs), "configurations", progress)
             with bar, self._resumed() as session:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -13,8 +14,8 @@ from xnb.engine.tensors import run_once
 from xnb.importers.capture import require_triton
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath
+from xnb.model.launches import frozen_source
 from xnb.model.notes import brief_interrupt, say
-from xnb.model.source import Source
 from xnb.targets import catalog
 
 Result = TypeVar("Result")
@@ -37,17 +38,21 @@ def run(
     if not callable(fn):
         raise XnbError("run takes a function, as in xnb.run(lambda: kernel[grid](x, out)).")
     require_triton("xnb.run")
-    from xnb.worker.capture import elsewhere, recorder
+    from xnb.worker.capture import recorder
+    from xnb.worker.freezing import frozen
 
     ready = catalog.resolve(target, python=python, triton=None if triton is None else str(triton))
     launches = 0
 
     def launch_there(launch: recorder.Launch, _: Any) -> None:
         nonlocal launches
+        kernel, given = recorder.compilable(launch.kernel), launch.arguments | launch.constants
         with tempfile.TemporaryDirectory() as folder:
-            text = elsewhere.case_text(launch, Path(folder, "memory"))
-            done = run_once(evaluator, Source(launch.kernel.__name__, text), {"n": 0})
-        elsewhere.write_back(launch, done.result)
+            file = Path(folder, "launch")
+            frozen.Frozen.of(kernel, launch.grid, given).save(file)
+            source = dataclasses.replace(frozen_source(file), name=kernel.__name__)
+            done = run_once(evaluator, source, {"n": 0})
+        frozen.write_back(recorder.tensors_in([given[k] for k in kernel.arg_names]), done.result)
         launches += 1
 
     with (

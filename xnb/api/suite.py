@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
 from xnb.api.results import Sweep
-from xnb.findings import groups, markdown
+from xnb.findings import groups, known_errors, markdown
 from xnb.findings.markdown import code, plain
+from xnb.findings.signature import signature_of
+from xnb.findings.wording import counted
 from xnb.model import store
+from xnb.model.errors import require
 from xnb.model.files import StrPath
 from xnb.model.header import what_ran_where
 from xnb.model.lines import lines_of
 from xnb.model.notes import brief_interrupt
-from xnb.model.records import Json
+from xnb.model.records import Json, Run
 from xnb.views.progress import Bar
 from xnb.views.table import as_csv
 
@@ -55,26 +59,51 @@ class Suite:
         return any(sweep.failed for sweep in self.sweeps.values())
 
     def check(self) -> None:
-        """Raise XnbError if a configuration fails, or if a case has none that was judged."""
-        for sweep in sorted(self.sweeps.values(), key=lambda each: not groups.is_red(each.run)):
-            groups.check([sweep.run], self.verdict)
+        """Raise XnbError if a configuration fails, or if a case has none that was judged.
+
+        As for pytest, a test that skips itself does not count, and nor does one with no kernel.
+        """
+        runs = [sweep.run for sweep in self.sweeps.values()]
+        groups.check(runs, self.verdict)
+        for run in runs:
+            if {record.cause for record in run.cells.values()} - {"skipped", "no_kernel"}:
+                groups.check([run], self.verdict)
 
     def _rows(self) -> list[dict[str, object]]:
+        """Worst first. Those that fail for one cause are side by side, and share their `group`."""
+        causes = {name: _cause_of(sweep) for name, sweep in self.sweeps.items()}
+        counts = Counter(causes.values())
+        order = sorted(counts.keys() - {None}, key=lambda cause: (-counts[cause], repr(cause)))
+        group = {cause: number for number, cause in enumerate(order, 1)}
         rows: list[dict[str, object]] = []
-        for name, sweep in sorted(self.sweeps.items(), key=lambda item: _badness(item[1])):
-            findings = sweep.findings()
+        for name in sorted(
+            causes, key=lambda n: (_badness(self.sweeps[n]), group.get(causes[n], 0))
+        ):
+            sweep, findings = self.sweeps[name], self.sweeps[name].findings()
             rows.append(
                 {
-                    "case": name,
+                    self._noun: name,
                     "target": sweep.run.header["target"]["name"],
-                    "kernel": ", ".join(
-                        dict.fromkeys(each.kernel for each in findings if each.kernel)
-                    ),
-                    "verdict": sweep.verdict,
-                    "cause": ", ".join(dict.fromkeys(each.blame for each in findings)),
+                    "kernel": _joined(each.kernel for each in findings),
+                    "verdict": _in_short(sweep),
+                    "rule": _joined(each.rule for each in findings if each.axes),
+                    "cause": _joined(map(_blame_and_line, findings)),
+                    "group": group.get(causes[name], ""),
                 }
             )
         return rows
+
+    @property
+    def _noun(self) -> str:
+        is_tests = all("test" in each.run.source.facts for each in self.sweeps.values())
+        return "test" if is_tests else "case"
+
+    def __getitem__(self, name: str) -> Sweep:
+        """Return a row as a sweep, by its name or by the end of that."""
+        ending = [each for each in self.sweeps if each.endswith(f"::{name}")]
+        name = ending[0] if len(ending) == 1 and name not in self.sweeps else name
+        require(self._noun, name, self.sweeps)
+        return self.sweeps[name]
 
     @property
     def df(self) -> pd.DataFrame:
@@ -88,11 +117,23 @@ class Suite:
     @property
     def verdict(self) -> str:
         counts = Counter(_badness(sweep) for sweep in self.sweeps.values())
-        text = (
-            f"{counts[0]} of {len(self.sweeps)} cases fail."
-            if counts[0]
-            else f"None of {len(self.sweeps)} cases fails."
-        )
+        total = len(self.sweeps)
+        if self._noun == "case":
+            text = (
+                f"{counts[0]} of {total} cases fail."
+                if counts[0]
+                else f"None of {total} cases fails."
+            )
+        elif counts[0]:
+            text = f"{counts[0]} of {total} test functions fail."
+        elif counts[2]:
+            runs = [each.run for each in self.sweeps.values() if _badness(each) == 2]
+            tests = counted(sum(map(_count_tests, runs)), "test")
+            ran = any(r.status == "pass" for run in runs for r in run.cells.values())
+            ending = "pass" if ran else "compile, and none was run"
+            text = f"{'' if counts[1] else 'All '}{tests} {ending}, in {counted(counts[2], 'test function')}."
+        else:
+            return f"None of {total} test functions could be tested."
         return text + (f" {counts[1]} could not be tested." if counts[1] else "")
 
     def to_json(self) -> Json | list[Json]:
@@ -105,16 +146,27 @@ class Suite:
             for r in runs
         ]
         faults = filter(None, (run.header["target"]["inject"] for run in runs))
-        return list(
-            dict.fromkeys(said + [f"SIMULATED: {groups.injected(each)}" for each in faults])
-        )
+        said += [f"SIMULATED: {groups.injected(each)}" for each in faults]
+        notes = (note for run in runs for note in run.source.facts.get("notes", []))
+        if any(note.startswith("No axis") for note in notes):
+            said.append(
+                "No axis was given, so xnb chose launch options that change no right answer."
+            )
+        return list(dict.fromkeys(said))
 
     def _table(self) -> list[list[str]]:
+        """Leave out the columns that say nothing, or the same in each row."""
         rows = self._rows()
-        cells = (
-            [str(v) if k == "verdict" else v and plain(v) for k, v in row.items()] for row in rows
-        )
-        return [list(rows[0]), *(list(map(str, row)) for row in cells)]
+        groups_of = [row["group"] for row in rows if row["group"]]
+        idle = {name for name in rows[0] if not any(row[name] for row in rows)}
+        idle |= {"target"} if len({row["target"] for row in rows}) == 1 else set()
+        idle |= {"group"} if len(set(groups_of)) == len(groups_of) else set()
+        names = [name for name in rows[0] if name not in idle]
+        quote: dict[str, Callable[[str], str]] = {"rule": code, "verdict": str}
+        cells = [
+            [quote.get(k, plain)(str(row[k])) if row[k] else "" for k in names] for row in rows
+        ]
+        return [names, *cells]
 
     def _blocks(self) -> list[str]:
         return [f"**{self.verdict}**", *self._setting(), markdown.table(self._table())]
@@ -156,3 +208,39 @@ def _badness(sweep: Sweep) -> int:
         if groups.is_red(sweep.run)
         else 1 + any(record.good for record in sweep.run.cells.values())
     )
+
+
+def _joined(words: Iterable[str | None]) -> str:
+    return "; ".join(dict.fromkeys(filter(None, words)))
+
+
+def _blame_and_line(finding: groups.Finding) -> str:
+    cause = finding.blame if finding.blame != "unknown" else finding.cause or finding.status
+    return f"{cause}, at {finding.file}:{finding.line}" if finding.line else cause
+
+
+def _cause_of(sweep: Sweep) -> object:
+    """Return what is equal for two sweeps whose worst failure has one cause, as far as is known."""
+    if not sweep.findings():
+        return None
+    first = sweep.findings()[0]
+    signature = signature_of(first.basis.group[0])
+    if signature.place:  # one assertion of the compiler, in whichever kernel
+        return signature
+    return signature, first.kernel or sweep.run.name, first.file, first.line
+
+
+def _in_short(sweep: Sweep) -> str:
+    """Return the verdict without its rule, and with the reason if nothing could be tested."""
+    if _badness(sweep) == 1 and sweep.records:
+        return f"It could not be tested: {code(known_errors.gist(sweep.records[0].message), 120)}"
+    said = groups.verdict(sweep.run, groups.Findings())
+    is_unchecked = sweep.run.program and not sweep.run.program.get("is_checked")
+    return said + " It checks nothing itself." * bool(is_unchecked and _badness(sweep) == 2)
+
+
+def _count_tests(run: Run) -> int:
+    """Count as pytest does: each set of parameters is a test."""
+    bindings = run.source.facts.get("bindings", {})
+    names = [name for name, each in bindings.items() if each["kind"] == "parameter"]
+    return len({tuple(r.config[name] for name in names) for r in run.cells.values() if r.good})

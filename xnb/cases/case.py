@@ -52,19 +52,24 @@ class Case:
 
     @classmethod
     def from_file(cls, path: StrPath) -> Case:
-        case = cls.__new__(cls)
         file = user_path(path).absolute()
-        case._read = lambda: Source(
-            file.stem, unwrap(read_text(file, what="case file", limit=MAX_BYTES)), str(file)
-        )
-        case.read()
-        return case
+
+        def read() -> Source:
+            text = unwrap(read_text(file, what="case file", limit=MAX_BYTES))
+            return Source(file.stem, text, str(file))
+
+        return cls.reading(read)
 
     @classmethod
     def from_text(cls, text: str, name: str = "my_kernel") -> Case:
         """From the text of a case file."""
+        return cls.reading(lambda: Source(name, unwrap(text)))
+
+    @classmethod
+    def reading(cls, read: Callable[[], Source]) -> Case:
+        """From a function that gives the source as it is now, which may be a program's."""
         case = cls.__new__(cls)
-        case._read = lambda: Source(name, unwrap(text))
+        case._read = read
         case.read()
         return case
 
@@ -95,7 +100,7 @@ class Case:
             if isinstance(error, SyntaxError):
                 line, problem = f", line {error.lineno}" if error.lineno else "", error.msg
             raise XnbError(f"{where}{line} has a syntax error: {problem}. Correct it.") from None
-        bound = {_bound_name(node) for node in ast.walk(tree)}
+        bound = {"*"} if source.program else bound_names(tree)
         for name, signature in SIGNATURES.items():
             if name not in bound and "*" not in bound:
                 raise XnbError(f"{where} has no function {name}. Add `def {signature}`.")
@@ -118,11 +123,15 @@ def as_case(case: Case | StrPath) -> Case:
     return case
 
 
+def bound_names(tree: ast.AST) -> set[str]:
+    return {name for node in ast.walk(tree) if (name := _bound_name(node))}
+
+
 def _bound_name(node: ast.AST) -> str | None:
-    if isinstance(node, ast.FunctionDef):
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
         return node.name
     if isinstance(node, ast.alias):
-        return node.asname or node.name
+        return node.asname or node.name.partition(".")[0]
     return node.id if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) else None
 
 

@@ -6,6 +6,7 @@ import argparse
 import io
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from typing import Any
 import xnb
 from xnb import probes
 from xnb.api.sweeping import SEARCHES
+from xnb.cases.programs import is_tests
 from xnb.cli import cache, doctor, hunt, isolate, repro, triage
 from xnb.cli.axes import parse_axes
 from xnb.findings import groups
@@ -75,8 +77,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     sweep = command("sweep", _sweep, "try your kernel in many configurations", *flags)
     sweep.add_argument(
-        "names", nargs="+", metavar="CASE.py", help="kernels, each with its inputs and its launch"
+        "names",
+        nargs="+",
+        metavar="FILE",
+        help="scripts, cases, or pytest's files, folders and node ids; their arguments go after --",
     )
+    sweep.add_argument("--kernel", metavar="NAME", help="the kernel that the axes are for")
     for sub in (probe, sweep):
         add = sub.add_argument
         add(
@@ -223,7 +229,10 @@ def _sweep_options(args: Arguments) -> dict[str, Any]:
     options = {
         name: v for name, v in vars(args).items() if name in probes.Probe.OPTIONS and v is not None
     }
-    options.setdefault("out", f"{Path(args.name).stem}.jsonl")
+    stem = re.sub(r"\.py(?=::)|::|\W", "_", Path(args.name).absolute().name.removesuffix(".py"))
+    options.setdefault(
+        "out", f"{stem if '::' in args.name else Path(args.name).absolute().stem}.jsonl"
+    )
     if args.axis:
         options["axes"] = parse_axes(args.axis)
     return options
@@ -247,14 +256,16 @@ def _probe(args: Arguments) -> bool:
 
 def _sweep(args: Arguments) -> int:
     """A case that cannot be swept does not stop the others. The worst exit status holds."""
-    each = [Arguments(**vars(args), name=name) for name in args.names]
+    tests = [name for name in args.names if is_tests(name)]  # pytest takes them together
+    groups = [[name] for name in args.names if name not in tests] + ([tests] if tests else [])
+    each = [Arguments(**vars(args), name=group[0], group=group) for group in groups]
     if len(each) == 1:
         return _finish(each[0], _sweep_one(each[0]))
-    codes, results = [], []
+    codes, results = [], list[xnb.Sweep]()
     for one in each:
         try:
             result = _sweep_one(one)
-            results.append(result)
+            results += result.sweeps.values() if isinstance(result, xnb.Suite) else [result]
             if not args.json:
                 print(result, end="\n\n", flush=True)
             codes.append(int(_conclude(one, result)))
@@ -270,10 +281,11 @@ def _sweep(args: Arguments) -> int:
     return max(codes)
 
 
-def _sweep_one(args: Arguments) -> xnb.Sweep:
+def _sweep_one(args: Arguments) -> Any:
+    options = _sweep_options(args) | {"kernel": args.kernel, "args": args.rest}
     if args.target == EVERY_INTEL_GPU:
-        return xnb.build_everywhere(args.name, diagnose=args.diagnose, **_sweep_options(args))
-    return _diagnosed(args, xnb.sweep(args.name, target=args.target, **_sweep_options(args)))
+        return xnb.build_everywhere(args.group, diagnose=args.diagnose, **options)
+    return _diagnosed(args, xnb.sweep(args.group, target=args.target, **options))
 
 
 def _diagnosed(args: Arguments, result: Any) -> Any:
@@ -358,7 +370,7 @@ def _capture(args: Arguments) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words, rest = list(sys.argv[1:] if argv is None else argv), []
-    if words[:1] == ["capture"] and "--" in words:
+    if words[:1] in (["capture"], ["sweep"]) and "--" in words:
         words, rest = words[: words.index("--")], words[words.index("--") + 1 :]
     args = _parser().parse_args(words, Arguments(rest=rest))
     if isinstance(sys.stdout, io.TextIOWrapper):  # a Windows pipe's code page has no tick mark

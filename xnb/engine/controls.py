@@ -18,6 +18,7 @@ from xnb.model.records import Record, Run
 
 CELLS_PER_FINDING = 3
 REPEATS = 5
+NOT_RUN: Control = {"status": "invalid", "message": "", "max_abs_error": 0, "seconds": 0}
 _DIGITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
 _EMULATION_SECONDS = 20
 _TRACE_SECONDS = 10  # for a cell that may hang
@@ -32,10 +33,14 @@ def _boundary_cells(run: Run) -> list[Record]:
     on_edge = {id(e.failing) for axis in run.header["axes"] for e in edges.edges_along(run, axis)}
     chosen = []
     for smallest, *others in group_failures(run):
-        if smallest.status == "out_of_resources":  # the error is all the evidence there is
+        # The error is all the evidence there is, but a program's launch is still to be frozen.
+        if smallest.status == "out_of_resources" and not run.program:
             continue
         chosen.append(smallest)
-        if smallest.status != "timeout":  # there each control takes the whole time limit
+        if run.program:  # each control runs all of it
+            widest = max([smallest, *others], key=_digits)
+            chosen += [] if widest is smallest else [widest]
+        elif smallest.status != "timeout":  # there each control takes the whole time limit
             candidates = [record for record in others if id(record) in on_edge] or others
             largest_first = candidates[::-1]
             step = max(1, len(candidates) // 2)
@@ -53,13 +58,18 @@ def _digits(record: Record) -> int:
     )
 
 
+def with_witness(controls: Controls) -> Controls:
+    """Return them as they would be if the target had confirmed the interpreter."""
+    return controls | {"witness": {**controls["interpreter"], "status": "pass"}}
+
+
 def run_controls(evaluator: Evaluator, run: Run, config: Config) -> Controls:
     with evaluator.temporary_folder() as folder:
-        return _ControlRunner(evaluator, run, run.cells[key_of(config)], folder).controls()
+        return ControlRunner(evaluator, run, run.cells[key_of(config)], folder).controls()
 
 
 @dataclass
-class _ControlRunner:
+class ControlRunner:
     evaluator: Evaluator
     run: Run
     record: Record
@@ -86,14 +96,7 @@ class _ControlRunner:
 
     def _of_compile_only(self) -> Controls:
         reason = "The interpreter needs a kernel's source."
-        controls: Controls = {
-            "interpreter": {
-                "status": "invalid",
-                "message": reason,
-                "max_abs_error": 0,
-                "seconds": 0,
-            }
-        }
+        controls: Controls = {"interpreter": NOT_RUN | {"message": reason}}
         if self.record.status != "timeout":
             controls["repeats"] = self._on_target()
         return controls
@@ -116,10 +119,23 @@ class _ControlRunner:
             job = ExperimentJob(neighbour.config, "traced", seconds=seconds)
             controls["neighbour"] = self._control(job) | {"config": neighbour.config}
 
+    def traced(self) -> Control:
+        return self._interpreted("traced", seconds=0.8 * self.evaluator.options.timeout)
+
+    def of_source(self, traced: Control) -> Controls:
+        """Try the interpreter's variants on a source that it runs."""
+        controls = self._of_undefined(traced)
+        if traced["status"] == "wrong":
+            controls["wide"] = self._interpreted("wide")
+            controls["neutral"] = self._interpreted("neutral")
+        if traced["status"] != "wrong" or not self.run.program:
+            controls["rough"] = self._interpreted("rough")
+        return controls
+
     def _of_wrong_answer(self) -> Controls:
         record, config = self.record, self.record.config
         repeats = self._on_target(repeats=REPEATS, keep=self.folder)
-        traced = self._interpreted("traced", seconds=0.8 * self.evaluator.options.timeout)
+        traced = self.traced()
         controls: Controls = {"interpreter": traced, "repeats": repeats}
         if self.run.header["case"]["has_reference"]:
             controls["float64"] = self._control(Float64Job(config))
@@ -127,10 +143,7 @@ class _ControlRunner:
             self._add_neighbour(controls, _TRACE_SECONDS)
         if traced["status"] not in RAN or "stray" in traced:
             return controls
-        controls |= self._of_undefined(traced)
-        if traced["status"] == "wrong":
-            controls["wide"] = self._interpreted("wide")
-        controls["rough"] = self._interpreted("rough")
+        controls |= self.of_source(traced)
         facts = traced.get("facts", {})
         if facts.get("hazard") or facts.get("atomics"):
             controls["reversed"] = self._interpreted("reversed")
@@ -181,8 +194,7 @@ class _ControlRunner:
 
     def _points_to_compiler(self, controls: Controls) -> bool:
         """Whether it would, if the second opinions agreed."""
-        confirmed = controls | {"witness": {**controls["interpreter"], "status": "pass"}}
-        return blame.judge(self.run, self.record, confirmed).blame == "compiler"
+        return blame.judge(self.run, self.record, with_witness(controls)).blame == "compiler"
 
     def _add_second_opinions(self, controls: Controls) -> None:
         """Rule out the CPU runtime and, with no reference, the interpreter."""
@@ -205,14 +217,14 @@ class _ControlRunner:
 
     def _on_target(self, change: Config | None = None, **how: Any) -> Control:
         config = self.record.config | (change or {})
-        return _control_of(self.evaluator.evaluate(self.run.source, config, **how).record)
+        return control_of(self.evaluator.evaluate(self.run.source, config, **how).record)
 
     def _interpreted(self, variant: Variant, **how: Any) -> Control:
         return self._control(ExperimentJob(self.record.config, variant, self.folder, **how))
 
     def _control(self, job: Float64Job | ExperimentJob) -> Control:
-        answer = self.evaluator.run_control(self.run.source, job)
-        found = _control_of(record_of(job.config, answer, self.evaluator.target))
+        answer = self.evaluator.ask(self.run.source, job)
+        found = control_of(record_of(job.config, answer, self.evaluator.target))
         if answer.facts is not None:
             found["facts"] = answer.facts
         if answer.stray is not None:
@@ -224,7 +236,7 @@ class _ControlRunner:
         return found
 
 
-def _control_of(record: Record) -> Control:
+def control_of(record: Record) -> Control:
     return {
         "status": record.status,
         "cause": record.cause,

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import shutil
 import tempfile
 import threading
 import uuid
@@ -18,32 +19,42 @@ from pathlib import Path
 from typing import TypeVar
 
 from xnb.engine.answers import record_of
+from xnb.engine.identity import identity, new_header
 from xnb.engine.options import Options
 from xnb.engine.pool.machine import default_jobs
 from xnb.engine.pool.pool import Assignment, Pool
 from xnb.engine.pool.schedule import Capacity, in_parallel
 from xnb.engine.selfcheck import Gate
-from xnb.model.axes import Config, switches_of
+from xnb.findings import triton_versions
+from xnb.model.axes import Axes, Config, key_of, switches_of
+from xnb.model.errors import XnbError
+from xnb.model.header import CaseFacts
 from xnb.model.jobs import (
     Answer,
     CellJob,
     Device,
     ExperimentJob,
     Float64Job,
+    FrozenJob,
     Hello,
     OracleJob,
+    ReplayJob,
+    SurveyJob,
     TensorsJob,
 )
 from xnb.model.pipeline import Steering
-from xnb.model.records import FOR_FAILURES, Record
+from xnb.model.records import FOR_FAILURES, Record, Run
 from xnb.model.source import Source, helper_modules
-from xnb.model.stamps import IMPORTED, FileStamps
+from xnb.model.stamps import IMPORTED, FileStamps, fingerprint
 from xnb.targets import catalog
 from xnb.targets.python import helpers_stamp
 from xnb.targets.target import Target
 
 Result = TypeVar("Result")
 Work = Callable[["Evaluator", Source, Config], Result]  # it can be pickled, for another machine
+_NO_REFERENCE = "the case has no reference, and the interpreter failed. Add reference(inputs)."
+_NO_CHECK = "the code checks nothing, and not each launch could be interpreted. Add an assert."
+_ANY_CASE = "def make_inputs(n, device): ...\ndef launch(inputs): ...\n"
 _CELLS_AHEAD = 8  # that each core may compile before the device has run them
 _CELLS_AHEAD_OF_ORACLE = 2  # fewer, since a cell that waits for it keeps its tensors on disk
 _MAX_PER_DEVICE = 8  # each source's worker takes a second to open the device, and they can overlap
@@ -60,7 +71,7 @@ class Evaluator:
 
     def __init__(self, target: Target, options: Options, *, many_sources: bool = False) -> None:
         """With `many_sources`, workers may share a device, so times and memory mean little."""
-        self.target, self.options = target, options
+        self.target, self.options, self._many_sources = target, options, many_sources
         self.jobs = options.jobs or default_jobs()
         vendor = target.abilities.vendor
         shares = many_sources and target.abilities.on_device and vendor and vendor.shares_device
@@ -72,6 +83,7 @@ class Evaluator:
         self._hellos: dict[Source, Hello] = {}
         self._describing = threading.Lock()
         self._gate = Gate(target)
+        self.tests: Source | None = None  # what its workers collect, if more than one test
 
     def __enter__(self) -> Evaluator:
         return self
@@ -86,12 +98,12 @@ class Evaluator:
         """It takes this one's place, so that `jobs` holds and a device has one user."""
         target = catalog.with_triton(self.target, version)
         self.close()
-        return Evaluator(target, self.options)
+        return Evaluator(target, self.options, many_sources=self._many_sources)
 
     def helpers_stamp(self, source: Source) -> str:
         if source not in self._stamps:
             target = self.target
-            imports = (source.folder(), frozenset(helper_modules(source.text)))
+            imports = (source.folder(), frozenset(helper_modules(source.whole_text)))
             if imports not in self._helper_stamps:
                 self._helper_stamps[imports] = helpers_stamp(target.python, target.overlay, source)
             self._stamps[source] = self._helper_stamps[imports]
@@ -99,16 +111,27 @@ class Evaluator:
 
     def reads(self, source: Source) -> FileStamps:
         """The user's files that the case has read so far."""
-        return {k: v for k, v in dict(self._reads.get(source, {})).items() if v != IMPORTED}
+        host = self._host(source)
+        folder = Path() if host.folder() == source.folder() else host.folder()
+        seen = dict(self._reads.get(host, {}))
+        return {str(folder / name): stamp for name, stamp in seen.items() if stamp != IMPORTED}
 
     def imported(self, source: Source) -> list[str]:
         """The modules that the case has loaded so far from the installed packages that it names."""
-        return [k for k, v in dict(self._reads.get(source, {})).items() if v == IMPORTED]
+        return [
+            k for k, v in dict(self._reads.get(self._host(source), {})).items() if v == IMPORTED
+        ]
+
+    def _host(self, source: Source) -> Source:
+        """Return what the workers for that source load."""
+        is_test = source.program and source.program["kind"] == "test"
+        return (self.tests if is_test else None) or source.as_written()
 
     def describe(self, source: Source, expected_cells: int = 1) -> Hello:
         """What a worker says of the case and the device. Raises if the case does not load."""
         # The first greeting sets the pool up for the device. Later ones need not take turns.
         with contextlib.nullcontext() if self._pool.device else self._describing:
+            source = self._host(source)
             if source not in self._hellos:
                 if not self._pool.device:
                     self._gate.require_target()
@@ -126,6 +149,7 @@ class Evaluator:
         keep: str | None = None,
         emulate_s: float | None = None,
         steering: Steering | None = None,
+        record: str | None = None,
     ) -> Evaluation:
         """One cell, from compiling to the verdict.
 
@@ -134,24 +158,65 @@ class Evaluator:
         """
         case = self._assignment(source, switches_of(config) | dict(switches or {}))
         handover = self._pool.scratch() / f"cell-{uuid.uuid4().hex}"
-        job = CellJob(config, repeats, str(handover), keep=keep, emulate_s=emulate_s)
+        job = CellJob(config, repeats, str(handover), keep=keep, emulate_s=emulate_s, record=record)
         steered = dataclasses.replace(case, steering=steering)
-        if self.target.abilities.on_device:
+        if self.target.abilities.on_device and not (source.program or record):
             answer = self._compile_then_run(steered, job)
         else:
             answer = self._pool.ask("run", steered, job)
-        if answer.awaits_oracle:
+        if answer.awaits_oracle and source.program:
+            answer = _judged(answer, self.replay(source, str(handover), config), _NO_CHECK)
+        elif answer.awaits_oracle:
             judging = OracleJob(config, str(handover), keep)
             oracle = self._gate.refuse_interpreter() or self._pool.ask("interpreter", case, judging)
             handover.unlink()
-            answer = _judged(answer, oracle)
+            answer = _judged(answer, oracle, _NO_REFERENCE)
+        if source.program:
+            shutil.rmtree(handover, ignore_errors=True)
         return Evaluation(record_of(config, answer, self.target), answer.artifacts)
+
+    def replay(self, source: Source, folder: str, config: Config, after: int = 0) -> Answer:
+        """Compare the launches that are frozen in the folder with the interpreter."""
+        return self.ask(Source("replay", _ANY_CASE, source.path), ReplayJob(config, folder, after))
+
+    def survey(self, source: Source, axes: Axes) -> CaseFacts:
+        """Find the axes in a program, and learn whether it checks its results."""
+        self.describe(source)
+        first: Config = {name: values[0] for name, values in axes.items()}
+        case = self._assignment(source, switches_of(first))
+        dry = answer = self._pool.ask("run", case, SurveyJob(axes))
+        is_unsure = dry.found and dry.found["facts"]["unknown"] and not dry.found["is_complete"]
+        if self.target.abilities.runs and (is_unsure or dry.status == "timeout"):
+            again = self._pool.ask("run", case, SurveyJob(axes, "launching"))
+            answer = again if again.found else dry
+        if answer.status in ("crash", "timeout"):  # each configuration will show that
+            answer = self._pool.ask("run", case, SurveyJob(axes, "blind"))
+        if not answer.found:
+            advice = triton_versions.explain(answer.message)
+            raise XnbError(" ".join(filter(None, [answer.message, advice])))
+        facts: CaseFacts = answer.found["facts"]
+        is_checked = bool(dry.found and dry.found["facts"]["has_reference"])
+        facts["has_reference"] = facts["program"]["is_checked"] = is_checked
+        return facts
+
+    def run_of(self, source: Source, evaluations: list[Evaluation]) -> Run:
+        """Return a run that holds just these."""
+        stamp = identity(source, self.helpers_stamp(source), self.target)
+        header = new_header(source, self.target, self.describe(source), stamp)
+        header["id"], header["options"] = fingerprint(stamp), self.options.stored()
+        header["axes"] = list(evaluations[0].record.config)
+        run = Run(header, reads=self.reads(source))
+        for each in evaluations:
+            run.plans.append({name: [value] for name, value in each.record.config.items()})
+            run.cells[key_of(each.record.config)] = each.record
+            run.artifacts |= each.artifacts
+        return run
 
     def assemble(self, source: Source, config: Config) -> Evaluation:
         """A cell with all its stages, down to the assembly. Nothing runs on a device."""
         device = self.describe(source).device
         case = self._assignment(source, switches_of(config))
-        if self.target.abilities.on_device:
+        if self.target.abilities.on_device and not source.program:
             job = CellJob(config, 1, "", device.arch, assembly=True)
             answer = self._pool.ask("ahead", case, job)
         else:
@@ -187,12 +252,17 @@ class Evaluator:
     def temporary_folder(self) -> tempfile.TemporaryDirectory[str]:
         return tempfile.TemporaryDirectory(dir=self._pool.scratch(), ignore_cleanup_errors=True)
 
-    def run_control(self, source: Source, job: Float64Job | ExperimentJob) -> Answer:
+    def ask(
+        self, source: Source, job: Float64Job | ExperimentJob | ReplayJob | FrozenJob
+    ) -> Answer:
+        """Do a job on the target, or in the interpreter if it is for that."""
         case = self._assignment(source, switches_of(job.config))
-        if isinstance(job, ExperimentJob):
-            refusal = self._gate.refuse_interpreter()
-            return refusal or self._pool.ask("interpreter", case, job, last=True)
-        return self._pool.ask("run", case, job)
+        step = job.step if isinstance(job, FrozenJob) else None
+        if isinstance(job, Float64Job) or step in ("watch", "sketches"):
+            return self._pool.ask("run", case, job)
+        changes_process = not isinstance(job, ReplayJob)
+        refusal = self._gate.refuse_interpreter()
+        return refusal or self._pool.ask("interpreter", case, job, last=changes_process)
 
     def map(
         self, source: Source, configs: Iterable[Config], work: Callable[[Config], Result]
@@ -201,7 +271,9 @@ class Evaluator:
         configs = list(configs)
         hello = self.describe(source, len(configs))
         under_way = self.jobs
-        if self.target.abilities.on_device:  # most cells then wait for their turn on it
+        if (
+            self.target.abilities.on_device and not source.program
+        ):  # most cells then wait for their turn on it
             lead = _CELLS_AHEAD if hello.case["has_reference"] else _CELLS_AHEAD_OF_ORACLE
             under_way = lead * self.jobs + len(self._device(source).selectors)
         capacity = Capacity(self.jobs, under_way, self.target.abilities.compiles)
@@ -214,8 +286,9 @@ class Evaluator:
         return self.map(source, configs, functools.partial(work, self, source))
 
     def _assignment(self, source: Source, switches: dict[str, str]) -> Assignment:
-        reads = self._reads.setdefault(source, {})
-        return Assignment(source, self.helpers_stamp(source), switches, reads)
+        host, program = self._host(source), source if source.program else None
+        reads = self._reads.setdefault(host, {})
+        return Assignment(host, self.helpers_stamp(host), switches, reads, program=program)
 
 
 def _without_large_stages(answer: Answer) -> Answer:
@@ -228,14 +301,11 @@ def _without_large_stages(answer: Answer) -> Answer:
     return dataclasses.replace(answer, kernels=kernels, artifacts=artifacts)
 
 
-def _judged(answer: Answer, oracle: Answer) -> Answer:
+def _judged(answer: Answer, oracle: Answer, why: str) -> Answer:
     if oracle.status != "wrong":
         answer = _without_large_stages(answer)
     if oracle.status not in ("pass", "wrong"):
-        message = (
-            "It ran, but cannot be judged: the case has no reference, and the interpreter "
-            f"failed. Add reference(inputs). The interpreter: {oracle.message}"
-        )
+        message = f"It ran, but cannot be judged: {why} The interpreter: {oracle.message}"
         return dataclasses.replace(answer, message=message)
     return dataclasses.replace(
         answer,

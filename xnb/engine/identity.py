@@ -37,7 +37,10 @@ def identity(source: Source, helpers: str, target: Target, *, by_version: bool =
     if by_version:
         stamp, environment = TRITON_AXIS, without_triton(environment)
     tools = (stamp, environment, target.survey.visible, target.settings)
-    return fingerprint(source.name, source.text, helpers, target.name, target.inject, tools)
+    program = [source.as_written().program] if source.program else []
+    return fingerprint(
+        source.name, source.text, helpers, target.name, target.inject, tools, *program
+    )
 
 
 def new_header(source: Source, target: Target, hello: Hello, identity: str) -> Header:
@@ -89,9 +92,9 @@ def is_out_of_date(run: Run) -> bool:
     path = run.source.path
     try:
         cases = [_latest_cases[run.name]] if run.name in _latest_cases else []
-        if path and os.path.isfile(path):
+        if path and os.path.isfile(path) and not run.program:
             cases.append(Case.from_file(path))
-        return any(case.source != run.source.text for case in cases)
+        return any(case.read().whole_text != run.source.whole_text for case in cases)
     except XnbError:  # it is being edited, and does not load
         return True
 

@@ -58,7 +58,11 @@ class Parcel:
     def of(cls, source: Source) -> Parcel:
         """With the modules that it imports from its folder. Other files follow once it reads them."""
         folder, parcel = source.folder(), cls(source, {})
-        pending = [source.text]
+        parcel = parcel.with_files(["conftest.py"] if source.program else [])
+        pending = [
+            source.whole_text,
+            *(each.decode(errors="replace") for each in parcel.files.values()),
+        ]
         while pending:
             for name in helper_modules(pending.pop()):
                 modules = [folder / f"{name}.py", *(folder / name).rglob("*.py")]
@@ -97,7 +101,13 @@ class Parcel:
             name = Path(self.source.path or "xnb_case.py").name
             if name not in self.files:
                 (folder / name).write_text(self.source.text, encoding="utf-8")
-            yield dataclasses.replace(self.source, path=str(folder / name))
+            program = self.source.program
+            if program and "nodes" in program:
+                here = str(self.source.folder())
+                program = program | {
+                    "nodes": [n.replace(here, str(folder)) for n in program["nodes"]]
+                }
+            yield dataclasses.replace(self.source, path=str(folder / name), program=program)
         finally:
             KEEPER.close_scratch(folder)
 

@@ -24,7 +24,7 @@ def plans_for(case: CaseHeader, given: Axes, target: str, grids: Sequence[Axes] 
     odd = {name for plan in plans for name in plan.keys() ^ plans[0].keys()}
     if grids and odd:
         raise XnbError(f"Only some grids of {case['name']} have {min(odd)}. Give it in each.")
-    size = [] if "compile_only" in case else ["n"]  # IR has no inputs
+    size = [] if "compile_only" in case or "program" in case else ["n"]
     for name in (*size, *case["required"]):
         if name not in plans[0]:
             where = "SIZES" if name == "n" else "SPACE"
@@ -67,6 +67,8 @@ def _check_names(case: CaseHeader, given: Axes, target: str) -> None:
             "chosen. Take it out, and pass triton= (--triton)."
         )
     for name in given:
+        if name in case.get("unknown", {}):
+            raise XnbError(case["unknown"][name])
         if name not in (*case["accepted"], TRITON_AXIS) and not name.startswith(ENV_PREFIX):
             raise XnbError(
                 f"The case {case['name']} takes no axis {name!r} on {target}."

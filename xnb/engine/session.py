@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import math
@@ -9,10 +10,12 @@ import sys
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import cast
 
 from xnb.engine import controls, search
 from xnb.engine.batches import ClusterEvaluator
 from xnb.engine.cluster import Cluster
+from xnb.engine.diagnosis import diagnose
 from xnb.engine.evaluate import Evaluation, Evaluator
 from xnb.engine.identity import (
     changed_reads,
@@ -25,9 +28,11 @@ from xnb.engine.identity import (
     with_source,
     without_triton,
 )
+from xnb.engine.launches import located
 from xnb.engine.options import Options
 from xnb.engine.parcel import NotSent
 from xnb.engine.planning import axes_of, for_vendor, plans_for
+from xnb.engine.pool.machine import default_jobs
 from xnb.engine.trust import note_swept_here
 from xnb.findings.scope import trial_of
 from xnb.findings.signature import signature_of
@@ -47,14 +52,15 @@ from xnb.model.controls import Controls
 from xnb.model.errors import ClusterError, XnbError
 from xnb.model.faults import ProbeFacts
 from xnb.model.files import StrPath, cache_dir
-from xnb.model.header import Header
-from xnb.model.jobs import Hello
+from xnb.model.header import CaseFacts, CaseHeader, Header
+from xnb.model.jobs import Device, Hello
 from xnb.model.modules import read_modules
 from xnb.model.notes import explain_interrupt, notebook_kernel
+from xnb.model.program import FOUND_BY_RUNNING, Program, Test
 from xnb.model.records import Record, Run
 from xnb.model.source import Source
-from xnb.model.stamps import WRITTEN, fingerprint, merged_stamp
-from xnb.model.store import Store
+from xnb.model.stamps import WRITTEN, FileStamps, fingerprint, merged_stamp
+from xnb.model.store import Store, launch_run
 from xnb.model.versions import TRITON_AXIS, version_key
 from xnb.targets.target import Target
 
@@ -75,16 +81,25 @@ class Session:
 
         With a `cluster`, nothing runs on this machine, and `target` is the cluster's.
         """
-        self.source, self.target, self.options = source, target, options
+        self.target, self.options = target, options
         self._cluster = cluster
         self.evaluator = (
-            ClusterEvaluator(cluster, source, options) if cluster else Evaluator(target, options)
+            ClusterEvaluator(cluster, source, options)
+            if cluster
+            else Evaluator(target, options, many_sources=bool(source.program))
         )
         self._tritons = sorted(set(tritons), key=version_key)
-        helpers = self.evaluator.helpers_stamp(source)
-        self._identity = identity(source, helpers, target, by_version=bool(tritons))
+        self._others: list[Session] = []
+        self._begin(source)
         self._keep = out is not None
         self._store = Store(out) if out is not None else _store_in_cache(self._identity)
+
+    def _begin(self, source: Source) -> None:
+        self.source = source
+        helpers = self.evaluator.helpers_stamp(source)
+        self._identity = identity(source, helpers, self.target, by_version=bool(self._tritons))
+        self._learnt: tuple[Header, FileStamps] | None = None
+        self._is_one_of_many = False
         self._stored: Run
         self._header: Header  # names what this call runs, whatever the file's own says
         self._outdated: set[Key] = set()
@@ -93,23 +108,58 @@ class Session:
         self._plans: list[Axes] = []
         self._asked: dict[Key, None] = {}
 
+    def tests(self) -> list[Test]:
+        """Return what pytest collects for this source."""
+        return self._describe().tests
+
+    def beside(self, test: Source) -> Session:
+        """Return a session for one of those tests. It shares this one's file, and needs no closing."""
+        session = copy.copy(self)
+        if self._cluster:
+            session.evaluator = ClusterEvaluator(self._cluster, test, self.options)
+        elif self._tritons:
+            session.evaluator = Evaluator(self.target, self.options, many_sources=True)
+        elif isinstance(self.evaluator, Evaluator):
+            self.evaluator.tests = self.source
+        session._begin(test)
+        session._is_one_of_many = True
+        self._others.append(session)
+        return session
+
+    @property
+    def jobs_at_once(self) -> int:
+        """How many tests may be swept side by side."""
+        shares = isinstance(self.evaluator, Evaluator) and not self._tritons
+        return (self.options.jobs or default_jobs()) if shares else 1
+
+    def rest(self) -> None:
+        """End the workers that only this test has."""
+        if self._tritons and not self._cluster:
+            self.evaluator.close()
+            self.evaluator = Evaluator(self.target, self.options, many_sources=True)
+
     def __enter__(self) -> Session:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
         try:
-            self.evaluator.close()
+            if self._others:  # their threads must store nothing of the workers that are now killed
+                self._store.close()
+            for session in (self, *self._others):
+                session.evaluator.close()
             if error is None and not self._keep:
                 self._store.path.unlink(missing_ok=True)
         finally:
             self._store.close()
-        if isinstance(error, KeyboardInterrupt) and self._plans:
+        if isinstance(error, KeyboardInterrupt) and (self._plans or self._others):
             line = f"Interrupted. {self._work_done()}, and the same call resumes."
             explain_interrupt(error, line)
             if notebook_kernel() is None:
                 print(f"\nxnb: {line}", file=sys.stderr)
 
     def _work_done(self) -> str:
+        if self._others:
+            return f"The results so far are in {self._store.path}"
         run = self.result()
         done = f"{len(run.cells):,} of {len(run.cells) + run.unmeasured:,} configurations measured"
         if not run.unmeasured:
@@ -125,22 +175,56 @@ class Session:
         asked = [key for key in self._asked if key not in self._outdated]
         return dataclasses.replace(self._stored.narrowed(self._plans, asked), header=self._header)
 
+    def learn(self, given: Axes) -> Header:
+        """Return the case's header: from the file if it still holds, or else from a worker."""
+        if self._learnt is None:
+            known = [run for run in self._current_runs().values() if _was_asked(run, given)]
+            if known:
+                self._learnt = self._as_run_here(known[0].header), dict(known[0].reads)
+            else:
+                self._learnt = self._new_header(given), {}
+                self.rest()
+            self.source = dataclasses.replace(
+                self.source, program=self._learnt[0]["case"].get("program")
+            )
+        return self._learnt[0]
+
+    def give_up(self, given: Axes, problem: str) -> None:
+        """For a test that cannot be run. It then gets a record that says why."""
+        assert self.source.program
+        option, values = self.target.abilities.main_option
+        facts: CaseFacts = {"space": {} if given else {option: [values[0]]}, "required": []}
+        facts |= {"accepted": list(given), "program": self.source.program | {"problem": problem}}
+        self._learnt = (
+            new_header(self.source, self.target, Hello(facts, Device()), self._identity),
+            {},
+        )
+        self.source = dataclasses.replace(self.source, program=facts["program"])
+
+    @property
+    def has_given_up(self) -> bool:
+        return "problem" in self.source.facts
+
+    def _current_runs(self) -> dict[str, Run]:
+        runs = dict(self._store.runs).values()
+        same_case = [run for run in runs if run.header.get("identity") == self._identity]
+        return {run.id: run for run in same_case if not changed_reads(run, self.source)}
+
     def plan(
         self, given: Axes, probe: ProbeFacts | None, refine: str | None, grids: Sequence[Axes] = ()
     ) -> list[Axes]:
         """Check the axes against the case, and open the run that they belong to."""
-        runs = self._store.runs
-        same_case = [run for run in runs.values() if run.header.get("identity") == self._identity]
-        current = {run.id: run for run in same_case if not changed_reads(run, self.source)}
-        known = [run.header for run in current.values()]
-        header = self._as_run_here(known[0]) if known else self._new_header()
+        header, runs, current = self.learn(given), self._store.runs, self._current_runs()
+        assert self._learnt
+        if problem := header["case"].get("unknown", {}).get("kernel"):
+            raise XnbError(problem)
         plans = plans_for(header["case"], given, self.target.name, grids)
         if probe and not probe.get("own_case"):
             plans = for_vendor(plans, given, self.target.abilities, probe)
         axes = axes_of(plans)
         if refine is not None:
             check_refinable(axes, refine)
-        run_id = self._run_id(axes, probe, outdated=runs.keys() - current.keys())
+        run_id = self._run_id(axes, probe, outdated=dict(runs).keys() - current.keys())
         new: list[lines.Line] = []
         if run_id not in runs:
             header.update({"id": run_id, "axes": list(axes), "options": self.options.stored()})
@@ -150,7 +234,7 @@ class Session:
             new.append(header)
         if list(runs)[-1:] != [run_id] or runs[run_id].plans[-len(plans) :] != plans:
             # A header that is taken over holds only while the files behind it do.
-            reads = current[known[0]["id"]].reads if known else {}
+            reads = self._learnt[1]
             self._store.append(
                 *new, *(lines.plan_line(run_id, each, dict(reads)) for each in plans)
             )
@@ -168,7 +252,8 @@ class Session:
             self.evaluator.carry_on(run)
 
     def _run_id(self, axes: Axes, probe: ProbeFacts | None, outdated: set[str]) -> str:
-        extras = {"probe": probe} if probe else {}
+        extras: dict[str, object] = {"probe": probe} if probe else {}
+        extras |= {"program": self.source.program} if self.source.program else {}
         run_id = fingerprint(self._identity, sorted(axes), extras, self.options.repeats)
         while run_id in outdated:  # a file that it read has changed since
             run_id = fingerprint(run_id)
@@ -182,6 +267,9 @@ class Session:
             "source": source.text,
             "path": source.path,
         }
+        if source.program:
+            found = {k: v for k, v in stored["case"]["program"].items() if k in FOUND_BY_RUNNING}
+            header["case"]["program"] = cast(Program, {**source.program, **found})
         header["target"] = stored["target"] | {
             "name": self.target.name,
             "python": self.target.python,
@@ -220,8 +308,13 @@ class Session:
         session._plans, session._asked = run.plans, dict.fromkeys(run.cells)
         return session
 
-    def _new_header(self) -> Header:
+    def _new_header(self, given: Axes) -> Header:
         header = new_header(self.source, self.target, self._describe(), self._identity)
+        if self.source.program:
+            ((_, found),) = self.evaluator.each(
+                self.source, [{}], functools.partial(_survey, given)
+            )
+            header["case"].update(cast(CaseHeader, found))
         if self._tritons:
             del header["target"]["triton"]
             header["environment"] = without_triton(header["environment"])
@@ -261,6 +354,11 @@ class Session:
             yield [config for config in configs if config[TRITON_AXIS] == version]
 
     def _evaluations(self, configs: list[Config]) -> Iterator[Evaluation]:
+        if problem := self.source.facts.get("problem"):
+            records = (Record(c, "invalid", "case_error", problem, "startup") for c in configs)
+            yield from (Evaluation(record, {}) for record in records)
+            return
+        evaluate = functools.partial(_evaluate, self.source.program)
         for batch in self._by_version(configs):
             try:
                 self.evaluator.describe(self.source, len(batch))
@@ -274,7 +372,7 @@ class Session:
             risky = self._header.get("probe", {}).get("risky", {})
             for is_last in (False, True):
                 if part := [each for each in batch if (each.get("form") in risky) == is_last]:
-                    yield from (d for _, d in self.evaluator.each(self.source, part, _evaluate))
+                    yield from (d for _, d in self.evaluator.each(self.source, part, evaluate))
 
     def is_done(self, config: Config) -> bool:
         record = self._stored.cells.get(key_of(config))
@@ -309,6 +407,8 @@ class Session:
                 new[name] = merged
         if new:
             self._store.append(lines.plan_line(run.id, run.plans[-1], new))
+        if self._is_one_of_many and self._others[1:]:  # each would store the whole library again
+            return
         files = {
             name for name, stamp in run.reads.items() if name.endswith(".py") and stamp != WRITTEN
         }
@@ -338,6 +438,15 @@ class Session:
     def _record(self, config: Config) -> Record:
         return self._stored.cells[key_of(config)]
 
+    def locate(self, run: Run, configs: list[Config]) -> Iterator[Config]:
+        """Find the first wrong launch of each, so that failures in different ones are told apart."""
+        require_same_reads(run)
+        work = functools.partial(_locate, dataclasses.replace(run, artifacts={}))
+        for batch in self._by_version(configs):
+            for config, record in self.evaluator.each(self.source, batch, work):
+                self._store.append(*lines.cell_lines(self._stored, record, {}))
+                yield config
+
     def diagnose(self, run: Run, configs: Iterable[Config]) -> Iterator[Config]:
         """Run the controls. Each configuration is yielded when it has them."""
         # The file may have had controls added since `run` was read.
@@ -349,7 +458,7 @@ class Session:
         work = functools.partial(_run_controls, dataclasses.replace(run, artifacts={}))
         for batch in self._by_version(missing):
             for config, each in self.evaluator.each(self.source, batch, work):
-                self._store.append(lines.controls_line(run, config, each))
+                self.keep_controls(config, each)
                 yield config
 
     def test_rules(self) -> Iterator[Record]:
@@ -365,6 +474,12 @@ class Session:
                 yield done.record
             trials = [trial_of(records[key_of(config)]) for config in configs]
             self._store.append(lines.trials_line(self._stored, self._stored.trials + trials))
+
+    def keep_controls(self, config: Config, found: Controls) -> None:
+        self._store.append(lines.controls_line(self._stored, config, found))
+        if "launch" in found and "case" in found["launch"] and not self._cluster:
+            frozen = launch_run(found["launch"])
+            note_swept_here(frozen.header, frozen.tritons)
 
     def keep(self, line: lines.Line) -> None:
         """Store what another tool has found out about this run."""
@@ -384,12 +499,30 @@ class Session:
         return record
 
 
-def _evaluate(evaluator: Evaluator, source: Source, config: Config) -> Evaluation:
+def _was_asked(run: Run, given: Axes) -> bool:
+    """What is known of a program depends on the axes that were looked for in it."""
+    program = run.program
+    return program is None or (program.get("given") == sorted(given) and "problem" not in program)
+
+
+def _survey(given: Axes, evaluator: Evaluator, source: Source, _: Config) -> CaseFacts:
+    return evaluator.survey(source, given)
+
+
+def _evaluate(
+    program: Program | None, evaluator: Evaluator, source: Source, config: Config
+) -> Evaluation:
+    """A cluster has the source as it was written, without what its axes are bound to."""
+    source = dataclasses.replace(source, program=program)
     return evaluator.evaluate(source, config, repeats=evaluator.options.repeats)
 
 
+def _locate(run: Run, evaluator: Evaluator, source: Source, config: Config) -> Record:
+    return located(evaluator, with_source(run, source).source, run.cells[key_of(config)])
+
+
 def _run_controls(run: Run, evaluator: Evaluator, source: Source, config: Config) -> Controls:
-    return controls.run_controls(evaluator, with_source(run, source), config)
+    return diagnose(evaluator, with_source(run, source), config)
 
 
 def _not_started(config: Config, error: XnbError) -> Evaluation:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from xnb.export import case_code, shell, verification
+from xnb.export import case_code
 from xnb.export.failure import Failure
 from xnb.export.finding_text import FindingText, ran_where, where
 from xnb.export.plain_script import plain_script
@@ -19,6 +19,7 @@ from xnb.model.faults import FORM_AXES
 from xnb.model.join import split
 from xnb.model.records import Run
 from xnb.version import __version__
+from xnb.views import culprit
 from xnb.views.changes import source_blocks
 from xnb.views.layout import Layout, lay_out, versions
 from xnb.views.text import grid_blocks
@@ -156,11 +157,8 @@ def _further(texts: list[FindingText], sides: dict[str, Run]) -> str:
     for text in texts[:_MAX_FURTHER]:
         failure = text.shown
         said = [f"{changes.opening(sides, text.side)}**{text.headline()}**", text.symptom(failure)]
-        said += [
-            text.isolation(),
-            text.workaround(),
-            f"{code(failure.name)} in results.zip is its test.",
-        ]
+        said += [text.isolation(), text.workaround()]
+        said += [f"{code(failure.name)} in results.zip is its test."] if failure.script else []
         said += [failure.tried.words] if failure.tried.is_refuted else []
         items.append(f"- {' '.join(filter(None, said))}")
     if more := len(texts[_MAX_FURTHER:]):
@@ -181,12 +179,8 @@ def _footer(report: Report) -> str:
             f"The sweep was stopped, with {counted(run.unmeasured, 'configuration')} to go."
         )
     if report.texts and (failure := report.texts[0].shown).tried.is_refuted:
-        said.append(f"For {code(_command(failure))}: {failure.tried.words}")
+        said.append(f"For {code(failure.command)}: {failure.tried.words}")
     return " ".join(dict.fromkeys(said))
-
-
-def _command(failure: Failure) -> str:
-    return shell.join(verification.command(failure.test, failure.name, failure.tried.plain))
 
 
 def _code(text: FindingText, room: int, shows_kernel: bool) -> tuple[list[str], str]:
@@ -203,7 +197,10 @@ def _code(text: FindingText, room: int, shows_kernel: bool) -> tuple[list[str], 
         how += (
             " It needs xnb, which is not on PyPI: `pip install .` in its source folder installs it."
         )
-    ending = f"{how}\n\n{fence(_command(failure), 'sh')}"
+    ending = f"{how}\n\n{fence(failure.command, 'sh')}"
+    if not failure.script:
+        again = f"xnb, which made this comment, runs it so:\n\n{fence(failure.command, 'sh')}"
+        ending = f"`source.py` in results.zip is the code. {again if failure.command else ''}"
     cannot_show = test.only_in_interpreter and test.stray and test.stray["access"] == "read"
     script = "" if cannot_show else plain_script(test)
     whole = details(
@@ -224,24 +221,25 @@ def _code(text: FindingText, room: int, shows_kernel: bool) -> tuple[list[str], 
 
 def _about_script(failure: Failure) -> str:
     test = failure.test
+    said = ["This makes the first wrong launch by itself."] if failure.is_launch else []
     if test.inject:
-        return "The fault is simulated, so this script alone does not show it.\n\n"
-    if test.abilities.compiles and not test.abilities.on_device:
-        return "This is written for a GPU, and was not run on one.\n\n"
-    return ""
+        said.append("The fault is simulated, so this script alone does not show it.")
+    elif test.abilities.compiles and not test.abilities.on_device:
+        said.append("This is written for a GPU, and was not run on one.")
+    return f"{' '.join(said)}\n\n" if said else ""
 
 
 def _kernel(text: FindingText, name: str) -> tuple[str, int]:
     """Return its source with a mark on the line at fault, and that line's place in it."""
-    test, place = text.shown.test, text.finding.basis.diagnosis.place
-    source, mark = test.case["source"], "  # <- here"
-    lines = source.split("\n")
-    if place and not text.small and lines[place["line"] - 1 :][:1] != [] and place["line"] > 0:
-        line = lines[place["line"] - 1]
-        if line.strip()[:200] == place["source"] and not line.endswith("\\"):
-            lines[place["line"] - 1] += mark
-    kernel = case_code.kernel_source("\n".join(lines), name)
-    return kernel, kernel[: max(0, kernel.find(mark))].count("\n")
+    if text.shown.isolated:
+        source = text.shown.test.case["source"]
+    else:
+        finding, test = text.finding, text.failure.test
+        pieces = list(finding.basis.diagnosis.functions) or culprit.pieces_of(test.run, finding)
+        lines = (line for piece in pieces for _, line in [*culprit.marked(piece, finding), (0, "")])
+        source = "\n".join(lines)
+    kernel = case_code.kernel_source(source, name)
+    return kernel, kernel[: max(0, kernel.find(culprit.MARK))].count("\n")
 
 
 def _introduction(text: FindingText, name: str, has_source: bool) -> list[str]:

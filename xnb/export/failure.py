@@ -6,7 +6,7 @@ import contextlib
 import re
 from dataclasses import dataclass
 
-from xnb.export import repro, shell
+from xnb.export import repro, shell, verification
 from xnb.export.reproducer import Reproducer
 from xnb.export.verification import Verification, not_tried
 from xnb.findings.isolated import Isolated
@@ -25,6 +25,7 @@ class Failure:
     folder: str  # for its other files, in the zip
     tried: Verification
     isolated: Isolated | None = None
+    is_launch: bool = False  # it is a program's first wrong launch, frozen
 
     @classmethod
     def whole(cls, test: Reproducer, start: Config, number: int) -> Failure:
@@ -39,6 +40,33 @@ class Failure:
         stem, test = f"small_{number}" if number > 1 else "small", small_test(isolated)
         start = whole.start | isolated.start.config
         return cls(test, start, f"repro_{stem}.py", f"{stem}/", not_tried(test), isolated)
+
+    @classmethod
+    def launch(cls, test: Reproducer, whole: Failure) -> Failure:
+        name = whole.name.replace("repro", "repro_launch") if whole.script else whole.name
+        return cls(test, whole.start, name, f"{whole.folder}launch/", not_tried(test), None, True)
+
+    @property
+    def command(self) -> str:
+        """A program that no script can stand for is swept again. A cell has no command."""
+        test, program = self.test, self.test.run.program
+        if program is None or self.script:
+            return shell.join(verification.command(test, self.name, self.tried.plain))
+        if not test.run.source.path or "call" in program:
+            return ""
+        words = ["xnb", "sweep", test.run.name if "test" in program else program["file"]]
+        words += ["--target", test.run.header["target"]["name"]]
+        settings = {
+            "triton": test.run.header["target"].get("triton"),
+            "kernel": program.get("kernel"),
+        }
+        for name, value in (settings | {"inject": test.run.header["target"]["inject"]}).items():
+            words += [f"--{name}", value] if value else []
+        for axis, each in test.failing.config.items():
+            words += ["--axis", f"{axis}={each}"] if "," not in str(each) else []
+        return shell.join(
+            [*words, "--check", *(["--", *program["args"]] if "args" in program else [])]
+        )
 
     @property
     def script(self) -> str:
@@ -65,6 +93,8 @@ class Failure:
         """Return its part of the zip."""
         run, neighbour = self.test.run, self.test.neighbour
         texts = {"log.txt": self.log} | (_small_case(self.isolated) if self.isolated else {})
+        if run.program and run.source.whole_text.strip():
+            texts["source.py"] = run.source.whole_text
         if line := self.ocloc_line:
             texts["ocloc.sh"] = f"#!/bin/sh\n{line}\n"
         files = {name: text.encode(errors="replace") for name, text in texts.items()}

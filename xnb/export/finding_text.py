@@ -86,6 +86,8 @@ class FindingText:
         place = self.finding.basis.diagnosis.place if self.finding.kernel else None
         if name := groups.failing_kernel(test.run, record, place):
             return name
+        if test.run.program:
+            return None
         # A crash leaves no list of kernels, but the code may have only one.
         launched = case_code.launched_in(test.failing_code.source)
         is_alone = len(launched) == 1 and not case_code.other_modules(test.failing_code.source)
@@ -169,6 +171,7 @@ class FindingText:
         )
 
     def symptom(self, failure: Failure) -> str:
+        failure = self.failure if failure.is_launch else failure  # in the user's own terms
         test, record = failure.test, failure.test.failing
         if test.stray and (record.stray or record.good):
             said = strays.words(test.stray)
@@ -184,7 +187,8 @@ class FindingText:
         names = list(dict.fromkeys(kernel["name"] for kernel in record.kernels))
         if len(names) > 1 and not self.kernel_of(failure):
             said += f" The test launches {listed(names)}, and it is not known which is at fault."
-        return f"With {self._config(record)}, {said}"
+        found = [] if failure.isolated else self.finding.basis.diagnosis.where
+        return " ".join([f"With {self._config(record)}, {said}", *found])
 
     def isolation(self) -> str:
         """Say which passes the failure needs, which versions have it, and any doubt."""
@@ -203,8 +207,9 @@ class FindingText:
     def checks(self) -> list[str]:
         finding, isolated = self.finding, self.small.isolated if self.small else None
         said = [*finding.basis.diagnosis.checks, " ".join(finding.basis.doubts)]
-        if test := self.shown.test.passing:
-            good = self.shown.test.run.cells[key_of(test)]
+        shown = self.failure if self.shown.is_launch else self.shown
+        if test := shown.test.passing:
+            good = shown.test.run.cells[key_of(test)]
             said.append(f"It {cures.verb(good.status)} with {self._config(good)}.")
         if isolated:
             said += [" ".join(isolated.passes())] if "passes" in isolated.stored else []

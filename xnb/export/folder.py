@@ -100,10 +100,10 @@ def export(
         zipped["changes.diff"] = diff.encode(errors="replace")
     notes = []
     for failure in failures:
-        files[failure.name] = failure.script.encode()
-        zipped |= {failure.name: files[failure.name], **failure.files()}
-        command = shell.join(verification.command(failure.test, failure.name, failure.tried.plain))
-        notes.append(f"{printable(command)}\n  {failure.tried.words}")
+        zipped |= failure.files()
+        if script := failure.script:
+            zipped[failure.name] = files[failure.name] = script.encode()
+            notes.append(f"{printable(failure.command)}\n  {failure.tried.words}")
     text = comment(Report(run, texts, alt, metric, lead.scrubbed([private]) if lead else []), form)
     files = {"comment.md": text.encode(), **files, "results.zip": zip_of(zipped)}
     return write_folder(
@@ -127,6 +127,9 @@ def _texts(run: Run) -> list[FindingText]:
                 if found and found.failing.failed
                 else None
             )
+            if not (found and found.is_shrunk) and run.program:
+                launch = Reproducer.of_launch(run, config)
+                small = Failure.launch(launch, failure) if launch else None
             texts.append(FindingText(part, finding, failure, small, label))
     return texts
 
@@ -150,6 +153,10 @@ def _pictures(
     if texts:
         test = texts[0].shown.test
         record = replace(test.failing, stray=test.stray) if test.failing.good else test.failing
+        line = texts[0].finding.basis.diagnosis.line
+        if line and "lanes" in line and line["lanes"]["total"] > 1 and not texts[0].shown.isolated:
+            test = texts[0].failure.test
+            record = replace(test.failing, lanes=[line["lanes"]])
         if record.stray or any(digest["total"] > 1 for digest in record.lanes):
             files["lanes.png"] = lanes.draw_lanes(test.run, record).png()
             alt["lanes.png"] = "The wrong values of the smallest failing configuration"
@@ -169,7 +176,11 @@ def _try_all(private: Run, public: Run, failures: list[Failure]) -> None:
     deadline = time.monotonic() + _VERIFYING_S
     for failure in failures:
         config = configs[key_of(failure.start)]
-        if failure.isolated:
+        if not failure.script:
+            continue
+        if failure.is_launch:
+            test = Reproducer.of_launch(private, config) or failure.test
+        elif failure.isolated:
             stored = private.isolations[key_of(config)]
             test = small_test(
                 replace(failure.isolated, stored=stored, small=store.small_run(stored))

@@ -6,7 +6,7 @@ import ast
 import re
 import textwrap
 
-from xnb.export import case_code, repro
+from xnb.export import case_code, own_script, repro
 from xnb.export.python_text import formatted, strings_in
 from xnb.export.reproducer import Code, Reproducer, keywords, literal
 from xnb.model.axes import Config, switches_of
@@ -16,6 +16,8 @@ _TREE_MAP = "from torch.utils._pytree import tree_map_only"
 
 
 def plain_script(test: Reproducer) -> str:
+    if test.run.program:
+        return own_script.plain(test)
     twin = _twin(test)
     code = test.code if twin else test.failing_code
     steps = formatted("\n".join(_steps(test, code, twin)))

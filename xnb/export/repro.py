@@ -6,7 +6,7 @@ import ast
 import re
 import textwrap
 
-from xnb.export import case_code, shell, verification
+from xnb.export import case_code, own_script, shell, verification
 from xnb.export.python_text import formatted, identifiers_in
 from xnb.export.reproducer import Reproducer, keywords, literal
 from xnb.export.running import WITH_FIXES, place_of
@@ -40,6 +40,8 @@ ARGUMENTS, sys.argv = sys.argv[1:], sys.argv[:1]"""
 
 def script(test: Reproducer, file: str = "repro.py", *, needs_fixes: bool = False) -> str:
     """`needs_fixes` is for a failure that Triton's interpreter shows only with xnb's fixes."""
+    if test.run.program:
+        return own_script.for_shell(test, _docstring(test, file))
     seen_on = place_of(test.target, test.abilities, test.inject)
     seen_on += WITH_FIXES if needs_fixes else ""
     constants = {"FAILING": test.failing.config, "PASSING": test.passing, "SEEN_ON": seen_on}

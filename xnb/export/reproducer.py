@@ -18,6 +18,7 @@ from xnb.model.axes import Config, for_launch, key_of
 from xnb.model.header import CaseHeader
 from xnb.model.join import part_with
 from xnb.model.records import Record, Run
+from xnb.model.store import launch_run
 from xnb.model.strays import Stray
 from xnb.model.switches import switches_in
 
@@ -49,6 +50,16 @@ class Reproducer:
         neighbour = edges.nearest_passing(alike.narrowed(alike.plans, same_form), failing)
         neighbour = neighbour or edges.nearest_passing(alike, failing)
         return cls(part, failing, neighbour.config if neighbour and failing.failed else None)
+
+    @classmethod
+    def of_launch(cls, run: Run, config: Config) -> Reproducer | None:
+        """Return a program's first wrong launch, if that fails by itself."""
+        controls = run.controls.get(key_of(config))
+        if not controls or "launch" not in controls or "case" not in controls["launch"]:
+            return None
+        launch = controls["launch"]
+        frozen = launch_run(launch)
+        return cls(frozen, frozen.cells[key_of(launch["failing"])], launch["passing"])
 
     @property
     def case(self) -> CaseHeader:
@@ -173,7 +184,7 @@ class Reproducer:
 
     @property
     def passing(self) -> Config | None:
-        return self.neighbour if self._shared_code else None
+        return self.neighbour if self.run.program or self._shared_code else None
 
     @property
     def code(self) -> Code:

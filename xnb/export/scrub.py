@@ -21,6 +21,7 @@ from xnb.model.files import StrPath
 from xnb.model.header import Header, Part
 from xnb.model.isolation import Isolation
 from xnb.model.lines import isolation_line, lines_of
+from xnb.model.program import Piece
 from xnb.model.records import Record, Run
 from xnb.model.switches import publishable
 
@@ -34,7 +35,7 @@ _OWN_METRICS = (
     "registers", "max_abs_error", "wrong_elements", "timeout_s", "cell_s", "run_ms",
 )  # fmt: skip
 # Fields that hold the user's axes, which may be called `kind` or `source` too.
-_BY_AXIS = {"config", "axes", "space", "where", "control", "failing", "passing"}
+_BY_AXIS = {"config", "axes", "space", "where", "control", "failing", "passing", "tuned_configs"}
 
 
 def scrubbed(run: Run) -> Run:
@@ -51,7 +52,7 @@ def scrubbed_together(runs: Sequence[Run]) -> list[Run]:
 def scrubber_for(runs: Sequence[Run], *more: str) -> Scrubber:
     """`more` is other text that it will be given."""
     isolations = [each for run in runs for each in run.isolations.values()]
-    runs = [*runs, *map(store.small_run, isolations)]
+    runs = [each for run in runs for each in _with_inner_runs(run)]
     parts = [part for run in runs for part in _parts(run.header)]
     records = [record for run in runs for record in run.cells.values()]
     axes = [name for run in runs for name in run.header["axes"]]
@@ -73,11 +74,19 @@ def scrubber_for(runs: Sequence[Run], *more: str) -> Scrubber:
     return Scrubber(
         "\n".join(dict.fromkeys(seen)),
         *dict.fromkeys(part["case"]["source"] for part in parts),
+        *dict.fromkeys(piece["source"] for run in runs for piece in _pieces(run)),
         *dict.fromkeys(each["shrinking"]["original"] for each in isolations),
         names=[*(name.removeprefix(ENV_PREFIX) for name in axes), *_OWN_METRICS],
         distinct=distinct,
         hosts={record.host for record in records if record.host},
     )
+
+
+def _pieces(run: Run) -> Iterator[Piece]:
+    yield from run.source.facts.get("earlier", [])
+    for controls in run.controls.values():
+        if facts := controls.get("launch") or controls.get("kernel"):
+            yield from facts["functions"]
 
 
 def _beside_the_run(isolation: Isolation) -> dict[str, object]:
@@ -112,6 +121,13 @@ def _scrubbed(run: Run, scrubber: Scrubber) -> Run:
     ):
         if line["kind"] == "artifact":
             line["data"] = _artifact(run.artifact(line["id"]), scrubber)
+        elif line["kind"] == "controls" and "case" in line["controls"].get("launch", {}):
+            launch = line["controls"]["launch"]
+            inner = _scrubbed(store.launch_run(launch), scrubber)
+            line["controls"] = line["controls"] | {"launch": launch | {"case": []}}
+            public_line = _json(line, scrubber)
+            public_line["controls"]["launch"]["case"] = list(map(dict, lines_of(inner)))
+            line = public_line
         else:
             line = _json(line, scrubber)
         store.apply(runs, line)
@@ -144,7 +160,7 @@ def _json(value: Any, scrubber: Scrubber, field: str = "") -> Any:
     """`field` is the key that the value is under."""
     if isinstance(value, list | tuple):
         return [_json(item, scrubber, field) for item in value]
-    if isinstance(value, dict) and field in (*_BY_AXIS, "parts"):
+    if isinstance(value, dict) and field in (*_BY_AXIS, "parts", "bindings", "unknown"):
         return {scrubber.text(key): _json(item, scrubber) for key, item in value.items()}
     if isinstance(value, dict):
         return {
@@ -178,10 +194,12 @@ def save_scrubbed(run: Run, path: StrPath) -> None:
             raise XnbError(f"{path} holds this sweep already. Name another file.")
         public = scrubbed(run)
         file.append(*lines_of(public))
-    for before, after in zip(_with_small_runs(run), _with_small_runs(public)):
+    for before, after in zip(_with_inner_runs(run), _with_inner_runs(public)):
         if was_swept_here(before.header, before.tritons):
             note_swept_here(after.header, after.tritons)
 
 
-def _with_small_runs(run: Run) -> list[Run]:
-    return [run, *map(store.small_run, run.isolations.values())]
+def _with_inner_runs(run: Run) -> list[Run]:
+    launches = [each["launch"] for each in run.controls.values() if "launch" in each]
+    frozen = [store.launch_run(each) for each in launches if "case" in each]
+    return [run, *map(store.small_run, run.isolations.values()), *frozen]

@@ -17,6 +17,7 @@ from xnb.findings import known_errors
 from xnb.findings.markdown import code
 from xnb.findings.signature import Ending, shows_same_failure
 from xnb.model.errors import XnbError
+from xnb.model.program import FAILED_CHECK
 from xnb.model.records import Record
 from xnb.targets.catalog import resolve
 from xnb.targets.target import Target
@@ -109,6 +110,9 @@ def _problem(test: Reproducer, target: Target, script: str, plain: bool) -> str 
     if failing.stray or test.only_in_interpreter:
         is_same = _STRAY.search(output)
         return None if is_same else f"failed in ANOTHER way: {gist}"
+    is_check = failing.cause == FAILED_CHECK and failing.message.partition(":")[0] in output
+    if is_check and "Traceback" in output:
+        return None
     if not shows_same_failure(failing, _ending(output), output):
         return f"failed in ANOTHER way: {gist}"
     # The sweep's interpreter has xnb's fixes. Triton's own has none, and may be all that is off.

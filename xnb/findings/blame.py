@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from xnb.findings import edges
-from xnb.findings.blame_values import judge_values
+from xnb.findings import edges, launches
+from xnb.findings.blame_values import judge_check, judge_values
 from xnb.findings.evidence import (
     CPU_RUNTIME,
     RAN,
@@ -19,10 +19,11 @@ from xnb.findings.evidence import (
     undecided,
 )
 from xnb.findings.markdown import code
-from xnb.findings.signature import signature_of
+from xnb.findings.signature import corrupts_values, signature_of
 from xnb.model.axes import describe, key_of
 from xnb.model.controls import Blame, Controls, Undefined
 from xnb.model.header import FORM_NAMES
+from xnb.model.program import FAILED_CHECK
 from xnb.model.records import Record, Run
 from xnb.model.strays import Place
 
@@ -48,7 +49,7 @@ def of_group(run: Run, group: list[Record]) -> Diagnosis:
         replace(judge(run, record, run.controls.get(key_of(record.config))), config=record.config)
         for record in examined
     ]
-    clearest = min(found, key=_unclearness)
+    clearest = min(found, key=lambda each: (_unclearness(each), each.place is None))
     others = (
         f"With {code(describe(each.config or {}))}, rounding alone can explain the error."
         for each in found
@@ -69,6 +70,44 @@ def is_memory_fault(record: Record) -> bool:
 
 
 def judge(run: Run, record: Record, controls: Controls | None) -> Diagnosis:
+    is_program = run.program and record.failed and record.status != "timeout"
+    found = _of_program(run, record, controls) if is_program else _of_case(run, record, controls)
+    if controls and "kernel" in controls:
+        facts = controls["kernel"]
+        return replace(found, kernel=facts["kernel"], functions=tuple(facts["functions"]))
+    launch = controls.get("launch") if controls else None
+    if launch is None:
+        return found
+    where = [launches.which_launch(launch)] if record.metrics.get("launches", 0) > 1 else []
+    if found.blame == "compiler" and (line := launch.get("line")):
+        where.append(launches.which_line(line))
+        found = replace(found, line=line, place=line["place"] | {"kernel": launch["kernel"]})
+    functions = tuple(launch["functions"])
+    return replace(found, where=tuple(where), kernel=launch["kernel"], functions=functions)
+
+
+def _of_program(run: Run, record: Record, controls: Controls | None) -> Diagnosis:
+    """A launch that differs from the interpreter decides, since both had the same inputs."""
+    if controls is None or _from_the_error(record):
+        return _of_case(run, record, controls)
+    seen, launch, rounding = Evidence(run, record, controls), controls.get("launch"), None
+    if launch:
+        own, alone, found = launches.alone(run, launch, controls["interpreter"])
+        if not alone.failed and not record.stray:
+            return undecided(
+                "the compiler, the driver or a data race",
+                "The launch that went wrong does not fail when it is made again by itself.",
+            )
+        diagnosis = _of_case(own, alone, found)
+        if alone.failed and diagnosis.blame != "precision":
+            return diagnosis
+        rounding = diagnosis if alone.failed else None
+    if record.cause != FAILED_CHECK or seen.facts.get("out_of_bounds"):
+        return rounding or _of_case(run, record, controls)
+    return judge_check(seen, rounding)
+
+
+def _of_case(run: Run, record: Record, controls: Controls | None) -> Diagnosis:
     if diagnosis := _from_the_error(record):
         return diagnosis
     traced = controls["interpreter"] if controls else None
@@ -146,6 +185,8 @@ def _at_run_time(seen: Evidence) -> Diagnosis:
     if diagnosis := seen.undefined_behaviour():
         return diagnosis
     recurs = seen.status("repeats") == record.status
+    if is_memory_fault(record) and (again := seen.controls.get("repeats")):
+        recurs = recurs or corrupts_values(again["status"], again.get("cause"))
     if record.stray:
         recurs = (
             "repeats" in seen.controls and seen.controls["repeats"].get("cause") == record.cause

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from xnb.findings.evidence import RAN, Diagnosis, Evidence, undecided
+from xnb.findings.evidence import RAN, Diagnosis, Evidence, line_of, undecided
 from xnb.findings.markdown import code
+from xnb.findings.signature import corrupts_values
 from xnb.model.axes import describe
 
 _ROUNDING_MARGIN = 16  # one run with bad rounding is a sample of what rounding can do, not a bound
@@ -26,13 +27,48 @@ def judge_values(seen: Evidence) -> Diagnosis:
     if seen.status("interpreter") not in RAN:
         return undecided(_KERNEL_OR_COMPILER, "Triton's interpreter could not run the kernel.")
     return (
-        _race(seen)
+        _dead_lanes(seen)
+        or _race(seen)
         or _precision(seen)
         or seen.undefined_behaviour()
         or _wrong_in_interpreter(seen)
         or _doubt(seen)
         or _compiler(seen)
     )
+
+
+def judge_check(seen: Evidence, rounding: Diagnosis | None) -> Diagnosis:
+    """For a program whose check fails. `rounding` is all that tells a launch from the interpreter's."""
+    compared = seen.controls.get("compared", "")
+    if seen.status("interpreter") == "wrong":
+        reason = "Its check also fails in Triton's interpreter, which uses no compiler."
+        found = _dead_lanes(seen) or seen.undefined_behaviour()
+        if not found and seen.status("wide") == "pass":
+            found = _precision(seen)
+        return found or Diagnosis("kernel", reason)
+    if rounding:
+        return rounding
+    if compared != "all":
+        why = f" Not each launch could be compared: {code(compared)}." if compared else ""
+        return undecided(_KERNEL_OR_COMPILER, f"No wrong launch was found.{why}")
+    same = "Each launch agrees with Triton's interpreter, but for rounding."
+    if seen.status("rough") == "wrong":
+        return Diagnosis(
+            "precision", f"{same} With {_source_of_rounding(seen)}, the check fails there too."
+        )
+    return undecided("the kernel, torch on this device, or a check that is too strict", same)
+
+
+def _dead_lanes(seen: Evidence) -> Diagnosis | None:
+    facts = seen.controls["neutral"].get("facts", {}) if seen.status("neutral") == "pass" else {}
+    if "dead_lanes" not in facts:
+        return None
+    reason = (
+        f"The lanes that a mask leaves out are not neutral in {line_of(facts['dead_lanes'])}, and "
+        f"line {facts['reduced']['line']} reduces them with the others. Without them the result is "
+        "right. Mask that value with `tl.where`."
+    )
+    return Diagnosis("kernel", reason, place=facts["dead_lanes"])
 
 
 def _race(seen: Evidence) -> Diagnosis | None:
@@ -128,7 +164,8 @@ def _doubt(seen: Evidence) -> Diagnosis | None:
 
 
 def _doubt_about_repeats(seen: Evidence) -> str | None:
-    if seen.status("repeats") not in (None, "wrong", "flaky"):
+    again = seen.controls.get("repeats")
+    if again and not corrupts_values(again["status"], again.get("cause")):
         return "It did not fail in the same way when it was run again."
     # Two orders of atomics were tried, and a device has many more.
     if seen.varies and (seen.facts.get("atomics") or not seen.looked_for_undefined):
@@ -142,6 +179,8 @@ def _compiler(seen: Evidence) -> Diagnosis:
     witness = seen.witness()
     if seen.has_reference:
         in_interpreter = "the result matches the reference"
+    elif seen.status("check") == "pass":
+        in_interpreter = "the code's own check passes"
     elif witness is not None:
         in_interpreter = (
             f"the result is different, although the two agree with {code(describe(witness))}"

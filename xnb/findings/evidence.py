@@ -6,8 +6,11 @@ import math
 from dataclasses import dataclass
 
 from xnb.findings.markdown import code, plain
+from xnb.findings.signature import corrupts_values
 from xnb.model.axes import Config, is_number, is_tile_name
 from xnb.model.controls import Blame, ControlName, Controls, TraceFacts
+from xnb.model.launches import WrongLine
+from xnb.model.program import Piece
 from xnb.model.records import Record, Run
 from xnb.model.statuses import Status
 from xnb.model.strays import Place
@@ -33,9 +36,13 @@ class Diagnosis:
     place: Place | None = None  # the kernel's line that is at fault
     may_be_rounding: bool = False  # the only doubt, which a wider dtype can remove
     config: Config | None = None  # of a group: the smallest configuration that shows this
+    where: tuple[str, ...] = ()  # sentences on the first wrong launch and line
+    kernel: str | None = None  # of that launch
+    line: WrongLine | None = None
+    functions: tuple[Piece, ...] = ()  # the source of that kernel, if it was frozen
 
     def sentences(self) -> list[str]:
-        return [f"{_OPENINGS[self.blame]} {self.reason}", *self.checks]
+        return [f"{_OPENINGS[self.blame]} {self.reason}", *self.where, *self.checks]
 
 
 def undecided(suspects: str, reason: str) -> Diagnosis:
@@ -48,7 +55,13 @@ def results_vary(record: Record, controls: Controls | None) -> bool:
         return True
     if controls is None or "repeats" not in controls:
         return False
-    return controls["repeats"]["status"] in ("flaky", "pass")
+    again = controls["repeats"]
+    if all(
+        corrupts_values(s, c)
+        for s, c in ((again["status"], again.get("cause")), (record.status, record.cause))
+    ):
+        return again["status"] != record.status  # such as a wrong value, and then a wrong address
+    return again["status"] in ("flaky", "pass")
 
 
 def line_of(place: Place) -> str:

@@ -18,11 +18,11 @@ from xnb.findings import (
     strays,
     toolchain_notes,
 )
-from xnb.findings.evidence import Diagnosis
+from xnb.findings.evidence import Diagnosis, results_vary
 from xnb.findings.markdown import code, plain, printable
 from xnb.findings.rules import Rule
 from xnb.findings.scope import Scope, other_axes, scope_of, sentences
-from xnb.findings.signature import Signature, signature_of
+from xnb.findings.signature import corrupts_values, signature_of
 from xnb.findings.wording import FAILURES, counted, outcome
 from xnb.model import guesses
 from xnb.model.axes import Axes, Config, describe, key_of, tile_axis
@@ -31,12 +31,22 @@ from xnb.model.errors import XnbError
 from xnb.model.faults import Fault
 from xnb.model.header import what_ran_where
 from xnb.model.join import split
+from xnb.model.launches import FIRST_WRONG_LAUNCH
+from xnb.model.program import FAILED_CHECK
 from xnb.model.records import Json, Record, Run
 from xnb.model.statuses import Status
 from xnb.model.strays import OUT_OF_BOUNDS, Place, Stray
 
 MAX_RULES = 20  # causes are few; this bounds the work on a file that says otherwise
 _MAX_CAVEATS = 8
+_NO_REFERENCE = (
+    "The test case has no reference, so the expected values come from Triton's interpreter. The "
+    "interpreter can be wrong too."
+)
+_NO_CHECK = (
+    "The code has no check of its results, so each launch was compared with Triton's interpreter. "
+    "That cannot show a fault in the kernel's own logic."
+)
 _REBUILT_OFF_DEVICE = (
     "When a kernel spills registers, the driver builds it again in large GRF mode, and does not say "
     "so. `spill_bytes` is from the first build, and `rebuilt_spill_bytes` is from the second."
@@ -118,12 +128,30 @@ class Findings(list[Finding]):
 
 def group_failures(run: Run) -> list[list[Record]]:
     """The largest group first, and in each the smallest configuration first."""
-    groups: dict[tuple[Signature, str | None], list[Record]] = {}
-    for record in sorted((r for r in run.records if r.failed), key=edges.size_of):
+    groups: dict[object, list[Record]] = {}
+    failing = sorted((r for r in run.records if r.failed), key=edges.size_of)
+    known = {_launch_of(run, r) for r in failing if r.status in ("wrong", "flaky")} - {None}
+    is_one_fault = any(
+        corrupts_values(r.status, r.cause) and results_vary(r, run.controls.get(key_of(r.config)))
+        for r in failing
+    ) and any(r.status == "runtime_error" and corrupts_values(r.status, r.cause) for r in failing)
+    for record in failing:
         # Two faults of one family can both be a wrong result.
-        fault = _fault_of_family(run, record)
-        groups.setdefault((signature_of(record), fault["id"] if fault else None), []).append(record)
+        fault, launch = _fault_of_family(run, record), _launch_of(run, record)
+        signature: object = signature_of(record)
+        if corrupts_values(record.status, record.cause):
+            signature = "values or address" if is_one_fault else signature
+            if launch is None and len(known) == 1 and FIRST_WRONG_LAUNCH not in record.metrics:
+                (launch,) = known  # it was not looked for
+        groups.setdefault((signature, fault and fault["id"], launch), []).append(record)
     return sorted(groups.values(), key=len, reverse=True)
+
+
+def _launch_of(run: Run, record: Record) -> str | None:
+    """Return the kernel that failed, where that may differ between failures of one signature."""
+    if run.program:
+        return failing_kernel(run, record)
+    return record.kernel if record.has_several_kernels and "probe" not in run.header else None
 
 
 def _fault_of_family(run: Run, record: Record) -> Fault | None:
@@ -227,7 +255,7 @@ def _finding(
         varies=scope.varies,
         size_dependent_rule=_size_dependent(rule, edges.cap_axis(run, about)),
         axes=about,
-        kernel=failing_kernel(run, first, place),
+        kernel=diagnosis.kernel or failing_kernel(run, first, place),
         file=place["file"] if place else None,
         line=place["line"] if place else None,
         basis=Basis(
@@ -303,7 +331,8 @@ def symptoms(record: Record) -> list[str]:
     if record.stray:
         return [f"{example}, {strays.words(record.stray)}"]
     if record.lanes:
-        return [f"{example}: " + " ".join(map(lanes.describe, record.lanes))]
+        check = [f"The check says: {code(record.message)}"] * (record.cause == FAILED_CHECK)
+        return [f"{example}: " + " ".join(map(lanes.describe, record.lanes)), *check]
     said = [f"{example}, the error is: {code(known_errors.gist(record.message))}"]
     meaning = known_errors.meaning(record.cause)
     # An output of the wrong shape has the same cause id as tiles that do not broadcast.
@@ -325,7 +354,8 @@ def verdict(run: Run, findings: Findings) -> str:
         text = "No configuration could be tested."
     elif not failed and checks_no_value(run):
         ran = "The only configuration runs" if judged == 1 else f"All {judged:,} configurations run"
-        text = f"{ran}, but no value was checked: there is no reference, and nothing was compiled."
+        lack = "check" if run.program else "reference"
+        text = f"{ran}, but no value was checked: there is no {lack}, and nothing was compiled."
     elif judged == 1:
         ending = "compiles. It was not run" if counts["built"] else "passes"
         text = f"The only configuration {'fails' if failed else ending}."
@@ -379,7 +409,7 @@ def check(runs: list[Run], verdict: str) -> None:
 
 def provenance(run: Run) -> str:
     target, summary = run.header["target"]["name"], what_ran_where(run.header)
-    return f"Test case {code(run.name)}, target {code(target)}: {plain(summary)}."
+    return f"{'Code' if run.program else 'Test case'} {code(run.name)}, target {code(target)}: {plain(summary)}."
 
 
 def injected(fault: str) -> str:
@@ -398,10 +428,8 @@ def doubts(run: Run) -> list[str]:
     if compared and checks_no_value(run):
         notes += ["No value was checked."] if any(record.failed for record in records) else []
     elif compared and not run.header["case"].get("has_reference"):
-        notes.append(
-            "The test case has no reference, so the expected values come from Triton's "
-            "interpreter. The interpreter can be wrong too."
-        )
+        notes.append(_NO_CHECK if run.program else _NO_REFERENCE)
+    notes += map(plain, run.source.facts.get("doubts", []))
     if any(record.metrics.get("unguarded_tensors") for record in records):
         notes.append(
             "A write out of bounds may have gone unseen: a tensor was too large to guard, or the "
@@ -416,6 +444,7 @@ def caveats(run: Run) -> list[str]:
     notes, records = doubts(run), run.cells.values()
     if any(record.metrics.get("rebuilt") for record in records):
         notes.append(_REBUILT_ON_DEVICE if run.abilities.on_device else _REBUILT_OFF_DEVICE)
+    notes += map(plain, run.source.facts.get("notes", []))
     notes = (notes + _not_tested(records))[:_MAX_CAVEATS]
     facts = run.header["case"].get("compile_only")
     if facts and facts["form"] == "spirv":  # Triton compiled nothing

@@ -9,11 +9,13 @@ from typing import Literal
 from xnb.findings import known_errors
 from xnb.model.records import Record
 from xnb.model.statuses import Status
+from xnb.model.strays import OUT_OF_BOUNDS
 from xnb.model.versions import TRITON_AXIS
 
 # All that can be told of a failure from outside its process.
 Ending = Literal["wrong", "timeout", "died", "raised"]
 
+_WRONG_ADDRESS = ("illegal_access", "misaligned_address")
 SILENT_DEATHS = ("segfault", "abort", "exit", "signal")  # causes that only the exit status gives
 # MLIR names each level of a nested pipeline. The last is the pass that failed.
 FAILED_PASS = (
@@ -41,6 +43,11 @@ class Signature:
     stage: str | None = None
     compiler_pass: str | None = None
     place: str | None = None  # of the compiler's assertion, as it is printed: File.cpp:123
+
+
+def corrupts_values(status: Status, cause: str | None) -> bool:
+    """One fault may give wrong values in one run, and use a wrong address in the next."""
+    return (status in ("wrong", "flaky") and cause != OUT_OF_BOUNDS) or cause in _WRONG_ADDRESS
 
 
 def signature_of(record: Record) -> Signature:

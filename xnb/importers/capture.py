@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from xnb.cases.case import Case
+from xnb.cases.scripts import holds_tests, runnable, split_node_id, vendor_for
 from xnb.findings import triton_versions
 from xnb.importers.inductor import import_inductor
 from xnb.importers.ir import write_cases
-from xnb.importers.script import holds_tests, runnable, split_node_id, vendor_for
 from xnb.model.captured import Captured, Script
 from xnb.model.errors import XnbError, require
-from xnb.model.files import StrPath, cache_dir, numbered, user_path, write_new
+from xnb.model.files import StrPath, cache_dir, decode, numbered, user_path, write_new
 from xnb.model.notes import say
 from xnb.model.vendors import VENDORS
 from xnb.targets import catalog
@@ -97,14 +97,15 @@ def capture_script(
     errors: list[Captured] = []
     with tempfile.TemporaryDirectory() as scratch:
         listing, source = Path(scratch, "found.jsonl"), runnable(file, Path(scratch))
+        text = "" if source.is_dir() else decode(source.read_bytes())
         request = Script(
             path=str(file),
             code=str(source),
             args=[*map(str, args)],
-            is_tests=bool(node) or holds_tests(source),
+            is_tests=bool(node) or source.is_dir() or holds_tests(text),
             node=node,
             grid=grid or None,
-            vendor=vendor_for(source, vendor),
+            vendor=vendor_for(text, given=vendor),
             folder=str(folder),
             listing=str(listing),
         )

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from xnb.engine.controls import run_controls
+from xnb.engine.controls import run_controls, with_witness
 from xnb.engine.evaluate import Evaluation, Evaluator
-from xnb.engine.identity import identity, new_header
 from xnb.findings import blame, known_errors
 from xnb.findings.evidence import RAN
 from xnb.findings.signature import SILENT_DEATHS, signature_of
@@ -23,7 +22,6 @@ from xnb.model.jobs import Answer, ExperimentJob
 from xnb.model.lanes import LaneDigest
 from xnb.model.records import Record, Run
 from xnb.model.source import Source
-from xnb.model.stamps import fingerprint
 
 _TRACE_SECONDS = 10
 _DEFECTS = ("out_of_bounds", "misaligned", "hazard", "incomplete", "stuck")
@@ -102,13 +100,17 @@ class Checker:
         if draft.verbatim:
             return Answer("pass")
         job = ExperimentJob(config, "traced", seconds=_TRACE_SECONDS)
-        return self.evaluator.run_control(source, job)
+        return self.evaluator.ask(source, job)
 
     def _evaluate(self, source: Source, config: Config) -> Evaluation:
         return self.evaluator.evaluate(source, config, repeats=self.original.repeats)
 
     def _fails_alike(self, record: Record) -> bool:
-        return self.original.fails_alike(record) and _error(record) == _error(self.original.record)
+        like = self.original.record
+        has_other_face = record.status != like.status
+        return self.original.fails_alike(record) and (
+            has_other_face or _error(record) == _error(like)
+        )
 
     def _diagnosed(
         self,
@@ -118,31 +120,18 @@ class Checker:
         trace: Answer,
         defects: set[str],
     ) -> Checked:
-        run, record = self._run_of(source, evaluations), evaluations[0].record
+        run, record = self.evaluator.run_of(source, evaluations), evaluations[0].record
         controls = None
         if record.status != "out_of_resources":  # the error is all the evidence there is
             controls = run_controls(self.evaluator, run, record.config)
             run.controls[key_of(record.config)] = controls
         judged = controls
         if controls and not draft.passing:  # no configuration can then confirm the interpreter
-            judged = controls | {"witness": {**controls["interpreter"], "status": "pass"}}
+            judged = with_witness(controls)
         culprit = blame.judge(run, record, judged).blame
         line = _offending_line(source, record, controls) if culprit != "compiler" else None
         offending = draft.origins_of(line) if line else []
         return Checked(draft, run, trace, defects, culprit, offending)
-
-    def _run_of(self, source: Source, evaluations: list[Evaluation]) -> Run:
-        evaluator, target = self.evaluator, self.evaluator.target
-        stamp = identity(source, evaluator.helpers_stamp(source), target)
-        header = new_header(source, target, evaluator.describe(source), stamp)
-        header["id"], header["options"] = fingerprint(stamp), evaluator.options.stored()
-        header["axes"] = list(evaluations[0].record.config)
-        run = Run(header, reads=evaluator.reads(source))
-        for each in evaluations:
-            run.plans.append({name: [value] for name, value in each.record.config.items()})
-            run.cells[key_of(each.record.config)] = each.record
-            run.artifacts |= each.artifacts
-        return run
 
 
 def _defects(trace: Answer) -> set[str]:

@@ -3,32 +3,28 @@
 from __future__ import annotations
 
 import ast
-import itertools
 from collections.abc import Generator, Iterator
 
 from xnb.findings.blame import of_group
-from xnb.isolate import candidates, trees
+from xnb.isolate import candidates
 from xnb.isolate.checker import Checked, Checker
 from xnb.isolate.clock import Clock
 from xnb.isolate.draft import Draft
 from xnb.isolate.ir_edits import smaller_texts
-from xnb.isolate.written_out import written_out
+from xnb.isolate.starts import Start, cut_at_wrong_value
 from xnb.model.controls import Blame
 from xnb.model.stamps import fingerprint
 
 _Candidate = tuple[str, Draft, bool]  # the edit's key, its result, and whether it only resizes
 
 
-def first_draft(checker: Checker, is_ir: bool, blame: Blame) -> tuple[str, Checked] | None:
-    """The text that shrinking starts from, with the kernels in it, if that shows the fault."""
-    original = checker.original
-    text = original.source.text
-    others = [] if is_ir else written_out(checker.evaluator, original.source, original.record)
-    for each in itertools.chain(others, [text] * (1 + (original.repeats > 1))):
-        draft = Draft(trees.parse(each), original.config, original.passing, text if is_ir else None)
-        checked = checker.check(draft)
-        if checked and (each == text or blame in (checked.blame, _as_reported(checked))):
-            return each, checked
+def first_draft(checker: Checker, start: Start, is_ir: bool, blame: Blame | None) -> Checked | None:
+    """Return where shrinking starts, if that shows the fault. A copy must also have that `blame`."""
+    for _ in range(1 + (start.subject.repeats > 1)):
+        checked = checker.check(start.draft(is_ir))
+        if checked and blame in (None, checked.blame, _as_reported(checked)):
+            cut = cut_at_wrong_value(checked.draft, start.wrong_line)
+            return (cut and checker.check(cut, checked)) or checked
     return None
 
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable, Iterator
 
 from xnb.engine import controls
+from xnb.engine.diagnosis import diagnose
 from xnb.engine.evaluate import Evaluator
 from xnb.engine.identity import require_same_reads, target_as_swept
 from xnb.engine.pool.machine import default_jobs
@@ -23,6 +24,7 @@ from xnb.isolate.checker import Checker
 from xnb.isolate.clock import Clock, OutOfTime, check_seconds
 from xnb.isolate.passes import find_passes
 from xnb.isolate.shrink import Shrinker, first_draft
+from xnb.isolate.starts import starts
 from xnb.isolate.subject import Subject
 from xnb.isolate.versions import check_wanted, find_versions
 from xnb.model import lines
@@ -36,6 +38,7 @@ from xnb.views.progress import Bar
 DEFAULT_SECONDS = 600.0
 _MIN_TIMEOUT_S, _SLOWER = 20, 10  # a candidate that is so much slower than the original has hung
 _NOT_AGAIN = "It was not shrunk, because it did not fail in the same way when it was run again."
+_NO_LAUNCH = "It was not shrunk, because no single launch shows the failure."
 _FIRST_SHARE = 0.7  # of the time that is left, for a step that others follow
 _OF_THE_COMPILER = ("compiler", "unknown", "resources")  # the others have no pass and no version
 
@@ -78,10 +81,10 @@ def _diagnose(session: Session, group: list[Record], clock: Clock, bar: Bar) -> 
         for triton in dict.fromkeys(map(run.triton_of, missing)):
             configs = [config for config in missing if run.triton_of(config) == triton]
             target = target_as_swept(run, configs[0], install=True)
-            with Evaluator(target, session.options) as evaluator:
-                work = functools.partial(controls.run_controls, evaluator, run)
+            with Evaluator(target, session.options, many_sources=bool(run.program)) as evaluator:
+                work = functools.partial(diagnose, evaluator, run)
                 for config, found in clock.each(configs, work):
-                    session.keep(lines.controls_line(run, config, found))
+                    session.keep_controls(config, found)
                     bar.step()
 
 
@@ -144,12 +147,13 @@ class _Job:
         began, is_ir = time.monotonic(), "compile_only" in self._run.header["case"]
         with self._stage("Shrinking", "candidates") as bar, self._evaluator() as evaluator:
             clock.call(lambda: evaluator.describe(self._original.source))
-            checker = Checker(evaluator, self._original)
-            start = clock.call(lambda: first_draft(checker, is_ir, self._found["blame"]))
+            start = clock.call(lambda: self._start(evaluator, is_ir))
             if start is None:
-                self._found["shrinking"] = self._found["shrinking"] | {"note": _NOT_AGAIN}
+                is_logic = self._run.program and self._found["blame"] != "compiler"
+                note = _NO_LAUNCH if is_logic else _NOT_AGAIN
+                self._found["shrinking"] = self._found["shrinking"] | {"note": note}
                 return
-            original, shrinker = start[0], Shrinker(checker, start[1])
+            original, shrinker = start
             try:
                 for best in shrinker.steps(clock):
                     count = stored.count_statements(self._run, best.draft.text)
@@ -158,6 +162,17 @@ class _Job:
                 best, seconds = shrinker.best, time.monotonic() - began
                 self._found = stored.shrunk(self._found, best, original, shrinker.tried, seconds)
                 note_swept_here(best.run.header, best.run.tritons)
+
+    def _start(self, evaluator: Evaluator, is_ir: bool) -> tuple[str, Shrinker] | None:
+        found = self._run.controls.get(key_of(self._found["config"]))
+        launch = found.get("launch") if found else None
+        for start in starts(evaluator, self._run, self._original, launch):
+            checker, is_own = Checker(evaluator, start.subject), start.subject is self._original
+            if first := first_draft(
+                checker, start, is_ir, None if is_own else self._found["blame"]
+            ):
+                return start.original, Shrinker(checker, first)
+        return None
 
     def _find_passes(self, clock: Clock) -> None:
         with self._stage("Skipping passes for", "tried") as bar, self._evaluator() as evaluator:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xnb.findings.signature import signature_of
+from xnb.findings.signature import corrupts_values, signature_of
 from xnb.model.axes import Config
 from xnb.model.records import Record
 from xnb.model.source import Source
@@ -25,6 +25,8 @@ class Subject:
 
     def fails_alike(self, other: Record) -> bool:
         """Where results vary, it is chance whether two launches are wrong in the same way."""
-        if self.repeats > 1 and {self.record.status, other.status} == set(WRONG_VALUES):
+        if self.repeats > 1 and all(
+            corrupts_values(r.status, r.cause) for r in (self.record, other)
+        ):
             return True
         return signature_of(other) == signature_of(self.record)

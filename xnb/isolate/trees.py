@@ -17,11 +17,13 @@ Changes = Mapping[Any, Any]  # from a node to another, or to a list of them, whi
 _BLOCKS = ("body", "orelse", "finalbody", "handlers")
 
 
-def parse(text: str) -> ast.Module:
+def parse(text: str, lines: Mapping[int, int] = {}) -> ast.Module:
+    """`lines` has the original's number for a line, where the text is a copy."""
     tree = ast.parse(text)
     for statement in statements(tree):
-        for node in own_nodes(statement):
-            vars(node)["lineno"] = statement.lineno
+        line = lines.get(statement.lineno, statement.lineno)
+        for node in (statement, *own_nodes(statement)):
+            vars(node)["lineno"] = line
     return tree
 
 

@@ -180,7 +180,7 @@ def ordered(values: Iterable[Value]) -> list[Value]:
 
 
 def is_tile_name(name: str) -> bool:
-    return not name.startswith(ENV_PREFIX) and bool(re.search("block|tile", name, re.IGNORECASE))
+    return not name.startswith(ENV_PREFIX) and bool(re.search("(?i:block|tile)|^B[MNKVT]$", name))
 
 
 def tile_axis(axes: Axes) -> str | None:

@@ -5,16 +5,18 @@ from __future__ import annotations
 from typing import Literal, TypedDict
 
 from xnb.model.axes import Config
+from xnb.model.launches import FrozenFacts, WrongLaunch
 from xnb.model.statuses import Status
 from xnb.model.strays import Place, Stray
 
 Blame = Literal["kernel", "compiler", "race", "precision", "resources", "unknown"]
 # The interpreter: watched; in float64; with the worst rounding that is allowed; with other results
-# for undefined operations; running its programs last to first; and that for a stray access alone.
-Variant = Literal["traced", "wide", "rough", "garbage", "reversed", "bounds"]
+# for undefined operations; running its programs last to first; that for a stray access alone; and
+# with masked-off lanes left out of reductions.
+Variant = Literal["traced", "wide", "rough", "garbage", "reversed", "bounds", "neutral"]
 ControlName = Literal[
     "interpreter", "neighbour", "repeats", "float64", "one_warp", "wide", "rough", "garbage",
-    "reversed", "runtime", "witness", "zeros", "racing",
+    "reversed", "runtime", "witness", "zeros", "racing", "neutral", "check",
 ]  # fmt: skip
 ZEROS_SWITCH = "XNB_MASKED_LANES_ARE_ZERO"  # a switch, so that it has its own kernel cache
 UndefinedKind = Literal[
@@ -49,6 +51,8 @@ class TraceFacts(TypedDict, total=False):
     turns: int  # the most that a loop with no fixed end made
     loop: Place  # that loop
     stuck: bool  # a turn of it changed nothing
+    dead_lanes: Place  # where masked-off lanes got a value that is not neutral
+    reduced: Place  # and the reduction or the dot that takes them in
 
 
 class _Outcome(TypedDict):
@@ -86,4 +90,9 @@ class Controls(_AlwaysRun, total=False):
     witness: Control  # a near configuration, in which the target may confirm the oracle
     racing: Control  # with other values in the accesses that race
     zeros: Control  # on the target, with other=0 in each masked load that has none
+    neutral: Control
+    check: Control  # for a frozen launch: its whole program in the interpreter
     order_matters: bool
+    launch: WrongLaunch
+    kernel: FrozenFacts  # if no launch differs: the one that the other controls point to
+    compared: str  # if no launch differs from the interpreter: "all", or why some were left out

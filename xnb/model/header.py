@@ -10,6 +10,7 @@ from typing import Literal, TypedDict
 from xnb.model.abilities import Kind
 from xnb.model.axes import Axes, Config
 from xnb.model.faults import ProbeFacts
+from xnb.model.program import Program
 from xnb.model.stamps import FileStamps
 
 Form = Literal["ttir", "ttgir", "spirv"]
@@ -42,6 +43,10 @@ class CaseFacts(TypedDict, total=False):
     tuned: list[str]  # the kernels under @triton.autotune, as the source names them
     tuned_configs: list[Config]  # those of the one such kernel, which are the default grid
     compile_only: CompileOnly
+    program: Program  # if the source is a script or a test
+    unknown: dict[
+        str, str
+    ]  # the axes that were asked for and are not in a program, with the reason
 
 
 class _CaseText(CaseFacts):

@@ -9,19 +9,21 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import Any, Literal, TypedDict
 
 from xnb.model.abilities import Kind
-from xnb.model.axes import Config
+from xnb.model.axes import Axes, Config
 from xnb.model.controls import TraceFacts, Undefined, Variant
 from xnb.model.header import CaseFacts
 from xnb.model.lanes import LaneDigest
 from xnb.model.pipeline import Steering
+from xnb.model.program import Test
 from xnb.model.records import KernelEntry, Metrics
 from xnb.model.source import Source
 from xnb.model.statuses import Phase, Status
 from xnb.model.strays import Stray
 
+FOR_PROGRAMS = "XNB_FOR_PROGRAMS"  # set for the processes that will run scripts or tests
 END_OF_LOG = b"\x00xnb: end of log\x00"
 
 
@@ -86,6 +88,14 @@ class Device:
 class Hello:
     case: CaseFacts
     device: Device
+    tests: list[Test] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Select:
+    """Says which program the next jobs are for. A worker that has collected tests can run any."""
+
+    source: Source
 
 
 @dataclass(frozen=True)
@@ -106,6 +116,40 @@ class CellJob:
     keep: str | None = None  # a folder for its inputs and wrong lanes, which experiments read
     emulate_s: float | None = None  # emulate the binary, and give up after so long
     assembly: bool = False  # judge nothing, and keep every stage down to the assembly
+    record: str | None = None  # a folder in which to freeze each launch
+
+
+@dataclass(frozen=True)
+class SurveyJob:
+    """Run a program as it is written, and find these axes in it. `found` has its facts."""
+
+    axes: Axes
+    # No kernel runs, but for code that stops without their results. Blind, the code does not run.
+    how: Literal["dry", "launching", "blind"] = "dry"
+
+
+@dataclass(frozen=True)
+class ReplayJob:
+    """For the interpreter: make the frozen launches again, until one differs from the target's."""
+
+    config: Config  # for its switches
+    folder: str
+    after: int = 0  # the number of the last launch that need not be compared
+
+
+@dataclass(frozen=True)
+class FrozenJob:
+    """For a case that is one frozen launch. Each step puts its result in `found`.
+
+    sketches: write it as cases that stand alone.
+    expect: in the interpreter, keep its values in `kept`, where the target left its wrong lanes.
+    watch: on the target, compare the values of these `sites` with those.
+    """
+
+    step: Literal["sketches", "expect", "watch"]
+    config: Config
+    kept: str = ""
+    sites: list[tuple[int, str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -145,7 +189,16 @@ class ExperimentJob:
     undefined: list[Undefined] = field(default_factory=list)  # those that get other results
 
 
-Job = CellJob | TensorsJob | Float64Job | OracleJob | ExperimentJob
+Job = (
+    CellJob
+    | SurveyJob
+    | ReplayJob
+    | FrozenJob
+    | TensorsJob
+    | Float64Job
+    | OracleJob
+    | ExperimentJob
+)
 
 
 @dataclass(frozen=True)
@@ -184,6 +237,8 @@ class Answer:
     reach: float | None = None
     excess: float | None = None
     awaits_oracle: bool = False
+    found: Any = None  # what the job says that it gives
+    needs_new_worker: bool = False  # an earlier job in this process may have changed the outcome
     poisoned: bool = False  # the process or its device can no longer be trusted
     # The parent adds these.
     log: str = ""
@@ -191,7 +246,7 @@ class Answer:
     device: str | None = None
 
 
-Message = Start | Job | Hello | Refused | Position | FileRead | Answer
+Message = Start | Select | Job | Hello | Refused | Position | FileRead | Answer
 _TYPES = {kind.__name__: kind for kind in Message.__args__}
 
 
@@ -205,6 +260,8 @@ def decode(line: bytes) -> Message:
         if steering := fields["setup"]["steering"]:
             fields["setup"]["steering"] = Steering(**steering)
         fields |= {"setup": Setup(**fields["setup"]), "case": Source(**fields["case"])}
+    elif name == Select.__name__:
+        fields = {"source": Source(**fields["source"])}
     elif name == Hello.__name__:
         fields |= {"device": Device(**fields["device"])}
     return _TYPES[name](**fields)

@@ -17,6 +17,7 @@ from xnb.model.header import Header
 from xnb.model.isolation import Isolation
 from xnb.model.lanes import LaneDigest
 from xnb.model.modules import Modules
+from xnb.model.program import Program
 from xnb.model.source import Source
 from xnb.model.stamps import FileStamps
 from xnb.model.statuses import FAILING, GOOD, Phase, Status
@@ -71,6 +72,10 @@ class Record:
     @property
     def good(self) -> bool:
         return self.status in GOOD
+
+    @property
+    def has_several_kernels(self) -> bool:
+        return len({kernel["name"] for kernel in self.kernels}) > 1
 
     def number(self, axis: str) -> float:
         """Its value on an axis that is known to be numeric."""
@@ -131,7 +136,11 @@ class Run:
     @property
     def source(self) -> Source:
         case = self.header["case"]
-        return Source(case["name"], case["source"], case.get("path"))
+        return Source(case["name"], case["source"], case.get("path"), case.get("program"))
+
+    @property
+    def program(self) -> Program | None:
+        return self.header["case"].get("program")
 
     @property
     def records(self) -> list[Record]:

@@ -7,15 +7,17 @@ import io
 import json
 import math
 import os
+import threading
 import zipfile
 import zlib
 
 import filelock
 
-from xnb.model.axes import MAX_CELLS, key_of
+from xnb.model.axes import MAX_CELLS, Config, key_of
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath, decode, read_bytes, user_path
 from xnb.model.isolation import Isolation
+from xnb.model.launches import WrongLaunch
 from xnb.model.lines import FORMAT, Damage, Line, checked
 from xnb.model.records import Json, Record, Run
 
@@ -140,6 +142,8 @@ def apply(runs: dict[str, Run], line: Line) -> None:
         run.modules |= line.get("modules", {})
         runs[run.id] = runs.pop(run.id)  # it is now the latest
     elif line["kind"] == "controls":
+        if "launch" in line["controls"]:
+            _check_launch(line["controls"]["launch"])
         run.controls[key_of(line["config"])] = line["controls"]
     else:
         record = Record.from_json(line)
@@ -147,6 +151,14 @@ def apply(runs: dict[str, Run], line: Line) -> None:
         record.config = {name: line["config"][name] for name in run.header["axes"]}
         run.cells[key_of(record.config)] = record
         run.controls.pop(key_of(record.config), None)  # they explained the record before this one
+
+
+def _check_launch(launch: WrongLaunch) -> None:
+    checked({**launch["record"], "kind": "cell"})
+    if "controls" in launch:
+        checked({"kind": "controls", "run": "", "config": {}, "controls": launch["controls"]})
+    if "case" in launch:
+        launch_run(launch)
 
 
 def _check_isolation(isolation: Isolation) -> None:
@@ -162,13 +174,22 @@ def _check_isolation(isolation: Isolation) -> None:
 
 def small_run(isolation: Isolation) -> Run:
     """The small case, with its failing configuration and its passing one."""
+    return _inner_run(isolation["small"], isolation["failing"], isolation["passing"])
+
+
+def launch_run(launch: WrongLaunch) -> Run:
+    """The first wrong launch as a case that stands alone. It must have one."""
+    return _inner_run(launch["case"], launch["failing"], launch["passing"])
+
+
+def _inner_run(lines: list[Json], failing: Config, passing: Config | None) -> Run:
     runs: dict[str, Run] = {}
-    for line in isolation["small"]:
+    for line in lines:
         apply(runs, _checked(line))
     if len(runs) != 1:
         raise Damage("it does not hold one small case")
     (run,) = runs.values()
-    configs = [isolation["failing"], isolation["passing"] or isolation["failing"]]
+    configs = [failing, passing or failing]
     if any(key_of(config) not in run.cells for config in configs):
         raise Damage("its small case lacks a configuration")
     return run
@@ -189,6 +210,7 @@ class Store:
             raise XnbError(f"{self.path} is not a file. Give a file name, such as results.jsonl.")
         self.runs: dict[str, Run] = {}
         self._lock = filelock.FileLock(self.path.with_name(f".{self.path.name}.lock"))
+        self._turn, self._is_open = threading.Lock(), True  # the tests of a suite share it
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self._lock.acquire(timeout=0)
@@ -217,6 +239,12 @@ class Store:
         self._separator = "" if raw[: self._size][-1:] in (b"", b"\n") else "\n"
 
     def append(self, *lines: Line) -> None:
+        with self._turn:
+            if not self._is_open:
+                raise XnbError("The sweep was stopped.")
+            self._append(lines)
+
+    def _append(self, lines: tuple[Line, ...]) -> None:
         data = (self._separator + dump(*lines)).encode()
         try:
             with open(self.path, "ab") as file:
@@ -235,4 +263,6 @@ class Store:
             apply(self.runs, line)
 
     def close(self) -> None:
+        with self._turn:
+            self._is_open = False
         self._lock.release()

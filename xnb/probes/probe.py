@@ -35,7 +35,13 @@ class Probe:
     `probes.sum_lanes("intel-cpu", BLOCK=[1024, 32768], n=100_000, out="lanes.jsonl")`
     """
 
-    OPTIONS = frozenset(inspect.signature(sweep).parameters) - {"case", "axes", "target"}
+    OPTIONS = frozenset(inspect.signature(sweep).parameters) - {
+        "case",
+        "axes",
+        "target",
+        "kernel",
+        "args",
+    }
 
     def __init__(
         self,

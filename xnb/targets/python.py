@@ -94,7 +94,7 @@ def helpers_stamp(
     `by_content` is slower, and gives the same for a copy on another machine.
     """
     request = (vars(source), by_content)
-    stamps = ask(python, "helpers", request, overlay) if helper_modules(source.text) else []
+    stamps = ask(python, "helpers", request, overlay) if helper_modules(source.whole_text) else []
     return fingerprint(*stamps)
 
 

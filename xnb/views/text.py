@@ -7,7 +7,8 @@ from collections.abc import Callable
 from xnb.findings import coverage, faults, groups, markdown
 from xnb.findings.markdown import wrap
 from xnb.model.records import Run
-from xnb.views.isolated import isolated_blocks
+from xnb.views import culprit
+from xnb.views.isolated import Style, isolated_blocks
 from xnb.views.layout import Layout, label, lay_out, title_of, versions
 
 
@@ -47,6 +48,7 @@ def sweep_blocks(run: Run, findings: groups.Findings, limit: int | None = None) 
     shown = groups.Findings(findings[:limit])
     if shown:
         blocks.append(shown._repr_markdown_())
+        blocks += [block for each in shown for block in culprit.blocks(run, each, Style())]
     if len(shown) < len(findings):
         blocks.append(f"There are {len(findings) - len(shown)} more findings.")
     if checks := faults.check_faults(run):
@@ -63,6 +65,7 @@ def for_terminal(run: Run, findings: groups.Findings, metric: str | None = None)
         blocks.append(
             "\n".join([wrap(finding.headline), *(wrap(e, "  - ") for e in finding.evidence)])
         )
+        blocks += culprit.blocks(run, finding, Style(terminal=True))
     if checks := faults.check_faults(run):
         blocks.append(faults_for_terminal(checks))
     blocks += map(wrap, coverage.sentences(run))

@@ -15,7 +15,7 @@ def stamp_helpers(case: Source, by_content: bool) -> list[str]:
     sys.path.insert(0, str(case.folder()))
     seen = {"__main__"}
     stamps: list[str] = []
-    pending = [case.text]
+    pending = [case.whole_text]
     while pending:
         for name in sorted(helper_modules(pending.pop()) - seen):
             seen.add(name)

@@ -29,7 +29,7 @@ def watch_reads(source: Source, report: Callable[[FileRead], None]) -> FileStamp
     ignored = tuple(os.path.join(os.path.abspath(folder), "") for folder in _not_the_users())
     sites = [*site.getsitepackages(), site.getusersitepackages()]
     libraries = tuple(
-        os.path.join(each, name, "") for each in sites for name in helper_modules(source.text)
+        os.path.join(each, name, "") for each in sites for name in helper_modules(source.whole_text)
     )
     reads: FileStamps = {}
     seen: set[tuple[str, bool]] = set()

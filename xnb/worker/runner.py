@@ -6,6 +6,7 @@ import contextlib
 import math
 import time
 import traceback
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,48 +43,39 @@ from xnb.worker.values import stored_block
 MAX_DIGESTS = 4
 
 
-class Runner:
-    def __init__(self, backend: Backend, source: Source) -> None:
+class Jobs:
+    """What the runner of a case shares with that of a program."""
+
+    _filename = ""  # of the case
+
+    def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.watch = backend.watch
-        # On the CPU, a kernel's stray store could change a reference that stays in memory.
-        self._references = References(keep_last=backend.abilities.on_device)
-        with backend.tensor_mode():
-            self.case = LoadedCase(source)
-        backend.adopt(self.case.module)
-        backend.is_probing = bool({"FAULTS", "COVERS"} & vars(self.case.module).keys())
-        facts = self.case.compile_only
-        self._compiler = Compiler(backend, self.case.module, facts) if facts else None
-        if (
-            not backend.abilities.compiles
-        ):  # a vendor's interpreter is imported only where it is used
+        if not backend.abilities.compiles:
+            # A vendor's interpreter is imported only where it is used.
             from xnb.worker.backends.interpreter.stores import watch_stores
 
             watch_stores(self.watch)
 
+    def host(self, serve: Callable[[], None]) -> None:
+        """Call `serve`, which answers jobs for good, once all is ready for them."""
+        serve()
+
     def describe(self) -> Hello:
-        if self._compiler:
-            accepted = self._compiler.option_names()
-        else:
-            accepted = self.backend.accepted_names(self.case.module)
-        return Hello(self.case.describe(accepted), self.backend.describe())
+        raise NotImplementedError
+
+    def select(self, source: Source) -> None:
+        raise NotImplementedError
+
+    def _do(self, job: Job) -> Answer:
+        raise NotImplementedError
 
     def do(self, job: Job) -> Answer:
         self.watch.reset()
         seconds = job.emulate_s if isinstance(job, CellJob) else None
         self.backend.emulate_until = time.monotonic() + seconds if seconds else None
         try:
-            match job:
-                case CellJob():
-                    answer = self._cell(job)
-                case TensorsJob():
-                    answer = self._save_tensors(job)
-                case Float64Job():
-                    answer = self._against_float64(job.config)
-                case OracleJob():
-                    answer = self._oracle(job)
-                case ExperimentJob():
-                    answer = self._experiment(job)
+            answer = self._do(job)
         except Exception as error:
             answer = Answer("wrong") if self.watch.stray else self._failure(error)
         if stray := self.watch.stray:
@@ -97,6 +89,114 @@ class Runner:
             answer.kernels, answer.artifacts = self.watch.kernels_and_artifacts(may_have_failed)
         return answer
 
+    @contextlib.contextmanager
+    def _recording(self, folder: str | None) -> Iterator[None]:
+        if folder:
+            from xnb.worker.freezing.recording import Recording  # it imports slowly
+
+            self.backend.recording = Recording(folder)
+        try:
+            yield
+        finally:
+            self.backend.recording = None
+
+    @staticmethod
+    def _error_metrics(found: list[Difference]) -> Metrics:
+        metrics: Metrics = {"wrong_elements": sum(each.count for each in found)}
+        if not any(math.isinf(compare.size_of_error(e).largest) for e in found if e.count):
+            metrics["max_abs_error"] = max((each.max_abs_error for each in found), default=0.0)
+        return metrics
+
+    def _digest(self, difference: Difference, got: Outputs, config: Config) -> LaneDigest:
+        tiles = [v for name, v in config.items() if is_tile_name(name) and is_int(v) and v > 1]
+        found = digest(difference, tiles[-1] if tiles else None, self.watch.other_values())
+        stores = self.watch.stores()
+        if any(output.numel() == 1 for output in got.values()):  # that explains a scalar store
+            stores = {(bits, shape) for bits, shape in stores if math.prod(shape) > 1}
+        if block := stored_block(got[difference.name], stores):
+            found["block"] = block
+        return found
+
+    def _strayed(self, stray: Stray, answer: Answer) -> Answer:
+        """A stray access decides the outcome, whatever the case did after it."""
+        is_damaged = stray.get("may_go_on", False)  # other memory may have been written too
+        found = Answer("wrong", OUT_OF_BOUNDS, strays.describe(stray), poisoned=is_damaged)
+        found.kernel, found.stray = stray["kernel"], stray
+        found.facts, found.found = answer.facts, answer.found
+        return found
+
+    def _failure(self, error: Any) -> Answer:
+        """The outcome by where the error arose. The parent refines it by what it says."""
+        frames = traceback.extract_tb(error.__traceback__)
+        in_case = [frame.filename == self._filename for frame in frames]
+        from_the_case_on = error.__traceback__
+        for _ in range(in_case.index(True) if any(in_case) else 0):
+            from_the_case_on = from_the_case_on and from_the_case_on.tb_next
+        traceback.print_exception(type(error), error, from_the_case_on)
+        phase = self.watch.phase
+        status, cause = self.backend.classify(error, phase)
+        raised_by_case = bool(in_case) and in_case[-1]
+        if isinstance(error, Refusal):
+            status, cause = error.status, error.cause
+        elif (phase == "inputs" and isinstance(error, ValueError)) or (
+            raised_by_case and isinstance(error, NotImplementedError)
+        ):
+            status, cause = "invalid", "ruled_out"
+        elif phase in ("inputs", "reference"):
+            cause = "case_error"
+        kind = "" if isinstance(error, Refusal | XnbError) else f"{type(error).__name__}: "
+        # After an error at run time, neither the device nor the process can be trusted.
+        at_run_time = status == "runtime_error" and cause not in ("case_error", "cpu_tensor")
+        return Answer(
+            status,
+            cause,
+            f"{kind}{error}",
+            phase=phase,
+            stage=self.watch.stage,
+            launches=self.watch.launches,
+            kernel=self.watch.busy,
+            poisoned=(at_run_time and not self.backend.setup.ahead)
+            or not self.backend.is_healthy(),
+        )
+
+
+class Runner(Jobs):
+    def __init__(self, backend: Backend, source: Source) -> None:
+        super().__init__(backend)
+        # On the CPU, a kernel's stray store could change a reference that stays in memory.
+        self._references = References(keep_last=backend.abilities.on_device)
+        with backend.tensor_mode():
+            self.case = LoadedCase(source)
+        self._filename = self.case.filename
+        backend.adopt(self.case.module)
+        backend.is_probing = bool({"FAULTS", "COVERS"} & vars(self.case.module).keys())
+        facts = self.case.compile_only
+        self._compiler = Compiler(backend, self.case.module, facts) if facts else None
+
+    def describe(self) -> Hello:
+        if self._compiler:
+            accepted = self._compiler.option_names()
+        else:
+            accepted = self.backend.accepted_names(self.case.module)
+        return Hello(self.case.describe(accepted), self.backend.describe())
+
+    def _do(self, job: Job) -> Answer:
+        match job:
+            case CellJob():
+                with self._recording(job.record):
+                    return self._cell(job)
+            case TensorsJob():
+                return self._save_tensors(job)
+            case Float64Job():
+                return self._against_float64(job.config)
+            case OracleJob():
+                return self._oracle(job)
+            case ExperimentJob():
+                return self._experiment(job)
+        from xnb.worker.freezing import jobs  # it imports slowly
+
+        return jobs.do(self, job)
+
     def _cell(self, job: CellJob) -> Answer:
         config = job.config
         self.watch.wants_assembly = job.assembly
@@ -104,11 +204,11 @@ class Runner:
             self.backend.settings["arch"] = job.arch
         if self._compiler:
             return self._compiler.build(config, lambda config: self.case.launch(None, config))
-        inputs = self._make_inputs(config)
+        inputs = self.make_inputs(config)
         if not self.backend.runs:
             return self._build(inputs, config)
         if job.assembly:
-            self._launch(inputs, config)
+            self.launch(inputs, config)
             return Answer("built")
         if job.keep and not tensors.holds_addresses(inputs):
             with contextlib.suppress(Exception):  # experiments can also make their own
@@ -116,25 +216,25 @@ class Runner:
                 Path(job.keep, "partial").replace(Path(job.keep, "inputs"))
         want = self._reference(inputs, config) if self.case.reference else None
         untouched = None if self.case.reference else tensors.to_host(inputs, fresh=True)
-        got, metrics = self._launch(inputs, config)
+        got, metrics = self.launch(inputs, config)
         del inputs  # they can be as large as the outputs
         for _ in range(job.repeats - 1):
             got = tensors.to_host(got, fresh=True)
-            again, _ = self._launch(self._make_inputs(config), config)
+            again, _ = self.launch(self.make_inputs(config), config)
             if got and not compare.agree(again, got, self.case.tol):
                 worse = again if want and compare.agree(got, want, self.case.tol) else got
-                answer = self._judge(worse, want or again, config, metrics, job.keep, "repeat")
+                answer = self.judge(worse, want or again, config, metrics, job.keep, "repeat")
                 answer.status, answer.cause = "flaky", "varies"
                 answer.message = f"Repeats of the same launch disagree. {answer.message}"
                 return answer
         if want is not None:
-            return self._judge(got, want, config, metrics, job.keep)
+            return self.judge(got, want, config, metrics, job.keep)
         tensors.save((untouched, got), job.handover)
         return Answer("invalid", "no_oracle", metrics=metrics, awaits_oracle=True)
 
     def _build(self, inputs: Any, config: Config) -> Answer:
         try:
-            self._launch(inputs, config)
+            self.launch(inputs, config)
         except Exception as error:
             if self.watch.phase != "run" or not self.watch.launches:
                 raise
@@ -155,7 +255,7 @@ class Runner:
             inputs = torch.load(job.handover, weights_only=False)
             save("reference", self._call_launch(inputs, job.config)[0])
             return Answer("pass")
-        inputs = self._make_inputs(job.config)
+        inputs = self.make_inputs(job.config)
         save("inputs", inputs)
         awaits_oracle = bool(job.handover) and not self.case.reference
         if awaits_oracle:
@@ -171,17 +271,17 @@ class Runner:
 
     def _against_float64(self, config: Config) -> Answer:
         """Is the output right, and the reference the one that lost precision?"""
-        inputs = self._make_inputs(config)
+        inputs = self.make_inputs(config)
         wide = tensors.map_leaves(tensors.to_host(inputs, fresh=True), _widen)
         want = self._call_reference(wide)
-        got, _ = self._launch(inputs, config)
+        got, _ = self.launch(inputs, config)
         want = {name: tensor.to(got[name].dtype) for name, tensor in want.items()}
         return Answer("pass" if compare.agree(got, want, self.case.tol) else "wrong")
 
     def _oracle(self, job: OracleJob) -> Answer:
         inputs, got = torch.load(job.handover, weights_only=False)
-        want, _ = self._launch(inputs, job.config)
-        return self._judge(got, want, job.config, {}, job.keep)
+        want, _ = self.launch(inputs, job.config)
+        return self.judge(got, want, job.config, {}, job.keep)
 
     def _experiment(self, job: ExperimentJob) -> Answer:
         # A vendor's interpreter is imported only where it is used.
@@ -196,26 +296,26 @@ class Runner:
             """The target's own if possible, since each device draws other random numbers."""
             self.backend.seed_torch()
             given = kept("inputs")
-            return self._make_inputs(job.config) if given is None else given
+            return self.make_inputs(job.config) if given is None else given
 
         compares = self.case.reference and job.variant != "bounds"
         return Experiment(
             self.backend,
             inputs,
-            launch_on=lambda given: self._launch(given, job.config)[0],
-            judge=lambda got, want: self._judge(got, want, job.config, {}),
+            launch_on=lambda given: self.launch(given, job.config)[0],
+            judge=lambda got, want: self.judge(got, want, job.config, {}),
             reference=self._reference(inputs(), job.config) if compares else None,
             tol=self.case.tol,
             wrong_on_target=kept("wrong"),
         ).run(job)
 
-    def _make_inputs(self, config: Config) -> Any:
+    def make_inputs(self, config: Config) -> Any:
         self.watch.enter("inputs")
         self.backend.seed_torch()
         with self.backend.tensor_mode():
             return self.case.make_inputs(config, self.backend.device)
 
-    def _launch(self, inputs: Any, config: Config) -> tuple[Outputs, Metrics]:
+    def launch(self, inputs: Any, config: Config) -> tuple[Outputs, Metrics]:
         returned, metrics = self._call_launch(inputs, config)
         return (tensors.named_outputs(returned) if self.backend.runs else {}), metrics
 
@@ -248,7 +348,7 @@ class Runner:
             raise XnbError("reference returned no tensor. Return the right answer.")
         return want
 
-    def _judge(
+    def judge(
         self,
         got: Outputs,
         want: Outputs,
@@ -263,12 +363,12 @@ class Runner:
             cause, message = mismatch
             return Answer("wrong", cause, message)
         sound = self.case.reference is not None
-        found = compare.differences(got, want, self.case.tol, want_is_sound=sound)
+        # A frozen launch is compared in all its memory, of which it may leave any part unwritten.
+        may_leave = sound or "FROZEN" in vars(self.case.module)
+        found = compare.differences(got, want, self.case.tol, want_is_sound=may_leave)
         wrong = [difference for difference in found if difference.count]
-        metrics = metrics | {"wrong_elements": sum(difference.count for difference in wrong)}
+        metrics = metrics | self._error_metrics(found)
         sizes = {each.name: (each.wrong, compare.size_of_error(each)) for each in wrong}
-        if not any(math.isinf(size.largest) for _, size in sizes.values()):
-            metrics["max_abs_error"] = max((each.max_abs_error for each in found), default=0.0)
         if not wrong:
             return Answer("pass", metrics=metrics)
         if keep:
@@ -286,57 +386,6 @@ class Runner:
         summary = f"{share} {how}." if first["total"] > 1 else f"The value of {name} is wrong."
         message = f"{summary} {first_wrong(first)}"
         return Answer("wrong", cause, message, metrics=metrics, lanes=lanes)
-
-    def _digest(self, difference: Difference, got: Outputs, config: Config) -> LaneDigest:
-        tiles = [v for name, v in config.items() if is_tile_name(name) and is_int(v) and v > 1]
-        found = digest(difference, tiles[-1] if tiles else None, self.watch.other_values())
-        stores = self.watch.stores()
-        if any(output.numel() == 1 for output in got.values()):  # that explains a scalar store
-            stores = {(bits, shape) for bits, shape in stores if math.prod(shape) > 1}
-        if block := stored_block(got[difference.name], stores):
-            found["block"] = block
-        return found
-
-    def _strayed(self, stray: Stray, answer: Answer) -> Answer:
-        """A stray access decides the outcome, whatever the case did after it."""
-        is_damaged = stray.get("may_go_on", False)  # other memory may have been written too
-        found = Answer("wrong", OUT_OF_BOUNDS, strays.describe(stray), poisoned=is_damaged)
-        found.kernel, found.stray, found.facts = stray["kernel"], stray, answer.facts
-        return found
-
-    def _failure(self, error: Exception) -> Answer:
-        """The outcome by where the error arose. The parent refines it by what it says."""
-        frames = traceback.extract_tb(error.__traceback__)
-        in_case = [frame.filename == self.case.filename for frame in frames]
-        from_the_case_on = error.__traceback__
-        for _ in range(in_case.index(True) if any(in_case) else 0):
-            from_the_case_on = from_the_case_on and from_the_case_on.tb_next
-        traceback.print_exception(type(error), error, from_the_case_on)
-        phase = self.watch.phase
-        status, cause = self.backend.classify(error, phase)
-        raised_by_case = bool(in_case) and in_case[-1]
-        if isinstance(error, Refusal):
-            status, cause = error.status, error.cause
-        elif (phase == "inputs" and isinstance(error, ValueError)) or (
-            raised_by_case and isinstance(error, NotImplementedError)
-        ):
-            status, cause = "invalid", "ruled_out"
-        elif phase in ("inputs", "reference"):
-            cause = "case_error"
-        kind = "" if isinstance(error, Refusal | XnbError) else f"{type(error).__name__}: "
-        # After an error at run time, neither the device nor the process can be trusted.
-        at_run_time = status == "runtime_error" and cause not in ("case_error", "cpu_tensor")
-        return Answer(
-            status,
-            cause,
-            f"{kind}{error}",
-            phase=phase,
-            stage=self.watch.stage,
-            launches=self.watch.launches,
-            kernel=self.watch.busy,
-            poisoned=(at_run_time and not self.backend.setup.ahead)
-            or not self.backend.is_healthy(),
-        )
 
 
 def _widen(leaf: Any) -> Any:

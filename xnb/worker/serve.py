@@ -17,16 +17,18 @@ import tempfile
 import time
 import traceback
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from xnb.model.errors import XnbError
-from xnb.model.jobs import Job, Refused, Setup, Start
+from xnb.model.jobs import FOR_PROGRAMS, Job, Refused, Select, Setup, Start
+from xnb.model.source import Source
 from xnb.model.stamps import fingerprint
 from xnb.worker import backends, loaded_files
 from xnb.worker.channel import Channel
 from xnb.worker.fork_server import fork_workers
 
 _NICENESS = 5
+_PROGRAMS = "xnb.worker.program.runner"
 
 
 def serve_one(report_file: str) -> None:
@@ -57,6 +59,8 @@ def _import_stack(report_file: str) -> None:
     gc.disable()  # these objects live for good: collecting only slows the import and each fork
     importlib.import_module("xnb.worker.runner")
     backends.import_all()
+    if os.environ.get(FOR_PROGRAMS):  # the stand-in GPU takes seconds to import
+        importlib.import_module(_PROGRAMS)
     loaded_files.write_report(report_file, began)
     gc.freeze()
     gc.enable()
@@ -64,7 +68,7 @@ def _import_stack(report_file: str) -> None:
 
 def _serve(channel: Channel) -> None:
     from xnb.worker.reads import watch_reads
-    from xnb.worker.runner import Runner
+    from xnb.worker.runner import Jobs
 
     start = channel.receive()
     assert isinstance(start, Start)
@@ -74,16 +78,30 @@ def _serve(channel: Channel) -> None:
     except Exception as error:
         _refuse(channel, f"The target {start.setup.name} does not start", error)
     reads = watch_reads(start.case, channel.send)
+
+    def answer_jobs() -> None:
+        backend.loaded_reads = fingerprint(reads)
+        channel.finish(runner.describe())
+        while True:
+            message = channel.receive()
+            if isinstance(message, Select):
+                runner.select(message.source)
+            else:
+                assert isinstance(message, Job)
+                channel.finish(runner.do(message))
+
     try:
-        runner = Runner(backend, start.case)
+        runner: Jobs = _runner_class(start.case)(backend, start.case)
+        runner.host(answer_jobs)
     except BaseException as error:
-        _refuse(channel, f"The case {start.case.name} does not load", error)
-    backend.loaded_reads = fingerprint(reads)
-    channel.finish(runner.describe())
-    while True:
-        job = channel.receive()
-        assert isinstance(job, Job)
-        channel.finish(runner.do(job))
+        what = "The tests do" if start.case.program else f"The case {start.case.name} does"
+        _refuse(channel, f"{what} not load", error)
+
+
+def _runner_class(source: Source) -> Any:
+    if source.program:
+        return importlib.import_module(_PROGRAMS).ProgramRunner
+    return importlib.import_module("xnb.worker.runner").Runner
 
 
 def _join_the_call(start: Start) -> None:

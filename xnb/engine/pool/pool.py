@@ -46,6 +46,7 @@ class Assignment:
     switches: dict[str, str]
     reads: FileStamps = field(compare=False)  # workers add the files that they see it read
     steering: Steering | None = None
+    program: Source | None = field(default=None, compare=False)  # the one that a job is for
 
     def note(self, read: FileRead) -> None:
         self.reads[read.name] = merged_stamp(self.reads.get(read.name), read.stamp)
@@ -131,7 +132,8 @@ class Pool:
             worker = self._worker(slot, case)
             # Loading the case and opening a device are slow, so the others do not wait for it.
             others = expected_cells if self._compiling == "ahead" else expected_cells - 1
-            self._start_early(case, min(others, _MAX_STARTED_EARLY))
+            if not (case.program and self._compiling == "ahead"):  # it compiles where it runs
+                self._start_early(case, min(others, _MAX_STARTED_EARLY))
             hello = worker.ready()
             if isinstance(hello, Refused):
                 raise _refusal(hello)
@@ -168,6 +170,9 @@ class Pool:
                 answer = self._ask(slot, case, job, last)
                 if answer.status in GOOD:
                     answer.message = "Crashed once in a used worker, and not in a fresh one."
+            elif answer.needs_new_worker and slot.worker:
+                slot.worker.close()
+                answer = self._ask(slot, case, job, last)
             answer.device = " ".join(f"{k}={v}" for k, v in slot.selector.items()) or None
             return answer
 
@@ -179,6 +184,8 @@ class Pool:
                 raise _refusal(hello)  # no later cell could be judged either
             return Answer("runtime_error", message=hello.reason, phase="startup")
         shorter = case.steering and case.steering.timeout
+        if case.program:
+            worker.select(case.program)
         answer = worker.ask(job, min(shorter or self._timeout, self._timeout))
         if answer.status in FAILING:
             self._check_disks(answer.message)
@@ -234,7 +241,8 @@ class Pool:
             slot.worker.close()
         target = self._target_for(slot.role)
         scratch = self.scratch()
-        worker = self._launcher(slot, recipe_for(target, case.switches, slot.selector)).take()
+        recipe = recipe_for(target, case.switches, slot.selector, for_programs=bool(case.program))
+        worker = self._launcher(slot, recipe).take()
         with self._lock:
             if self._closed.is_set():  # while it was starting
                 worker.close()
@@ -258,7 +266,12 @@ class Pool:
                 self._launchers[recipe] = warm.KEEPER.acquire(recipe)
             previous, slot.launcher = slot.launcher, self._launchers[recipe]
             # An axis of switches must not leave a process behind for each of its values.
-            if previous and all(other.launcher is not previous for other in self._slots):
+            is_switched = previous and not previous.recipe.is_default
+            if (
+                previous
+                and is_switched
+                and all(other.launcher is not previous for other in self._slots)
+            ):
                 del self._launchers[previous.recipe]
                 warm.KEEPER.release(previous, self._idle_s, spares=False)
             return slot.launcher
@@ -285,7 +298,7 @@ def _refusal(refused: Refused) -> XnbError:
 def _start_message(
     target: Target, case: Assignment, role: Role, scratch: Path, jobs: int, tag: str
 ) -> Start:
-    salt = fingerprint(case.source.text, case.helpers, case.switches, target.inject)
+    salt = fingerprint(case.source.whole_text, case.helpers, case.switches, target.inject)
     setup = dataclasses.replace(
         target.setup, ahead=role == "ahead", salt=salt, scratch=str(scratch), steering=case.steering
     )

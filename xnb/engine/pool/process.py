@@ -23,10 +23,12 @@ from xnb.model.jobs import (
     Message,
     Position,
     Refused,
+    Select,
     Start,
     decode,
     encode,
 )
+from xnb.model.source import Source
 
 START_TIMEOUT_S = 300
 _MAX_STRETCH = 5  # of a time limit: a kernel that hangs in many threads keeps its own waiting
@@ -182,6 +184,9 @@ class Worker:
                 self.close()
             self._hello = reply
         return self._hello
+
+    def select(self, program: Source) -> None:
+        self._send(Select(program))
 
     def ask(self, job: Job, timeout_s: float) -> Answer:
         """The job's answer. A crash or a timeout is an answer too, and costs the process."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from xnb.engine.pool import kernel_cache
 from xnb.model.files import cache_dir
+from xnb.model.jobs import FOR_PROGRAMS
 from xnb.model.stamps import fingerprint
 from xnb.targets.python import boot_command, inherited_environment
 from xnb.targets.target import Target
@@ -29,9 +30,16 @@ class Recipe:
     is_default: bool  # with no switches and no choice of device, as every call starts
 
 
-def recipe_for(target: Target, switches: Mapping[str, str], selector: Mapping[str, str]) -> Recipe:
+def recipe_for(
+    target: Target,
+    switches: Mapping[str, str],
+    selector: Mapping[str, str],
+    *,
+    for_programs: bool = False,
+) -> Recipe:
     # Threads do not survive a fork. A worker gives torch its share of the cores later.
     env = {"OMP_NUM_THREADS": "1"} | environment(target, switches) | dict(selector)
+    env |= {FOR_PROGRAMS: "1"} if for_programs else {}
     env.pop("TRITON_CACHE_DIR", None)  # Triton reads it at each use, so it is sent with the case
     vendor = target.abilities.vendor if target.abilities.on_device else None
     can_fork = sys.platform == "linux" and "XNB_NO_FORK" not in os.environ

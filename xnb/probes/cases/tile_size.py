@@ -264,7 +264,7 @@ def launch(inputs, TILE, shape="square", **options):
         kernel[grid](a, b, dst, n, *scales, M, N, *inputs["transposed"], **options)
     except triton.CompilationError as error:
         # How thin a tl.dot may be depends on the version and the back end, so let Triton say.
-        if rule := re.search(TOO_THIN, str(error)):
+        if rule := re.search(TOO_THIN, f"{error}\n{error.__cause__}"):
             raise NotImplementedError(f"tl.dot refuses a tile of {M} x {N}. {rule[0]}") from None
         raise
     return dst

@@ -42,6 +42,8 @@ _NO_SUCH_DTYPE = re.compile("not supported (in this architecture|on CUDA arch)")
 class Backend:
     device = "cpu"
     is_probing = False  # the kernels are xnb's own, so what the vendor lacks is no finding
+    times_kernels = True
+    recording: Any = None  # a freezing.Recording, while each launch is to be frozen
     emulate_until: float | None = None  # for a target that can do without its stand-in for a GPU
 
     def __init__(self, setup: Setup, announce: Announce | None = None) -> None:
@@ -180,14 +182,22 @@ class Backend:
                 )
 
             given, name = [*args, *options.values()], function.__name__
-            kernel = self.compile(name, function.src, lambda: call(given, warmup=True))
-            if not warmup:
-                self.launch(name, call, [*function.arg_names[: len(args)], *options], given)
+            names = [*function.arg_names[: len(args)], *options]
+            with self.frozen(None if warmup else function, grid, dict(zip(names, given))):
+                kernel = self.compile(name, function.src, lambda: call(given, warmup=True))
+                if not warmup:
+                    self.launch(name, call, names, given)
             return kernel
 
         JITFunction.run = run
         shortcuts.on_indexing(self._start_afresh)
         shortcuts.around_launchers(self._launch_compiled)
+
+    def frozen(self, kernel: Any, grid: Any, given: Keywords) -> Any:
+        """Return the context in which a launch is compiled and made."""
+        if self.recording and kernel is not None:
+            return self.recording.around(kernel, grid, given)
+        return contextlib.nullcontext()
 
     def _start_afresh(self, kernel: Any) -> None:
         if id(kernel) not in self.watch.indexed:
@@ -206,7 +216,11 @@ class Backend:
         guards = self.guard(kernel, dict(zip(labels, arguments)))
         self._is_launching = True
         try:
-            self.watch.ran_for(self.timed(lambda: start([*guards.arguments.values()])))
+            if self.times_kernels:
+                self.watch.ran_for(self.timed(lambda: start([*guards.arguments.values()])))
+            else:
+                start([*guards.arguments.values()])
+                self.synchronize()
         finally:
             self._is_launching = False
         self.watch.unguarded = max(self.watch.unguarded, guards.unguarded)

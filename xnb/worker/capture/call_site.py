@@ -9,6 +9,7 @@ import ast
 import contextlib
 import copy
 import functools
+import itertools
 import linecache
 import traceback
 from collections import defaultdict
@@ -78,15 +79,28 @@ class _InTiles(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
+def _call_in(frame: FrameType) -> Any:
+    """Return the launch that the frame is making, if its line has only one."""
+    launches = (n for n in _nodes(frame) if isinstance(n, ast.Call))
+    calls = [n for n in launches if isinstance(n.func, ast.Subscript) and _holds(n, frame.f_lineno)]
+    return calls[0] if len(calls) == 1 else None
+
+
+def written_arguments(launch: Launch, frame: FrameType) -> dict[str, ast.expr]:
+    """Return the source of the arguments that the launch spells out."""
+    call = _call_in(frame)
+    if call is None:
+        return {}
+    in_order = itertools.takewhile(lambda each: not isinstance(each, ast.Starred), call.args)
+    named = {each.arg: each.value for each in call.keywords if each.arg}
+    return dict(zip(launch.kernel.arg_names, in_order)) | named
+
+
 def follow_tiles(launch: Launch, flow: Flow, frame: FrameType) -> None:
     """Turn the grid, and each number that came from a tile, into a function of the tiles."""
-    line, nodes = frame.f_lineno, _nodes(frame)
-    launches = [n for n in nodes if isinstance(n, ast.Call) and isinstance(n.func, ast.Subscript)]
-    calls: list[Any] = [call for call in launches if _holds(call, line)]
-    if len(calls) != 1 or any(isinstance(each, ast.Starred) for each in calls[0].args):
+    line, nodes, written = frame.f_lineno, _nodes(frame), written_arguments(launch, frame)
+    if not written:
         return
-    written = dict(zip(launch.kernel.arg_names, calls[0].args))
-    written |= {each.arg: each.value for each in calls[0].keywords if each.arg}
     tiles = _tiles(launch, flow, written)
     scope = [node for node in nodes if isinstance(node, _SCOPES) and _holds(node, line)][-1]
     in_tiles = _InTiles(tiles, _assignments(scope, line))
@@ -104,7 +118,7 @@ def follow_tiles(launch: Launch, flow: Flow, frame: FrameType) -> None:
         return None
 
     if not callable(launch.grid):
-        launch.grid = function_of(calls[0].func.slice, launch.grid) or launch.grid
+        launch.grid = function_of(_call_in(frame).func.slice, launch.grid) or launch.grid
     for name in (name for name in written if name in given and name not in tiles.values()):
         if not isinstance(given[name], int):
             if _uses_tile(in_tiles.of(written[name])):

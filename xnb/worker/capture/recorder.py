@@ -11,6 +11,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import FrameType
@@ -23,6 +24,8 @@ from triton.runtime.autotuner import Autotuner, Heuristics
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction, KernelInterface
 
+from xnb.model.axes import Config
+from xnb.model.files import PACKAGE
 from xnb.model.jobs import Setup
 from xnb.model.notes import say
 from xnb.worker.backends.intel import Keywords
@@ -32,6 +35,8 @@ from xnb.worker.capture.no_gpu.compiled import Uncompiled
 from xnb.worker.capture.no_gpu.device import Device
 from xnb.worker.fork_server import fork
 
+_TOOLCHAIN = {"torch", "triton", "numpy", "xnb", "pytest", "_pytest", "pluggy"}
+_TOOLCHAIN |= sys.stdlib_module_names
 INTERPRETER_SECONDS = 20
 _TOO_SLOW = f"over {INTERPRETER_SECONDS} s"
 
@@ -48,6 +53,8 @@ class Launch:
     tuned: dict[str, list[Any]] = field(default_factory=dict)
     made_from_tile: list[str] = field(default_factory=list)  # tensors whose size may follow one
     caller: FrameType | None = None
+    outermost: Any = None  # the kernel with its wrappers
+    is_warmup: bool = False
 
 
 Handler = Callable[[Launch, Callable[[], Any]], Any]
@@ -57,10 +64,25 @@ def has_device() -> bool:
     return torch.cuda.is_available() or torch.xpu.is_available()
 
 
+def users_frames(frame: FrameType | None) -> list[FrameType]:
+    """Return that frame and its callers, less those of torch, Triton, pytest, Python and xnb."""
+    frames = [each for each, _ in traceback.walk_stack(frame)] if frame else []
+    return [each for each in frames if not _is_toolchain(each)]
+
+
+def _is_toolchain(frame: FrameType) -> bool:
+    module = str(frame.f_globals.get("__name__"))
+    if module == "__main__":
+        return frame.f_code.co_filename.startswith(str(PACKAGE))
+    return module.partition(".")[0] in _TOOLCHAIN and not module.startswith("torch.sparse.")
+
+
 def layers(value: Any) -> list[Any]:
     """A kernel's wrappers, outermost first, then the kernel. Empty for anything else."""
     found = []
-    while type(value).__name__ == "ConstexprFunction" or isinstance(value, KernelInterface):
+    while type(value).__name__ == "ConstexprFunction" or isinstance(
+        value, KernelInterface | InterpretedFunction
+    ):
         found.append(value)
         value = getattr(value, "fn", None)
     return found
@@ -68,13 +90,13 @@ def layers(value: Any) -> list[Any]:
 
 def source_of(kernel: Any) -> str:
     """With Triton's own decorator and no other."""
-    if not isinstance(kernel, KernelInterface):
+    if not isinstance(kernel, KernelInterface | InterpretedFunction):
         return f"@triton.constexpr_function\n{kernel.src}"
     names = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
     values = {name: getattr(kernel, name, None) for name in names}  # versions differ
     options = ", ".join(f"{name}={value!r}" for name, value in values.items() if value)
     decorator = f"@triton.jit({options})" if options else "@triton.jit"
-    return f"{decorator}\n{_compilable(kernel).src}"
+    return f"{decorator}\n{compilable(kernel).src}"
 
 
 def unpack(value: Any) -> tuple[str, list[Any]] | None:
@@ -93,7 +115,7 @@ def tensors_in(value: Any) -> list[Any]:
     return [value] if torch.is_tensor(value) else [t for part in parts for t in tensors_in(part)]
 
 
-def _compilable(kernel: Any) -> Any:
+def compilable(kernel: Any) -> Any:
     return JITFunction(kernel.fn) if isinstance(kernel, InterpretedFunction) else kernel
 
 
@@ -108,10 +130,13 @@ def as_tensor(value: Any) -> Any:
     return flat[start:] if backwards else flat.as_strided(value.shape, value.stride(), start)
 
 
-def _resolve(wrapped: list[Any], args: Any, grid: Any, options: Keywords) -> Launch:
-    launch, parameters = Launch(wrapped[-1], grid), _compilable(wrapped[-1]).params
-    named = dict(zip(launch.kernel.arg_names, args))
+def _resolve(wrapped: list[Any], args: Any, grid: Any, options: Keywords, forced: Config) -> Launch:
+    """`forced` replaces options, and constexprs that the call itself does not give."""
+    launch = Launch(wrapped[-1], grid, outermost=wrapped[0])
+    parameters, names = compilable(wrapped[-1]).params, launch.kernel.arg_names
+    named = dict(zip(names, args))
     given = named | options
+    forced = {k: v for k, v in forced.items() if k not in given or k not in names}
     for layer in wrapped:
         if isinstance(layer, Autotuner):
             derived = [n for each in wrapped if isinstance(each, Heuristics) for n in each.values]
@@ -122,8 +147,8 @@ def _resolve(wrapped: list[Any], args: Any, grid: Any, options: Keywords) -> Lau
             with patch.object(layer, "nargs", named, create=True):
                 configs = layer.prune_configs({k: v for k, v in given.items() if k not in named})
             last: Any = getattr(layer, "best_config", None)
-            layer.best_config = best = next((c for c in configs if c is last), configs[0])
-            given |= best.all_kwargs()
+            layer.best_config = best = max(configs, key=lambda c: _fit(c, forced))
+            given |= best.all_kwargs() | forced
             for name, value in best.all_kwargs().items():
                 launch.tuned[name] = [each.all_kwargs().get(name, value) for each in configs]
             if last is None and len(layer.configs) > 1:  # tuning leaves reset_to_zero at 0
@@ -133,8 +158,8 @@ def _resolve(wrapped: list[Any], args: Any, grid: Any, options: Keywords) -> Lau
         elif isinstance(layer, Heuristics):
             launch.heuristics |= layer.values
             for name, heuristic in layer.values.items():
-                given[name] = heuristic(given)
-    given = {p.name: p.default for p in parameters if p.has_default} | given
+                given[name] = forced[name] if name in forced else heuristic(given | forced)
+    given = {p.name: p.default for p in parameters if p.has_default} | given | forced
     run_time = {p.name for p in parameters if not p.is_constexpr} - {
         *launch.tuned,
         *launch.heuristics,
@@ -144,9 +169,21 @@ def _resolve(wrapped: list[Any], args: Any, grid: Any, options: Keywords) -> Lau
     return launch
 
 
+def _fit(config: Any, forced: Config) -> int:
+    return sum(forced.get(name) == value for name, value in config.all_kwargs().items())
+
+
 @contextlib.contextmanager
-def recording(handle: Handler, on_device: bool, stand_in: Device | None = None) -> Iterator[None]:
-    """`handle` gets each launch, and a function that makes it. Every patch is undone at the end."""
+def recording(
+    handle: Handler,
+    on_device: bool,
+    stand_in: Device | None = None,
+    forced: Callable[[str], Config] | None = None,
+) -> Iterator[None]:
+    """`handle` gets each launch, and a function that makes it. Every patch is undone at the end.
+
+    With `forced`, which gives a kernel's axes, `handle` makes the launches itself, warm-ups too.
+    """
     stand_in = stand_in or Device()
     busy, given_up = threading.local(), set()
 
@@ -168,18 +205,21 @@ def recording(handle: Handler, on_device: bool, stand_in: Device | None = None) 
             ours = isinstance(wrapped[-1], JITFunction | InterpretedFunction)
             with patch.object(busy, "now", True, create=True):
                 start = functools.partial(plain, kernel, *args, grid=grid, warmup=warmup, **options)
-                if outer or not ours or (warmup and on_device):
+                if outer or not ours or (warmup and on_device and not forced):
                     return start()
-                launch = _resolve(wrapped, args, grid, options)
-                launch.caller = vars(busy).pop("caller", None)
+                axes = forced(wrapped[-1].__name__) if forced else {}
+                launch = _resolve(wrapped, args, grid, options, axes)
+                launch.caller = vars(busy).pop("caller", None) or sys._getframe()
+                launch.is_warmup, built = warmup, None
                 with torch._C.DisableTorchFunction(), _disable_current_modes():
                     if on_device:
-                        return handle(launch, start)
-                    result = Uncompiled(launch.kernel, dict(launch.constants))
-                    if not warmup:
-                        stand_in.timing.has_launched = True
-                        handle(launch, lambda: interpret(launch))
-                    return result
+                        built = handle(launch, start)
+                    elif forced or not warmup:
+                        stand_in.timing.has_launched |= not warmup
+                        built = handle(launch, lambda: interpret(launch))
+                if on_device and built is not None:
+                    return built
+                return Uncompiled(launch.kernel, dict(launch.constants), built)
 
         return run
 

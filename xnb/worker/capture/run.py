@@ -46,7 +46,7 @@ class Collector:
     ) -> None:
         self.folder, self.report, self.asked = folder, report, asked
         self.is_users = asked is not None
-        self.grid = _grid_function(grid) if isinstance(grid, str) else grid
+        self.grid = grid_function(grid) if isinstance(grid, str) else grid
         self.seen: dict[Any, set[str]] = defaultdict(set)
         self.tape = Tape(self._compared)
         self.stand_in = stand_in or Device()
@@ -214,7 +214,7 @@ def _key(launch: recorder.Launch) -> str:
     return repr((layout_of(launch), settings, None if callable(launch.grid) else launch.grid))
 
 
-def _grid_function(text: str) -> Callable[[dict[str, Any]], Any]:
+def grid_function(text: str) -> Callable[[dict[str, Any]], Any]:
     def grid(meta: dict[str, Any]) -> Any:
         found = eval(text.strip(), {"triton": triton, "cdiv": triton.cdiv, "meta": meta, **meta})
         return found(meta) if callable(found) else found

@@ -12,6 +12,7 @@ from typing import Any
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime import interpreter
+from triton.runtime.jit import JITFunction
 
 from xnb.model.axes import is_pow2
 from xnb.model.errors import XnbError
@@ -68,7 +69,10 @@ class Interpreter(StandIn):
         def start(given: Sequence[Any]) -> None:
             launch(executor, given[: len(args)], dict(zip(options, given[len(args) :])))
 
-        self.launch(name, start, [*parameters[: len(args)], *options], [*args, *options.values()])
+        names, given = [*parameters[: len(args)], *options], [*args, *options.values()]
+        kernel = JITFunction(executor.fn) if self.recording else None
+        with self.frozen(kernel, executor.grid, dict(zip(names, given))):
+            self.launch(name, start, names, given)
 
     def classify(self, error: Exception, phase: Phase | None) -> tuple[Status, str | None]:
         if type(error).__name__ == "InterpreterError":

@@ -14,6 +14,7 @@ from triton.runtime.errors import InterpreterError
 from xnb.model.jobs import Answer, ExperimentJob
 from xnb.worker import compare
 from xnb.worker.backends.interpreter import undefined, variants
+from xnb.worker.backends.interpreter.dead_lanes import DeadLanes
 from xnb.worker.backends.interpreter.loops import Loops
 from xnb.worker.backends.interpreter.trace import Trace
 from xnb.worker.compare import ErrorSize, Outputs, size_of_error
@@ -43,6 +44,11 @@ class Experiment:
             return self._traced(job.seconds)
         if job.variant == "garbage":
             return self._with_other_results(job)
+        if job.variant == "neutral":
+            lanes = DeadLanes()
+            answer = self.judge(got := self.launch(), self.reference or got)
+            answer.facts = lanes.facts
+            return answer
         plain = self.launch()
         if job.variant == "rough":
             return self._with_bad_rounding(plain)

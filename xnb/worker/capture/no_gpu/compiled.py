@@ -9,12 +9,12 @@ from xnb.worker.capture.no_gpu.card import Facts, NeedsGpu, NoSuchFact
 
 
 class Uncompiled:
-    """`kernel` is None for IR, which the interpreter cannot run."""
+    """`kernel` is None for IR, which the interpreter cannot run. `built` is the real one."""
 
     n_regs, n_spills, n_max_threads = 32, 0, 1024
 
-    def __init__(self, kernel: Any, constants: dict[str, Any]) -> None:
-        self.kernel, self.constants = kernel, constants
+    def __init__(self, kernel: Any, constants: dict[str, Any], built: Any = None) -> None:
+        self.kernel, self.constants, self._built = kernel, constants, built
         self.name = getattr(kernel, "__name__", "kernel")
         options = {"num_warps": 4, "num_stages": 3, "num_ctas": 1} | constants
         self.metadata = Facts(**options | {"name": self.name, "shared": 0})
@@ -23,6 +23,8 @@ class Uncompiled:
         """Nothing is loaded."""
 
     def __getattr__(self, name: str) -> Any:
+        if self._built is not None:
+            return getattr(self._built, name)
         raise NoSuchFact(f"nothing is compiled with no GPU, so the kernel has no {name}")
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:

@@ -23,10 +23,18 @@ from xnb.worker.capture.no_gpu.timing import Timing
 
 
 class Device(StandIn):
-    """Triton's driver. `vendor` is None if the code is to choose, and `is_lenient` is DeviceMode's."""
+    """Triton's driver. `vendor` is None if the code is to choose, and `is_lenient` is DeviceMode's.
 
-    def __init__(self, vendor: str | None = None, is_lenient: bool = True) -> None:
+    `behind` is a target that has no GPU. It builds and runs what the code compiles by itself.
+    """
+
+    def __init__(
+        self, vendor: str | None = None, is_lenient: bool = True, behind: Any = None
+    ) -> None:
         super().__init__(Setup("interpreter", "interpreter"))
+        self._compiler = behind if behind and behind.abilities.compiles else None
+        if self._compiler:
+            vars(self).update(launcher_cls=behind.launcher_cls, load_binary=behind.load_binary)
         self.card, self.timing = Card(vendor), Timing()
         self.too_slow: str | None = None  # a kernel that the interpreter gave up on
         self.mode = DeviceMode(self.card, is_lenient)
@@ -61,6 +69,8 @@ class Device(StandIn):
             return function(*args, **named)
 
     def get_current_target(self) -> Any:
+        if self._compiler:
+            return self._compiler.get_current_target()
         if asked_by_torch():  # it hashes the back end, which must be one that this Triton has
             return Card("cuda").target()
         return self.card.target()

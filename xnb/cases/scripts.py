@@ -1,4 +1,4 @@
-"""What a user names for capture: a script, a file or folder of tests, or one test."""
+"""What a user names to be run: a script, a file or folder of tests, or one test."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def split_node_id(script: StrPath) -> tuple[Path, list[str]]:
     name, *node = [os.fspath(script)] if user_path(script).exists() else str(script).split("::")
     file = user_path(name)
     if not (file.is_file() or any(file.glob("**/test_*.py")) or any(file.glob("**/*_test.py"))):
-        raise XnbError(f"There is no script at {name}. Check the path.")
+        raise XnbError(f"There is no file at {name}. Check the path.")
     return file, node
 
 
@@ -37,23 +37,20 @@ def runnable(file: Path, scratch: Path) -> Path:
     return copy
 
 
-def vendor_for(file: Path, given: str | None) -> str | None:
+def vendor_for(*texts: str, given: str | None = None) -> str | None:
     """Whose GPU the code asks for. Code that would take either gets `given`, or else Intel's."""
-    text = "" if file.is_dir() else decode(file.read_bytes())
-    code = ast.unparse(ast.parse(text)) if parses(text) else ""  # without comments
+    code = "\n".join(ast.unparse(ast.parse(text)) for text in texts if parses(text))  # no comments
     named = {kind for kind in ("cuda", "xpu") if re.search(_ASKS_FOR.format(kind), code)}
     if given and (not named or VENDORS[given].torch_device in named):
         return given
     return max(named, default=None)
 
 
-def holds_tests(file: Path) -> bool:
-    """Whether it defines tests, and does nothing of its own to run them."""
-    if file.is_dir():
-        return True
-    if not parses(file.read_bytes()):
-        return False
-    body = ast.parse(file.read_bytes()).body
+def holds_tests(text: str, is_named_so: bool = False) -> bool:
+    """Whether it defines tests, and is called test_x.py or does nothing of its own to run them."""
+    if not parses(text):
+        return is_named_so
+    body = ast.parse(text).body
     tests = {name for node in body if (name := _test_name(node))}
     loose = [node for node in body if not isinstance(node, ast.FunctionDef | ast.ClassDef)]
     used = {each.id for node in body for each in ast.walk(node) if isinstance(each, ast.Name)}
@@ -63,7 +60,7 @@ def holds_tests(file: Path) -> bool:
     ]
     has_main = any(isinstance(n, ast.If) and "__main__" in ast.unparse(n.test) for n in loose)
     runs_them = {*calls} & {"unittest.main", "pytest.main", "run_tests"} or tests & functions & used
-    return bool(tests) and not has_main and not runs_them
+    return bool(tests) and (is_named_so or not (has_main or runs_them))
 
 
 def _test_name(node: ast.stmt) -> str | None:

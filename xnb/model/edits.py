@@ -21,11 +21,6 @@ class Edits:
     def replace(self, node: ast.AST, text: str) -> None:
         self._changes.append((*self._span(node), text))
 
-    def replace_lines(self, first: int, last: int, text: str = "") -> None:
-        """Blank lines come before `text`, to make up the number."""
-        blank = "\n" * (last - first - text.count("\n"))
-        self._changes.append((self._starts[first - 1], self._starts[last], f"{blank}{text}\n"))
-
     def add_argument(self, call: ast.Call, text: str) -> None:
         if given := [*call.args, *call.keywords]:
             end = self._span(call)[1] - 1
@@ -35,14 +30,6 @@ class Edits:
             self._insert(last + rest.rfind(b")") + 1, f", {text}")
         else:
             self._insert(self._span(call)[1] - 1, f"{text}, ")
-
-    def add_parameter(self, function: ast.FunctionDef, text: str) -> None:
-        """For a function with no ** parameter."""
-        nodes = [each for each in ast.walk(function.args) if hasattr(each, "lineno")]
-        if nodes:
-            self._insert(max(self._span(each)[1] for each in nodes), f", {text}")
-        else:
-            self._insert(self._bytes.index(b"(", self._span(function)[0]) + 1, f"{text}, ")
 
     def _insert(self, at: int, text: str) -> None:
         self._changes.append((at, at, text))

@@ -1,0 +1,201 @@
+"""What a user names to be swept: a case file, a script, tests, a function or a notebook's cell."""
+
+from __future__ import annotations
+
+import ast
+import base64
+import inspect
+import io
+import os
+import pickle
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from xnb.cases.case import MAX_BYTES, Case, bound_names, parses, unwrap
+from xnb.cases.scripts import holds_tests, split_node_id, vendor_for
+from xnb.model.errors import XnbError
+from xnb.model.files import StrPath, read_text
+from xnb.model.program import Piece, Program
+from xnb.model.source import Source
+from xnb.model.source_writer import SourceWriter, global_names
+
+Subject = Case | StrPath | Callable[..., Any] | Sequence[StrPath]
+_MAX_VALUE_BYTES = 64 << 20
+
+
+def case_of(subject: Subject, kernel: str | None = None, args: Sequence[str] = ()) -> Case:
+    """For tests, the result stands for all that pytest will collect."""
+    if isinstance(subject, Case):
+        case = subject
+    elif callable(subject):
+        case = Case.reading(lambda: _of_function(subject))
+    elif isinstance(subject, str | os.PathLike):
+        case = _of_paths([subject])
+    elif isinstance(subject, list | tuple) and subject:
+        case = _of_paths(subject)
+    else:
+        raise XnbError(
+            f"xnb sweeps a file, a test, a function or an xnb.Case, not a {type(subject).__name__}."
+        )
+    if isinstance(args, str):
+        raise XnbError('args is a list of words, such as ["-k", "softmax"].')
+    if (kernel or args) and not case.read().program:
+        raise XnbError(
+            "kernel= and args= are for a script or tests. A case's launch decides that itself."
+        )
+    more: Any = {"kernel": kernel, "args": [*map(str, args)]}
+    return with_program(case, {name: value for name, value in more.items() if value})
+
+
+def with_program(case: Case, more: Any) -> Case:
+    def read() -> Source:
+        source = case.read()
+        return replace(source, program=source.program and source.program | more)
+
+    return Case.reading(read) if more else case
+
+
+def is_tests(name: StrPath) -> bool:
+    try:
+        file, node = split_node_id(name)
+    except XnbError:
+        return False
+    if node or file.is_dir():
+        return True
+    text = _text_of(file)
+    is_named_so = file.stem.startswith("test_") or file.stem.endswith("_test")
+    return not _is_case(text) and holds_tests(text, is_named_so)
+
+
+def _text_of(file: Path) -> str:
+    return unwrap(read_text(file, what="file", limit=MAX_BYTES))
+
+
+def _is_case(text: str) -> bool:
+    """Also one that is incomplete, so that its author hears what it lacks."""
+    names = bound_names(ast.parse(text)) if parses(text) else {"make_inputs", "launch"}
+    return len(names & {"make_inputs", "launch", "SPACE", "SIZES"}) > 1 and bool(
+        names & {"make_inputs", "launch"}
+    )
+
+
+def _of_paths(names: Sequence[StrPath]) -> Case:
+    if all(map(is_tests, names)):
+        return Case.reading(lambda: _of_tests(names))
+    if len(names) > 1:
+        raise XnbError("Only tests can be swept together. Sweep each script or case by itself.")
+    file, _ = split_node_id(names[0])
+    if _is_case(_text_of(file)):
+        return Case.from_file(file)
+    return Case.reading(lambda: script(_text_of(file), file.name, str(file.absolute())))
+
+
+def script(text: str, file: str, path: str | None = None, earlier: Sequence[Piece] = ()) -> Source:
+    program = Program(kind="script", file=file)
+    if earlier:
+        program["earlier"] = list(earlier)
+    source = Source(file.partition(".")[0] or "script", text, path, program)
+    if vendor := vendor_for(source.whole_text):
+        program["vendor"] = vendor
+    return source
+
+
+def _of_tests(names: Sequence[StrPath]) -> Source:
+    parts = [split_node_id(name) for name in names]
+    first = parts[0][0].absolute()
+    nodes = ["::".join([str(file.absolute()), *node]) for file, node in parts]
+    files = [each for file, _ in parts for each in [file, *file.glob("**/*.py")] if each.is_file()]
+    program = Program(kind="test", file=first.name, nodes=nodes)
+    if vendor := vendor_for(*(read_text(f, what="test", limit=MAX_BYTES) for f in files[:20])):
+        program["vendor"] = vendor
+    if first.is_dir():
+        return Source(first.name, "", str(first / "__init__.py"), program)
+    return Source(first.stem, _text_of(first), str(first), program)
+
+
+class _Earlier(SourceWriter):
+    """Copies what some code uses from its notebook or its module, with the places that it has there."""
+
+    def __init__(self, namespace: dict[str, Any]) -> None:
+        super().__init__([namespace])
+        self._places: dict[str, tuple[str, int]] = {}
+
+    def pieces(self) -> list[Piece]:
+        blocks = filter(None, ["\n".join(sorted(self.imports)), *self.blocks])
+        places = ((block, *self._places.get(block, ("", 1))) for block in blocks)
+        return [Piece(file=file, line=line, source=block) for block, file, line in places]
+
+    def _source(self, name: str, value: Any, inner: Any) -> tuple[str, str]:
+        source, defined = super()._source(name, value, inner)
+        if code := getattr(inner, "__code__", None):
+            is_file = os.path.isfile(code.co_filename) and "_ih" not in inner.__globals__
+            file = Path(code.co_filename).name if is_file else f"cell of {defined}"
+            self._places[source.strip()] = file, code.co_firstlineno
+        return source, defined
+
+    def _import(self, name: str, value: Any, inner: Any) -> str:
+        """A tensor or another value goes as data."""
+        try:
+            return super()._import(name, value, inner)
+        except XnbError:
+            if callable(value) and not hasattr(value, "state_dict"):
+                raise
+        self.imports |= {"import base64", "import io", "import torch"}
+        data = base64.b64encode(_saved(name, value)).decode()
+        loaded = f"torch.load(io.BytesIO(base64.b64decode({data!r})), 'cpu', weights_only=False)"
+        device = getattr(getattr(value, "device", None), "type", "cpu")
+        return loaded if device == "cpu" else f"{loaded}.to({device!r})"
+
+
+def _saved(name: str, value: Any) -> bytes:
+    import torch  # whoever has a tensor has imported it
+
+    file, problem = io.BytesIO(), f"is over {_MAX_VALUE_BYTES >> 20} MiB"
+    try:
+        torch.save(value, file)
+        if file.tell() <= _MAX_VALUE_BYTES and type(value).__module__ != "__main__":
+            return file.getvalue()
+        problem = problem if file.tell() > _MAX_VALUE_BYTES else "is of the notebook's own class"
+    except (pickle.PicklingError, TypeError, AttributeError):
+        problem = f"is a {type(value).__name__}"
+    raise XnbError(
+        f"{name} {problem}, so it cannot be sent to a worker. Make it in the code that is swept."
+    )
+
+
+def _of_function(function: Callable[..., Any]) -> Source:
+    if not inspect.isfunction(function) or function.__name__ == "<lambda>":
+        raise XnbError(f"xnb sweeps a function that is written with def, not {function!r}.")
+    name, namespace = function.__name__, function.__globals__
+    if function.__qualname__ == name:  # its cell may have been run again
+        function = namespace.get(name, function)
+    writer = _Earlier(namespace)
+    writer.bind(name, function)
+    file = function.__code__.co_filename
+    path = file if os.path.isfile(file) and "_ih" not in namespace else None
+    source = script("", name, path, writer.pieces())
+    return replace(source, program=source.program and source.program | {"call": name})
+
+
+def of_cell(text: str, namespace: dict[str, Any]) -> Case:
+    """The cell with what it takes from earlier ones, as they are now."""
+    source = script(text, "cell")
+    tree = ast.parse(Case.reading(lambda: source).source)
+    bound: set[str] = set()
+    needed = set(global_names(text)) - bound_names(tree)
+    for statement in tree.body:  # as in x = x.half()
+        if not isinstance(statement, ast.FunctionDef | ast.ClassDef) and hasattr(
+            statement, "value"
+        ):
+            needed |= set(global_names(ast.unparse(statement))) - bound
+        bound |= bound_names(statement)
+    writer = _Earlier(namespace)
+    for name in sorted(needed & namespace.keys() - {"get_ipython"}):
+        if not name.startswith("__"):
+            writer.bind(name, namespace[name])
+    source = script(textwrap.dedent(text), "cell", earlier=writer.pieces())
+    kernels = (n.name for n in tree.body if isinstance(n, ast.FunctionDef) and n.decorator_list)
+    return Case.reading(lambda: source).named([source.name, *kernels][-1])

@@ -1,0 +1,105 @@
+"""Diagnose one configuration: its controls, its first wrong launch, and its first wrong line."""
+
+from __future__ import annotations
+
+import itertools
+
+from xnb.engine import controls
+from xnb.engine.evaluate import Evaluator
+from xnb.engine.launches import Recorded, Suspect
+from xnb.findings import blame
+from xnb.findings.evidence import RAN
+from xnb.findings.groups import group_failures
+from xnb.findings.signature import corrupts_values
+from xnb.model.axes import Config, key_of
+from xnb.model.controls import Blame, Controls
+from xnb.model.launches import FIRST_WRONG_LAUNCH, WrongLaunch
+from xnb.model.lines import lines_of
+from xnb.model.records import Record, Run
+
+MAX_LOCATED = 48
+_MAX_SUSPECTS = 4  # launches that differ. Rounding can make the first few do so
+
+
+def to_locate(run: Run) -> list[Config]:
+    """Return the wrong results that any of several kernels may have caused."""
+    unknown = [
+        record
+        for group in group_failures(run)
+        for record in group
+        if record.status in ("wrong", "flaky") and not record.kernel and record.has_several_kernels
+    ]
+    if "probe" in run.header or not (run.abilities.compiles or run.header["target"]["inject"]):
+        return []
+    done = sum(FIRST_WRONG_LAUNCH in record.metrics for record in run.cells.values())
+    missing = [r.config for r in unknown if FIRST_WRONG_LAUNCH not in r.metrics]
+    return missing[: max(0, MAX_LOCATED - done)]
+
+
+def diagnose(evaluator: Evaluator, run: Run, config: Config) -> Controls:
+    record = run.cells[key_of(config)]
+    if run.program and record.failed and record.status != "timeout":
+        with evaluator.temporary_folder() as folder:
+            return _of_program(evaluator, run, record, folder)
+    found = controls.run_controls(evaluator, run, config)
+    is_wrong = record.status in ("wrong", "flaky") and not record.stray
+    is_example = any(group[0] is record for group in group_failures(run)) if is_wrong else False
+    if is_example and blame.judge(run, record, controls.with_witness(found)).blame == "compiler":
+        with evaluator.temporary_folder() as folder:
+            suspects = Recorded(evaluator, run.source, config, folder).suspects()
+            if suspect := next(suspects, None):
+                launch: WrongLaunch = {**suspect.facts, "record": suspect.alone().record.to_json()}
+                found["launch"] = _with_line(launch, suspect)
+    return found
+
+
+def _with_line(launch: WrongLaunch, suspect: Suspect) -> WrongLaunch:
+    line = suspect.first_wrong_line()
+    return launch | {"line": line} if line else launch
+
+
+def _of_program(evaluator: Evaluator, run: Run, record: Record, folder: str) -> Controls:
+    recorded = Recorded(evaluator, run.source, record.config, folder)
+    whole = controls.ControlRunner(evaluator, run, record, folder)
+    launch, culprit = None, None
+    for suspect in itertools.islice(recorded.suspects(), _MAX_SUSPECTS):
+        examined, its_own = _examined(suspect, record)
+        if launch is None or its_own != "precision":
+            launch, culprit = examined, its_own
+        if its_own != "precision":
+            break
+    # What the source means decides nothing where the compiler's error is all that is wrong.
+    needs_meaning = corrupts_values(record.status, record.cause) or launch is None
+    traced = whole.traced() if needs_meaning or record.stray else controls.NOT_RUN
+    found: Controls = {"interpreter": traced, "repeats": controls.control_of(recorded.record)}
+    if launch:
+        found["launch"] = launch
+    if recorded.compared:
+        found["compared"] = recorded.compared
+    if culprit in (None, "precision") and traced["status"] in RAN and "stray" not in traced:
+        found |= whole.of_source(traced)
+    place = blame.judge(run, record, found).place
+    kernels = {facts["kernel"]: facts for facts in recorded.launches()}
+    if not launch and place and (facts := kernels.get(place.get("kernel", ""))):
+        found["kernel"] = facts
+    elif not launch and len(kernels) == 1:
+        (found["kernel"],) = kernels.values()
+    return found
+
+
+def _examined(suspect: Suspect, record: Record) -> tuple[WrongLaunch, Blame | None]:
+    done = suspect.alone()
+    launch: WrongLaunch = {**suspect.facts, "record": done.record.to_json()}
+    if not done.record.failed:
+        return launch, None
+    _, found, culprit = suspect.diagnosed(suspect.source, done)
+    if found:
+        launch["controls"] = dict(found)
+    if culprit == "compiler":
+        launch = _with_line(launch, suspect)
+    if culprit == "precision":
+        return launch, culprit
+    if portable := suspect.portable(done.record, culprit, suspect.facts["kernel"].strip("_")):
+        launch |= {"case": list(map(dict, lines_of(portable.run))), "lines": portable.lines}
+        launch |= {"failing": portable.failing, "passing": portable.passing}
+    return launch, culprit

@@ -1,0 +1,56 @@
+"""The line that a finding points to, marked in its source, with its wrong values beside the right ones."""
+
+from __future__ import annotations
+
+from xnb.findings.groups import Finding
+from xnb.findings.markdown import code
+from xnb.model import lanes
+from xnb.model.program import Piece
+from xnb.model.records import Run
+from xnb.views.isolated import Style
+
+MARK = "  # <- here"
+_AROUND, _MAX_VALUES = 3, 4
+
+
+def pieces_of(run: Run, finding: Finding) -> list[Piece]:
+    """Return the user's source that is known, with the finding's kernel first if it was frozen."""
+    functions, program = finding.basis.diagnosis.functions, run.source.facts
+    main = Piece(file=program["file"], line=1, source=run.source.text)
+    return [*functions, *program.get("earlier", []), main]
+
+
+def marked(piece: Piece, finding: Finding) -> list[tuple[int, str]]:
+    """Return the piece's lines with their numbers, and a mark on the finding's."""
+    diagnosis = finding.basis.diagnosis
+    last = diagnosis.line.get("last") if diagnosis.line else None
+    ends = {
+        each["line"] for each in (diagnosis.place, last) if each and each["file"] == piece["file"]
+    }
+    return [
+        (number, text + MARK * (number in ends and not text.endswith("\\")))
+        for number, text in enumerate(piece["source"].split("\n"), piece["line"])
+    ]
+
+
+def blocks(run: Run, finding: Finding, style: Style) -> list[str]:
+    for piece in pieces_of(run, finding) if finding.line else ():
+        lines = marked(piece, finding)
+        if at := [index for index, (_, text) in enumerate(lines) if text.endswith(MARK)]:
+            shown = lines[max(0, at[0] - _AROUND) : at[-1] + _AROUND + 1]
+            listing = "\n".join(f"{number:>4}  {text}".rstrip() for number, text in shown)
+            title = style.words(f"In {code(piece['file'])}:")
+            return [title, style.listing(listing.rstrip(), "python"), *values(finding, style)]
+    return []
+
+
+def values(finding: Finding, style: Style) -> list[str]:
+    line = finding.basis.diagnosis.line
+    if not line or "lanes" not in line:
+        return []
+    digest = line["lanes"]
+    wrong = lanes.wrong_values(digest)[:_MAX_VALUES]
+    pairs = [lanes.numbers(got, want, digest["dtype"]) for _, got, want in wrong]
+    positions = [code(str(lanes.index_in(digest["shape"], at))) for at, _, _ in wrong]
+    rows = [[code(digest["output"]), *positions], ["result", *(got for got, _ in pairs)]]
+    return [style.table([*rows, ["Triton's interpreter", *(want for _, want in pairs)]])]

@@ -1,1 +1,0 @@
-"""Rewrites a case so that the kernels that it launches stand in its own text."""
