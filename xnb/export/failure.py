@@ -63,7 +63,7 @@ class Failure:
         for name, value in (settings | {"inject": test.run.header["target"]["inject"]}).items():
             words += [f"--{name}", value] if value else []
         for axis, each in test.failing.config.items():
-            words += ["--axis", f"{axis}={each}"] if "," not in str(each) else []
+            words += ["--axis", f"{axis}={each!r}" if "," in str(each) else f"{axis}={each}"]
         return shell.join(
             [*words, "--check", *(["--", *program["args"]] if "args" in program else [])]
         )

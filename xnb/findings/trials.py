@@ -11,6 +11,7 @@ from xnb.findings import binaries, edges
 from xnb.findings.groups import group_failures
 from xnb.findings.rules import Rule
 from xnb.findings.scope import Scope, scope_of
+from xnb.findings.signature import signature_of
 from xnb.model.axes import ENV_PREFIX, Config, Key, is_int, is_pow2, is_tile_name, key_of
 from xnb.model.records import Record, Run
 
@@ -41,6 +42,8 @@ def next_trials(run: Run) -> list[Config]:
     room = _MAX_TRIALS * len(groups) - len(done)
     if room <= 0 or any(trial["status"] == "timeout" for trial in done):
         return []
+    if "probe" not in run.header and len({signature_of(g[0]) for g in groups}) < len(groups):
+        return []  # the findings differ in their launch, which a trial does not show
     judged = [record for record in run.records if record.status != "invalid"]
     scopes = [(group[0].status, scope_of(run, judged, group)) for group in groups]
     hangs = [scope.rule for status, scope in scopes if status == "timeout" and scope.rule]

@@ -20,6 +20,7 @@ Key = tuple[tuple[str, Value], ...]
 
 MAX_CELLS = 100_000
 ENV_PREFIX = "env."
+_WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\([^()]*\)|[^,])+""")  # a shape has commas of its own
 _POWER = re.compile(r"2(?:\*\*|\^)(\d{1,2})")
 _NUMBER = re.compile(r"[+-]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 
@@ -47,12 +48,12 @@ def is_pow2(value: object) -> TypeGuard[int]:
 
 
 def parse_values(text: str) -> list[Value]:
-    """Values as typed in a shell: `64,128`, `[64, 128]`, `2**6..2**9`, `1e6`, `fp16,bf16`."""
+    """Values as typed in a shell: `64,128`, `[64, 128]`, `2**6..2**9`, `1e6`, `fp16,bf16`, `(2,3),(4,5)`."""
     text = text.strip()
-    if text[:1] + text[-1:] in ("[]", "()"):
+    if re.fullmatch(r"\[.*\]|\([^()]*\)", text, re.DOTALL):
         text = text[1:-1]
     values: list[Value] = []
-    for word in filter(None, (part.strip() for part in text.split(","))):
+    for word in filter(None, (part.strip() for part in _WORD.findall(text))):
         ends = [_parse_word(end.strip()) for end in word.split("..")]
         if len(ends) == 2 and all(map(is_int, ends)):
             low, high = ends

@@ -67,8 +67,10 @@ def _drawn(tensor: torch.Tensor, n: int, is_output: bool) -> str:
         text = f"torch.randint({low}, {high + 1}, {shape})"
     else:
         text = f"torch.{'randn' if (values < 0).any() else 'rand'}({shape})"
+    is_right = tensor.dtype == torch.float32 and "randint" not in text
+    kind = "" if is_right else f", {tensor.dtype}"
     offset = f"[{tensor.storage_offset()}:]" if tensor.storage_offset() else ""
-    return f"{text}.to(device, {tensor.dtype}){offset}"
+    return f"{text}.to(device{kind}){offset}"
 
 
 class _Form:
@@ -102,7 +104,8 @@ class _Form:
         made = inputs | ({"n": "n"} if size and "n" not in inputs else {})
         making = [*statements, f"return {dict_text(made)}"]
         blocks = ["\n".join(settings), function_text("make_inputs(n, device)", making)]
-        blocks += [self._launch(size if "n" not in inputs else None, tile), *appendix]
+        blocks += [self._launch(size if "n" not in inputs else None, tile)]
+        blocks = [each if '"' in each else each.replace("'", '"') for each in blocks] + appendix
         return {"text": "\n\n\n".join([text, *blocks]) + "\n", "config": config, "lines": lines}
 
     def _launch(self, size: str | None, tile: str | None) -> str:

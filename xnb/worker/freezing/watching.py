@@ -17,6 +17,7 @@ import torch
 
 from xnb.model.launches import WrongLine
 from xnb.model.program import Piece
+from xnb.model.source import assigned_by
 from xnb.model.strays import Place
 from xnb.worker import compare, tensors
 from xnb.worker.freezing.frozen import Frozen, padded, run_piece
@@ -24,7 +25,6 @@ from xnb.worker.lanes import digest
 
 MAX_LOGGED = 1 << 22  # values
 NOTE = "xnb_note"  # the function that the interpreted kernel calls with each value
-_STORED = "xnb_stored"
 Site = tuple[int, str]  # a statement's line, and the name that it assigns
 
 
@@ -68,7 +68,7 @@ def define_watched(
     for node in list(ast.walk(kernel)):
         for name in ("body", "orelse"):
             if isinstance(block := getattr(node, name, None), list):
-                block[:] = [new for each in block for new in _with_watches(each, after)]
+                block[:] = _with_watches(block, after)
     kernel.body[:0] = _parsed(start)
     if parameter:
         kernel.args.defaults = []  # every argument is given
@@ -80,21 +80,29 @@ def _parsed(code: str) -> list[ast.stmt]:
     return ast.parse(code).body
 
 
-def _with_watches(statement: ast.stmt, after: Callable[[Site, str], str]) -> list[ast.stmt]:
-    line, names = statement.lineno, []
-    match statement:
-        case ast.Expr(ast.Call(ast.Attribute(attr="store"), [_, value, *_]) as call):
-            if code := after((line, ""), _STORED):  # its value has no name yet
-                call.args[1] = ast.Name(f"{_STORED}_{line}")
-                assign = f"{_STORED} = {ast.unparse(value)}\n{code}"
-                return [*_parsed(assign.replace(_STORED, f"{_STORED}_{line}")), statement]
-        case ast.Assign([ast.Tuple(targets)]) | ast.Assign(targets):
-            names = [each.id for each in targets if isinstance(each, ast.Name)]
-        case ast.AugAssign(ast.Name(name)):
-            names = [name]
-    if "atomic" in ast.unparse(statement):  # its result depends on the order of the programs
-        names = []
-    return [statement, *_parsed("\n".join(after((line, name), name) for name in names))]
+def _with_watches(block: list[ast.stmt], after: Callable[[Site, str], str]) -> list[ast.stmt]:
+    """Values wait for the next loop or branch: a store between two loads can hide a fault."""
+    watched: list[ast.stmt] = []
+    waiting: list[ast.stmt] = []
+    for statement in block:
+        if hasattr(statement, "body") or isinstance(statement, ast.Return):
+            watched, waiting = [*watched, *waiting, statement], []
+            continue
+        line, kept = statement.lineno, f"xnb_{statement.lineno}_{statement.col_offset}_"
+        match statement:
+            case ast.Expr(ast.Call(ast.Attribute(attr="store"), [_, value, *_]) as call):
+                if code := after((line, ""), kept):  # its value has no name yet
+                    watched += _parsed(f"{kept} = {ast.unparse(value)}")
+                    waiting += _parsed(code)
+                    call.args[1] = ast.Name(kept)
+        watched.append(statement)
+        # The result of an atomic depends on the order of the programs.
+        for name in [] if "atomic" in ast.unparse(statement) else sorted(assigned_by(statement)):
+            is_constant = "constexpr" in ast.unparse(getattr(statement, "annotation", ast.Pass()))
+            if not is_constant and (code := after((line, name), kept + name)):
+                watched += _parsed(f"{kept}{name} = {name}")
+                waiting += _parsed(code)
+    return watched + waiting
 
 
 class Log:
@@ -153,7 +161,7 @@ class Log:
                 continue
             line, name = visit.site
             one, other = (
-                {name or "value": torch.tensor(v)} for v in (np.where(right, want, got), want)
+                {name or "output": torch.tensor(v)} for v in (np.where(right, want, got), want)
             )
             (difference,) = compare.differences(one, other, {"rtol": 0, "atol": 0})
             lanes = digest(difference, None, set()) | {"against": "interpreter"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import os
 import random
@@ -24,6 +25,7 @@ from xnb.model.errors import XnbError
 from xnb.model.program import MAIN, Piece
 from xnb.model.source import Source
 from xnb.model.stamps import fingerprint
+from xnb.model.vendors import is_compiler_option
 from xnb.worker.backends.base import Backend
 from xnb.worker.capture import block_pointers, recorder
 from xnb.worker.capture.no_gpu.device import Device
@@ -159,9 +161,18 @@ class Launcher:
         finally:
             triton.runtime.driver.set_active(self.stand_in)
 
+    def is_foreign(self, option: str) -> bool:
+        """Whether it is another vendor's launch option, which this Triton would refuse."""
+        return is_compiler_option(option) and option not in self.options
+
+    @functools.cached_property
+    def options(self) -> set[str]:
+        return self.backend.option_names()
+
     def _start(self, launch: Launch) -> Any:
         kernel, named = launch.kernel, launch.arguments | launch.constants
         in_order = [named.pop(name) for name in kernel.arg_names]  # one may be called self
+        named = {name: value for name, value in named.items() if not self.is_foreign(name)}
         if not self.backend.abilities.compiles:
             if not launch.is_warmup:
                 InterpretedFunction(kernel.fn)[launch.grid](*in_order, **named)

@@ -27,6 +27,7 @@ from xnb.worker.program.checks import is_check
 from xnb.worker.program.launching import Launcher
 from xnb.worker.program.names import Names, NoSuchAxis, Sighting
 from xnb.worker.program.testing import parameters_of
+from xnb.worker.program.variables import like
 from xnb.worker.refusal import Refusal
 from xnb.worker.runner import Jobs
 
@@ -191,7 +192,7 @@ class ProgramRunner(Jobs):
                 sightings[key] = Sighting.of(launch, launcher.script_file)
             return job.how == "launching"
 
-        listed = self._parameters()
+        listed = self._parameters(job.axes)
         if job.how == "blind":
             facts = self._facts(self._program | {"is_checked": False}, [], listed, job.axes)
             return Answer("pass", found={"facts": facts, "is_complete": False})
@@ -218,11 +219,15 @@ class ProgramRunner(Jobs):
         found = {"facts": facts, "is_complete": error is None}
         return Answer("pass", found=found, poisoned=not self.backend.is_healthy())
 
-    def _parameters(self) -> list[Config]:
+    def _parameters(self, axes: Axes) -> list[Config]:
         if self._program["kind"] != "test":
             return [{}]
         items = self._launcher.tests.items(str(self._launcher.source.path), self._program["test"])
-        return list(map(parameters_of, items))
+        listed = list(map(parameters_of, items))
+        for name in axes.keys() & listed[0]:
+            for value in set(axes[name]) - {each[name] for each in listed}:
+                like(items[0].callspec.params[name], value)  # raises for a value that cannot be
+        return listed
 
     def _facts(
         self, program: Program, sightings: list[Sighting], listed: list[Config], axes: Axes
@@ -233,7 +238,7 @@ class ProgramRunner(Jobs):
         space: Axes = {}
         tuned: list[Config] = []
         unknown: dict[str, str] = {}
-        options = self.backend.option_names()
+        options = self._launcher.options
         try:
             names = Names(sightings, program.get("kernel"), options, listed[0], script)
         except NoSuchAxis as error:
@@ -255,6 +260,11 @@ class ProgramRunner(Jobs):
             names.notes.append(
                 f"The tuner of {', '.join(pinned)} takes the first configuration that fits the axes."
             )
+        given_to_launches = {
+            name for each in sightings for name in each.constants.keys() - each.constexprs
+        }
+        if foreign := sorted(filter(self._launcher.is_foreign, given_to_launches)):
+            names.notes.append(f"This target has no {', '.join(foreign)}, so that was left out.")
         names.notes += [f"{axis} is not in this test." for axis in unknown]
         program |= {"given": sorted(axes), "bindings": bindings}
         program |= {"notes": names.notes, "doubts": list(dict.fromkeys(names.doubts))}

@@ -11,7 +11,7 @@ import triton.language as tl
 
 from xnb.model.strays import Place
 from xnb.worker import compare
-from xnb.worker.backends.interpreter import floats, places, undefined, variants
+from xnb.worker.backends.interpreter import floats, places, variants
 from xnb.worker.backends.interpreter.bounds import element_size
 from xnb.worker.backends.interpreter.ops import around, as_handle
 from xnb.worker.backends.interpreter.trace import Trace
@@ -39,7 +39,7 @@ def expect(
     trace = Trace(backend)
     trace.forgiving = True
     plain = noted(launch)
-    trace.undefined.changed = set(map(undefined.site_of, trace.undefined.found.values()))
+    trace.undefined.changed = {site for site in trace.undefined.found if site[0] != "race"}
     other = noted(launch) if trace.undefined.changed else plain
     trace.undefined.changed = set()
     variants.Rounding()
@@ -62,10 +62,10 @@ def _slack(values: np.ndarray, other: np.ndarray, rough: np.ndarray) -> np.ndarr
     if values.dtype.kind != "f":
         return np.where(is_open | (values != rough), np.inf, 0)
     moved = np.abs(rough.astype(np.float64) - values)
-    largest = np.abs(values[np.isfinite(values)]).max(initial=0)
+    sizes = np.where(np.isfinite(values), np.abs(values), 0)
     worst = _ROUNDING_MARGIN * moved[np.isfinite(moved)].max(initial=0)
     # A compiler may also fuse or reorder, which the rough run does not try.
-    return np.where(is_open, np.inf, worst + 1e-5 * (np.abs(values) + 0.1 * largest * (worst > 0)))
+    return np.where(is_open, np.inf, worst + 1e-5 * (sizes + 0.1 * sizes.max() * (worst > 0)))
 
 
 class _Writer:
