@@ -119,8 +119,8 @@ class ControlRunner:
             job = ExperimentJob(neighbour.config, "traced", seconds=seconds)
             controls["neighbour"] = self._control(job) | {"config": neighbour.config}
 
-    def traced(self) -> Control:
-        return self._interpreted("traced", seconds=0.8 * self.evaluator.options.timeout)
+    def traced(self, variant: Variant = "traced") -> Control:
+        return self._interpreted(variant, seconds=0.8 * self.evaluator.options.timeout)
 
     def of_source(self, traced: Control) -> Controls:
         """Try the interpreter's variants on a source that it runs."""

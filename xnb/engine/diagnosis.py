@@ -18,6 +18,7 @@ from xnb.model.lines import lines_of
 from xnb.model.records import Record, Run
 
 MAX_LOCATED = 48
+_LARGE = 1 << 19  # elements of a tensor
 _MAX_SUSPECTS = 4  # launches that differ. Rounding can make the first few do so
 
 
@@ -63,14 +64,16 @@ def _of_program(evaluator: Evaluator, run: Run, record: Record, folder: str) -> 
     whole = controls.ControlRunner(evaluator, run, record, folder)
     launch, culprit = None, None
     for suspect in itertools.islice(recorded.suspects(), _MAX_SUSPECTS):
-        examined, its_own = _examined(suspect, record)
+        examined, its_own = _examined(suspect)
         if launch is None or its_own != "precision":
             launch, culprit = examined, its_own
         if its_own != "precision":
             break
     # What the source means decides nothing where the compiler's error is all that is wrong.
     needs_meaning = corrupts_values(record.status, record.cause) or launch is None
-    traced = whole.traced() if needs_meaning or record.stray else controls.NOT_RUN
+    traced = controls.NOT_RUN
+    if needs_meaning or record.stray:
+        traced = whole.traced("plain" if culprit == "compiler" else "traced")
     found: Controls = {"interpreter": traced, "repeats": controls.control_of(recorded.record)}
     if launch:
         found["launch"] = launch
@@ -87,19 +90,26 @@ def _of_program(evaluator: Evaluator, run: Run, record: Record, folder: str) -> 
     return found
 
 
-def _examined(suspect: Suspect, record: Record) -> tuple[WrongLaunch, Blame | None]:
+def _examined(suspect: Suspect) -> tuple[WrongLaunch, Blame | None]:
     done = suspect.alone()
     launch: WrongLaunch = {**suspect.facts, "record": done.record.to_json()}
     if not done.record.failed:
         return launch, None
-    _, found, culprit = suspect.diagnosed(suspect.source, done)
+    name, portable = suspect.facts["kernel"].strip("_"), None
+    culprit: Blame
+    if suspect.facts["size"] > _LARGE:  # the controls take minutes on it, and a second on a cut
+        portable = suspect.portable(done.record, "compiler", name, only_cut=True)
+    if portable:
+        found, culprit = portable.run.controls.get(key_of(portable.failing)), "compiler"
+    else:
+        _, found, culprit = suspect.diagnosed(suspect.source, done)
     if found:
         launch["controls"] = dict(found)
     if culprit == "compiler":
         launch = _with_line(launch, suspect)
-    if culprit == "precision":
-        return launch, culprit
-    if portable := suspect.portable(done.record, culprit, suspect.facts["kernel"].strip("_")):
+    if culprit != "precision" and (
+        portable := portable or suspect.portable(done.record, culprit, name)
+    ):
         launch |= {"case": list(map(dict, lines_of(portable.run))), "lines": portable.lines}
         launch |= {"failing": portable.failing, "passing": portable.passing}
     return launch, culprit

@@ -141,13 +141,17 @@ class Suspect:
             return line | {"place": hidden[0], "last": line["place"]}
         return line
 
-    def portable(self, like: Record, culprit: Blame | None, name: str) -> Portable | None:
+    def portable(
+        self, like: Record, culprit: Blame | None, name: str, *, only_cut: bool = False
+    ) -> Portable | None:
         """Return the plainest form that fails alike. With a `culprit`, it must have that blame."""
         written = self.evaluator.ask(self.source, FrozenJob("sketches", self.config))
         sketches: list[Sketch] = written.found or []
         switches = {k: v for k, v in self.config.items() if k.startswith(ENV_PREFIX)}
         path = self.source.path and str(Path(self.source.path).with_name(f"{name}.py"))
         for sketch in sketches:
+            if only_cut and sketch["config"]["n"] == self.facts["size"]:
+                return None
             source = Source(name, sketch["text"], path)
             config = {k: v for k, v in self.config.items() if k in MAIN_OPTIONS}
             config |= sketch["config"] | switches

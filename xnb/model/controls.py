@@ -10,10 +10,10 @@ from xnb.model.statuses import Status
 from xnb.model.strays import Place, Stray
 
 Blame = Literal["kernel", "compiler", "race", "precision", "resources", "unknown"]
-# The interpreter: watched; in float64; with the worst rounding that is allowed; with other results
+# The interpreter: as it is; watched; in float64; with the worst rounding that is allowed; with other results
 # for undefined operations; running its programs last to first; that for a stray access alone; and
 # with masked-off lanes left out of reductions.
-Variant = Literal["traced", "wide", "rough", "garbage", "reversed", "bounds", "neutral"]
+Variant = Literal["traced", "wide", "rough", "garbage", "reversed", "bounds", "neutral", "plain"]
 ControlName = Literal[
     "interpreter", "neighbour", "repeats", "float64", "one_warp", "wide", "rough", "garbage",
     "reversed", "runtime", "witness", "zeros", "racing", "neutral", "check",

@@ -36,6 +36,7 @@ class FrozenFacts(TypedDict):
     caller: Place
     functions: list[Piece]  # the kernel and its helpers
     options: Config
+    size: int  # of its largest tensor
 
 
 class Sketch(TypedDict):

@@ -102,6 +102,7 @@ class Frozen:
             "caller": self.caller,
             "functions": [each for each in self.definitions if each["file"]],
             "options": self.plain_options,
+            "size": max((each.numel() for each in self.memory.values()), default=0),
         }
 
     @property

@@ -193,5 +193,6 @@ def _interpret_compiled_kernels() -> None:
     """Libraries such as FlagGems import only if triton.jit gives what it gives on a GPU."""
     os.environ["TRITON_INTERPRET"] = "0"
     JITFunction.__call__ = lambda f, /, *args, **named: InterpretedFunction(f.fn)(*args, **named)
+    JITFunction.cache_key = property(lambda f: fingerprint(f.src))  # Triton's refuses a patched tl
     if block_pointers.are_removed():
         block_pointers.put_back()

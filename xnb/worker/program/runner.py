@@ -297,7 +297,8 @@ def _in_one_line(error: BaseException) -> str:
     said = f"{type(error).__name__}: {words}" if words else type(error).__name__
     if not own:
         return said
-    frame, line = own[-1]
+    in_test = [each for each in own if "test_" in each[0].f_code.co_filename.rpartition("/")[2]]
+    frame, line = (in_test if isinstance(error, AssertionError) and in_test else own)[-1]
     if isinstance(error, NameError) and error.name:
         said += f".{suggest(error.name, {*frame.f_globals, *frame.f_locals})}"
     place = place_of(frame, line)

@@ -50,6 +50,8 @@ class Experiment:
             answer.facts = lanes.facts
             return answer
         plain = self.launch()
+        if job.variant == "plain":
+            return self.judge(plain, self.reference or plain)
         if job.variant == "rough":
             return self._with_bad_rounding(plain)
         variants.VARIANTS[job.variant]()
