@@ -20,7 +20,7 @@ from xnb.model.jobs import Answer, FrozenJob
 from xnb.model.launches import FIRST_WRONG_LAUNCH, FrozenFacts, Sketch, WrongLine, frozen_source
 from xnb.model.records import Record, Run
 from xnb.model.source import Source
-from xnb.model.vendors import MAIN_OPTIONS
+from xnb.model.vendors import MAIN_OPTIONS, usual_value
 
 _ATTEMPTS = 3  # to make a failure show again
 _SLOW_S = 30  # no further configuration is built for a launch that takes so long
@@ -63,7 +63,7 @@ class Recorded:
         source = frozen_source(self._folder / f"{facts['number']}.before", self._source.path)
         switches = {k: v for k, v in self._config.items() if k.startswith(ENV_PREFIX)}
         option, values = self._evaluator.target.abilities.main_option
-        usual: Config = {option: 4 if option == "num_warps" else values[0]}
+        usual: Config = {option: usual_value(option, values)}
         options = usual | {k: v for k, v in facts["options"].items() if k in MAIN_OPTIONS}
         kept = self._folder / f"kept-{facts['number']}"
         kept.mkdir(exist_ok=True)

@@ -9,7 +9,7 @@ from xnb.export.reproducer import Reproducer, literal
 from xnb.export.running import CANNOT_TEST, place_of
 from xnb.model.axes import switches_of
 from xnb.model.edits import Edits
-from xnb.model.program import MAIN, Binding, Piece
+from xnb.model.program import AS_WRITTEN, MAIN, Binding, Piece
 from xnb.model.source import assigned_by, own_statements, parameters, scopes, sized_numbers
 
 _MAX_CHARACTERS = 1 << 20
@@ -68,7 +68,7 @@ def _edited(test: Reproducer, value: Value) -> str:
     try:
         edits = [(piece, Edits(piece["source"])) for piece in pieces]
         for axis, binding in program.get("bindings", {}).items():
-            if axis in failing.config:
+            if failing.config.get(axis, AS_WRITTEN) != AS_WRITTEN:
                 _set(edits, axis, binding, value)
     except (_CannotWrite, SyntaxError, ValueError):
         return ""

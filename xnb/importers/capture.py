@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import importlib
 import json
+import os
 import re
 import subprocess
 import tempfile
@@ -14,6 +16,8 @@ from typing import Any
 
 from xnb.cases.case import Case
 from xnb.cases.scripts import holds_tests, runnable, split_node_id, vendor_for
+from xnb.engine.pool import reaper
+from xnb.engine.pool.warm import Guard
 from xnb.findings import triton_versions
 from xnb.importers.inductor import import_inductor
 from xnb.importers.ir import write_cases
@@ -111,7 +115,9 @@ def capture_script(
         )
         boot = boot_command(target.python, "capture", target.overlay)
         try:
-            code = subprocess.call([*boot, json.dumps(vars(request))])
+            with contextlib.closing(Guard()) as guard:  # it ends the script if xnb is killed
+                env = os.environ | {reaper.TAG: guard.tag}
+                code = subprocess.call([*boot, json.dumps(vars(request))], env=env)
         finally:  # people end a long script with Ctrl-C once it has launched
             for line in listing.read_text("utf-8").splitlines() if listing.exists() else ():
                 collect(Captured(*json.loads(line)), folder, paths, errors)

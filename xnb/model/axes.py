@@ -119,7 +119,11 @@ def _plain(name: str, value: Any) -> Value:
         return ""  # off, for such a switch, is unset
     if name == "n" and isinstance(value, float) and value.is_integer():
         value = int(value)  # 2.5e7
-    if name in ("n", "num_warps") and not (is_int(value) and value >= 0):
+    if (
+        name in ("n", "num_warps")
+        and not (is_int(value) and value >= 0)
+        and (name, value) != ("num_warps", "default")
+    ):
         raise XnbError(f"The axis {name} takes whole numbers, not {value!r}.")
     if isinstance(value, bool | str) or is_int(value):
         return value

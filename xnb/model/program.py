@@ -9,7 +9,8 @@ from xnb.model.strays import Place
 
 FAILED_CHECK = "failed_check"  # the cause
 MAIN = "__main__"
-FOUND_BY_RUNNING = ("given", "bindings", "is_checked", "notes", "doubts", "problem")
+AS_WRITTEN = "default"  # on the axis of a launch option: each launch keeps its own value
+FOUND_BY_RUNNING = ("given", "bindings", "is_checked", "notes", "doubts", "tiles", "problem")
 
 
 class Piece(TypedDict):
@@ -51,12 +52,14 @@ class Program(_Program, total=False):
     vendor: str  # whose GPU it asks for
     kernel: str  # the one that the axes are for
     grid: str  # an expression for that kernel's grid
+    only_as_written: bool  # with no axes, xnb chooses none either
     # The rest is from a first run of the code, in which no kernel is launched.
     given: list[str]  # the axes that were asked for
     bindings: dict[str, Binding]
     is_checked: bool  # a check of its own fails when the kernels do nothing
     notes: list[str]  # what xnb chose
     doubts: list[str]  # what may make a configuration fail through no fault of the kernel
+    tiles: dict[str, dict[str, tuple[int, bool]]]  # by kernel: the value, and whether it is free
     problem: str  # why it cannot be swept
 
 

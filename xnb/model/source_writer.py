@@ -152,6 +152,20 @@ def tuple_text(items: list[str]) -> str:
     return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
 
 
+def listed(brackets: str, items: list[str]) -> str:
+    line = ", ".join(items)
+    inside = line if len(line) <= 72 else "\n" + "".join(f"    {item},\n" for item in items)
+    return brackets[0] + inside + brackets[1]
+
+
+def dict_text(entries: dict[str, str]) -> str:
+    return listed("{}", [f"{key!r}: {text}" for key, text in entries.items()])
+
+
+def function_text(signature: str, body: list[str]) -> str:
+    return f"def {signature}:\n" + textwrap.indent("\n".join(body), "    ")
+
+
 def _unwrap(value: Any) -> Any:
     """The plain function under triton.jit, autotune, heuristics and functools.wraps."""
     while type(value).__module__.startswith("triton") and hasattr(value, "fn"):

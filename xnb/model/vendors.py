@@ -128,3 +128,8 @@ def is_compiler_option(name: str) -> bool:
 
 def vendor_of(triton_backend: str) -> Vendor | None:
     return next((v for v in VENDORS.values() if v.triton_backend == triton_backend), None)
+
+
+def usual_value(option: str, values: tuple[int, ...]) -> int:
+    """Return what a vendor's main option is when a launch does not give it."""
+    return 4 if option == "num_warps" else values[0]

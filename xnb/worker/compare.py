@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,6 +44,12 @@ class Difference:
     def values_at(self, index: torch.Tensor | slice) -> tuple[torch.Tensor, torch.Tensor]:
         """The result and the reference there, as float64 or int64."""
         return _widened(self.got, index), _widened(self.want, index)
+
+
+def tolerance_for_interpreter(tensors: Iterable[torch.Tensor]) -> dict[str, float]:
+    """The interpreter rounds too, and where terms cancel both sides lose digits."""
+    kinds = {each.dtype for each in tensors if each.is_floating_point()}
+    return {"rtol": 2e-4} if kinds == {torch.float32} else {}
 
 
 def chunks(length: int) -> Iterator[slice]:

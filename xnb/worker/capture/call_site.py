@@ -11,7 +11,6 @@ import copy
 import functools
 import itertools
 import linecache
-import traceback
 from collections import defaultdict
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -126,22 +125,6 @@ def follow_tiles(launch: Launch, flow: Flow, frame: FrameType) -> None:
         elif name in launch.kernel.arg_names and (rule := function_of(written[name], given[name])):
             launch.heuristics[name] = rule
             launch.constants[name] = launch.arguments.pop(name, given[name])
-
-
-def stated_numbers(frame: FrameType) -> set[int]:
-    """The sizes that the file spells out, as in `M, N = 64, 128`, so that none comes from another."""
-    numbers = set()
-    callers = [each for each, _ in traceback.walk_stack(frame) if each.f_globals is frame.f_globals]
-    for node in (node for caller in callers for node in _nodes(caller)):
-        values: list[Any] = []
-        if isinstance(node, ast.Assign) and not is_tile_name(ast.unparse(node.targets[0])):
-            values = [node.value]
-        elif isinstance(node, ast.Call) and ast.unparse(node.func).startswith("torch."):
-            values = node.args
-        for value in values:
-            items = value.elts if isinstance(value, ast.Tuple) else [value]
-            numbers |= {each.value for each in items if isinstance(each, ast.Constant)}
-    return set(filter(is_int, numbers))
 
 
 def _nodes(frame: FrameType) -> list[ast.AST]:

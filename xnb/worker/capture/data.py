@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from xnb.model.source_writer import dict_text
 from xnb.worker.poison import is_poison
 
 EXACT_FLOAT_BYTES = 128 << 10
@@ -25,7 +26,6 @@ class Data:
         self.views: dict[str, str] = {}
         self.packed: dict[str, str] = {}
         self.notes: list[str] = []
-        self.blanked: set[str] = set()  # the outputs whose old values are not kept
         self.room = EXACT_BYTES
         groups: dict[int, dict[str, Any]] = {}
         for name, tensor in tensors.items():
@@ -60,7 +60,6 @@ class Data:
         uniform = torch.equal(raw[size:], raw[:-size]) and len(flat)
         if uniform or blank or not len(flat):  # an old result must not pass for a new one
             value = flat[0].item() if uniform else nothing
-            self.blanked |= set() if uniform else {name}
             literal = f'float("{value}")' if str(value)[-1] in "nf" else repr(value)
             return f"torch.full(({len(flat)},), {literal}, dtype={dtype})"
         if len(flat) <= 32 and not dtype.is_floating_point:
@@ -99,6 +98,15 @@ class Data:
             note += ". Its values may now repeat, so stores through it may race"
         self.notes.append(f"{note}.")
         return f"{text}.to({flat.dtype})"
+
+    @property
+    def imports(self) -> set[str]:
+        return {"import base64", "import zlib"} if self.packed else set()
+
+    def body(self) -> list[str]:
+        """Return the statements of make_inputs."""
+        seed = ["seed = torch.Generator().manual_seed(0)"] if self.notes else []
+        return [*seed, *self.statements, f"return {dict_text(self.views)}"]
 
     def appendix(self) -> list[str]:
         entries = "".join(

@@ -10,7 +10,8 @@ from typing import Any
 import triton
 
 from xnb.model.axes import is_int
-from xnb.worker.capture.draft import Draft
+from xnb.worker.capture.draft import draft
+from xnb.worker.capture.formula import Function
 from xnb.worker.capture.parts import Parts
 from xnb.worker.capture.recorder import Launch, tensors_in
 
@@ -32,15 +33,14 @@ def settings_of(launch: Launch) -> dict[str, Any]:
 
 
 class Member:
-    """What is kept of a draft, without its tensors."""
+    """One launch, without its tensors."""
 
-    def __init__(self, draft: Draft) -> None:
-        self.parts = draft.parts
-        self.layout, self.settings = layout_of(draft.launch), settings_of(draft.launch)
-        self.captured = dict(draft.space.captured)
-        self.grid, self.guessed = draft.space.sizes, draft.space.guessed
-        self.tiles = [n for n in (*draft.space.tiles, "num_warps") if is_int(self.settings.get(n))]
-        self._formulas = draft.parts.derived, draft.space.grid  # before the size was made an axis
+    def __init__(self, launch: Launch, grid: Function | None) -> None:
+        self.parts, space = draft(launch, grid)
+        self.layout, self.settings = layout_of(launch), settings_of(launch)
+        self.captured = dict(space.captured)
+        self.grid, self.guessed = space.sizes, space.guessed
+        self.tiles = [n for n in (*space.tiles, "num_warps") if is_int(self.settings.get(n))]
 
     def changes(self, other: Member) -> dict[str, Any]:
         return {n: other.settings[n] for n in self.tiles if other.settings[n] != self.settings[n]}
@@ -57,7 +57,7 @@ class Member:
         changes = self.changes(other)
         if not changes or not all(map(is_int, changes.values())):
             return False
-        derived, formulas = self._formulas
+        derived, formulas = self.parts.derived, self.parts.grid
         meta = self.captured | changes
         scope = {"meta": meta, "triton": triton, "math": math, "n": self.parts.n}
         try:
@@ -75,39 +75,17 @@ class Member:
             for axis, (ours, theirs) in enumerate(zip(grid, other.grid))
         )
 
-    def answers_for(self, other: Member) -> bool:
-        """Outside its limits a tile may change the right answer, unless the checks are the same."""
-        ours, theirs = self.parts, other.parts
-        same = (ours.reference, ours.expected) == (theirs.reference, theirs.expected)
-        return not ours.expected or same or self.allows(other)
-
 
 @dataclasses.dataclass
 class Family:
     path: Path
     members: list[Member]
 
-    @property
-    def lead(self) -> Member:
-        """The one that is written. The code may check only a later launch."""
-        for member in self.members:
-            others = [each for each in self.members if each is not member]
-            if member.parts.expected and all(map(member.can_make, others)):
-                return member
-        return self.members[0]
-
     def takes(self, member: Member) -> bool:
         return self.members[0].can_make(member) and all(e.changes(member) for e in self.members)
 
-    def drop_strays(self) -> list[Member]:
-        """Once all checks are in: take out those that the lead's reference may not hold for."""
-        lead = self.lead
-        strays = [each for each in self.members if not lead.answers_for(each)]
-        self.members = [lead, *(e for e in self.members if e is not lead and e not in strays)]
-        return strays
-
     def parts(self) -> Parts:
-        lead = self.lead
+        lead = self.members[0]
         axes, limits, notes = dict(lead.parts.axes), dict(lead.parts.limits), list(lead.parts.notes)
         for member in self.members:
             for name, value in lead.changes(member).items():

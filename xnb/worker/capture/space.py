@@ -35,12 +35,9 @@ def _around(value: int, steps: tuple[int, ...]) -> set[int]:
 
 
 class Space:
-    def __init__(self, launch: Launch, flow: Flow, grid: Function | None, is_users: bool) -> None:
-        """`is_users`: the user names the tiles to try, so a missing mask is theirs to find."""
-        self.launch, self.flow, self.is_users = launch, flow, is_users
+    def __init__(self, launch: Launch, flow: Flow, grid: Function | None) -> None:
+        self.launch, self.flow = launch, flow
         self.tiles: list[str] = []
-        self.whole: list[str] = []  # the tiles that no loop or grid repeats
-        self.slots: dict[str, int] = {}  # tiles, and the grid axis by which a buffer is sized
         self.guessed: list[int] = []  # the grid axes that were numbers
         self.captured = {"num_warps": 4} | launch.constants
         self.axes: dict[str, list[int]] = {}
@@ -185,29 +182,22 @@ class Space:
         ):
             self.notes.append(f"{stays}: {LAYOUT}")
             return low, high
-        if slots := [axis for axis in axes if flow.stored_by_program(tile, axis)]:
-            self.slots[tile] = slots[0]
+        if any(flow.stored_by_program(tile, axis) for axis in axes):
             self.notes.append(f"{tile} is at least {low}: {SLOTS}")
         elif any(flow.nested(tile, other) for other in self.tiles):
             self.notes.append(f"{tile} is at least {low}: a loop steps through it by another tile.")
-        elif not self.is_users and any(
-            self.sizes[axis] == 1 and flow.needs_one_program(tile, axis) for axis in axes
-        ):
+        elif any(self.sizes[axis] == 1 and flow.needs_one_program(tile, axis) for axis in axes):
             self.notes.append(f"{tile} is at least {low}: the kernel may rely on one program.")
         elif axes or is_shared_out or flow.steps_a_loop(tile, followers):
             low = 1
         else:
-            self.whole.append(tile)
             self.notes.append(f"{tile} is at least {low}: {WHOLE}")
         switched = any(isinstance(self.captured[name], bool) for name in followers)  # as by EVEN_K
-        is_up_to_user = self.is_users and not self.launch.made_from_tile and not self.guessed
-        is_up_to_user &= tile not in self.whole  # with no mask, that one is a shape
         if any(flow.nested(other, tile) for other in self.tiles):
             self.notes.append(f"{tile} is at most {high}: it steps through another tile.")
         elif (
             flow.is_masked(tile, is_parallel=bool(axes) or is_shared_out)
             or switched
-            or is_up_to_user
             or (axes and not flow.sizes_lanes(tile) and tile in flow.compared)
         ):
             high = max(high, LARGEST_TILE)

@@ -19,10 +19,8 @@ from xnb.model.stamps import fingerprint
 from xnb.model.strays import Place
 from xnb.worker import tensors
 from xnb.worker.capture.recorder import as_tensor, layers
+from xnb.worker.compare import tolerance_for_interpreter
 from xnb.worker.freezing.copies import Copies
-
-# The interpreter rounds too, and where terms cancel both sides lose digits.
-INTERPRETER_RTOL = 2e-4
 
 
 def run_piece(piece: Piece, namespace: dict[str, Any], tree: ast.Module | None = None) -> None:
@@ -107,8 +105,7 @@ class Frozen:
 
     @property
     def tol(self) -> dict[str, float]:
-        kinds = {each.dtype for each in self.memory.values() if each.is_floating_point()}
-        return {"rtol": INTERPRETER_RTOL} if kinds == {torch.float32} else {}
+        return tolerance_for_interpreter(self.memory.values())
 
     def define(self, namespace: dict[str, Any]) -> None:
         exec("\n".join(self.imports), namespace)

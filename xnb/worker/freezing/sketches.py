@@ -12,10 +12,9 @@ import torch
 
 from xnb.model.axes import Config, is_pow2
 from xnb.model.launches import Sketch
-from xnb.model.source_writer import tuple_text
+from xnb.model.source_writer import dict_text, function_text, listed, tuple_text
 from xnb.worker.capture.data import Data
 from xnb.worker.capture.flow import Flow
-from xnb.worker.capture.parts import dict_text, function_text, listed
 from xnb.worker.freezing.frozen import Frozen
 
 _DEFAULTS = {"num_ctas": 1, "debug": False}
@@ -32,11 +31,12 @@ def sketches(frozen: Frozen, flow: Flow) -> Iterator[Sketch]:
         n = frozen.numbers[size] if size else 0
         step = frozen.numbers[tile] if tile else 16
         inputs = {k: _drawn(t, n, k in flow.only_written()) for k, t in frozen.memory.items()}
+        has_size = size is not None and "n" not in inputs
+        making = [f"return {dict_text(inputs | ({'n': 'n'} if has_size else {}))}"]
         for cut in sorted({min(n, n % step + step), n}):  # it keeps the size of the last tile
-            yield form.sketch([], inputs, [], (size, tile), cut)
+            yield form.sketch(making, [], (size if has_size else None, tile), cut)
     data = Data(frozen.memory, flow.only_written())
-    seed = ["seed = torch.Generator().manual_seed(0)"] * bool(data.notes)
-    yield form.sketch(seed + data.statements, data.views, data.appendix(), (None, None), 0)
+    yield form.sketch(data.body(), data.appendix(), (None, None), 0)
 
 
 def _size_and_tile(frozen: Frozen, tiles: list[str]) -> tuple[str | None, str | None]:
@@ -84,8 +84,7 @@ class _Form:
 
     def sketch(
         self,
-        statements: list[str],
-        inputs: dict[str, str],
+        making: list[str],
         appendix: list[str],
         cover: tuple[str | None, str | None],
         n: int,
@@ -101,10 +100,8 @@ class _Form:
             text += piece["source"]
         settings = [f"SPACE = { {name: [value] for name, value in self._axes.items()} }"]
         settings += [f"SIZES = [{config['n']}]", *[f"TOL = {frozen.tol}"] * bool(frozen.tol)]
-        made = inputs | ({"n": "n"} if size and "n" not in inputs else {})
-        making = [*statements, f"return {dict_text(made)}"]
         blocks = ["\n".join(settings), function_text("make_inputs(n, device)", making)]
-        blocks += [self._launch(size if "n" not in inputs else None, tile)]
+        blocks += [self._launch(size, tile)]
         blocks = [each if '"' in each else each.replace("'", '"') for each in blocks] + appendix
         return {"text": "\n\n\n".join([text, *blocks]) + "\n", "config": config, "lines": lines}
 

@@ -22,7 +22,7 @@ from triton.runtime.jit import JITFunction
 
 from xnb.model.axes import Config
 from xnb.model.errors import XnbError
-from xnb.model.program import MAIN, Piece
+from xnb.model.program import AS_WRITTEN, MAIN, Piece
 from xnb.model.source import Source
 from xnb.model.stamps import fingerprint
 from xnb.model.vendors import is_compiler_option
@@ -128,7 +128,7 @@ class Launcher:
             axis: self.config[axis]
             for axis, binding in self.program.get("bindings", {}).items()
             if binding["kind"] in kinds and binding.get("kernel", kernel) == kernel
-            if axis in self.config
+            if self.config.get(axis, AS_WRITTEN) != AS_WRITTEN
         }
 
     def _forced(self, kernel: str) -> Config:

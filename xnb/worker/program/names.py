@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
-from xnb.model.axes import Axes, Config, is_int, is_tile_name
+from xnb.model.axes import Axes, Config, Value, is_int, is_tile_name, ordered
 from xnb.model.errors import XnbError, require, suggest
-from xnb.model.program import MAIN, Binding
+from xnb.model.program import AS_WRITTEN, MAIN, Binding
 from xnb.model.source import assigned_by, own_statements, parameters, scopes, sized_numbers
 from xnb.model.strays import Place
+from xnb.model.vendors import usual_value
 from xnb.worker import autotune
 from xnb.worker.capture.call_site import written_arguments
 from xnb.worker.capture.recorder import Launch, users_frames
@@ -60,6 +61,7 @@ class Sighting:
     variables: list[Variable]  # of its callers, the innermost first
     tuned: list[Config]
     parameters: list[str]
+    tiles: dict[str, tuple[int, bool]]
     leads: set[str]  # the constexprs from which xnb computes the grid or another argument anew
     doubts: dict[str, str]  # by constexpr: what would not follow it
 
@@ -78,6 +80,7 @@ class Sighting:
             variables=[each for frame in frames for each in _variables(frame, script)],
             tuned=autotune.configs_of(launch.outermost),
             parameters=launch.kernel.arg_names,
+            tiles={name: (followed.given[name], followed.is_free(name)) for name in followed.tiles},
             leads=followed.leads(),
             doubts=followed.doubts(),
         )
@@ -231,6 +234,15 @@ class Names:
         )
         return binding["kind"] not in ("option", "constexpr") and not is_tile
 
+    def as_launched(self, option: str, usual: int) -> Value:
+        """Return the option's value in the code, or AS_WRITTEN if its launches differ in it."""
+        used = {each.constants.get(option, usual) for each in self.sightings} or {usual}
+        return used.pop() if len(used) == 1 else AS_WRITTEN
+
+    def free_tiles(self) -> dict[str, dict[str, tuple[int, bool]]]:
+        """Return each kernel's tiles, with their values and whether a change keeps the answer."""
+        return {each.kernel: each.tiles for each in self.sightings}
+
     def defaults(
         self, option: str, values: tuple[int, ...]
     ) -> tuple[Axes, list[Config], str | None]:
@@ -242,10 +254,11 @@ class Names:
                 f"No axis was given, so xnb tried the configurations of {kernel}'s tuner."
             )
             return {}, configs, kernel
-        chosen = set(values)
+        written = self.as_launched(option, usual_value(option, values))
+        chosen: list[Value] = [*values, written]
         if option == "num_warps":
-            used = {each.constants.get(option, 4) for each in self.sightings} or {4}
-            chosen = {max(1, min(used) // 4), *used, min(32, 2 * max(used))}
-        listed = ", ".join(map(str, sorted(chosen)))
+            used = [each.constants.get(option, 4) for each in self.sightings] or [4]
+            chosen = [max(1, min(used) // 4), written, min(32, 2 * max(used))]
+        listed = ", ".join(map(str, ordered(chosen)))
         self.notes.append(f"No axis was given, so xnb tried {option} = {listed}.")
-        return {option: [*sorted(chosen)]}, [], self._kernel
+        return {option: ordered(chosen)}, [], self._kernel

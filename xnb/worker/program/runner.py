@@ -17,6 +17,7 @@ from xnb.model.header import CaseFacts
 from xnb.model.jobs import Answer, CellJob, ExperimentJob, Hello, Job, SurveyJob
 from xnb.model.program import FAILED_CHECK, MAIN, Binding, Program
 from xnb.model.source import Source
+from xnb.model.vendors import usual_value
 from xnb.model.versions import TRITON_AXIS
 from xnb.worker.backends.base import Backend
 from xnb.worker.capture.no_gpu.blame import fault_of_stand_in
@@ -251,7 +252,11 @@ class ProgramRunner(Jobs):
             except NoSuchAxis as error:
                 unknown[axis] = str(error)
         if not set(given) - unknown.keys():
-            space, tuned, kernel = names.defaults(*self.backend.abilities.main_option)
+            (option, values), kernel = self.backend.abilities.main_option, None
+            if program.get("only_as_written"):
+                space = {option: [names.as_launched(option, usual_value(option, values))]}
+            else:
+                space, tuned, kernel = names.defaults(option, values)
             for axis in (*space, *(tuned[0] if tuned else ())):
                 kind: Any = "option" if axis in options else "constexpr"
                 bindings.setdefault(axis, names.at_launch(kind, axis, kernel))
@@ -266,7 +271,7 @@ class ProgramRunner(Jobs):
         if foreign := sorted(filter(self._launcher.is_foreign, given_to_launches)):
             names.notes.append(f"This target has no {', '.join(foreign)}, so that was left out.")
         names.notes += [f"{axis} is not in this test." for axis in unknown]
-        program |= {"given": sorted(axes), "bindings": bindings}
+        program |= {"given": sorted(axes), "bindings": bindings, "tiles": names.free_tiles()}
         program |= {"notes": names.notes, "doubts": list(dict.fromkeys(names.doubts))}
         return {
             "program": program,

@@ -56,6 +56,12 @@ class Followed:
         """For a grid of numbers: the side that covers the same range with another tile."""
         return None if self.moves(tile) else self._grids.recomputed(tile)
 
+    def is_free(self, tile: str) -> bool:
+        """Whether a grid or a loop covers the same data with any value of it."""
+        is_covered = self.moves(tile) or self.recomputed(tile) or self.flow.steps_a_loop(tile, [])
+        is_masked = self.flow.is_masked(tile, is_parallel=True)
+        return bool(is_covered) and is_masked and tile not in self.doubts()
+
     def leads(self) -> set[str]:
         """Return the tiles that more than the launch's own argument must change with."""
         derives = self.launch.heuristics.keys() != self._as_written.heuristics.keys()

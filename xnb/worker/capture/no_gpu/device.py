@@ -38,7 +38,6 @@ class Device(StandIn):
         self.card, self.timing = Card(vendor), Timing()
         self.too_slow: str | None = None  # a kernel that the interpreter gave up on
         self.mode = DeviceMode(self.card, is_lenient)
-        self.mode.operators.modes.append(self.mode)
 
     def enter(self, stack: contextlib.ExitStack) -> None:
         sparse = importlib.import_module("torch.sparse._triton_ops")

@@ -23,10 +23,9 @@ _registered: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDic
 class Operators(TorchDispatchMode):
     """torch would never call them for tensors on the host."""
 
-    def __init__(self, card: Card) -> None:
+    def __init__(self, card: Card, mode: Any) -> None:
         super().__init__()
-        self.card = card
-        self.modes: list[Any] = []  # torch leaves them for the length of a call
+        self.card, self.mode = card, mode  # torch leaves that mode for the length of a call
 
     def dispatching(self) -> contextlib.AbstractContextManager[Any]:
         return self if any(library.m for library in _registered) else contextlib.nullcontext()
@@ -39,10 +38,7 @@ class Operators(TorchDispatchMode):
             return func(*args, **kwargs)
         if kwargs.get("device"):
             kwargs["device"] = self.card.device
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(torch._C._EnableTorchFunction())
-            for mode in self.modes:
-                stack.enter_context(mode)
+        with torch._C._EnableTorchFunction(), self.mode:
             return function(*args, **kwargs)
 
 

@@ -38,7 +38,7 @@ class DeviceMode(HostMode):
     def __init__(self, card: Card, is_lenient: bool) -> None:
         super().__init__()
         self.card, self.is_lenient = card, is_lenient
-        self.operators = Operators(card)
+        self.operators = Operators(card, self)
         self._on_gpu = WeakIdKeyDictionary()
         self._is_used = False
 
