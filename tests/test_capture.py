@@ -228,7 +228,7 @@ def test_mistakes_are_named(tmp_path):
         (lambda: capture(lambda: 1 / 0, out=tmp_path), "ZeroDivisionError"),
         (lambda: capture(print, grid="(n,"), "Cannot read the grid"),
         (lambda: capture(print, out=__file__), "Cannot write"),
-        (lambda: capture_script(tmp_path / "absent.py", tmp_path), "no script"),
+        (lambda: capture_script(tmp_path / "absent.py", tmp_path), "no file"),
     ):
         with pytest.raises(XnbError, match=words):
             call()

@@ -11,8 +11,8 @@ import triton.language as tl
 import triton.testing
 from torch._inductor.async_compile import AsyncCompile
 
+from xnb.cases.scripts import vendor_for
 from xnb.importers.capture import capture
-from xnb.importers.script import vendor_for
 from xnb.model.errors import XnbError
 from xnb.worker.capture import recorder
 
@@ -124,9 +124,8 @@ def test_a_backward_pass_may_name_the_device():
         ("d = infer_device()", None, None),
     ],
 )
-def test_the_script_says_whose_gpu_it_wants(tmp_path, code, given, expected):
-    (tmp_path / "script.py").write_text(code)
-    assert vendor_for(tmp_path / "script.py", given) == expected
+def test_the_script_says_whose_gpu_it_wants(code, given, expected):
+    assert vendor_for(code, given=given) == expected
 
 
 def test_benchmarks_are_cut_short_and_said_to_measure_nothing(tmp_path, capsys):
@@ -179,7 +178,7 @@ def test_an_operator_registered_for_the_gpu_is_called_as_in_use_gems(tmp_path):
     (case,) = capture(code, out=tmp_path)
     x = torch.arange(70.0)
     assert all(map(torch.equal, results, [2 * x, x.sin(), x.sin()]))
-    assert "def reference" in case.source and "sin" not in case.source.partition("SPACE")[2]
+    assert "def double" in case.source
 
 
 def test_flag_gems_gets_the_libdevice_that_every_compiler_takes():

@@ -8,8 +8,8 @@ import torch
 import triton
 import triton.language as tl
 
+from xnb.cases.scripts import holds_tests, runnable
 from xnb.importers.capture import capture, capture_script
-from xnb.importers.script import holds_tests, runnable
 from xnb.model.errors import XnbError
 
 KERNEL = """import torch
@@ -66,7 +66,6 @@ def test_a_pasted_test_is_run_by_its_node_id_and_its_tiles_are_one_case(tmp_path
     (path,) = capture_script(f"{file}::TestHalve", tmp_path / "out", args=["-k", "tiles", "-n2"])
     case = settings(path)
     assert {8, 64, 1024} <= {*case["SPACE"]["BLOCK"]} and 2 in case["SPACE"]["num_warps"]
-    assert "reference" in case
 
 
 @pytest.mark.parametrize(
@@ -81,9 +80,8 @@ def test_a_pasted_test_is_run_by_its_node_id_and_its_tiles_are_one_case(tmp_path
         (TESTS + "unittest.main()", False),
     ],
 )
-def test_tests_are_told_from_scripts(tmp_path, code, expected):
-    (tmp_path / "file.py").write_text(code)
-    assert holds_tests(tmp_path / "file.py") == expected
+def test_tests_are_told_from_scripts(code, expected):
+    assert holds_tests(code) == expected
 
 
 @pytest.mark.parametrize(
@@ -100,11 +98,11 @@ def test_a_paste_is_mended(tmp_path, pasted):
 
 
 def test_a_missing_file_of_a_node_id_is_named(tmp_path):
-    with pytest.raises(XnbError, match=r"no script at .*absent\.py\. "):
+    with pytest.raises(XnbError, match=r"no file at .*absent\.py\. "):
         capture_script(f"{tmp_path}/absent.py::test_a", tmp_path)
 
 
-def test_a_tile_that_the_code_launched_is_allowed_and_a_later_check_is_kept(tmp_path):
+def test_a_tile_that_the_code_launched_is_allowed(tmp_path):
     def code():
         src = torch.rand(256)
         for block in (16, 64):
@@ -114,7 +112,6 @@ def test_a_tile_that_the_code_launched_is_allowed_and_a_later_check_is_kept(tmp_
 
     (case,) = map(settings, capture(code, out=tmp_path))
     assert {16, 64} <= {*case["SPACE"]["BLOCK"]} and case["LIMITS"]["BLOCK"][1] == 64
-    assert "reference" in case
 
 
 def test_a_tile_that_changes_the_answer_keeps_its_own_case(tmp_path):

@@ -72,7 +72,7 @@ def test_the_parent_enters_the_workers_code_only_to_capture_in_its_own_process()
         for module in MODULES
         if folder_of(module) != "worker" and "worker" in map(folder_of, imported_by(module))
     }
-    assert crossing == {"xnb.importers.capture", "xnb.importers.cell", "xnb.api.running"}
+    assert crossing == {"xnb.importers.capture", "xnb.api.magic", "xnb.api.running"}
 
 
 @pytest.fixture(scope="module")

@@ -51,12 +51,14 @@ def cell(tmp_path_factory):
 def test_a_script_is_swept_against_its_own_check(cell):
     shown = cell(f"%%xnb found BLOCK=32,64 size=96,128 {QUICK}\n{CHECKED}")
     assert "1 of 4 configurations fail" in shown
-    assert cell("found.cell().config") == "{'BLOCK': 64, 'num_warps': 4, 'n': 96}"
+    assert cell("found.cell().config == {'BLOCK': 64, 'num_warps': 4, 'size': 96}") == "True"
 
 
-def test_a_check_that_fails_as_written_does_not_stop_the_sweep(cell):
-    shown = cell(f"%%xnb BLOCK=32 {QUICK}\n{CHECKED.replace('out, 2 * x', 'out, 3 * x')}")
-    assert "own check fails" in shown and "The only configuration fails" in shown
+def test_a_cell_uses_the_kernels_helpers_and_tensors_of_earlier_cells(cell):
+    cell(KERNEL.replace('"xpu"', '"cpu"') + "def twice(x):\n    return 2 * x")
+    launch = "double[(size // 64,)](x, out, size, BLOCK=64)\n"
+    shown = cell(f"%%xnb BLOCK=32,64 {QUICK}\n{launch}assert out.equal(twice(x))")
+    assert "1 of 2 configurations fail" in shown and "line 2" in cell("sweep.cell().message")
 
 
 TUNED = KERNEL.replace(
@@ -74,17 +76,21 @@ CHECK = "torch.testing.assert_close(out, 2 * x)"
 @pytest.mark.parametrize(
     ("line", "body", "words"),
     [
-        ("", f"{TUNED}double[(3,)](x, out, size)\n{CHECK}", "1 of 2 configurations fail"),
-        ("BLOCK=32 BY=2,3", FLAGGED, "All 2 configurations run, but no value was checked"),
+        (
+            "BLOCK=16,32",
+            f"{TUNED}double[(3,)](x, out, size)\n{CHECK}",
+            "1 of 2 configurations fail",
+        ),
+        ("BLOCK=32 BY=2,3", FLAGGED, "1 of 2 configurations fail"),
         (
             "BLOCK=32",
-            SCRIPT + "double[(3,)](x, out, size, 32)\nprint(out.equal(x))",
+            SCRIPT + "double[(3,)](x, out, size, 32)\nassert out.equal(x)",
             "configuration fails",
         ),
     ],
     ids=["a tuner's stale grid", "an axis that changes the answer", "a check of the second launch"],
 )
-def test_the_case_means_what_the_cell_means(cell, line, body, words):
+def test_the_cells_own_check_decides(cell, line, body, words):
     assert words in cell(f"%%xnb {line} {QUICK}\n{body}")
 
 
@@ -100,14 +106,15 @@ def test_once_runs_the_cell_on_a_target(cell):
         ("", KERNEL, "launched no Triton kernel"),
         ("--traget cuda", SCRIPT, "Did you mean 'target'?"),
         ("BLOCK={missing}", SCRIPT, "has no value"),
-        ("tile=16,32", SCRIPT, "tile cannot be an axis of this cell. These can: num_warps, BLOCK"),
-        ("n=5", SCRIPT.replace("size // tile", "3"), "does not show how it follows the size"),
+        ("tlie=16,32", SCRIPT, "tlie is not in the code. Did you mean 'tile'?"),
+        ("", SCRIPT.replace("double[", "duoble["), "Did you mean 'double'?"),
         ("--kernel triple", SCRIPT, "double"),
-        ("", SCRIPT + "1 / 0", "division by zero"),
+        (QUICK, SCRIPT + "1 / 0", "division by zero"),
     ],
 )
 def test_mistakes_are_named(cell, line, body, words):
-    assert words in cell(f"%%xnb {line}\n{body}")
+    shown = cell(f"%%xnb {line}\n{body}")
+    assert words in shown and "Traceback" not in shown
 
 
 @pytest.mark.parametrize(

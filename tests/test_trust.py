@@ -85,7 +85,9 @@ def test_ones_own_results_need_no_trust(swept, tmp_path, monkeypatch):
     with pytest.raises(xnb.XnbError, match="not swept here"):
         xnb.load(out).rerun()
     case.write_text(source)
-    assert xnb.load(out).rerun().status == "wrong"  # it is the case file on disk
+    with pytest.raises(xnb.XnbError, match="not swept here"):  # as in a folder that was downloaded
+        xnb.load(out).isolate()
+    assert xnb.load(out, trust=True).rerun().status == "wrong"
 
 
 @pytest.mark.parametrize("axes", [{"env.LD_PRELOAD": "x.so"}, {"env.TRITON_PTXAS_PATH": "./x"}])

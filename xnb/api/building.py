@@ -44,5 +44,7 @@ def build_everywhere(
         say(f"{target} was left out. {problem}")
     joined = Sweep(join(runs), trust=True)
     if out is not None:  # after its parts, so that the file opens on it
-        joined.save(out)
+        from xnb.export.scrub import save_scrubbed
+
+        save_scrubbed(joined.run, out, again=True)
     return joined

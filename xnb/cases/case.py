@@ -95,7 +95,9 @@ class Case:
         try:
             tree = ast.parse(source.text)
             compile(tree, where, "exec", dont_inherit=True)
-        except (SyntaxError, ValueError, RecursionError) as error:
+        except (RecursionError, MemoryError):
+            raise XnbError(f"{where} has an expression that is too long. Split it up.") from None
+        except (SyntaxError, ValueError) as error:
             line, problem = "", str(error)
             if isinstance(error, SyntaxError):
                 line, problem = f", line {error.lineno}" if error.lineno else "", error.msg
@@ -140,7 +142,7 @@ def parses(code: str | bytes) -> bool:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # whoever runs it will warn
             ast.parse(code)
-    except (SyntaxError, ValueError, RecursionError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
     return True
 

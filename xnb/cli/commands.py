@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ from xnb.importers import logs
 from xnb.importers.attachments import kind_of
 from xnb.importers.capture import capture_script
 from xnb.model.errors import ClusterError, XnbError
-from xnb.model.files import bundled, user_path
+from xnb.model.files import bundled, cache_dir, user_path
 from xnb.model.injections import INJECTIONS
 from xnb.model.notes import say
 from xnb.views.text import for_terminal
@@ -381,8 +382,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # xnb show | head
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except (XnbError, OSError) as error:
+    except XnbError as error:
         print(f"xnb: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:  # a failed write does not name its file
+        folders = filter(None, [getattr(args, "out", None), cache_dir(), tempfile.gettempdir()])
+        where = "" if error.filename else f". xnb writes to {', '.join(map(str, folders))}"
+        print(f"xnb: {error}{where}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="its name or its number (default: the one that the log names)",
     )
+    add("--jobs", type=int, metavar="N", help="processes to use (default: one for each core)")
     add("--timeout", type=float, metavar="S", help="time limit for one configuration, in seconds")
     add(
         "--form",
@@ -53,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    names = ("out", "target", "kernel", "triton", "python", "timeout", "form")
+    names = ("out", "target", "kernel", "triton", "python", "timeout", "form", "jobs")
     options = {
         name: value for name, value in vars(args).items() if name in names and value is not None
     }

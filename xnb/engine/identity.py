@@ -15,7 +15,7 @@ from xnb.model.jobs import Hello
 from xnb.model.lines import FORMAT
 from xnb.model.records import Run
 from xnb.model.source import Source
-from xnb.model.stamps import WRITTEN, content_stamp, fingerprint
+from xnb.model.stamps import WRITTEN, fingerprint, is_file_content, stamp_of
 from xnb.model.versions import TRITON_AXIS, is_version
 from xnb.targets import releases
 from xnb.targets.catalog import KINDS, family_of, resolve
@@ -70,9 +70,10 @@ def with_source(run: Run, source: Source) -> Run:
 
 
 def changed_reads(run: Run, source: Source) -> list[str]:
-    """The files that the case read for that run, and that are no longer what they were."""
+    """Return the files, folders and variables that the case read, and that have changed since."""
     inputs = {name: stamp for name, stamp in run.reads.items() if stamp != WRITTEN}
-    return [name for name, was in inputs.items() if content_stamp(source.folder() / name) != was]
+    changed = (name for name, was in inputs.items() if stamp_of(source.folder(), name) != was)
+    return [name if is_file_content(name) else name.rpartition("?")[0] for name in changed]
 
 
 def require_same_reads(run: Run) -> None:

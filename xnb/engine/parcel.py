@@ -12,7 +12,7 @@ from pathlib import Path
 from xnb.engine.pool.warm import KEEPER
 from xnb.model.errors import XnbError
 from xnb.model.source import Source, helper_modules
-from xnb.model.stamps import WRITTEN, FileStamps, content_stamp
+from xnb.model.stamps import WRITTEN, FileStamps, content_stamp, is_file_content
 
 MAX_FILE_MIB = 64  # each batch carries it
 
@@ -46,7 +46,8 @@ class Reads:
 
 
 def inputs_among(reads: FileStamps) -> FileStamps:
-    return {name: stamp for name, stamp in reads.items() if stamp != WRITTEN}
+    """Return the files that it reads. A worker's folders and variables are that machine's own."""
+    return {k: stamp for k, stamp in reads.items() if stamp != WRITTEN and is_file_content(k)}
 
 
 @dataclass(frozen=True)

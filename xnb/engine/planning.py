@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from xnb.model.abilities import Abilities
 from xnb.model.axes import ENV_PREFIX, Axes, check_size, ordered
-from xnb.model.errors import XnbError, suggest
+from xnb.model.errors import UnknownAxis, XnbError, suggest
 from xnb.model.faults import ProbeFacts
 from xnb.model.header import CaseHeader
 from xnb.model.versions import TRITON_AXIS
@@ -68,9 +68,9 @@ def _check_names(case: CaseHeader, given: Axes, target: str) -> None:
         )
     for name in given:
         if name in case.get("unknown", {}):
-            raise XnbError(case["unknown"][name])
+            raise UnknownAxis(case["unknown"][name])
         if name not in (*case["accepted"], TRITON_AXIS) and not name.startswith(ENV_PREFIX):
-            raise XnbError(
+            raise UnknownAxis(
                 f"The case {case['name']} takes no axis {name!r} on {target}."
                 f"{suggest(name, case['accepted'])} Its default axes are "
                 f"{', '.join(case['space']) or 'none'}. If launch does use {name}, add it to SPACE."

@@ -9,6 +9,7 @@ import itertools
 import json
 import os
 import re
+import tempfile
 import time
 import zipfile
 from dataclasses import dataclass, replace
@@ -69,9 +70,9 @@ class Lead:
         return list(map(scrubber_for(runs, self.report, *blocks).text, blocks))
 
 
-def export_words(lead: Lead, folder: StrPath, form: str) -> Export:
-    """For a report of which nothing could be tested."""
-    text = "\n\n".join([*lead.scrubbed([]), f"<sub>Made with xnb {__version__}.</sub>\n"])
+def export_words(lead: Lead, folder: StrPath, form: str, runs: list[Run]) -> Export:
+    """Export an answer that has no failing sweep to show."""
+    text = "\n\n".join([*lead.scrubbed(runs), f"<sub>Made with xnb {__version__}.</sub>\n"])
     return write_folder(folder, {"comment.md": text.encode()}, form, {}, [])
 
 
@@ -217,22 +218,16 @@ def write_folder(
     ours: dict[str, str] = {}
     with contextlib.suppress(OSError, ValueError, TypeError):
         ours = dict(json.loads((folder / _MANIFEST).read_text()))
+    manifest = json.dumps({name: _hash(content) for name, content in files.items()}).encode()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        scripts = [file.name for file in folder.glob("repro*.py")]
-        for name in dict.fromkeys(
-            [*files, *scripts, "lanes.png", "heatmap.png", "spills.png", "results.zip"]
-        ):
-            file = folder / name
-            if file.exists() and _hash(file.read_bytes()) == ours.get(name):
-                file.unlink()
-            elif file.exists() and name in files:
-                spares = (folder / f"{name}.bak{number or ''}" for number in itertools.count())
-                spare = file.rename(next(spare for spare in spares if not spare.exists()))
-                notes.append(f"Your own {name} is kept as {spare.name}.")
-        for name, content in files.items():
-            (folder / name).write_bytes(content)
-        (folder / _MANIFEST).write_text(json.dumps({k: _hash(v) for k, v in files.items()}))
+        # All is written aside first, so that a full disk leaves the earlier export whole.
+        with tempfile.TemporaryDirectory(prefix=".xnb-", dir=folder) as aside:
+            for name, content in (files | {_MANIFEST: manifest}).items():
+                Path(aside, name).write_bytes(content)
+            notes += _make_room(folder, files, ours)
+            for name in (*files, _MANIFEST):
+                Path(aside, name).replace(folder / name)
     except OSError as error:
         raise XnbError(
             f"Cannot export to {folder}: {error.strerror}. Name another folder."
@@ -249,6 +244,21 @@ def write_folder(
     return Export(
         folder, [folder / name for name in files], command, notes, hint if pictures else ""
     )
+
+
+def _make_room(folder: Path, files: dict[str, bytes], ours: dict[str, str]) -> list[str]:
+    """Delete the earlier export, and rename what the user wrote. Return a note for each of those."""
+    notes, scripts = [], [file.name for file in folder.glob("repro*.py")]
+    usual = ["lanes.png", "heatmap.png", "spills.png", "results.zip"]
+    for name in dict.fromkeys([*files, *scripts, *usual]):
+        file = folder / name
+        if file.exists() and _hash(file.read_bytes()) == ours.get(name):
+            file.unlink()
+        elif file.exists() and name in files:
+            spares = (folder / f"{name}.bak{number or ''}" for number in itertools.count())
+            spare = file.rename(next(spare for spare in spares if not spare.exists()))
+            notes.append(f"Your own {name} is kept as {spare.name}.")
+    return notes
 
 
 def _hash(content: bytes) -> str:

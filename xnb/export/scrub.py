@@ -188,9 +188,9 @@ def _artifact(content: bytes, scrubber: Scrubber) -> str:
     return base64.b64encode(zlib.compress(content)).decode()
 
 
-def save_scrubbed(run: Run, path: StrPath) -> None:
+def save_scrubbed(run: Run, path: StrPath, *, again: bool = False) -> None:
     with contextlib.closing(store.Store(path)) as file:
-        if run.id in file.runs:
+        if run.id in file.runs and not again:
             raise XnbError(f"{path} holds this sweep already. Name another file.")
         public = scrubbed(run)
         file.append(*lines_of(public))

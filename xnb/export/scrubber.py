@@ -1,4 +1,4 @@
-"""Find user names, home directories, host names and tokens in text, and put marks in their place."""
+"""Find names of users and hosts, addresses, private folders and tokens in text, and put marks in their place."""
 
 from __future__ import annotations
 
@@ -35,6 +35,36 @@ _BARE_SECRET = re.compile(
 _ADDRESS = re.compile(
     r"(?<![\w.+-])[\w.+-]{2,64}@[A-Za-z][\w-]{1,63}(?:(?:\.[\w-]{2,63})+\b(?![(.])|(?=:))"
 )
+# The folders of a path outside the system's, up to its file or to a compiler's own source tree.
+_PART = r"[\w.+@-]{1,100}"
+_OF_THE_SYSTEM = (
+    r"(?:usr|lib\d*|s?bin|etc|proc|sys|dev|tmp|var/tmp|opt/(?:intel|conda|rocm|venv|torch)[\w.-]*)/"
+)
+_SOURCE_TREE = r"/(?:lib/[A-Z]\w+|third_party|include|triton|torch|llvm|mlir)/"
+_FOLDERS = re.compile(
+    rf"(?<![^\s'\"`(=\[,])/(?!{_OF_THE_SYSTEM}){_PART}"
+    rf"(?:(?:/{_PART}){{0,30}}?(?={_SOURCE_TREE}|/{_PART}\.[A-Za-z]\w{{0,5}}(?![\w/-]))|(?:/{_PART}){{1,30}})"
+    rf"|\b[D-Z]:(?:\\{{1,2}}{_PART}){{1,30}}(?=\\)"
+)
+_BYTE = r"(?:25[0-5]|2[0-4]\d|1?\d?\d)"
+# A version such as 12.4.5.8 looks the same, so what stands before it decides.
+_IP = re.compile(
+    rf"(?<![\w.+-])(?<!==)(?!127\.|0\.)(?:(?:[1-9]\d|[12]\d\d)(?:\.{_BYTE}){{3}}|"
+    rf"\d(?:\.{_BYTE}){{3}}(?=:\d))(?!\.?[\w+])"
+    r"|(?<![\w:])(?:[0-9a-f]{4}:(?:[0-9a-f]{1,4}:){6}|(?:2[0-9a-f]{3}|f[de][0-9a-f]{2}):"
+    r"(?:[0-9a-f]{1,4}:){0,5}:(?:[0-9a-f]{1,4}:){0,4})[0-9a-f]{1,4}(?![\w:])"
+)
+_BEFORE_A_VERSION = re.compile(r"(?:version|driver|cu\d\d|igc|ocloc|cudnn|cuda|\bv)\W{0,40}$", re.I)
+_HOSTS = (
+    r"\[(?<![\w\])]\[)([a-z][\w.-]{2,100}):\d{3,7}\]",  # as MPI and UCX begin their lines
+    r"://(?!(?:www|docs?|download|raw|discuss|en)\.)"
+    r"([\w-]{1,63}(?:(?:\.[\w-]{1,63}){2,8}|\.(?:local|lan|internal))?)(?![\w.-]|:\D)",
+    r"[Hh]ost(?:name)?(?:=|: {1,20})['\"]?([a-z][\w.-]{2,100}\d[\w.-]{0,100})",
+)
+_DOMAIN = re.compile(
+    r"\.(?:com|org|net|edu|gov|cn|io|de|uk|local|lan|internal|corp|example)\b(?!\.?\w)"
+)
+_MACHINE = re.compile(r"(?<![\w.@/-])[a-z][a-z-]{0,40}\d[\w-]{0,40}(?:\.[\w-]{1,63}){1,8}$")
 _PLACEHOLDER = re.compile(r"%[sdr]\b|%\(|\{\w*\}")  # as in "/home/%s" % name
 # They name nobody, and code may look them up by name, as in getattr(tl, op).
 _NOT_PRIVATE = re.compile(
@@ -70,6 +100,8 @@ class Scrubber:
             (re.compile(rf"{re.escape(str(PACKAGE))}\b"), "xnb"),
             (re.compile(rf"{home}\b"), "~"),
             (_HOME, "~"),
+            (_FOLDERS, "/PATH"),
+            (_IP, "IP"),
             (_SECRETS, "REDACTED"),
             (_QUOTED_SECRET, "REDACTED"),
             (_BARE_SECRET, "REDACTED"),
@@ -117,8 +149,10 @@ class Scrubber:
         private = match.groupdict().get("value") or match[0]
         # `lhs@rhs.mT` has the shape of an address, and a traceback may quote it.
         words = set(re.findall(r"\b[A-Za-z_]\w*", private))
-        is_code = mark in ("USER@HOST", "REDACTED") and words and words <= self._code
-        if is_code or _NOT_PRIVATE.fullmatch(private) or _PLACEHOLDER.search(private):
+        is_code = mark in ("USER@HOST", "REDACTED", "/PATH") and words and words <= self._code
+        before = match.string[max(0, match.start() - 60) : match.start()]
+        is_version = mark == "IP" and _BEFORE_A_VERSION.search(before)
+        if is_code or is_version or _NOT_PRIVATE.fullmatch(private) or _PLACEHOLDER.search(private):
             return match[0]
         return match[0].removesuffix(private) + self._hide(private, mark)
 
@@ -142,6 +176,13 @@ def _private_words(text: str, hosts: Iterable[str]) -> dict[str, str]:
     with contextlib.suppress(OSError, KeyError):
         users.add(getpass.getuser())
     marks = dict.fromkeys(filter(None, users), "USER")
+    named = [name for pattern in _HOSTS for name in re.findall(pattern, text)]
+    endings = (text[max(0, found.start() - 200) : found.end()] for found in _DOMAIN.finditer(text))
+    named += [found[0] for found in map(_MACHINE.search, endings) if found]
+    for host in named:  # its first part alone may be a common word
+        short = host.partition(".")[0]
+        if not host.replace(".", "").isdecimal() and re.search(r"[\d.]", host):
+            marks |= dict.fromkeys((host, short if re.search(r"\d", short) else host), "HOST")
     for host in (socket.gethostname(), *hosts):
         marks |= dict.fromkeys((host, host.partition(".")[0]), "HOST")
     # In `TOKEN = "..."`, the string alone does not show what it is.

@@ -35,13 +35,13 @@ _CODE_PATTERNS = (
 )
 # Tracebacks and dumps quote source, and with it the text of errors that never happened.
 _SOURCE_LINE = re.compile(
-    r"""\s*(?:raise\s[\w.]+\(|assert\s|tl\.\w+\(|f["']|print\(|(?:@|with )pytest\."""
+    r"""\s*(?:raise\s[\w.]+\(|assert\s(?!False$|tensor\(False)|tl\.\w+\(|f["']|print\(|(?:@|with )pytest\."""
     r"""|(?:el)?if ["'].{1,200}["'] in )|\s{4,}#"""
 )
 # One fault under two names: a sweep's, and that of a log from another driver or another check.
 _NOT_BUILT = ("build_failure", "module_build_failure", "invalid_kernel_name")
 _SWEEP_CAUSES = {
-    "mismatch": ("never_written",),
+    "mismatch": ("never_written", "failed_check"),
     "illegal_access": ("segfault",),  # on a CPU
     **dict.fromkeys(_NOT_BUILT, _NOT_BUILT),
 }
@@ -106,6 +106,10 @@ def recognise(text: str) -> Match | None:
                 entry["cause"], entry.get("status"), entry["meaning"], hit.line, hit.figures
             )
     return None
+
+
+def causes_in(text: str) -> list[str]:
+    return [entry["cause"] for entry, hits in scan(text, in_log=True) if any(hits)]
 
 
 def gist(message: str) -> str:

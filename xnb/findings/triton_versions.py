@@ -28,15 +28,27 @@ def _releases() -> dict[str, list[str | None]]:
     return json.loads((bundled("data") / "triton_names.json").read_text(encoding="utf-8"))
 
 
-def explain(error: str) -> str | None:
-    """A sentence, if the error comes from a part of the language that other releases have."""
-    for words, feature in _SYNTAX.items():
-        if words in error:
-            return f"This Triton is too old for the kernel: it does not compile {feature}."
+def _lacking(error: str) -> list[str]:
+    """Return the names that the error misses, and that other releases have."""
     names = [f"{m[1]}.{m[2]}" for pattern in _MISSING for m in re.finditer(pattern, error)]
     names += [f"{match[2]}.{match[1]}" for match in re.finditer(_IMPORT, error)]
     names += [f"{match[1]}({match[2]}=)" for match in re.finditer(_KEYWORD, error)]
-    for name in [name for name in names if name in _releases()]:
+    return [name for name in names if name in _releases()]
+
+
+def needed(error: str) -> str | None:
+    """Return a version of Triton that has what the error misses."""
+    if any(words in error for words in _SYNTAX):
+        return "latest"
+    return next((_releases()[name][1] or _releases()[name][0] for name in _lacking(error)), None)
+
+
+def explain(error: str) -> str | None:
+    """Return a sentence, if the error comes from a part of the language that other releases have."""
+    for words, feature in _SYNTAX.items():
+        if words in error:
+            return f"This Triton is too old for the kernel: it does not compile {feature}."
+    for name in _lacking(error):
         first, last = _releases()[name]
         if last is None:
             problem = f"This Triton is too old for the kernel: {name} came in Triton {first}."

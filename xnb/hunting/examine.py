@@ -11,6 +11,7 @@ from pathlib import Path
 from xnb.engine import controls
 from xnb.engine.session import Session
 from xnb.export.folder import export
+from xnb.export.scrub import save_scrubbed
 from xnb.findings import blame, groups
 from xnb.findings.evidence import CPU_RUNTIME, Evidence
 from xnb.findings.isolated import Isolated, isolated_findings
@@ -25,10 +26,8 @@ from xnb.hunting.screen import Plan, reason_of
 from xnb.isolate import trees
 from xnb.isolate.steps import isolate_findings
 from xnb.model.axes import Axes, Config, grid, key_of
-from xnb.model.lines import lines_of
 from xnb.model.records import Record, Run
 from xnb.model.source import Source
-from xnb.model.store import dump
 from xnb.targets.target import Target
 
 ISOLATE_S = 100.0
@@ -85,7 +84,7 @@ def examine(plan: Plan, number: int, reduced: Reduced, seconds: float, target: T
             left = max(1.0, min(ISOLATE_S, clock.left - EXPORT_S))
             isolate_findings(session, [], left, progress=False, only=group)
             run = session.result()
-        (folder / "results.jsonl").write_text(dump(*lines_of(run)), encoding="utf-8")
+        save_scrubbed(run, folder / "results.jsonl")
         export(run, folder, None, run_repro=clock.left > EXPORT_S / 2)
         files = {file.name: file.read_bytes() for file in folder.glob("[!.]*")}
     (isolated,) = isolated_findings(run)

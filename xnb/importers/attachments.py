@@ -25,20 +25,23 @@ from xnb.model.errors import XnbError
 from xnb.model.files import StrPath, decode, read_bytes, user_path
 from xnb.model.notes import say
 
-__all__ = ["NothingToImport", "import_cases", "kind_of", "target_for", "vendor_of"]
+__all__ = ["NothingToImport", "OtherFormat", "import_cases", "kind_of", "target_for", "vendor_of"]
 
 _TAKES = (
     "xnb imports Inductor's output (TORCH_LOGS=output_code), TTIR, TTGIR, an MLIR dump or crash "
-    "reproducer, SPIR-V, and a Triton or Inductor cache as a folder or a zip. For a script, use "
+    "reproducer, SPIR-V, and a Triton or Inductor cache as a folder or an archive. For a script, use "
     "`xnb capture`. For a log, use `xnb explain`."
 )
 _NEAR_MISSES = {
     b"ML\xefR": "is MLIR bytecode. Ask for the text, which `triton-opt FILE` prints",
     b"; SPIR-V": "is disassembled SPIR-V. Ask for the .spv, or make it with `spirv-as`",
     b"; ModuleID": "is LLVM IR. Ask for the .ttir or the .spv beside it in Triton's cache",
-    b"\x1f\x8b": "is packed with gzip. Unpack it, and import the file or the folder",
 }
 _MAX_NOTES = 10
+
+
+class OtherFormat(NothingToImport):
+    """The file holds a kernel, in a form that xnb cannot read."""
 
 
 def import_cases(path: StrPath, out: StrPath) -> list[Path]:
@@ -47,7 +50,7 @@ def import_cases(path: StrPath, out: StrPath) -> list[Path]:
     Raises NothingToImport if the input is of another kind, and XnbError if it is damaged.
     """
     source, folder = user_path(path), user_path(out)
-    if source.is_dir() or cache.is_zip(source):
+    if source.is_dir() or cache.is_archive(source):
         with cache.open_files(source) as files:
             cases = _import_many(files, folder)
     else:
@@ -63,7 +66,7 @@ def _import_one(path: Path, out: Path) -> list[Path]:
         return write_kernels([spirv.kernel_in(content)], out)
     for start, what in _NEAR_MISSES.items():
         if content.startswith(start):
-            raise NothingToImport(f"{path} {what}.")
+            raise OtherFormat(f"{path} {what}.")
     if ".spv" in path.suffixes:
         raise XnbError(
             f"{path} does not start as SPIR-V does. It may have been saved as text: "

@@ -1,19 +1,22 @@
-"""Read a Triton or Inductor cache, or any folder or zip of attachments. Nothing is unpacked."""
+"""Read a Triton or Inductor cache, or any folder or archive of attachments. Nothing is unpacked."""
 
 from __future__ import annotations
 
 import functools
+import gzip
+import io
 import json
 import lzma
 import os
 import stat
+import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import Any
 
 from xnb.importers import ir, spirv
 from xnb.importers.compile_only import Kernel
@@ -26,9 +29,12 @@ MAX_READ_BYTES = 512 << 20
 _STAGES = (".ttir", ".ttgir", ".source")  # the best to import comes first
 _SUFFIXES = (*_STAGES, ".spv", ".mlir", ".py", ".txt", ".log", ".md", ".out", ".err", ".bin")
 _VENDORS = {"intel": "xpu", "cuda": "cuda", "hip": "hip"}  # by the back end's name for itself
+_GZIP = b"\x1f\x8b"
+_PACKED = (b"PK\x03\x04", b"PK\x05\x06", _GZIP, b"\xfd7zXZ", b"BZh9")
+_PICTURES = (b"\x89PNG", b"\xff\xd8\xff", b"GIF8")
 _UNREADABLE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
-Opener = Callable[[], IO[Any]]  # of bytes
+Opener = Callable[[], Any]  # gives a file of bytes
 
 
 @dataclass
@@ -93,27 +99,52 @@ class Files:
                 kernel.seen_with, kernel.vendor = later.seen_with, later.vendor
 
 
-def is_zip(path: Path) -> bool:
+def is_archive(path: Path) -> bool:
     with suppress(OSError), open(path, "rb") as file:
-        return file.read(4) in (b"PK\x03\x04", b"PK\x05\x06")
+        head = file.read(512)
+        return head.startswith(_PACKED) or head[257:262] == b"ustar"
     return False
+
+
+def is_binary(content: bytes) -> bool:
+    return content.startswith((*_PACKED, *_PICTURES)) or bytes(4) in content[:4096]
 
 
 @contextmanager
 def open_files(path: Path) -> Iterator[Files]:
-    """Those of a folder or a zip."""
-    if path.is_dir():
-        yield _counted(path, _in_folder(path))
-        return
-    try:
-        archive = zipfile.ZipFile(path)
-    except (*_UNREADABLE, ValueError):
-        raise XnbError(f"{path} is a damaged zip. Download it again.") from None
-    with archive:
-        members = (each for each in archive.infolist() if not each.is_dir())
-        yield _counted(
-            path, ((each.filename, functools.partial(archive.open, each)) for each in members)
-        )
+    """Open a folder, a zip, a tar file, or one file that gzip has packed."""
+    with ExitStack() as stack:
+        try:
+            if path.is_dir():
+                found = _in_folder(path)
+            elif tarfile.is_tarfile(path):
+                found = _in_tar(stack.enter_context(tarfile.open(path, "r|*")), path)
+            elif stack.enter_context(open(path, "rb")).read(2) == _GZIP:
+                found = iter([(path.stem, functools.partial(gzip.open, path))])
+            else:
+                archive = stack.enter_context(zipfile.ZipFile(path))
+                members = (each for each in archive.infolist() if not each.is_dir())
+                found = ((each.filename, functools.partial(archive.open, each)) for each in members)
+            files = _counted(path, found)
+        except XnbError:
+            raise
+        except (*_UNREADABLE, ValueError, tarfile.TarError):
+            raise XnbError(f"{path} is a damaged archive. Download it again.") from None
+        yield files
+
+
+def _in_tar(archive: tarfile.TarFile, path: Path) -> Iterator[tuple[str, Opener]]:
+    """A packed tar file can only be read from its start, so its files are kept in memory."""
+    size = 0
+    for member in archive:
+        size += member.size
+        if size > MAX_READ_BYTES:
+            raise XnbError(
+                f"{path} holds over {MAX_READ_BYTES >> 20} MiB, the limit. Unpack it, and give "
+                "the files that matter."
+            )
+        if member.isfile() and (file := archive.extractfile(member)):
+            yield member.name, functools.partial(io.BytesIO, file.read())
 
 
 def _in_folder(folder: Path) -> Iterator[tuple[str, Opener]]:

@@ -21,6 +21,9 @@ _CANDIDATES = 8  # roots tried for each cause that an error may follow; it keeps
 _PASS = re.compile(
     FAILED_PASS + r"|Running pass ['\"]([\w -]{1,80})['\"]"
     r"|'([A-Z]\w{5,100})' pass\b"
+    # In a sentence, or on a line of its own under the error:
+    r"|\b((?:Triton|Convert)[A-Z]\w{3,100}|triton\w{0,12}-[a-z-]{3,80})`?(?: is the)? pass\b"
+    r"|\b[Pp]ass:?\s{1,20}(?:is )?`?((?:Triton|Convert)[A-Z]\w{3,100})"
 )
 _STAGE = re.compile(
     r"(?:compiler\.py(?:\", line |:)\d{1,6}[,:]? in |metadata: self\.)"
@@ -35,6 +38,7 @@ _ASSERTED = re.compile(
     r"Assertion (?:[`\u2018'](.{1,2000})['\u2019`] failed|failed: (.{1,2000}), file)"
 )
 _PRINTED = re.compile(r"[\w.]{0,200}Error\b|[^`]{0,300}error: ")
+_QUOTED = re.compile(r"(?<!Assertion )(?<!\S)`([^`\n]{20,300})`")
 _NAMES = ("name", "operation", "extension", "code_name", "place", "exception")
 
 
@@ -157,6 +161,8 @@ class _Earlier:
 
 def _fault(entry: KnownError, hit: Hit, scene: Scene) -> Fault:
     line, figures = hit.line, dict(hit.figures)
+    quoted = _QUOTED.findall(hit.whole_line)  # a sentence may quote the error
+    line = next((q for q in quoted if entry["cause"] in known_errors.causes_in(q)), line)
     if entry["cause"] == "compiler_assertion":
         if place := _PLACE.search(hit.whole_line):
             figures["place"] = f"{place[1]}:{place[2]}"

@@ -21,7 +21,7 @@ _INDUCTOR_FRAME = re.compile(
 _DUMP = re.compile(r"Triton compilation failed: (\S{1,300})")
 _DEF = re.compile(rf"^ ?def ({_NAME})\(", re.M)
 _NAMED_BY_ERROR = re.compile(
-    rf"error: in kernel '({_NAME})'|exceeds HW supported limit for kernel ({_NAME})"
+    rf"in kernel:? '({_NAME})'|exceeds HW supported limit for kernel ({_NAME})"
     rf"|out of resource: (triton_\w{{0,300}}) Required|\nName=(triton_\w{{0,300}})\n"
 )
 _EXCERPT = re.compile(rf"CompilationError: at \d{{1,9}}:\d{{1,9}}:(?:\s{{0,20}}def ({_NAME})\()?")
@@ -37,6 +37,7 @@ _SETTING = re.compile(
     rf"(?<![\w.])({_TILE}|{_OPTION})['\"`]?(?: ?: tl\.constexpr)? ?[=:] ?"
     r"(2 ?\*\* ?\d{1,2}|\d{1,9}|'\w{1,9}'|\"\w{1,9}\")(?!\w|[.,]\d| ?[*/+<-] ?[\d<])"
 )
+_CHANGE = re.compile(rf"({_TILE}|{_OPTION})`? from `?(\d{{1,9}})`? to `?(\d{{1,9}})")
 _FAILED_CHOICE = re.compile(
     r"(?:Incorrect result from choice|for benchmark choice) \w{1,60}\(([^\n]{1,2000})"
 )
@@ -98,7 +99,21 @@ def _configs(text: str, remarks: list[list[Clause]]) -> Iterator[Config]:
         launched |= _settings("\n".join(_LOCALS.findall(text)))
     if len(warps := set(_IR_WARPS.findall(text))) == 1:
         launched.setdefault("num_warps", int(warps.pop()))
-    yield _said_to_fail(remarks) | launched
+    yield (_said_to_fail(remarks) or _changed(remarks)[1]) | launched
+
+
+def working_config(remarks: list[list[Clause]]) -> Config:
+    working = (_settings(c.text) for clauses in remarks for c in clauses if c.works)
+    return next(filter(None, working), _changed(remarks)[0])
+
+
+def _changed(remarks: list[list[Clause]]) -> tuple[Config, Config]:
+    """Return what works and what fails, from words such as "I lowered num_warps from 8 to 4"."""
+    for clause in (clause for clauses in remarks for clause in clauses):
+        if (found := _CHANGE.search(clause.text)) and clause.works is not None:
+            before, after = {found[1]: int(found[2])}, {found[1]: int(found[3])}
+            return (dict(after), dict(before)) if clause.works else (dict(before), dict(after))
+    return {}, {}
 
 
 def _failing_launch(text: str) -> str:

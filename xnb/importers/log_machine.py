@@ -34,6 +34,7 @@ _SAID = {
     INTEL.name: r"torch\.xpu\.|['\"]xpu(?::\d)?['\"]|\dxpu\b|\+xpu|triton[-_]xpu|torch-xpu-ops"
     r"|XPU available: True|XPU out of memory|_xpu\.py|intel-xpu-backend|Intel (?:XPU|GPU|Arc)\b(?! (?:driver|models))",
 }
+_ASKS_FOR_CUDA = re.compile(r"""['"]cuda(?::\d)?['"]|\.cuda\(\)""")
 _ARC = r"Arc(?:\(TM\)|™)? (?:Pro )?"
 _GPUS = {
     "intel-pvc": r"(?:Data Center )?GPU Max(?: 1[0-9]{3}C?)?|(?:Max|MAX|PVC) ?1(?:100|350|550)C?"
@@ -97,6 +98,8 @@ def _told(text: str, of_gpus: set[str]) -> str | None:
     """A report from any other vendor may name NVIDIA's GPUs, to compare."""
     others = of_gpus - {NVIDIA.name}
     said = next((name for name, words in _SAID.items() if re.search(words, text)), None)
+    if not (said or of_gpus) and _ASKS_FOR_CUDA.search(text):
+        return NVIDIA.name
     return said if said and others <= {said} else _only(of_gpus)
 
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 _LINE_CHARS = 1000
 _WORKS = (
     r"work(?:s|ed|ing)?(?![ -](?:group|item|around))|pass(?:es|ed)|pass(?= (?:on|with|in)\b)"
-    r"|compiles|builds|succeed(?:s|ed)?|fine|ok(?:ay)?|good"
+    r"|compiles|builds|succeed(?:s|ed)?|fine|ok(?:ay)?|good|fixes"
 )
 _FAILS = (
     r"fail(?:s|ed|ing|ures?)?|crash(?:es|ed)?|br(?:eaks?|oken?)|hangs?|segfault(?:s|ed)?|abort(?:s|ed)?"
-    r"|reproduce[ds]?|reproducible|happens?|occurs?|regress(?:ed|es)|wrong|bad"
+    r"|reproduce[ds]?|reproducible|happens?|occurs?|regress(?:ed|es)|wrong|bad|stops(?= with)"
 )
 _OUTCOME = re.compile(
     rf"(?P<no>(?:\bnot|n['\u2019]t|\bcannot|\bno|\bnever|\bwithout|\bstopped) (?:\w{{1,12}} )?)?"
@@ -21,7 +21,7 @@ _OUTCOME = re.compile(
     re.I,
 )
 _HINT = re.compile("work|pass|compiles|builds|succe|fine|ok|good|fail|crash|br[eo]|hang|segf|abort"
-                   "|reprod|happen|occur|regress|wrong|bad")  # fmt: skip
+                   "|reprod|happen|occur|regress|wrong|bad|stops|fix")  # fmt: skip
 _BREAK = re.compile(r"[.!;](?: |$)|(?<=\?) |\b(?:but|while|whereas|however|although)\b", re.I)
 _WEAK_BREAK = re.compile(r", | and |[()]")
 _UNSURE = re.compile(r"\?|\b(?:if|whether|should|may|might|could|will)\b", re.I)

@@ -7,6 +7,7 @@ import re
 from xnb.importers.log_prose import Clause
 from xnb.model.vendors import NVIDIA
 
+_MAX_PROSE = 1000  # lines
 _NUMBER = r"\d{1,4}\.\d{1,6}(?:[\w.+~-]{0,60}\w)?"
 _TRITON = r"(?:pytorch[-_])?triton(?:[-_](?:xpu|windows))?"
 # As in collect_env, pip and conda lists, dpkg, capture-hw-details.sh and prose. The surest first.
@@ -32,10 +33,20 @@ _STATED = re.compile(
     re.I,
 )
 _HAS_VERSION = re.compile(r"\.\d|gama|GAMA")
+_KUNLUNXINS_DRIVER = re.compile(r"(?:xre|XRE)[ -]?\d[\d.]{1,20}\d")
 _PYTHON_FOLDER = re.compile(r"[/\\]python(3\.\d{1,2})[/\\]")
 _PRODUCT_OR_VERSION = re.compile(
     rf"(?P<triton>{_TRITON})|(?<![\w.])v?(?P<version>[23]\.\d{{1,2}}(?:[\w.+]{{0,40}}\w)?)"
     r"|torch|python|driver|oneapi|cuda|rocm|ipex|vllm|flag(?:gems|tree)|igc|dle|llvm|numpy",
+    re.I,
+)
+_BARE = re.compile(
+    r"\b(?:in|on|with|since|from|to|the|version|release) `?v?(3\.\d(?:\.[0-2x])?)(?!\.?\w| ?(?:times|[%x]))",
+    re.I,
+)
+_NEWEST = re.compile(
+    r"\b(?:(?:on|with|in|from|latest|current|today's) `?(?:main|master|HEAD|trunk)\b|(?:main|master)`? "
+    r"(?:branch|also|still|fails)|(?:latest|newest|nightly) (?:triton|release|wheel|build))",
     re.I,
 )
 
@@ -58,25 +69,46 @@ def versions(text: str, remarks: list[list[Clause]], vendor: str | None) -> dict
             if values:
                 found[key] = _fullest(values)
                 break
-    if "triton" not in found and len(failing := tritons_that(remarks, work=False)) == 1:
+    if "triton" not in found and len(failing := those_that(remarks, work=False)) == 1:
         found["triton"] = failing[0]
+    if "triton" not in found:
+        alone = (line for line in lines[:_MAX_PROSE] if not _names_a_product(line))
+        bare = {each for line in alone for each in _BARE.findall(line) if each.count(".") == 2}
+        if len(bare := bare - {*those_that(remarks, work=True)}) == 1:
+            found["triton"] = bare.pop()
+    if "driver" not in found and (runtime := _KUNLUNXINS_DRIVER.search(numbered)):
+        found["driver"] = runtime[0]
     if "python" not in found and len(folders := set(_PYTHON_FOLDER.findall(text))) == 1:
         found["python"] = folders.pop()
     return {key: value.removesuffix(".x") for key, value in found.items()}
 
 
-def tritons_that(remarks: list[list[Clause]], *, work: bool) -> list[str]:
-    """A bare number belongs to the product that its line named last."""
+def those_that(remarks: list[list[Clause]], *, work: bool, product: str = "triton") -> list[str]:
+    """Return the versions that are said to work, or to fail.
+
+    A number belongs to the product that its line named last. With none, one like 3.4 is Triton's.
+    """
     found = []
     for clauses in remarks:
-        of_triton = False
+        named = None
         for clause in clauses:
             for word in _PRODUCT_OR_VERSION.finditer(clause.text):
                 if not word["version"]:
-                    of_triton = bool(word["triton"])
-                elif of_triton and clause.works is work:
-                    found.append(word["version"].removesuffix(".x"))
+                    named = "triton" if word["triton"] else word[0].lower()
+                elif clause.works is work:
+                    is_bare = not named and _BARE.search(clause.text, 0, word.end() + 1)
+                    if (named or ("triton" if is_bare else None)) == product:
+                        found.append(word["version"].removesuffix(".x"))
     return list(dict.fromkeys(found))
+
+
+def fails_on_newest(remarks: list[list[Clause]]) -> bool:
+    failing = (clause.text for clauses in remarks for clause in clauses if clause.works is False)
+    return any(map(_NEWEST.search, failing))
+
+
+def _names_a_product(line: str) -> bool:
+    return any(not word["version"] for word in _PRODUCT_OR_VERSION.finditer(line))
 
 
 def _fullest(values: list[str]) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 from xnb.findings.known_errors import Match
 from xnb.findings.markdown import wrap
+from xnb.importers.documents import as_text
 from xnb.importers.log_advice import advise
 from xnb.importers.log_faults import Scene, faults_of
 from xnb.importers.log_parts import Part
@@ -147,7 +148,10 @@ def explain(text: str) -> Explanation:
             "Pass str(error) for an exception, or xnb.importers.logs.read_log(path) for a file."
         )
     _check_size(len(text), "The text")
-    text = clean(text)
+    return explain_cleaned(clean(as_text(text)))
+
+
+def explain_cleaned(text: str) -> Explanation:
     reported, vendor = read_reported(text)
     roots, followers = faults_of(text)
     log = Scene(Part(pieces=[text]))

@@ -6,8 +6,9 @@ import re
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from xnb.importers import log_launch, log_machine, log_prose, log_versions
+from xnb.importers import log_complaint, log_launch, log_machine, log_prose, log_versions
 from xnb.model.axes import Config
+from xnb.model.switches import steers_compiler
 from xnb.model.vendors import VENDORS
 
 _FILE = r"\w[\w.+-]{0,150}\.(?:txt|log|zip|gz|tgz|py|spv|mlir|ttir|ttgir|llir|json)"
@@ -21,6 +22,8 @@ _COMMAND = re.compile(
     r"(?:pytest|python3? -m pytest|python3?(?: -\w)? [\w./\\-]{1,300}\.py)(?: [^\n`]{1,500})?)`?$",
     re.M,
 )
+_SETTING = r"[A-Z]\w{1,60}=[\"']?[\w,.-]{1,100}[\"']?"
+_SWITCHES = re.compile(rf"export ({_SETTING})|(?<!\w)((?:{_SETTING} ){{1,8}})py(?:thon|test)")
 _NODE = re.compile(r"(?<![\w./\\-])[\w./\\-]{1,300}\.py(?:::\w{1,300}){1,3}(?:\[[^\]\n]{1,300}\])?")
 _NOT_FAILING = re.compile(r"\b(?:PASSED|SKIPPED|XFAIL)\b")
 
@@ -38,6 +41,13 @@ class Reported:
     fails_on: list[str] = field(default_factory=list)
     attachments: list[str] = field(default_factory=list)
     tests: list[str] = field(default_factory=list)  # commands, then pytest's node ids
+    working_config: Config = field(default_factory=dict)
+    switches: dict[str, str] = field(default_factory=dict)  # the compiler's, as variables
+    torch_works_on: list[str] = field(default_factory=list)
+    fails_on_newest: bool = False
+    says_wrong: bool = False  # of its values, in words
+    got: list[str] = field(default_factory=list)  # numbers, as they were written
+    expected: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -48,6 +58,7 @@ def read_reported(text: str) -> tuple[Reported, str | None]:
     remarks = list(log_prose.remarks(text))
     working = [clause.text for clauses in remarks for clause in clauses if clause.works]
     vendor, gpu, target = log_machine.machine(text, working)
+    got, expected = log_complaint.got_and_expected(text)
     reported = Reported(
         kernel=log_launch.failing_kernel(text),
         config=log_launch.failing_config(text, remarks),
@@ -56,12 +67,27 @@ def read_reported(text: str) -> tuple[Reported, str | None]:
         target=target,
         os=log_machine.operating_system(text),
         versions=log_versions.versions(text, remarks, vendor),
-        works_on=log_versions.tritons_that(remarks, work=True),
-        fails_on=log_versions.tritons_that(remarks, work=False),
+        works_on=log_versions.those_that(remarks, work=True),
+        fails_on=log_versions.those_that(remarks, work=False),
+        working_config=log_launch.working_config(remarks),
+        switches=_switches(text),
+        torch_works_on=log_versions.those_that(remarks, work=True, product="torch"),
+        fails_on_newest=log_versions.fails_on_newest(remarks),
+        says_wrong=log_complaint.says_wrong(text),
+        got=got,
+        expected=expected,
         attachments=_attachments(text),
         tests=_tests(text),
     )
     return reported, vendor
+
+
+def _switches(text: str) -> dict[str, str]:
+    """Return the compiler's switches that are exported, or that stand before a command."""
+    lines = [line for line in text.split("\n") if "export " in line or " py" in line]
+    words = (w for found in _SWITCHES.findall("\n".join(lines)) for w in "".join(found).split())
+    pairs = (word.replace('"', "").replace("'", "").split("=") for word in words)
+    return dict([(name, value) for name, value in pairs if steers_compiler(name, value)][:3])
 
 
 def _attachments(text: str) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from pathlib import Path
 
-from xnb.model.files import StrPath, user_path
+from xnb.model.files import StrPath, user_path, write_new
 from xnb.model.notes import say
 from xnb.model.records import Run
 from xnb.model.source import helper_modules
@@ -16,11 +16,9 @@ def write_case(small: Run, number: int, folder: StrPath) -> Path:
     source = small.source
     stem = "".join(c if c.isalnum() else "_" for c in source.name.removesuffix("_small"))[:100]
     stem += "_small" if number == 1 else f"_small_{number}"
-    text = source.text.encode()
+    user_path(folder).mkdir(parents=True, exist_ok=True)
     files = (user_path(folder) / f"{stem}{'_new' * more}.py" for more in itertools.count())
-    file = next(each for each in files if not each.exists() or each.read_bytes() == text)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(text)
+    file = write_new(files, source.text)
     beside = [*small.reads, *(f"{name}.py" for name in helper_modules(source.text))]
     beside += helper_modules(source.text)
     if needed := [

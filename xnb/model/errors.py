@@ -18,6 +18,10 @@ class ClusterError(XnbError):
     """It is about the cluster, and says nothing of a case or a target."""
 
 
+class UnknownAxis(XnbError):
+    """The code has nothing of the name that an axis was given."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or "" when none is near."""
     by_lower = {choice.lower(): choice for choice in choices}

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from xnb.model.errors import XnbError
 
 StrPath = str | os.PathLike[str]
 PACKAGE = Path(__file__).resolve().parents[1]
+_ENCODINGS = ("utf-8", "gb18030", "windows-1252", "latin-1")
 
 
 def bundled(folder: str) -> Path:
@@ -42,22 +43,11 @@ def cache_dir() -> Path:
 
 
 def decode(raw: bytes) -> str:
-    """Text with plain newlines, from UTF-8, PowerShell's UTF-16 or a Windows code page."""
-    head = raw[:200]
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        text = raw.decode("utf-32", "replace")
-    elif raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = raw.decode("utf-16", "replace")
-    elif head[1::2].count(0) > len(head) / 4:
-        text = raw.decode("utf-16-le", "replace")
-    elif head[::2].count(0) > len(head) / 4:
-        text = raw.decode("utf-16-be", "replace")
-    else:
-        try:
-            text = raw.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = raw.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """Return text with plain newlines. A byte order mark decides, or else the first code that fits."""
+    from bs4.dammit import UnicodeDammit  # workers import this module, and may not have it
+
+    text = UnicodeDammit(raw, user_encodings=_ENCODINGS).unicode_markup if raw else ""
+    return re.sub("\r\n?", "\n", str(text).replace("\0", ""))
 
 
 def read_bytes(path: StrPath, *, what: str, limit: int) -> bytes:
@@ -93,6 +83,9 @@ def write_new(paths: Iterator[Path], text: str) -> Path:
         except FileExistsError:
             if path.is_file() and path.read_bytes() == text.encode():
                 return path
+        except OSError as error:
+            path.unlink(missing_ok=True)
+            raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def numbered(folder: Path, stem: str, mark: str = "_") -> Iterator[Path]:

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TypedDict
 
 from xnb.model.files import StrPath
@@ -15,6 +16,8 @@ FileStamps = dict[str, str]
 WRITTEN = "written"  # the case writes it too, so it is no input
 IMPORTED = "imported"  # a module of an installed package, which has a stamp of its own
 MIXED = "mixed"  # cells were measured with different contents
+# After a name, for what a case looked at that is no file's content:
+EXISTS, LISTING, VARIABLE = "?exists", "?listing", "?variable"
 _MAX_HASHED_BYTES = 64 << 20
 
 
@@ -37,6 +40,33 @@ def stamp_files(paths: Iterable[StrPath]) -> FileStamps:
 
 def unchanged(stamps: FileStamps) -> bool:
     return all(_stamp(path) == stamp for path, stamp in stamps.items())
+
+
+def is_file_content(name: str) -> bool:
+    return not name.endswith((EXISTS, LISTING, VARIABLE))
+
+
+def stamp_of(folder: Path, name: str) -> str:
+    """Return the stamp that one of a case's reads has now. `folder` is the case's."""
+    if name.endswith(VARIABLE):
+        return fingerprint(os.environ.get(Path(name).name.removesuffix(VARIABLE)))
+    if name.endswith(EXISTS):
+        return "missing" if _stamp(folder / name.removesuffix(EXISTS)) == "missing" else "there"
+    if not name.endswith(LISTING):
+        return content_stamp(folder / name)
+    try:
+        entries = (folder / name.removesuffix(LISTING)).iterdir()
+        return fingerprint(sorted(each.name for each in entries if not _is_by_product(each)))
+    except OSError:
+        return "missing"
+
+
+def _is_by_product(path: Path) -> bool:
+    """Whether a sweep leaves it behind: its results, their lock and their export, or bytecode."""
+    if path.suffix == ".jsonl":
+        with open(path, "rb") as file:
+            return file.read(16) == b'{"kind":"header"'
+    return path.name.startswith((".", "__pycache__")) or (path / ".xnb-export.json").exists()
 
 
 def content_stamp(path: StrPath) -> str:

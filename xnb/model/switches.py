@@ -30,6 +30,7 @@ _KNOWN_FAMILIES = re.compile(
     r"|DISABLE_(MMA_V\d|PTXAS_OPT|FAST_REDUCTION)"
     r"|(IGC|NEO)_\w*[a-z]\w*|NEOReadDebugKeys|SYCL_(CACHE|PI|UR)_\w+|CL_CONFIG_(CPU|USE)_\w+"
 )
+_IDLE = re.compile(r"_(PATH|DIR)$|DUMP|Dump|PRINT|DIAGNOSTICS|DEBUG_ONLY|ALWAYS|CACHE|FILTER")
 _PLAIN_VALUE = re.compile(r"-?\d{0,12}|0x[0-9a-f]{1,8}|on|off|true|false|yes|no", re.IGNORECASE)
 
 
@@ -41,6 +42,11 @@ def may_be_switch(name: str) -> bool:
 def _is_known(name: str, value: str) -> bool:
     in_family = _KNOWN_FAMILIES.fullmatch(name) and _PLAIN_VALUE.fullmatch(value)
     return may_be_switch(name) and bool(_KNOWN.fullmatch(name) or in_family)
+
+
+def steers_compiler(name: str, value: str) -> bool:
+    """Whether it is a known switch that names no file, and does more than print."""
+    return _is_known(name, value) and not _IDLE.search(name)
 
 
 def switches_in(environment: Mapping[str, str]) -> list[tuple[str, str]]:

@@ -1,30 +1,34 @@
-"""What the files of a report hold: its text, cases, and scripts. Nothing is run."""
+"""Read the files of a report: its text, its cases and its scripts. Nothing is run."""
 
 from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from xnb.cases.case import Case
+from xnb.cases.case import Case, parses
 from xnb.importers import cache, logs, spirv
-from xnb.importers.attachments import NothingToImport, import_cases
+from xnb.importers.attachments import NothingToImport, OtherFormat, import_cases
+from xnb.importers.compile_only import write_texts
+from xnb.importers.documents import as_text
 from xnb.model.errors import XnbError
-from xnb.model.files import decode, numbered, read_bytes, write_new
+from xnb.model.files import decode, read_bytes
 from xnb.model.source import Source
 from xnb.triaging.scripts import does_something, find_scripts
 
 _INDUCTORS = re.compile(r"async_compile\.triton\(|@triton_heuristics\.")
-_TEXTS = (".py", ".txt", ".log", ".md")
-_MAX_MEMBERS = 50
+# The importer reads these, or what they were made from.
+_OF_A_COMPILER = re.compile(r"\.(ttg?ir|llir|source|spv|mlir|ptx|(cu|ze)?bin|so|pyc|best_config)")
+_MAX_NAMED = 5
 
 
 @dataclass
 class Material:
-    text: str = ""
-    names: list[str] = field(default_factory=list)  # of the files, also in folders and zips
+    texts: list[str] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)  # of the files, also in folders and archives
     cases: list[Path] = field(default_factory=list)
     scripts: list[Path] = field(default_factory=list)
     allowed: list[Path] = field(default_factory=list)  # the cases from files that may be swept
@@ -33,49 +37,96 @@ class Material:
 
 def gather(files: Iterable[Path], out: Path, allowed: list[Path]) -> Material:
     material = Material()
-    for file in files:
-        texts = _texts_of(file)
+    for file, texts in _read_all(files, material.warnings).items():
         material.names += [file.name, *(Path(name).name for name in texts)]
-        if _is_case(texts.get(file.name, "")):
+        is_plain = not (file.is_dir() or cache.is_archive(file))
+        if is_plain and _is_case(texts.get(file.name, "")):
             material.cases.append(file)
             continue
         # A case can import its neighbours, so those that may not run lie apart.
         folder = out / ("cases" if not allowed or file in allowed else "untrusted")
-        cases: list[Path] = []
-        try:
-            cases = import_cases(file, folder)
-        except NothingToImport as error:
-            if "holds nothing to import" not in str(error):  # it is LLVM IR, or the like
-                material.warnings.append(str(error))
-        except XnbError as error:  # the rest of the report may still do
-            material.warnings.append(str(error))
+        cases = _imported(file, folder, material.warnings)
+        for name, written in texts.items():
+            text = as_text(written)
+            cases += [] if text is written else _imported_text(text, folder, material.warnings)
+            material.texts.append(cleaned := logs.clean(text))
+            for script in _scripts_in(name, text, cleaned, material.warnings):
+                if cases and _INDUCTORS.search(script):
+                    continue
+                if script == written and file.suffix == ".py" and parses(file.read_bytes()):
+                    material.scripts.append(file)
+                else:
+                    material.scripts += write_texts([("pasted_script", script)], out / "cases")
         material.cases += cases
         material.allowed += cases if file in allowed else []
-        for name, text in texts.items():
-            cleaned = logs.clean(text)
-            if len(material.text) + len(text) < logs.LIMIT or not material.text:
-                material.text += cleaned + "\n\n" * (len(text) + 2 < logs.LIMIT)
-            for script in _scripts_in(name, text, cleaned, material.warnings):
-                is_attached = script == text and file.is_file() and name == file.name
-                if not (cases and _INDUCTORS.search(script)):
-                    material.scripts.append(file if is_attached else _written(script, out))
     return material
 
 
-def _texts_of(file: Path) -> dict[str, str]:
-    """By path inside the folder or the zip, where two files may have one name."""
-    if not (file.is_dir() or cache.is_zip(file)):
+def _read_all(files: Iterable[Path], warnings: list[str]) -> dict[Path, dict[str, str]]:
+    """Return each file's texts, by their paths inside it. Too much is refused before any work."""
+    found, size = dict[Path, dict[str, str]](), 0
+    for file in files:
+        texts = found[file] = {}
+        for name, raw in _contents(file, warnings):
+            size += len(raw) + 2
+            if size > logs.LIMIT + 2:
+                raise XnbError(
+                    f"With {name}, the report's text is over {logs.LIMIT >> 20} MiB, the limit. "
+                    "Leave some files out, or cut them down to the part that matters."
+                )
+            texts[name] = decode(raw)
+    return found
+
+
+def _contents(file: Path, warnings: list[str]) -> Iterator[tuple[str, bytes]]:
+    if not (file.is_dir() or cache.is_archive(file)):
         raw = read_bytes(file, what="report", limit=logs.LIMIT)
-        return {} if spirv.is_spirv(raw) else {file.name: decode(raw)}
-    texts = {}
+        yield from [] if spirv.is_spirv(raw) else [(file.name, raw)]
+        return
+    unread, has_generated = [], False
     with cache.open_files(file) as files:
-        names = sorted(files.openers, key=lambda name: (len(name.parts), name))
-        for name in [each for each in names if each.suffix in _TEXTS][:_MAX_MEMBERS]:
-            with contextlib.suppress(XnbError):  # importing names what cannot be read
+        for name in sorted(files.openers, key=lambda name: (len(name.parts), name)):
+            if _is_left_to_the_importer(name, files):
+                continue
+            try:
                 raw = files.read(name)
-                if len(raw) <= logs.LIMIT and not spirv.is_spirv(raw):
-                    texts[name.as_posix()] = decode(raw)
-    return texts
+            except XnbError as error:
+                unread.append(f"{name} ({error})")
+                continue
+            is_generated = name.suffix == ".py" and b"@triton_heuristics." in raw
+            if cache.is_binary(raw):
+                unread += [] if spirv.is_spirv(raw) else [str(name)]
+            elif not (is_generated and has_generated):  # one of them tells the machine
+                yield name.as_posix(), raw
+            has_generated |= is_generated
+    if unread:
+        more = f" and {len(unread) - _MAX_NAMED:,} more" if unread[_MAX_NAMED:] else ""
+        warnings.append(
+            f"In {file.name}, xnb could not read {', '.join(unread[:_MAX_NAMED])}{more} as text. "
+            "Unpack any archive among them, and give it as a file of its own."
+        )
+
+
+def _is_left_to_the_importer(name: PurePosixPath, files: cache.Files) -> bool:
+    stem = name.with_name(name.name.removeprefix("__grp__") or name.name)
+    is_metadata = name.suffix == ".json" and stem.with_suffix(".ttir") in files.openers
+    is_litter = {"__MACOSX", ".git", ".DS_Store"} & {*name.parts}
+    return bool(is_metadata or is_litter or _OF_A_COMPILER.fullmatch(name.suffix.lower()))
+
+
+def _imported(file: Path, folder: Path, warnings: list[str]) -> list[Path]:
+    try:
+        return import_cases(file, folder)
+    except XnbError as error:  # the rest of the report may still do
+        if isinstance(error, OtherFormat) or not isinstance(error, NothingToImport):
+            warnings.append(str(error))
+        return []
+
+
+def _imported_text(text: str, folder: Path, warnings: list[str]) -> list[Path]:
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "thread.md").write_text(text, "utf-8", "replace")
+        return _imported(Path(scratch, "thread.md"), folder, warnings)
 
 
 def _is_case(text: str) -> bool:
@@ -87,20 +138,16 @@ def _is_case(text: str) -> bool:
 def _scripts_in(name: str, text: str, cleaned: str, warnings: list[str]) -> list[str]:
     """Cleaning takes quotes off a script, but can also take a `>` or an `E` that is code."""
     problem = None
-    if ".py" in Path(name).suffixes:
+    if ".py" in Path(name.lower()).suffixes:
         try:
             return [text] * does_something(text)
-        except (SyntaxError, ValueError, RecursionError) as error:
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             problem = f"{name} is not valid Python as a whole: {error}."
-    found = max(find_scripts(text), find_scripts(cleaned), key=lambda each: sum(map(len, each)))
+    forms = dict.fromkeys([text, cleaned])
+    found = max(map(find_scripts, forms), key=lambda each: sum(map(len, each)))
     if problem and sum(len(each.split()) for each in found) < len(text.split()) - 3:  # but a fence
         warnings.append(problem)
     return found
-
-
-def _written(script: str, out: Path) -> Path:
-    (out / "cases").mkdir(parents=True, exist_ok=True)
-    return write_new(numbered(out / "cases", "pasted_script"), script)
 
 
 def has_kernel(source: Source, kernel: str) -> bool:

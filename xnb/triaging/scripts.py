@@ -22,19 +22,28 @@ _USUAL_IMPORTS = {
     "tl": "import triton.language as tl",
 }
 _MAX_LINES = 5000
-_MAX_BLOCKS = 200
 _MAX_CUTS = 30
 
 
 def find_scripts(text: str) -> list[str]:
-    """Each uses torch or Triton, and calls something. Earlier blocks supply the names it lacks."""
-    blocks, scripts = _blocks(_as_lines(text)), []
-    for number, script in enumerate(blocks):
-        if not does_something(script):
+    """Return the scripts that use torch or Triton, each with the earlier blocks that it needs."""
+    if "torch" not in text and "triton" not in text:
+        return []
+    blocks = _blocks(_as_lines(text))
+    bound, lacks = list(map(_bound, blocks)), list(map(_lacking, blocks))
+    chains = []
+    for number in [n for n, block in enumerate(blocks) if does_something(block)]:
+        chain, lacking = {number}, lacks[number]
+        for earlier in reversed(range(number)):
+            if (lacking - _USUAL_IMPORTS.keys()) & bound[earlier]:
+                chain.add(earlier)
+                lacking = (lacking - bound[earlier]) | lacks[earlier]
+        chains.append(chain)
+    scripts = []
+    for chain in chains:
+        if any(chain < other for other in chains):  # it runs as a part of that one
             continue
-        for earlier in reversed(blocks[:number]):
-            if (_lacking(script) - _USUAL_IMPORTS.keys()) & _bound(earlier):
-                script = f"{earlier}\n\n{script}"
+        script = "\n\n".join(blocks[number] for number in sorted(chain))
         lacking = _lacking(script)
         imports = [line for name, line in _USUAL_IMPORTS.items() if name in lacking]
         script = _without_output("\n".join([*imports, script]))
@@ -57,7 +66,7 @@ def _as_lines(text: str) -> list[str]:
     """Less HTML's tags, a notebook's magics, and a console's prompts."""
     text = re.sub(r"(?:</?(?:pre|code)>)+", "\n```\n", text.expandtabs(4).replace("\xa0", " "))
     text = re.sub(r"(?m)(?<=[^\s`])```$", "\n```", text)
-    text = re.sub(r"(?m)^( *)(?=(?:%\w+|!pip) [^\n%]*$)", r"\1# ", text)
+    text = re.sub(r"(?m)^( *)(?=(?:%%?\w+|![a-z][\w-]*)(?: [^\n%]*)?$)", r"\1# ", text)
     lines, in_console = [], False
     for line in text.split("\n"):
         prompt = re.match(r" *(>>>|\.\.\.)(?: |$)", line)
@@ -73,7 +82,7 @@ def _blocks(lines: list[str]) -> list[str]:
         opens = bool(_FENCE.match(line)) and not is_fenced
         is_fenced ^= bool(_FENCE.match(line))
         start = _START.match(line)
-        if number < end or not (opens or start) or len(blocks) == _MAX_BLOCKS:
+        if number < end or not (opens or start):
             continue
         first, indent = (number, start[1]) if start else (number + 1, "")
         block = _up_to_its_end(lines[first : first + _MAX_LINES], indent)

@@ -1,65 +1,31 @@
-"""Sweep around the configuration that failed, in each case that may be the reporter's."""
+"""Run a report's code as it was written, and then around the configuration that failed."""
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from xnb.api.results import Sweep
+from xnb.api.suite import Suite
 from xnb.api.sweeping import sweep
+from xnb.cases.programs import Subject, case_of, with_program
 from xnb.cases.settings import setting
-from xnb.findings import known_errors
-from xnb.findings.known_errors import Match
+from xnb.findings import triton_versions
 from xnb.importers.logs import Explanation
-from xnb.model.axes import Axes, Config, is_int, is_tile_name, ordered
+from xnb.model.axes import ENV_PREFIX, Axes, Config, is_int, is_tile_name, ordered
+from xnb.model.errors import UnknownAxis, XnbError
 from xnb.model.notes import say
-from xnb.model.records import Record
+from xnb.model.versions import TRITON_AXIS
+from xnb.triaging.attempt import Attempt
 from xnb.triaging.stack import Stack
 
 _SLOW_S = 10  # after a build this slow, nothing harder is built
 _MAX_WARPS = 32
+_MAX_TILES = 2  # that move at once
 _INDUCTORS_ELEMENTS = 1024  # for a warp. Its heuristics choose no larger tile
-
-
-@dataclass
-class Attempt:
-    sweep: Sweep
-    config: Config  # the reporter's, as far as it is known
-    errors: list[Match]  # the report's
-
-    @property
-    def causes(self) -> list[str]:
-        return [error.cause for error in self.errors]
-
-    @property
-    def alike(self) -> list[Record]:
-        """The failures that can cause the reported error."""
-        failed = [record for record in self.sweep.records if record.failed]
-        return [r for r in failed if any(_can_cause(r, error) for error in self.errors)]
-
-    @property
-    def reproduces(self) -> bool:
-        """Any kernel overflows at some tile, so another configuration's failure does not count."""
-        return any(self.config.items() <= record.config.items() for record in self.alike)
-
-    @property
-    def can_show_it(self) -> bool:
-        """The interpreter builds nothing, and a target that only compiles runs nothing."""
-        abilities = self.sweep.run.abilities
-        reached = {
-            "pass": abilities.compiles,
-            "build": abilities.builds_for_gpu,
-            "run": abilities.runs,
-        }
-        stages = [known_errors.stage_of(cause) or "" for cause in self.causes]
-        return not stages or any(reached.get(stage, True) for stage in stages)
-
-    @property
-    def settles_it(self) -> bool:
-        return self.reproduces if self.causes else self.sweep.failed
 
 
 @dataclass
@@ -67,91 +33,137 @@ class Search:
     explanation: Explanation
     stack: Stack
     axes: Axes  # the user's
-    out: Path
-    options: dict[str, Any]
+    options: dict[str, Any]  # for each sweep
+    is_triton_given: bool = False
 
-    def attempts(self, cases: list[Path]) -> Iterator[Attempt]:
-        """The caller stops at the first that settles it."""
-        launches = [case for case in cases if setting(case, "CAPTURED", {})]
-        tried = {}
-        for case in launches:  # one configuration tells which of a script's launches fails
-            tried[case] = self._attempt(case, self._as_launched(case))
-            if tried[case].settles_it:
-                yield self._attempt(case, self._around(case, tried[case].sweep))
-        for case in (case for case in cases if case not in launches):
-            yield self._attempt(case, self._around(case, None))
-        for case in sorted(launches, key=lambda case: not tried[case].sweep.failed)[:1]:
-            yield self._attempt(case, self._around(case, tried[case].sweep))
+    def _sweep(self, subject: Subject, axes: Axes, **how: Any) -> Any:
+        """A compiler's switch is tried both set and unset."""
+        switches = self.explanation.reported.switches
+        unset: Axes = {ENV_PREFIX + name: [value, ""] for name, value in switches.items()}
+        where: Any = {"target": self.stack.target, "triton": self.stack.tritons or None}
+        return sweep(subject, unset | axes, **where | self.options | how)
 
-    def _failing(self, case: Path) -> Config:
+    def of_case(self, case: Path) -> Attempt:
         space, captured = setting(case, "SPACE", {}), setting(case, "CAPTURED", {})
         named = self.explanation.reported.config | setting(case, "FAILING", {})
-        launched = {name: value for name, value in captured.items() if name in space}
-        return launched | {k: v for k, v in named.items() if k in space or k in captured}
-
-    def _as_launched(self, case: Path) -> Axes:
-        axes: Axes = {name: [value] for name, value in self._failing(case).items()}
-        for name, values in self.axes.items():
-            if axes.get(name, [None])[0] not in values:
-                axes[name] = values[-1:]
-        return axes
-
-    def _around(self, case: Path, tried: Sweep | None) -> Axes:
-        space, failing = setting(case, "SPACE", {}), self._failing(case)
+        failing = {name: value for name, value in captured.items() if name in space}
+        failing |= {k: v for k, v in named.items() if k in space or k in captured}
         axes = space | {k: ordered([*space.get(k, []), v]) for k, v in failing.items()}
-        if tried and any(record.metrics.get("compile_s", 0) > _SLOW_S for record in tried.records):
-            axes = _no_harder(axes, failing)
-        elif not failing and "XBLOCK" in axes:
+        if not failing and "XBLOCK" in axes:
             axes = _as_inductor_would(axes)
         if size := setting(case, "FULL_SIZE", 0):  # a part may lack the fault, and builds no sooner
             axes["n"] = [size]
             say(f"Triage takes all {size:,} elements of {case.stem}.")
-        return axes | self.axes
-
-    def _attempt(self, case: Path, axes: Axes) -> Attempt:
-        file, tritons = self.out / "results.jsonl", self.stack.tritons or None
-        found = sweep(
-            case, axes, target=self.stack.target, triton=tritons, out=file, **self.options
-        )
         # Where the user's axes leave the reporter's value out, theirs stand for it.
-        config = {k: v for k, v in self._failing(case).items() if v in self.axes.get(k, [v])}
-        return Attempt(found, config, self.explanation.matches)
+        config = {k: v for k, v in failing.items() if v in self.axes.get(k, [v])}
+        return Attempt(case, self._sweep(case, axes | self.axes), config, self.explanation)
+
+    def of_script(self, script: Path) -> Attempt:
+        first = self._with_a_triton_that_runs_it(script)
+        tiles = {name for each in first.tiles.values() for name in each}
+        named = self.explanation.reported.config
+        said: Axes = {k: [v] for k, v in named.items() if k in tiles or not is_tile_name(k)}
+        if said and not first.settles_it:  # the text may name another configuration than the script
+            with contextlib.suppress(XnbError):
+                other = replace(first, sweep=self._sweep(first.subject, said))
+                first = other if other.settles_it else first
+        if first.needs_its_output:
+            first.interpreted = self._interpreted(first.subject)
+        return self._around(first) if first.sweep.failed or self.axes else first
+
+    def _with_a_triton_that_runs_it(self, script: Path) -> Attempt:
+        try:
+            attempt = self._as_written(script)
+            needed = triton_versions.needed(attempt.sweep.records[0].log)
+            if self.is_triton_given or not needed or attempt.settles_it:
+                return attempt
+        except XnbError as error:
+            needed = triton_versions.needed(str(error))
+            if self.is_triton_given or not needed:
+                raise
+        self.stack.missing.append(f"The script needs Triton {needed}, so that was taken.")
+        self.stack.tritons = [needed]
+        try:
+            return self._as_written(script)
+        except XnbError as error:
+            self.stack.missing.pop()
+            raise XnbError(f"The script needs Triton {needed}. {error}") from None
+
+    def _as_written(self, script: Path) -> Attempt:
+        """Of several tests, take the one that tells most."""
+        found = self._sweep(_unchanged(script), {})
+        attempts = [
+            Attempt(_named(script, each), each, {}, self.explanation)
+            for each in (found.sweeps.values() if isinstance(found, Suite) else [found])
+        ]
+        return max(attempts, key=lambda each: each.rank)
+
+    def _interpreted(self, subject: Subject) -> Sweep | None:
+        """The newest interpreter says best what the kernel means. An old one may share a fault."""
+        for triton in [self.stack.tritons[0]] if self.is_triton_given else ["latest", None]:
+            with contextlib.suppress(XnbError):
+                how: Any = self.options | {"target": "interpreter", "triton": triton}
+                return sweep(_unchanged(subject), **how)
+        return None
+
+    def _around(self, first: Attempt) -> Attempt:
+        """Move the main launch option, and those tiles that cannot change a right answer."""
+        record = first.telling
+        kernel = record.kernel or (min(first.tiles) if len(first.tiles) == 1 else None)
+        free = [(k, v) for k, (v, is_free) in first.tiles.get(kernel or "", {}).items() if is_free]
+        written = dict(free[:_MAX_TILES]) | _without_environment(record.config)
+        axes: Axes = {name: [value] for name, value in written.items()}
+        is_slow = record.metrics.get("compile_s", 0) > _SLOW_S
+        for name, value in written.items():
+            if name == "num_warps" and is_int(value):
+                more = [value, min(_MAX_WARPS, 4 * value if is_slow else 2 * value)]
+                axes[name] = ordered(more if is_slow else [max(1, value // 4), *more])
+            elif name in dict(free) and is_int(value):
+                sizes = [value // 8, value // 4, value // 2] if is_slow else [value // 2, value * 2]
+                axes[name] = ordered([value, *filter(None, sizes)])
+        for name, value in self.explanation.reported.working_config.items():
+            axes |= {name: ordered([*axes[name], value])} if name in axes else {}
+        chosen = kernel if kernel in first.tiles and len(first.tiles) > 1 else None
+        try:
+            found = self._sweep(first.subject, axes | self.axes, kernel=chosen)
+        except XnbError as error:
+            if self.axes:
+                raise UnknownAxis(str(error)) from None
+            return first
+        config = {k: v for k, v in written.items() if v in self.axes.get(k, [v])}
+        around = replace(first, sweep=found, config=config)
+        return around if around.settles_it or not first.settles_it or self.axes else first
+
+    def on_newest(self, attempt: Attempt) -> Attempt:
+        """Run the configuration that reproduces the failure on the newest Triton."""
+        config = {k: [v] for k, v in attempt.telling.config.items() if k != TRITON_AXIS}
+        kernel = attempt.sweep.run.source.facts.get("kernel")
+        found = self._sweep(attempt.subject, config, triton="latest", kernel=kernel)
+        return replace(attempt, sweep=found, config={}, interpreted=None)
 
 
-def _can_cause(record: Record, error: Match) -> bool:
-    """Two assertions are one cause to the table, but in different files they are two faults."""
-    text = f"{record.message}\n{record.log}"
-    details = {key: str(error.figures.get(key, "")) for key in ("place", "pass", "name")}
-    detail = details["place"].partition(":")[0] or details["pass"] or details["name"]
-    is_same = record.status in ("wrong", "flaky") or record.cause != error.cause or detail in text
-    return is_same and known_errors.explains(record.cause or "", error.cause)
+def _unchanged(subject: Subject) -> Subject:
+    return with_program(case_of(subject), {"only_as_written": True})
 
 
-def _tiles(axes: dict[str, Any]) -> list[str]:
-    return [name for name in axes if is_tile_name(name) and all(map(is_int, axes[name]))]
+def _named(script: Path, found: Sweep) -> Subject:
+    test = found.run.source.facts.get("test")
+    return f"{script}::{test}" if test else script
 
 
-def _no_harder(axes: dict[str, Any], failing: dict[str, Any]) -> Axes:
-    """Smaller tiles and more warps. The edge is on that side, and the other takes minutes."""
-    smaller = {k: [v for v in axes[k] if v <= failing[k]] for k in _tiles(axes) if k in failing}
-    if "num_warps" in failing and len(axes["num_warps"]) > 1:
-        more = (failing["num_warps"] * factor for factor in (1, 4))
-        smaller["num_warps"] = ordered(
-            min(warps, max(_MAX_WARPS, failing["num_warps"])) for warps in more
-        )
-    return axes | smaller
+def _without_environment(config: Config) -> Config:
+    return {k: v for k, v in config.items() if k != TRITON_AXIS and not k.startswith(ENV_PREFIX)}
 
 
 def _as_inductor_would(axes: dict[str, Any]) -> Axes:
     """A tile that Inductor never chooses would fail for a reason of its own."""
     axes = dict(axes)
-    if "num_warps" in axes:
-        axes["num_warps"] = [warps for warps in axes["num_warps"] if warps >= 4] or axes[
-            "num_warps"
-        ]
+    tiles = [name for name in axes if is_tile_name(name) and all(map(is_int, axes[name]))]
+    if usual := [warps for warps in axes.get("num_warps", []) if warps >= 4]:
+        axes["num_warps"] = usual
     limit = _INDUCTORS_ELEMENTS * min(axes.get("num_warps", [4]))
-    while math.prod(max(axes[tile]) for tile in _tiles(axes)) > limit:
-        free = [tile for tile in _tiles(axes) if len(axes[tile]) > 1]
+    while math.prod(max(axes[tile]) for tile in tiles) > limit:
+        free = [tile for tile in tiles if len(axes[tile]) > 1]
         if not free:
             break
         largest = max(free, key=lambda tile: max(axes[tile]))

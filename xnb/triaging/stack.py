@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from xnb.findings import known_errors
-from xnb.findings.markdown import plain
+from xnb.findings.markdown import code, plain
 from xnb.importers.attachments import kind_of, target_for, vendor_of
 from xnb.importers.logs import Explanation
 from xnb.model.abilities import abilities_of
 from xnb.model.errors import XnbError
 from xnb.model.files import StrPath
+from xnb.model.notes import say
 from xnb.model.records import Run
 from xnb.model.vendors import INTEL, NVIDIA, VENDORS
 from xnb.targets import catalog
@@ -40,6 +41,8 @@ def nearest_targets(explanation: Explanation, case: Path, python: StrPath | None
     if live and reported.vendor in (None, live.name):
         return [live.name]
     stages = {known_errors.stage_of(match.cause) for match in explanation.matches}
+    if not stages and reported.says_wrong:
+        stages = {"run"}
     builds = reported.target or _USUAL_GPU.get(reported.vendor or INTEL.name)
     if builds is None or stages == {"run"}:
         return [_RUNS_COMPILED_CODE]
@@ -59,7 +62,8 @@ def nearest_stack(target: str, explanation: Explanation, python: StrPath | None)
         try:
             release = _nearest_release(target, version, python)
         except XnbError as error:
-            stack.missing.append(str(error).partition(" triton= ")[0])
+            stack.missing.append(f"Triton {plain(version)} could not be had for {code(target)}.")
+            say(str(error))
             if version == failing:
                 break
         else:

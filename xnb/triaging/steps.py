@@ -12,10 +12,10 @@ from typing import Any
 from xnb.api.results import Sweep
 from xnb.cases.case import Case
 from xnb.importers.capture import capture_script
-from xnb.importers.logs import explain
+from xnb.importers.logs import LIMIT, explain_cleaned
 from xnb.model.axes import clean_axes, is_number
-from xnb.model.errors import XnbError, require
-from xnb.model.files import StrPath, flat_paths, user_path
+from xnb.model.errors import UnknownAxis, XnbError, require
+from xnb.model.files import StrPath, flat_paths, read_text, user_path
 from xnb.model.lines import plan_line
 from xnb.model.notes import brief_interrupt, say
 from xnb.model.store import Store
@@ -28,7 +28,7 @@ from xnb.triaging.stack import Stack, nearest_stack, nearest_targets
 
 TIMEOUT_S = 600  # a kernel that overflows scratch memory takes minutes to build
 MAX_CASES = 12
-MAX_SCRIPTS = 3
+MAX_SCRIPTS = 5
 
 
 @brief_interrupt()
@@ -43,6 +43,8 @@ def triage(
     python: StrPath | None = None,
     timeout: float = TIMEOUT_S,
     form: str | None = None,
+    jobs: int | None = None,
+    progress: bool = True,
 ) -> Triage:
     """From a thread, or its attachments, to an answer and comment.md in the folder `out`.
 
@@ -50,6 +52,7 @@ def triage(
         written. A list of files lets only the kernels that are imported from those run.
     target, triton: by default, the nearest to the reporter's that can be had.
     axes: by default, values around the configuration that failed.
+    jobs, progress: as for xnb.sweep.
     kernel: its name, or its number from 1. By default, the one that the log names.
     """
     from xnb.export.comment import check_form
@@ -67,43 +70,35 @@ def triage(
     if not paths:
         raise XnbError("triage needs a file: the thread as text, or what was attached to it.")
     material = gather(paths, folder, allowed)
-    if not (material.text.strip() or material.cases):
+    text = "\n\n".join(material.texts)
+    if not (text.strip() or material.cases):
         why = " ".join(material.warnings) or "Save the thread as text, or give what was attached."
         raise XnbError(f"There is nothing to read in {', '.join(map(str, paths))}. {why}")
-    explanation = explain(material.text)
+    explanation = explain_cleaned(text)
     result = Triage(
         explanation, material.names, explanation.reported.kernel, warnings=material.warnings
     )
-    result.cases, result.scripts = (
-        list(dict.fromkeys(material.cases)),
-        list(dict.fromkeys(material.scripts)),
-    )
+    result.cases = list(dict.fromkeys(material.cases))
+    result.scripts = list(dict.fromkeys(material.scripts))
     if names_files or not trust:
         result.untrusted = [
             p for p in (*result.cases, *result.scripts) if p not in material.allowed
         ]
-    cases = _candidates(result, kernel, folder, python)
-    options = {"python": python, "timeout": timeout}
-    targets = []
-    if cases:
-        targets = nearest_targets(explanation, cases[0], python) if target == "auto" else [target]
+    tritons = clean_versions(triton) if triton else []
+    subjects = _subjects(result, kernel, folder, python, tritons)
+    options = {"python": python, "timeout": timeout, "jobs": jobs, "progress": progress}
+    options["out"] = folder / "results.jsonl"
+    targets = [target] if subjects else []
+    if subjects and target == "auto":
+        targets = nearest_targets(explanation, subjects[0], python)
     for name in targets:
-        try:
-            stack = (
-                Stack(name, clean_versions(triton))
-                if triton
-                else nearest_stack(name, explanation, python)
-            )
-            if _search(result, Search(explanation, stack, given, folder, options), cases):
-                break
-        except XnbError as error:
-            if given and "takes no axis" in str(error):  # the call is at fault, and not the report
-                raise
-            result.warnings.append(f"The sweep on {name} did not run. {error}")
+        stack = Stack(name, [*tritons]) if tritons else nearest_stack(name, explanation, python)
+        if _search(result, Search(explanation, stack, given, options, bool(tritons)), subjects):
+            break
     if result.sweep is not None:
-        _make_latest(result.sweep.diagnose())
+        _make_latest(result.sweep.diagnose(progress=progress))
     if result.sweep is not None or not result.untrusted:
-        _export(result, folder, form, material.text)
+        _export(result, folder, form, text)
     elif (folder / "comment.md").exists():
         result.warnings.append(f"{folder / 'comment.md'} is from an earlier run.")
     return result
@@ -113,19 +108,29 @@ def _paths(given: Iterable[Any]) -> list[Path]:
     return list(dict.fromkeys(map(user_path, flat_paths(given))))
 
 
-def _candidates(
-    result: Triage, kernel: str | int | None, out: Path, python: StrPath | None
+def _subjects(
+    result: Triage, kernel: str | int | None, out: Path, python: StrPath | None, tritons: list[str]
 ) -> list[Path]:
-    """The cases that may be the failing kernel's. A script runs only if no other case is."""
+    """Return the cases and scripts that may show the failure, the likeliest first."""
     name = kernel if isinstance(kernel, str) else None if kernel else result.kernel
 
     def named() -> list[Path]:
         cases = [case for case in result.cases if case not in result.untrusted]
         return [case for case in cases if name is None or _has(case, name)]
 
-    for script in [each for each in result.scripts if each not in result.untrusted][:MAX_SCRIPTS]:
-        if not named():
-            result.cases += reversed(_captured(result, script, out, python))  # the last one failed
+    scripts = [each for each in result.scripts if each not in result.untrusted]
+    if scripts[MAX_SCRIPTS:]:
+        result.warnings.append(
+            f"Only the first {MAX_SCRIPTS} of {len(scripts)} scripts were tried. To try another, "
+            "give its file in cases/ with the log."
+        )
+    plain = [each for each in scripts[:MAX_SCRIPTS] if not _compiles_a_graph(each)]
+    for script in scripts[:MAX_SCRIPTS]:
+        if script not in plain and not named():  # of its kernels, the last one failed
+            result.cases += reversed(_captured(result, script, out, python, tritons))
+    if plain and not is_number(kernel):
+        result.kernel = name
+        return [*plain, *named()[:MAX_CASES]]
     if not result.cases:
         return []
     if is_number(kernel):
@@ -155,26 +160,47 @@ def _has(case: Path, kernel: str) -> bool:
     return has_kernel(Case.from_file(case).read(), kernel)
 
 
-def _captured(result: Triage, script: Path, out: Path, python: StrPath | None) -> list[Path]:
+def _compiles_a_graph(script: Path) -> bool:
+    """Inductor's kernels have no source to sweep until they are captured."""
+    text = read_text(script, what="script", limit=LIMIT)
+    return bool(re.search(r"torch\.compile\b|async_compile|_dynamo", text))
+
+
+def _captured(
+    result: Triage, script: Path, out: Path, python: StrPath | None, tritons: list[str]
+) -> list[Path]:
     say(f"Running {script}, to capture its launches.")
     try:
-        vendor = result.explanation.reported.vendor
-        return capture_script(script, out / "cases", python=python, vendor=vendor)
+        vendor, triton = result.explanation.reported.vendor, next(iter(tritons), None)
+        return capture_script(script, out / "cases", python=python, vendor=vendor, triton=triton)
     except XnbError as error:
-        result.warnings.append(str(error))
+        result.problems.append(str(error))
         return []
 
 
-def _search(result: Triage, search: Search, cases: list[Path]) -> bool:
-    """Keeps the sweep that tells most, and says whether it shows the reported failure."""
-    for attempt in search.attempts(cases):
+def _search(result: Triage, search: Search, subjects: list[Path]) -> bool:
+    """Keep the attempt that tells most, and say whether it shows the reported failure."""
+    for subject in subjects:
+        try:
+            attempt = (search.of_script if subject in result.scripts else search.of_case)(subject)
+        except UnknownAxis:  # the call is at fault, and not the report
+            raise
+        except XnbError as error:
+            result.problems.append(f"{subject.name} on {search.stack.target}: {error}")
+            continue
         best = result.attempt
-        result.others.append(attempt.sweep)
-        if best is None or attempt.settles_it or (attempt.sweep.failed and not best.sweep.failed):
+        if best is None or attempt.rank > best.rank:
             result.attempt, result.not_had = attempt, search.stack.missing
-            result.others[-1:] = [] if best is None else [best.sweep]
+        if best is not None:
+            result.others.append(best.sweep if result.attempt is attempt else attempt.sweep)
+        if attempt.reproduces and not search.is_triton_given:
+            try:
+                result.newest = search.on_newest(attempt)
+            except XnbError as error:
+                result.warnings.append(f"The newest Triton was not tried. {error}")
         if attempt.settles_it:
-            result.kernel = result.kernel or attempt.sweep.run.name
+            named = attempt.telling.kernel or next(iter(attempt.tiles), attempt.sweep.run.name)
+            result.kernel = result.kernel or named
             return True
     return False
 
@@ -191,7 +217,7 @@ def _export(result: Triage, folder: Path, form: str, report: str) -> None:
 
     title = None if result.reproduced is not False else result.headline
     lead = Lead(result.headline, result.blocks(), title, report)
-    if result.sweep is not None:
+    if result.sweep is not None and result.shows_sweep:
         result.export = export(result.sweep.run, folder, form, True, lead=lead)
     else:
-        result.export = export_words(lead, folder, form)
+        result.export = export_words(lead, folder, form, [result.sweep.run] if result.sweep else [])

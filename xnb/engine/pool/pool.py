@@ -20,7 +20,7 @@ from xnb.model.errors import XnbError
 from xnb.model.jobs import Answer, Device, FileRead, Hello, Job, Refused, Start
 from xnb.model.pipeline import Steering
 from xnb.model.source import Source
-from xnb.model.stamps import FileStamps, fingerprint, merged_stamp
+from xnb.model.stamps import FileStamps, fingerprint, merged_stamp, stamp_of
 from xnb.model.statuses import FAILING, GOOD
 from xnb.targets import catalog
 from xnb.targets.target import Target
@@ -49,7 +49,8 @@ class Assignment:
     program: Source | None = field(default=None, compare=False)  # the one that a job is for
 
     def note(self, read: FileRead) -> None:
-        self.reads[read.name] = merged_stamp(self.reads.get(read.name), read.stamp)
+        stamp = read.stamp or stamp_of(self.source.folder(), read.name)
+        self.reads[read.name] = merged_stamp(self.reads.get(read.name), stamp)
 
 
 @dataclass(eq=False)

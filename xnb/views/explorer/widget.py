@@ -57,6 +57,10 @@ class Explorer(w.VBox):
         self.diagnose = self._button("Diagnose", self._diagnose)
         self.isolate = self._button("Isolate", self._isolate)
         self.export = self._button("Export", self._export)
+        self.seconds = w.BoundedIntText(
+            60, min=1, max=86_400, description="isolate for seconds", **_NARROW
+        )
+        self.versions = w.Checkbox(description="and download other Tritons", **_NARROW)
         self.folder = w.Text("issue", description="to the folder", **_NARROW)
         super().__init__(
             [
@@ -64,7 +68,7 @@ class Explorer(w.VBox):
                 _row(self.x, self.y, self.metric, *self.slices.values()),
                 self.grid,
                 self.notes,
-                _row(*self._buttons, self.folder),
+                _row(*self._buttons, self.folder, self.seconds, self.versions),
                 self.notice,
                 self.title,
                 self.tabs,
@@ -245,7 +249,7 @@ class Explorer(w.VBox):
         if not self.sweep.failed:
             return "No configuration fails, so there is nothing to isolate."
         self._require_current()
-        self.sweep.isolate()
+        self.sweep.isolate(triton=None if self.versions.value else [], seconds=self.seconds.value)
         if not isolated_findings(self.sweep.run, self.sweep.findings()):
             return "No finding could be isolated."
         return "The result is below the findings."

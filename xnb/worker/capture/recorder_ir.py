@@ -12,7 +12,6 @@ from unittest.mock import patch
 import triton
 
 from xnb.model.captured import Captured
-from xnb.model.files import decode
 from xnb.worker.capture.no_gpu.compiled import Uncompiled
 
 
@@ -25,7 +24,7 @@ def recording(report: Callable[[Captured], None], on_device: bool) -> Iterator[N
         file = getattr(src, "path", src)  # an IRSource has one
         is_file = isinstance(file, str | os.PathLike)
         if is_file:
-            report(Captured("ir", decode(Path(file).read_bytes()), given))
+            report(Captured("ir", Path(file).read_text("utf-8", "replace"), given))
         if on_device or not (is_file or target is None):
             return plain(src, target, options, **more)
         if is_file:

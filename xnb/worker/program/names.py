@@ -169,6 +169,9 @@ class Names:
                 )
                 if axis in each.doubts and values[axis] != [each.constants.get(axis)]:
                     self.doubts.append(each.doubts[axis])
+        kernels = {each.kernel for each in self.sightings if axis in each.constexprs}
+        if len(found) > 1 and len(kernels) == 1:  # its launches set it in different ways
+            return self.at_launch("constexpr", axis, kernels.pop())
         if len(found) > 1:
             things = " and ".join(map(str, found))
             fix = "Rename one." if self._kernel else "Choose a kernel with kernel= (--kernel)."
