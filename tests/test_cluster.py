@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -20,7 +21,11 @@ from xnb.engine import cluster
 from xnb.engine.pool import reaper
 from xnb.model.errors import XnbError
 
-LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+MANUAL = (ROOT / "docs" / "cluster.md").read_text()
+LOOPBACK = {
+    role: re.findall(r"--host \S+|--no-dashboard|--dashboard-address \S+", line)
+    for role, line in re.findall(r"lab\$ +dask (\w+)(.*)", MANUAL)
+}
 NAME = "XNB_TEST_DASK_WORKER"
 TAIL = CASES / "unmasked_tail.py"
 
@@ -38,7 +43,13 @@ class Lab:
 
     def _start(self, *words, **env):
         env = os.environ | {"PYTHONPATH": str(ROOT)} | env
-        command = [sys.executable, "-m", "dask", *map(str, words), *LOOPBACK]
+        command = [
+            sys.executable,
+            "-m",
+            "dask",
+            *map(str, words),
+            *" ".join(LOOPBACK[words[0]]).split(),
+        ]
         return subprocess.Popen(command, cwd=self.folder, env=env, stderr=subprocess.DEVNULL)
 
     def names(self):
@@ -309,3 +320,10 @@ def test_several_cases_in_one_command(shell, tmp_path):
     code, _, error = shell("sweep", good, "absent.py", wrong, *words, "--out", "all.jsonl")
     assert code == 2 and "absent.py" in error
     assert [xnb.load("all.jsonl", run=i).run.name for i in (0, 1)] == ["good", "wrong"]
+
+
+def test_the_manuals_commands_listen_on_the_loopback_address_alone(lab):
+    lab.add("ada", nanny=True)
+    for process in map(psutil.Process, (lab.scheduler.pid, lab.workers["ada"].pid)):
+        listening = [each for each in process.net_connections() if each.status == "LISTEN"]
+        assert {each.laddr.ip for each in listening} == {"127.0.0.1"}

@@ -242,7 +242,8 @@ def test_spirv_is_built_in_each_grf_mode(tmp_path):
 def test_a_case_is_built_for_each_gpu(tmp_path, monkeypatch):
     monkeypatch.setattr("xnb.api.building.INTEL_GPUS", ["pvc", "bmg"])
     (case,) = import_cases(SAMPLES / "spills.spv", tmp_path)
-    xnb.build_everywhere(case, axes={"grf_mode": "large"}, out=tmp_path / "out.jsonl")
+    for _ in range(2):  # the second resumes
+        xnb.build_everywhere(case, axes={"grf_mode": "large"}, out=tmp_path / "out.jsonl")
     assert list(xnb.load(tmp_path / "out.jsonl").df.target) == ["intel-pvc", "intel-bmg"]
 
 

@@ -141,6 +141,11 @@ def test_edited_parameters_are_used(cell):
     assert cell("p.blocks") == "[2, 4]"
     cell("# Parameters\nblocks, folder = [1], None")
     assert "folder is empty" in cell("p.folder")
+    cell("# Parameters\nblocks, folder, foldr = [1], 'out', 2")
+    assert "Did you mean 'folder'?" in cell(f"%%xnb BLOCK={{p.blocks}}\n{SCRIPT}")
+    cell("# Parameters\nblocks, folder = [1], 'out'")
+    cell("import torch\nfolder = torch.ones(2)")
+    assert "is now a Tensor" in cell("xnb.parameters(globals(), blocks=list, folder=pathlib.Path)")
 
 
 def test_run_gives_the_tensors_back_and_outlives_a_crash():

@@ -38,6 +38,7 @@ RUNS = {
     "triage_report": ({"axes": "XBLOCK=64,128 num_warps=4"}, {"built": 2}),
     "checkup": ({"target": "interpreter"}, None),
     "what_changed": ({}, None),
+    "test_suite": ({"target": "interpreter", "axes": "num_warps=4"}, None),
     "hunt": ({"target": "interpreter", "kernels": 3}, None),
 }
 
@@ -65,6 +66,8 @@ def test_a_notebook_runs_and_exports(name, tmp_path):
         assert "3 kernels showed no fault." in json.dumps(done)
     elif name == "what_changed":
         assert "fails on Triton 3.4.0, 3.5.1, 3.6.0." in json.dumps(done) and "3.8.0" in comment
+    elif name == "test_suite":
+        assert "1 of 2 test functions fail" in comment and "sample.py:19" in comment
     elif name == "checkup":
         assert set(xnb.load(tmp_path / "out" / "results.jsonl").df.state) == {"not testable"}
         assert json.dumps(done).count("| present |") == 14

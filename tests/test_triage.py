@@ -1,12 +1,15 @@
 """From a thread to an answer. The threads are model-written, in the form of public ones."""
 
 import ast
+import gzip
+import io
 import json
 import os
 import pty
 import re
 import subprocess
 import sys
+import tarfile
 import textwrap
 import zipfile
 from pathlib import Path
@@ -18,8 +21,8 @@ import xnb
 from xnb.cli import main
 from xnb.targets import catalog
 from xnb.targets.target import Target
+from xnb.triaging.attempt import Attempt
 from xnb.triaging.scripts import find_scripts
-from xnb.triaging.search import Attempt
 from xnb.triaging.stack import nearest_stack
 
 SCRIPT = """import pathlib, torch, triton, triton.language as tl
@@ -35,9 +38,10 @@ for n in (96, 128):
     x, block = torch.randn(n, device="xpu"), 64
     out = torch.empty_like(x)
     halve[(n // block,)](x, out, n, block)
-    print(torch.allclose(out, x / 2))
+    assert torch.allclose(out, x / 2)
 """
 MISMATCH = "AssertionError: Tensor-likes are not close!\n\nMismatched elements: 32 / 96 (33.3%)"
+THREADS = ROOT / "tests" / "threads"
 SAMPLE = [ROOT / "data" / "report_sample.txt", ROOT / "data" / "inductor_sample.txt"]
 
 
@@ -107,8 +111,8 @@ def test_a_test_that_cannot_tell_does_not_deny_the_failure(tmp_path):
     result = xnb.triage(file, out="o", trust=True, target="interpreter", axes=axes)
     assert result.reproduced is None and "does not reach" in result.headline
     result.explanation = xnb.explain(f"Triton compilation failed: triton_poi_7\n{MISMATCH}")
-    result.attempt.errors = result.explanation.matches
-    assert result.reproduced is None and "was not tested" in result.headline
+    result.attempt.explanation = result.explanation
+    assert result.reproduced is None and "is not in its code" in result.headline
 
 
 def test_trust_in_a_file_runs_none_of_its_scripts(tmp_path):
@@ -141,7 +145,7 @@ def test_the_launch_that_fails_is_found_and_swept(tmp_path, capfd):
     answer = json.loads(capfd.readouterr().out)  # what the script prints is not in it
     assert answer["reproduced"] and answer["reported"]["target"] == "intel-bmg"
     sweep = xnb.load(*answer["sweeps"])
-    assert sweep.axes["n"] == [96] and sweep.cell(BLOCK=32).status == "pass"
+    assert sweep.cell(BLOCK=64).status == "wrong" and sweep.cell(BLOCK=32).status == "pass"
     assert (
         (tmp_path / "o" / "comment.md").read_text().startswith("**The reported failure reproduces.")
     )
@@ -149,11 +153,11 @@ def test_the_launch_that_fails_is_found_and_swept(tmp_path, capfd):
 
 def test_a_failure_of_another_configuration_is_not_the_reported_one(tmp_path):
     file = thread(tmp_path, SCRIPT.replace("(96, 128)", "(192,)"))
-    result = xnb.triage(file, out="o", trust=True, target="interpreter", axes={"num_warps": 4})
+    result = xnb.triage(file, out="o", trust=True, axes={"BLOCK": [64, 128]})
     assert result.sweep.failed and result.reproduced is False and "BLOCK=64" in result.headline
 
 
-def test_a_failure_that_does_not_reproduce_says_so_first(tmp_path):
+def test_a_pass_with_another_triton_denies_nothing(tmp_path):
     third = xnb.triage(SAMPLE, out="o").cases[2].stem
     first = "triton_poi_fused__to_copy_unsqueeze_0"
     log = SAMPLE[0].read_text().replace(first, third).replace("triton 3.3.0", "triton 3.99.0")
@@ -163,10 +167,8 @@ def test_a_failure_that_does_not_reproduce_says_so_first(tmp_path):
     assert (result.kernel, result.sweep.run.name) == (third, third)
     assert result.sweep.run.header["target"]["name"] == "intel-pvc"
     comment = (tmp_path / "o" / "comment.md").read_text()
-    assert comment.startswith("**The reported failure does not reproduce here.**")
-    assert (
-        "| Triton | 3.99.0 | 3.3.0b1 |" in comment and "Cannot get Intel's Triton 3.99" in comment
-    )
+    assert comment.startswith("**The reported failure could not be tested. It does not fail with")
+    assert "| Triton | 3.99.0 | 3.3.0b1 |" in comment and "3.99.0 could not be had" in comment
     assert "the driver" in comment and "alice" not in comment
 
 
@@ -175,7 +177,7 @@ def test_an_assertion_elsewhere_is_another_failure(file, same):
     line = "python: /triton/lib/{}:12: void run(): Assertion `ok' failed."
     failure = {"status": "compile_error", "cause": "compiler_assertion"}
     sweep = made_up({"n": [1]}, lambda n: failure | {"message": line.format("Coalesce.cpp")})
-    assert Attempt(sweep, {}, xnb.explain(line.format(file)).matches).reproduces == same
+    assert Attempt("case.py", sweep, {}, xnb.explain(line.format(file))).reproduces == same
 
 
 @pytest.mark.parametrize(
@@ -223,3 +225,112 @@ def test_mistakes_are_named():
     Path("empty.txt").touch()
     with pytest.raises(xnb.XnbError, match="nothing to read"):
         xnb.triage("empty.txt", out="o")
+
+
+@pytest.mark.parametrize(
+    ("name", "reproduced", "words"),
+    [
+        ("told_in_prose", True, "So does Triton's interpreter"),
+        ("boolean_scan", True, "the kernel is not to blame"),
+        ("never_ran", None, "could not be tested. On `intel-cpu` it was skipped"),
+        ("device_fixture", True, "It still fails on Triton"),
+    ],
+)
+def test_the_reporters_own_code_answers(name, reproduced, words):
+    result = xnb.triage(THREADS / f"{name}.md", out="o", trust=True, axes=None)
+    assert result.reproduced is reproduced and words in result.headline
+    assert "configurations pass" not in Path("o/comment.md").read_text()
+
+
+def test_the_newest_triton_is_tried_once_it_reproduces():
+    text = (THREADS / "bare_version.md").read_text().replace("3.8.0", "3.6.0")
+    Path("thread.md").write_text(text)
+    result = xnb.triage("thread.md", out="o", trust=True, axes={"num_warps": 4})
+    assert result.sweep.run.environment["triton"] == "3.6.0"
+    assert result.headline.startswith("The reported failure reproduces. It is fixed in Triton")
+
+
+@pytest.mark.parametrize(
+    ("name", "facts"),
+    [
+        ("bare_version", {"versions": {"triton": "3.8.0"}, "target": "cuda-sm90"}),
+        ("cuda_with_no_gpu_name", {"vendor": "cuda"}),
+        ("environment_variable", {"switches": {"TRITON_F32_DEFAULT": "ieee"}}),
+        ("facts_in_prose", {"config": {"num_warps": 4}, "working_config": {"num_warps": 8}}),
+        ("told_in_prose", {"got": ["0.78"], "expected": ["1."], "says_wrong": True}),
+    ],
+)
+def test_the_whole_thread_is_read(name, facts):
+    reported = xnb.explain((THREADS / f"{name}.md").read_text()).reported.to_json()
+    assert {key: reported[key] for key in facts} == facts
+
+
+@pytest.mark.parametrize(
+    ("name", "said", "unsaid"),
+    [
+        (
+            "facts_in_prose",
+            ["`TritonGPUPipeline`", "`num_warps=8` works"],
+            ["Whether it", "lowered"],
+        ),
+        ("uni_sram", ["with standard error"], ["the driver"]),
+        ("no_float64", ["triton_poi_fused_add_mul_3", "Avoid float64"], ["would help"]),
+        ("model_accuracy", ["`2.11`", "`2.12.0+xpu`", "To find the kernel"], ["A whole script"]),
+        ("pytest_allclose", ["**The result differs"], ["no error"]),
+        ("private_details", ["run.py"], ["192.0", "gpu-node", "acme", "AcmeLLM", "zorba"]),
+    ],
+)
+def test_a_log_alone_leads_with_its_cause_and_asks_for_little(name, said, unsaid):
+    xnb.triage(THREADS / f"{name}.md", out="o")
+    comment = Path("o/comment.md").read_text()
+    assert [each for each in (*said, *unsaid) if each in comment] == said
+
+
+def as_tar(files, mode="w:gz"):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode=mode) as archive:
+        for name, text in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(text.encode())
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return packed.getvalue()
+
+
+COMMENTED = f"# 求和\n{SCRIPT}"
+WHOLE = f"```python\n{COMMENTED}```\n{MISMATCH}"
+CELL = {"cell_type": "code", "source": COMMENTED.splitlines(True), "outputs": [{"text": MISMATCH}]}
+MANY = {f"{number:03}.txt": "nothing" for number in range(60)}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.ipynb", json.dumps({"cells": [CELL]}).encode()),
+        ("a.json", json.dumps({"title": "x", "body": "", "comments": [{"body": WHOLE}]}).encode()),
+        ("a.md.gz", gzip.compress(WHOLE.encode())),
+        ("a.tar", as_tar({"r.py": COMMENTED, "job.err": MISMATCH}, "w")),
+        ("a.tar.gz", as_tar(MANY | {"r.py": COMMENTED, "z/FAIL.LOG": MISMATCH})),
+        ("gbk.md", WHOLE.encode("gbk")),
+        ("utf-16.md", WHOLE.encode("utf-16")),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_kind_of_attachment_gives_the_same(name, content):
+    Path(name).write_bytes(content)
+    result = xnb.triage(name, out="o")
+    assert [script.read_text("utf-8") for script in result.scripts] == [COMMENTED]
+    assert [match.cause for match in result.explanation.matches] == ["mismatch"]
+
+
+def test_nothing_is_dropped_in_silence():
+    for name in ("one.log", "two.log"):
+        Path(name).write_text("a line\n" * ((9 << 20) // 7))
+    with pytest.raises(xnb.XnbError, match=r"With two\.log, .* over 16 MiB"):
+        xnb.triage("one.log", "two.log", out="o")
+    with zipfile.ZipFile("all.zip", "w") as archive:
+        archive.writestr("run.log", MISMATCH)
+        archive.writestr("more.tar.gz", as_tar(MANY))
+    assert "more.tar.gz" in xnb.triage("all.zip", out="o").warnings[0]
+    Path("cut.tar.gz").write_bytes(as_tar(MANY)[:200])
+    with pytest.raises(xnb.XnbError, match="damaged"):
+        xnb.triage("cut.tar.gz", out="o")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xnb.model.axes import Axes, clean_axes
-from xnb.model.errors import XnbError, require
+from xnb.model.errors import XnbError, require, suggest
 
 USAGE = "%%xnb NAME BLOCK=64..512 num_warps=1,4 --target intel-cpu --diagnose"
 _SWITCHES = ("diagnose", "again", "once")
@@ -39,6 +39,7 @@ class Line:
 
 
 def parse_line(text: str, namespace: dict[str, Any]) -> Line:
+    _evaluate_braces(text, namespace)
     line, words = Line(), _WORD.findall(re.sub(r"\s*=\s*", "=", text.partition(" #")[0]))
     while words:
         word = words.pop(0)
@@ -62,6 +63,25 @@ def parse_line(text: str, namespace: dict[str, Any]) -> Line:
             raise XnbError(f"Cannot read {word!r} on the line of %%xnb. Write it as: {USAGE}")
     line.options = {name: value for name, value in line.options.items() if value is not None}
     return line
+
+
+def _evaluate_braces(text: str, namespace: dict[str, Any]) -> None:
+    """Raise the error that IPython hid when it left the line as it was."""
+    for expression in re.findall(r"(?<!\*)\{([^{}]+)\}", text.partition(" #")[0]):
+        try:
+            eval(expression, namespace)
+        except XnbError:
+            raise
+        except Exception as error:
+            known = (
+                vars(error.obj)
+                if isinstance(error, AttributeError) and hasattr(error.obj, "__dict__")
+                else namespace
+            )
+            near = suggest(getattr(error, "name", None) or "", known)
+            raise XnbError(
+                f"{{{expression}}} on the line of %%xnb has no value: {error}.{near}"
+            ) from None
 
 
 def _take_dict(line: Line, options: Any) -> None:

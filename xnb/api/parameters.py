@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
@@ -62,6 +63,11 @@ def _convert(name: str, value: Any, kind: type) -> Any:
     if kind is Path:
         if value is None or not str(value).strip() or str(value) == "None":
             raise XnbError(f'The parameter {name} is empty. Name a folder, such as "out".')
+        if not (isinstance(value, str | os.PathLike) or is_number(value)):
+            raise XnbError(
+                f"The parameter {name} is now a {type(value).__name__}, since a later cell used "
+                "that name. Run the parameters cell again."
+            )
         return Path(str(value))
     if value is None or (value == "" and name.startswith(TRITON_AXIS)):
         return None

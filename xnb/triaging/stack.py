@@ -31,10 +31,12 @@ class Stack:
     missing: list[str] = field(default_factory=list)  # why each other version could not be had
 
 
-def nearest_targets(explanation: Explanation, case: Path, python: StrPath | None) -> list[str]:
+def nearest_targets(
+    explanation: Explanation, case: Path | None, python: StrPath | None
+) -> list[str]:
     """Those to try in turn. With no GPU, one target builds for it and another runs kernels."""
     reported, interpreter = explanation.reported, find_python(python)
-    if kind_of(case) != "kernel":  # it only compiles, and may be for one back end
+    if case and kind_of(case) != "kernel":  # it only compiles, and may be for one back end
         fits = vendor_of(case) in (None, reported.vendor)
         return [(fits and reported.target) or target_for(case) or _USUAL_GPU[INTEL.name]]
     live = live_vendor(interpreter, survey_of(interpreter))

@@ -90,7 +90,8 @@ def triage(
     options["out"] = folder / "results.jsonl"
     targets = [target] if subjects else []
     if subjects and target == "auto":
-        targets = nearest_targets(explanation, subjects[0], python)
+        case = None if subjects[0] in result.scripts else subjects[0]
+        targets = nearest_targets(explanation, case, python)
     for name in targets:
         stack = Stack(name, [*tritons]) if tritons else nearest_stack(name, explanation, python)
         if _search(result, Search(explanation, stack, given, options, bool(tritons)), subjects):
