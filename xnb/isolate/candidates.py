@@ -15,7 +15,8 @@ from xnb.model.axes import Config, is_int
 
 def edits(draft: Draft, keep_reference: bool, offending: int | None) -> Iterator[Edit]:
     tree, kernels = draft.tree, trees.kernels(draft.tree)
-    # Sizes come first, since all that follows is then quicker.
+    yield kernel_edits.settled_branches(tree)
+    # Sizes come next, since all that follows is then quicker.
     yield from case_edits.smaller_passing_sizes(draft.failing, draft.passing)
     yield from case_edits.smaller_configurations(draft.failing)
     unused = [] if keep_reference else [trees.functions(tree).get("reference")]

@@ -25,6 +25,24 @@ def fewer_statements(function: ast.FunctionDef) -> Iterator[Edit]:
             length //= 2
 
 
+def settled_branches(tree: ast.Module) -> Edit:
+    """Remove each branch that a launch's flags rule out. In a library's kernel that is often half."""
+    changes: dict[ast.AST, object] = {}
+    kernels = {kernel.name: kernel for kernel in trees.kernels(tree)}
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        if not (trees.is_launch(call) and (kernel := kernels.get(called(call)))):
+            continue
+        given = dict(zip(trees.parameters(kernel), call.args))
+        given |= {each.arg: each.value for each in call.keywords if each.arg}
+        flags = {k: v.value for k, v in given.items() if isinstance(v, ast.Constant)}
+        for statement in reversed(trees.statements(kernel)):  # inner ones first
+            match statement:
+                case ast.If(ast.Name(name)) if name in flags:
+                    taken = ast.Module(statement.body if flags[name] else statement.orelse, [])
+                    changes[statement] = replaced(taken, changes).body
+    return Edit(changes)
+
+
 def unwrapped(function: ast.FunctionDef) -> Iterator[Edit]:
     for statement in trees.statements(function):
         match statement:

@@ -75,9 +75,10 @@ class Followed:
         for tile in self.tiles:
             recomputed = self.recomputed(tile)
             sides = [recomputed[0]] if recomputed else self.moves(tile)
+            sizes_a_buffer = self.launch.made_from_tile and tile not in self.launch.tuned
             if not sides and flow.places_data(tile) and not flow.strides_the_grid(tile):
                 found[tile] = f"The grid of {name} cannot follow {tile}"
-            elif self.launch.made_from_tile or any(flow.stored_by_program(tile, s) for s in sides):
+            elif sizes_a_buffer or any(flow.stored_by_program(tile, s) for s in sides):
                 found[tile] = f"A buffer of {name} seems to be sized by {tile} and cannot follow it"
         advice = "so a failure at another value may be no fault of the kernel. Make it a variable."
         return {tile: f"{said}, {advice}" for tile, said in found.items()}
