@@ -141,3 +141,38 @@ def test_a_name_that_matches_nothing_or_several_things_is_an_error(axes, kernel,
 def test_a_target_that_only_compiles_passes_nothing():
     sweep = xnb.sweep(OWN / "row_variance.py", {"num_warps": 4}, target="intel-bmg")
     assert [record.status for record in sweep.records] == ["built"]
+
+
+REPLACES_COPY = """
+import threading, torch, triton, triton.language as tl
+
+@triton.jit
+def move(src, dst, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(dst + at, tl.load(src + at, at < n), at < n + SPILL)
+
+def copy_(dst, src, non_blocking=False):
+    assert lock.acquire(timeout=1), "the library was entered twice"
+    move[(triton.cdiv(src.numel(), 64),)](src, dst, src.numel(), 64)
+    lock.release()
+    return dst
+
+def fill_(dst, value):
+    raise RuntimeError("the script fills nothing")
+
+extra = 0
+SPILL, lock, x = tl.constexpr(extra), threading.Lock(), torch.rand(100)
+with torch.library._scoped_library("aten", "IMPL") as library:
+    library.impl("copy_", copy_, "CPU")
+    library.impl("fill_.Scalar", fill_, "CPU")
+    y = torch.empty(100).copy_(x)
+assert y.equal(x)
+"""
+
+
+def test_guards_do_not_use_the_operators_that_a_library_replaced(tmp_path):
+    """As flag_gems.use_gems() does on a GPU."""
+    for extra, cause in ((0, None), (1, "out_of_bounds")):
+        script = write_case(tmp_path, REPLACES_COPY.replace("extra = 0", f"extra = {extra}"))
+        (record,) = xnb.sweep(script, {"num_warps": 4}, target="intel-cpu").records
+        assert record.cause == cause, record.message

@@ -17,6 +17,7 @@ import torch
 from xnb.model.axes import is_int, is_tile_name
 from xnb.model.strays import Access, Stray
 from xnb.worker import tensors
+from xnb.worker.overrides import own_work
 
 MIN_GUARD_BYTES, MAX_GUARD_BYTES = 64 << 10, 4 << 20
 MAX_COPIED_BYTES = 2 << 30  # for one launch; tensors beyond that stay where they are
@@ -72,7 +73,7 @@ class Guards:
 
     def __init__(self, kernel: str, arguments: Mapping[str, Any]) -> None:
         self.kernel = kernel
-        with torch._C.DisableTorchFunction():
+        with own_work():
             self.zones = _zones_of(arguments)
             tile = max(
                 (v for k, v in arguments.items() if is_tile_name(k) and is_int(v)), default=1
@@ -108,7 +109,7 @@ class Guards:
     def finish(self) -> Stray | None:
         """Write the copies back, and return the first write into a guard."""
         found = None
-        with torch._C.DisableTorchFunction():
+        with own_work():
             for zone in self._moved:
                 zone.storage.copy_(zone.copy)
                 found = found or self._stray_write(zone)

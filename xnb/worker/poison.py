@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from xnb.worker.overrides import own_work
+
 _ALLOCATORS = {
     torch.empty,
     torch.empty_like,
@@ -49,5 +51,6 @@ class PoisonMode(TorchFunctionMode):
         if fresh and result.layout == torch.strided and not torch.compiler.is_compiling():
             count = result.untyped_storage().nbytes() // result.element_size()
             bits, mark = _as_bits(result.detach().as_strided((count,), (1,), 0))
-            bits.fill_(mark)
+            with own_work():
+                bits.fill_(mark)
         return result

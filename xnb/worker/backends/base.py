@@ -32,6 +32,7 @@ from xnb.worker.backends.zeros import define_masked_lanes
 from xnb.worker.guards import Guards
 from xnb.worker.inject.ir import rewrite
 from xnb.worker.locks import locked
+from xnb.worker.overrides import spare_own_work
 from xnb.worker.poison import PoisonMode
 from xnb.worker.refusal import Refusal
 
@@ -138,6 +139,7 @@ class Backend:
     # The hooks.
 
     def install(self) -> None:
+        spare_own_work(self.device)
         verify_entries()
         for backend in triton.backends.backends.values():
             self._hook_stages(backend.compiler)

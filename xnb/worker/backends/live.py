@@ -20,6 +20,7 @@ from xnb.worker.backends.intel import Keywords
 from xnb.worker.backends.opening import UnknownGpu, open_gpu
 from xnb.worker.backends.standin import HostMode
 from xnb.worker.backends.watch import Announce
+from xnb.worker.overrides import own_work
 from xnb.worker.refusal import Refusal
 
 
@@ -136,10 +137,11 @@ class Live(Backend):
         if not self.vendor.has_events:
             self.synchronize()
             return super().timed(launch)
-        if self._filler is None:
-            self._filler = torch.zeros(128 << 20, dtype=torch.int8, device=self.device)
+        with own_work():
+            if self._filler is None:
+                self._filler = torch.zeros(128 << 20, dtype=torch.int8, device=self.device)
+            self._filler.zero_()  # empties the cache
         start, end = self.gpu.Event(enable_timing=True), self.gpu.Event(enable_timing=True)
-        self._filler.zero_()  # empties the cache
         self.gpu._sleep(2_000_000)  # cycles: keeps the GPU busy while Python launches
         start.record()
         launch()
@@ -153,7 +155,8 @@ class Live(Backend):
     def is_healthy(self) -> bool:
         try:
             values = torch.arange(64, dtype=torch.float32)
-            return torch.equal((values.to(self.device) + 1).cpu(), values + 1)
+            with own_work():
+                return torch.equal((values.to(self.device) + 1).cpu(), values + 1)
         except Exception:  # any failure is the answer
             return False
 

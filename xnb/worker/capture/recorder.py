@@ -34,6 +34,7 @@ from xnb.worker.capture import block_pointers, kunlunxin
 from xnb.worker.capture.no_gpu.compiled import Uncompiled
 from xnb.worker.capture.no_gpu.device import Device
 from xnb.worker.fork_server import fork
+from xnb.worker.overrides import own_work
 
 _TOOLCHAIN = {"torch", "triton", "numpy", "xnb", "pytest", "_pytest", "pluggy"}
 _TOOLCHAIN |= sys.stdlib_module_names
@@ -211,7 +212,7 @@ def recording(
                 launch = _resolve(wrapped, args, grid, options, axes)
                 launch.caller = vars(busy).pop("caller", None) or sys._getframe()
                 launch.is_warmup, built = warmup, None
-                with torch._C.DisableTorchFunction(), _disable_current_modes():
+                with own_work(), _disable_current_modes():
                     if on_device:
                         built = handle(launch, start)
                     elif forced or not warmup:

@@ -19,6 +19,7 @@ from xnb.model.strays import Place
 from xnb.worker import tensors
 from xnb.worker.capture.recorder import as_tensor, compilable, tensors_in, users_frames
 from xnb.worker.freezing.frozen import Frozen
+from xnb.worker.overrides import own_work
 
 MAX_LAUNCHES = 256
 MAX_REPEATS = 8  # of a launch that differs only in its data
@@ -44,11 +45,11 @@ class Recording:
         self._count += 1
         file = self._folder / f"{self._count}.before"
         live = tensors_in([as_tensor(given[k]) for k in kernel.arg_names if k in given])
-        with torch._C.DisableTorchFunction(), _disable_current_modes():
+        with own_work(), _disable_current_modes():
             frozen = self._freeze(compilable(kernel), grid, given, live, file)
         yield
         if frozen:
-            with torch._C.DisableTorchFunction(), _disable_current_modes():
+            with own_work(), _disable_current_modes():
                 after = tensors.to_host([each.detach() for each in live])
                 tensors.save(dict(zip(frozen.memory, after)), file.with_suffix(".after"))
 

@@ -24,6 +24,7 @@ from xnb.worker.capture.no_gpu.blame import fault_of_stand_in
 from xnb.worker.capture.recorder import Launch, users_frames
 from xnb.worker.compare import Outputs
 from xnb.worker.freezing.recording import place_of
+from xnb.worker.overrides import own_work
 from xnb.worker.program.checks import is_check
 from xnb.worker.program.launching import Launcher
 from xnb.worker.program.names import Names, NoSuchAxis, Sighting
@@ -154,7 +155,7 @@ class ProgramRunner(Jobs):
     def _failed_check(self, message: str) -> Answer:
         self.watch.enter("compare")
         answer = Answer("wrong", FAILED_CHECK, message)
-        with torch._C.DisableTorchFunction(), torch.utils._python_dispatch._disable_current_modes():
+        with own_work(), torch.utils._python_dispatch._disable_current_modes():
             if found := self._launcher.checks.difference(self._launcher.given_to_kernels):
                 answer.lanes = [self._digest(found, {found.name: found.got}, self._launcher.config)]
                 answer.metrics = self._error_metrics([found])
