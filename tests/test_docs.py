@@ -21,7 +21,8 @@ def blocks(page, language):
 def test_examples(page, tmp_path):
     case = blocks(ROOT / "docs" / "cases.md", "python")[0]
     (tmp_path / "case.py").write_text(case)
-    (tmp_path / "train.py").write_text(case + "launch(make_inputs(256, 'cuda'), BLOCK=64)")
+    script = case.replace("make_inputs", "draw").replace("def launch", "def double_of")
+    (tmp_path / "train.py").write_text(script + "double_of(draw(256, 'cuda'), BLOCK=64)")
     shutil.copy(ROOT / "tests" / "reports" / "scratch_overflow.txt", tmp_path / "failure.log")
     shutil.copy(ROOT / "data" / "inductor_sample.txt", tmp_path / "output_code.py")
     (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))
