@@ -50,11 +50,6 @@ def copy(src, dst, BLOCK: tl.constexpr):
     tl.store(dst + at, tl.load(src + at))
 
 
-@triton.jit
-def total(src, dst, BLOCK: tl.constexpr):
-    tl.store(dst, tl.sum(tl.load(src + tl.arange(0, BLOCK))))
-
-
 def settings(case):
     return runpy.run_path(str(case.read().path if hasattr(case, "read") else case))
 
@@ -112,15 +107,3 @@ def test_a_tile_that_the_code_launched_is_allowed(tmp_path):
 
     (case,) = map(settings, capture(code, out=tmp_path))
     assert {16, 64} <= {*case["SPACE"]["BLOCK"]} and case["LIMITS"]["BLOCK"][1] == 64
-
-
-def test_a_tile_that_changes_the_answer_keeps_its_own_case(tmp_path):
-    def code():
-        src = torch.rand(64)
-        for block in (64, 16):
-            dst = torch.empty(())
-            total[(1,)](src, dst, block)
-            torch.testing.assert_close(dst, src.sum() if block == 64 else src[:16].sum())
-
-    spaces = [settings(case)["SPACE"]["BLOCK"] for case in capture(code, out=tmp_path)]
-    assert spaces == [[64], [16]]

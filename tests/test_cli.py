@@ -18,7 +18,7 @@ ON = ("--target", "interpreter")
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (("sweep", "missing.py"), "Cannot read the case file"),
+        (("sweep", "missing.py"), "There is no file at"),
         (("sweep", "syntax.py"), "line 1 has a syntax error"),
         (("sweep", "partial.py"), "has no function launch"),
         (("sweep", "broken.py", *ON), "No module named 'nowhere' (broken.py, line 1)"),

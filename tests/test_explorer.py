@@ -155,7 +155,7 @@ def test_an_explorer_of_cells_that_were_swept_anew_is_out_of_date(tmp_path):
 
 # While the file `hold` exists, the largest BLOCK waits. So the test sees a call under way.
 HOLD = """
-    while config["BLOCK"] == 512 and __import__("os").path.exists("hold"):
+    while config["BLOCK"] == 512 and __import__("os").access("hold", 0):
         __import__("time").sleep(0.1)
     n = src.shape[1]"""
 CELLS = [

@@ -13,7 +13,14 @@ from helpers import ROOT
 import xnb
 from xnb.cases.settings import setting
 from xnb.importers import cache, compile_only
-from xnb.importers.attachments import NothingToImport, import_cases, kind_of, target_for, vendor_of
+from xnb.importers.attachments import (
+    NothingToImport,
+    OtherFormat,
+    import_cases,
+    kind_of,
+    target_for,
+    vendor_of,
+)
 from xnb.importers.ir import write_cases
 from xnb.model import spirv
 
@@ -107,10 +114,10 @@ def test_ir_and_options_stay_data(tmp_path):
         (b"RuntimeError: Triton Error [ZE]: 0x78000011\n", NothingToImport, "xnb explain"),
         (b"import triton\ntriton.compile('a.ttir')\n", NothingToImport, "xnb capture"),
         (b"error: 'tt.func' op is bad\ntt.func public @f() {\n^\n", NothingToImport, "TTIR"),
-        (b"ML\xefR\x0d", NothingToImport, "bytecode"),
+        (b"ML\xefR\x0d", OtherFormat, "bytecode"),
         (TTIR[:400].encode(), xnb.XnbError, "cut off"),
         (b"\x03\x02\x23\x07" + bytes(17), xnb.XnbError, "damaged"),
-        (b"PK\x03\x04 and no more", xnb.XnbError, "damaged zip"),
+        (b"PK\x03\x04 and no more", xnb.XnbError, "damaged archive"),
     ],
 )
 def test_other_input_is_told_apart_from_damaged_input(content, error, words, tmp_path):

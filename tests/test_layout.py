@@ -61,8 +61,9 @@ def test_the_worker_imports_only_the_model_and_the_toolchain():
         reached += (set(imported_by(module)) & MODULES.keys()) - set(reached)
     assert {folder_of(module) for module in reached} == {"worker", "model"}
     outside = {used.partition(".")[0] for module in reached for used in imported_by(module)}
-    # cache_dir imports platformdirs when it is called, which only the parent does.
-    assert outside - sys.stdlib_module_names == {"xnb", "torch", "triton", "numpy", "platformdirs"}
+    only_in_the_parent, only_for_tests = {"platformdirs", "bs4"}, {"_pytest"}
+    outside -= sys.stdlib_module_names | only_in_the_parent | only_for_tests
+    assert outside == {"xnb", "torch", "triton", "numpy"}
     assert MODULES["xnb.model"].read_text() == ""
 
 

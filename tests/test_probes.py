@@ -74,7 +74,7 @@ def test_a_workaround_that_did_not_run_is_not_advised():
 @pytest.mark.parametrize("name", ["masks", "tail-sums", "descriptors", "offsets"])
 def test_each_form_is_quiet_and_fires_on_an_ignored_mask(name):
     probe, axes = probes.find(name), {"BLOCK": 64, "num_warps": 1, "n": 13 + 64 * ("-" in name)}
-    axes |= {"full": True} if name == "offsets" else {}
+    axes |= {"full": True, "n": 77} if name == "offsets" else {}
     quiet = probe("interpreter", **axes)
     assert set(quiet.df.status) == {"pass"}
     fired = set()

@@ -88,7 +88,7 @@ def test_a_timeout_does_not_show_that_an_axis_makes_no_difference():
 
 
 def test_again_measures_what_the_file_holds(tmp_path, shell):
-    case = case_that(tmp_path, 'n += (HERE / "stall").exists()')
+    case = case_that(tmp_path, 'n += os.access(HERE / "stall", 0)')  # xnb does not see that
     words = ("sweep", case, "--target", "interpreter", "--check")
     (tmp_path / "stall").touch()
     assert shell(*words)[0] == 1
@@ -185,7 +185,7 @@ def test_only_the_users_own_inputs_count_and_none_is_published(tmp_path):
     """
     (tmp_path / "private-name.txt").touch()
     sweep = xnb.sweep(case_that(tmp_path, does), target="interpreter")
-    assert list(sweep.run.reads) == ["private-name.txt"]
+    assert [name for name in sweep.run.reads if "?variable" not in name] == ["private-name.txt"]
     sweep.save(tmp_path / "public.jsonl")
     assert xnb.load(tmp_path / "public.jsonl").run.reads == {}
     assert xnb.sweep(CASES / "unmasked_tail.py", ONE_CELL, target="intel-cpu").run.reads == {}

@@ -141,6 +141,7 @@ def test_a_users_kernel_shows_the_injected_fault_and_proves_none_absent(tmp_path
 
     assert states(MIN_AND_MAX, inject="merge-masked-loads") == {
         "K1": "present",
+        "K10": "not testable",
         "K2": "not testable",
     }
     assert set(states(MIN_AND_MAX).values()) == {"not testable"}

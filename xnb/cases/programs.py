@@ -76,9 +76,13 @@ def _text_of(file: Path) -> str:
 
 def _is_case(text: str) -> bool:
     """Also one that is incomplete, so that its author hears what it lacks."""
-    names = bound_names(ast.parse(text)) if parses(text) else {"make_inputs", "launch"}
-    return len(names & {"make_inputs", "launch", "SPACE", "SIZES"}) > 1 and bool(
-        names & {"make_inputs", "launch"}
+    if not parses(text):
+        return True
+    tree = ast.parse(text)
+    functions = bound_names(tree) & {"make_inputs", "launch"}
+    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    return bool(functions) and bool(
+        len(functions) > 1 or used & {"SPACE", "SIZES"} or functions - used
     )
 
 

@@ -31,7 +31,6 @@ from xnb.model.files import StrPath, user_path
 from xnb.model.lines import lines_of
 from xnb.model.records import Run
 from xnb.version import __version__
-from xnb.views import heatmap, lanes, spills
 from xnb.views.layout import lay_out
 
 _MANIFEST = ".xnb-export.json"
@@ -139,6 +138,8 @@ def _pictures(
     run: Run, texts: list[FindingText], metric: str | None, title: str | None
 ) -> tuple[dict[str, bytes], dict[str, str]]:
     """Return the pictures and their alt texts. They leave out a probe's kernels that pass."""
+    from xnb.views import heatmap, lanes, spills  # matplotlib takes a second to import
+
     sides = changes.before_and_after(run)
     failing = [record.config for text in texts for record in text.whole_finding.basis.group]
     shown = with_forms(run, failing) if texts and not sides else run

@@ -64,7 +64,7 @@ _HOSTS = (
 _DOMAIN = re.compile(
     r"\.(?:com|org|net|edu|gov|cn|io|de|uk|local|lan|internal|corp|example)\b(?!\.?\w)"
 )
-_MACHINE = re.compile(r"(?<![\w.@/-])[a-z][a-z-]{0,40}\d[\w-]{0,40}(?:\.[\w-]{1,63}){1,8}$")
+_MACHINE = re.compile(r"(?<![\w.@/-])[a-z][a-z-]{0,40}\d[\w-]{0,40}(?:\.[\w-]{1,63}){2,8}$")
 _PLACEHOLDER = re.compile(r"%[sdr]\b|%\(|\{\w*\}")  # as in "/home/%s" % name
 # They name nobody, and code may look them up by name, as in getattr(tl, op).
 _NOT_PRIVATE = re.compile(

@@ -147,7 +147,11 @@ class Hunt:
     def verdict(self) -> str:
         found = counted(len(self.findings), "distinct fault") if self.findings else "no fault"
         whose = "" if self._start.target == "interpreter" else " of the compiler"
-        skipped = sum(set(each.statuses) == {"invalid"} for each in self._log.tried.values())
+        refused = {
+            k for each in self.set_apart if each["verdict"] == "refused" for k in each["kernels"]
+        }
+        invalid = {k for k, each in self._log.tried.items() if set(each.statuses) == {"invalid"}}
+        skipped = len(refused | invalid)
         text = f"{counted(self.kernels - skipped, 'kernel')} showed {found}{whose}."
         unexplained = sum(
             len(e["kernels"]) for e in self.set_apart if e["verdict"] == "unexplained"

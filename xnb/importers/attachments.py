@@ -92,7 +92,7 @@ def _import_one(path: Path, out: Path) -> list[Path]:
 
 def _may_be_inductors(text: str) -> bool:
     """A dump of IR can be larger than that importer takes."""
-    return "triton" in text and bool(re.search(r"\bdef \w+\(", text))
+    return "triton" in text and bool(re.search(r"def \w+\(", text))
 
 
 def _import_many(files: cache.Files, out: Path) -> list[Path]:

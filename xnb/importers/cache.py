@@ -118,7 +118,7 @@ def open_files(path: Path) -> Iterator[Files]:
             if path.is_dir():
                 found = _in_folder(path)
             elif tarfile.is_tarfile(path):
-                found = _in_tar(stack.enter_context(tarfile.open(path, "r|*")), path)
+                found = _in_tar(stack.enter_context(tarfile.open(path)), path)
             elif stack.enter_context(open(path, "rb")).read(2) == _GZIP:
                 found = iter([(path.stem, functools.partial(gzip.open, path))])
             else:

@@ -9,10 +9,13 @@ _WRONG = re.compile(
     r"\b(?:incorrect|wrong|garbage|mismatch|miscompil|corrupt|inconsistent|differs?\b|is off\b)",
     re.I,
 )
-_BETWEEN = r"(?:[^\w-]|\b(?:tensor|array|is|was|are|be|to|output|results?|values?|text)\b){1,40}"
+_BETWEEN = (
+    r"(?:[^\n]{0,200}\s{1,9}```\w{0,9}\n)?"  # the numbers may be in a block under the sentence
+    r"(?:[^\w-]|\b(?:tensor|array|is|was|are|be|to|output|results?|values?)\b){0,40}"
+)
 _VALUES = rf"(?:{NUMBER}[\s,\[\]]{{0,20}}){{1,32}}"
 _GOT = re.compile(
-    rf"(?<!expected )\b(?:got|gets?|gives|returns|prints|produces|actual|observed|output)\b"
+    rf"(?<!expected )\b(?:got|gets?|getting|gives|returns|prints|produces|actual|observed|output)\b"
     rf"{_BETWEEN}({_VALUES})",
     re.I,
 )
@@ -26,10 +29,11 @@ def says_wrong(text: str) -> bool:
 
 def got_and_expected(text: str) -> tuple[list[str], list[str]]:
     """Return the numbers as they were written, since their digits say how exact they are."""
-    got, expected = (each.search(text, 0, _MAX_CHARACTERS) for each in (_GOT, _EXPECTED))
-    return re.findall(NUMBER, got[1] if got else ""), re.findall(
-        NUMBER, expected[1] if expected else ""
-    )
+    text = text[:_MAX_CHARACTERS]
+    expected = _EXPECTED.search(text)
+    got = (each for each in _GOT.finditer(text) if not expected or each.end() != expected.end())
+    first, second = (re.findall(NUMBER, e[1] if e else "") for e in (next(got, None), expected))
+    return first, second
 
 
 def shows(printed: str, numbers: list[str]) -> bool:

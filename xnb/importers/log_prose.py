@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 _LINE_CHARS = 1000
+_LONG, _REPEATS = 100_000, 10
 _WORKS = (
     r"work(?:s|ed|ing)?(?![ -](?:group|item|around))|pass(?:es|ed)|pass(?= (?:on|with|in)\b)"
     r"|compiles|builds|succeed(?:s|ed)?|fine|ok(?:ay)?|good|fixes"
@@ -34,9 +36,23 @@ class Clause:
     works: bool | None  # None where it says neither, or both
 
 
+def condensed(text: str) -> str:
+    """Return a long text without the lines that repeat earlier ones but for their numbers."""
+    if len(text) < _LONG:
+        return text
+    seen: Counter[bytes] = Counter()
+    kept = []
+    for line in text.split("\n"):
+        shape = line.encode(errors="replace").translate(None, b"0123456789")
+        seen[shape] += 1
+        if seen[shape] <= _REPEATS:
+            kept.append(line)
+    return "\n".join(kept)
+
+
 def remarks(text: str) -> Iterator[list[Clause]]:
     """The clauses of each line that says that something works or fails."""
-    for line in text.split("\n"):
+    for line in condensed(text).split("\n"):
         if len(line) > _LINE_CHARS or not _HINT.search(line.lower()) or _CODE.match(line):
             continue
         clauses = []

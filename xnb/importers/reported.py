@@ -55,13 +55,14 @@ class Reported:
 
 def read_reported(text: str) -> tuple[Reported, str | None]:
     """Also the vendor, which may be one that xnb does not support. `text` is from `logs.clean`."""
+    whole, text = text, log_prose.condensed(text)
     remarks = list(log_prose.remarks(text))
     working = [clause.text for clauses in remarks for clause in clauses if clause.works]
     vendor, gpu, target = log_machine.machine(text, working)
     got, expected = log_complaint.got_and_expected(text)
     reported = Reported(
-        kernel=log_launch.failing_kernel(text),
-        config=log_launch.failing_config(text, remarks),
+        kernel=log_launch.failing_kernel(whole),
+        config=log_launch.failing_config(whole, remarks),
         vendor=vendor if vendor in VENDORS else None,
         gpu=gpu,
         target=target,

@@ -27,7 +27,7 @@ _MAX_CUTS = 30
 
 def find_scripts(text: str) -> list[str]:
     """Return the scripts that use torch or Triton, each with the earlier blocks that it needs."""
-    if "torch" not in text and "triton" not in text:
+    if not any(sign in text for sign in ("import ", "@triton.", "```", "~~~", "<code>", "<pre>")):
         return []
     blocks = _blocks(_as_lines(text))
     bound, lacks = list(map(_bound, blocks)), list(map(_lacking, blocks))
@@ -64,9 +64,14 @@ def does_something(script: str) -> bool:
 
 def _as_lines(text: str) -> list[str]:
     """Less HTML's tags, a notebook's magics, and a console's prompts."""
-    text = re.sub(r"(?:</?(?:pre|code)>)+", "\n```\n", text.expandtabs(4).replace("\xa0", " "))
-    text = re.sub(r"(?m)(?<=[^\s`])```$", "\n```", text)
-    text = re.sub(r"(?m)^( *)(?=(?:%%?\w+|![a-z][\w-]*)(?: [^\n%]*)?$)", r"\1# ", text)
+    text = text.expandtabs(4).replace("\xa0", " ")
+    text = re.sub(r"</?(?:pre|code)>(?:</?(?:pre|code)>)*", "\n```\n", text)
+    text = re.sub(r"(?m)```(?<=[^\s`]```)$", "\n```", text)
+    text = re.sub(
+        r"\n( *)(?=(?:%%?[a-z]\w+|![a-z][\w-]*)(?: [^\n%]*)?\n)", r"\n\1# ", f"\n{text}\n"
+    )
+    if ">>>" not in text:
+        return text.split("\n")
     lines, in_console = [], False
     for line in text.split("\n"):
         prompt = re.match(r" *(>>>|\.\.\.)(?: |$)", line)

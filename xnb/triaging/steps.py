@@ -12,6 +12,7 @@ from typing import Any
 from xnb.api.results import Sweep
 from xnb.cases.case import Case
 from xnb.importers.capture import capture_script
+from xnb.importers.log_prose import condensed
 from xnb.importers.logs import LIMIT, explain_cleaned
 from xnb.model.axes import clean_axes, is_number
 from xnb.model.errors import UnknownAxis, XnbError, require
@@ -99,7 +100,7 @@ def triage(
     if result.sweep is not None:
         _make_latest(result.sweep.diagnose(progress=progress))
     if result.sweep is not None or not result.untrusted:
-        _export(result, folder, form, text)
+        _export(result, folder, form, condensed(text))
     elif (folder / "comment.md").exists():
         result.warnings.append(f"{folder / 'comment.md'} is from an earlier run.")
     return result

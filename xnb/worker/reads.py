@@ -61,6 +61,7 @@ class _Watcher:
         modules = helper_modules(source.whole_text)
         self._libraries = tuple(os.path.join(each, name, "") for each in sites for name in modules)
         self._seen: set[tuple[str, str]] = set()
+        self._is_stamping = False  # that reads files too
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and not isinstance(arguments[0], int):
@@ -105,7 +106,7 @@ class _Watcher:
             self._note(path, WRITTEN if is_written else "")
 
     def _note(self, given: Any, how: str) -> None:
-        if not isinstance(given, str | bytes | os.PathLike):
+        if self._is_stamping or not isinstance(given, str | bytes | os.PathLike):
             return
         path = Path(os.path.abspath(os.fsdecode(given)))
         if (str(path), how) in self._seen or os.path.join(path, "").startswith(self._ignored):
@@ -120,7 +121,9 @@ class _Watcher:
                 self.reads.pop(each, None)
                 self._report(FileRead(each, WRITTEN))
         else:
+            self._is_stamping = True
             self.reads[f"{name}{how}"] = stamp = stamp_of(self._home, f"{name}{how}")
+            self._is_stamping = False
             self._report(FileRead(f"{name}{how}", stamp))
 
 

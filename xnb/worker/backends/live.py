@@ -137,9 +137,9 @@ class Live(Backend):
         if not self.vendor.has_events:
             self.synchronize()
             return super().timed(launch)
+        if self._filler is None:
+            self._filler = torch.zeros(128 << 20, dtype=torch.int8, device=self.device)
         with own_work():
-            if self._filler is None:
-                self._filler = torch.zeros(128 << 20, dtype=torch.int8, device=self.device)
             self._filler.zero_()  # empties the cache
         start, end = self.gpu.Event(enable_timing=True), self.gpu.Event(enable_timing=True)
         self.gpu._sleep(2_000_000)  # cycles: keeps the GPU busy while Python launches
@@ -155,8 +155,7 @@ class Live(Backend):
     def is_healthy(self) -> bool:
         try:
             values = torch.arange(64, dtype=torch.float32)
-            with own_work():
-                return torch.equal((values.to(self.device) + 1).cpu(), values + 1)
+            return torch.equal((values.to(self.device) + 1).cpu(), values + 1)
         except Exception:  # any failure is the answer
             return False
 
