@@ -34,6 +34,7 @@ wheel-check: .venv/ready
 	$(BIN)/python tests/check_install.py wheel
 
 bench: .venv/ready
+	$(BIN)/pytest -q -n 2 -m long
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/reliability.py
 

@@ -151,6 +151,7 @@ def test_on_the_interpreter_the_script_needs_no_xnb(tmp_path):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", [name for name in probes.ALL if name != "register-spill"])
 def test_each_form_alone_still_computes_what_its_reference_does(name, tmp_path):
     whole = probes.find(name)(

@@ -312,6 +312,7 @@ def test_exporting_someone_elses_results_runs_no_code(tmp_path, shell):
     assert not list(tmp_path.rglob("ran"))
 
 
+@pytest.mark.long
 def test_fault_a_fails_from_the_zip_with_ocloc_alone(tmp_path):
     sweep = probes.register_spill("intel-bmg", TILE=32768, num_warps=4)
     record = sweep.cell()

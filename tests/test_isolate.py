@@ -24,6 +24,7 @@ def only(sweep):
     return isolation
 
 
+@pytest.mark.long
 def test_a_buried_miscompile_comes_out_as_a_case_of_its_own(shell, tmp_path):
     xnb.sweep(BURIED, SMALL, target="intel-cpu", out="all.jsonl")
     code, out, _ = shell("isolate", "all.jsonl", "--out", "small", "--triton", "none", "--json")

@@ -44,6 +44,7 @@ def test_masked_off_lanes_that_reach_a_sum_are_the_kernels_fault():
     assert finding.blame == "kernel" and marked(finding) == "d = x - mean"
 
 
+@pytest.mark.long
 def test_failures_in_different_launches_are_different_findings():
     test = f"{OWN}/test_reductions.py::test_count_nonzero"
     axes = {"block_size": [1024, 2048], "n": 1_050_000}
@@ -176,3 +177,23 @@ def test_guards_do_not_use_the_operators_that_a_library_replaced(tmp_path):
         script = write_case(tmp_path, REPLACES_COPY.replace("extra = 0", f"extra = {extra}"))
         (record,) = xnb.sweep(script, {"num_warps": 4}, target="intel-cpu").records
         assert record.cause == cause, record.message
+
+
+@pytest.mark.parametrize(
+    ("ending", "statuses"),
+    [
+        ("print(torch.allclose(out, want, 1e-3))", ["wrong", "pass"]),
+        ("try: torch.testing.assert_close(out, want)\nexcept Exception: pass", ["wrong", "pass"]),
+        ("assert not torch.allclose(out, -want) and out.isfinite().all()", ["pass", "pass"]),
+        (
+            "try: row_variance[(M,)](x, out, N, BLOCK=N)\nexcept Exception: pass\nassert out.min() > 0",
+            ["compile_error", "pass"],
+        ),
+    ],
+    ids=["printed", "caught", "meant to differ", "a launch that is caught"],
+)
+def test_a_script_cannot_hide_its_failure(ending, statuses, tmp_path):
+    script = (OWN / "row_variance.py").read_text().partition("torch.testing")[0]
+    file = write_case(tmp_path, f"{script}want = x.var(1, correction=0)\n{ending}")
+    sweep = xnb.sweep(file, {"N": [100, 128]}, target="intel-cpu")
+    assert [record.status for record in sweep.records] == statuses

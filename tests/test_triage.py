@@ -38,7 +38,7 @@ for n in (96, 128):
     x, block = torch.randn(n, device="xpu"), 64
     out = torch.empty_like(x)
     halve[(n // block,)](x, out, n, block)
-    assert torch.allclose(out, x / 2)
+    print(torch.allclose(out, x / 2))
 """
 MISMATCH = "AssertionError: Tensor-likes are not close!\n\nMismatched elements: 32 / 96 (33.3%)"
 THREADS = ROOT / "tests" / "threads"
@@ -242,6 +242,7 @@ def test_the_reporters_own_code_answers(name, reproduced, words):
     assert "configurations pass" not in Path("o/comment.md").read_text()
 
 
+@pytest.mark.long
 def test_the_newest_triton_is_tried_once_it_reproduces():
     text = (THREADS / "bare_version.md").read_text().replace("3.8.0", "3.6.0")
     Path("thread.md").write_text(text)

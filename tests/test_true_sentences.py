@@ -70,6 +70,7 @@ def test_seeding_is_not_taken_for_random_numbers_in_the_launch(tmp_path):
         assert facts and {"random" in each for each in facts} == {name == "draws"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("dtypes", [["bfloat16"], ["bfloat16", "float32"]])
 def test_a_bias_in_bfloat16_is_no_rounding(dtypes):
     case, axes = CASES / "lost_lanes_in_bf16.py", {"dtype": dtypes, "n": 9000}

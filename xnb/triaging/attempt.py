@@ -8,7 +8,7 @@ from xnb.api.results import Sweep
 from xnb.cases.programs import Subject
 from xnb.findings import known_errors
 from xnb.findings.known_errors import Match
-from xnb.findings.markdown import code
+from xnb.findings.markdown import code, plain
 from xnb.importers.log_complaint import shows
 from xnb.importers.logs import Explanation
 from xnb.model.axes import Config
@@ -111,6 +111,8 @@ class Attempt:
             return f"The target {target} does not reach the step that fails."
         if vendor and abilities.vendor != vendor:
             return f"It does not fail on {target}, but the report is about {vendor.hardware}."
+        if reported.gpu and not (reported.target or abilities.runs):
+            return f"It builds on {target}, but xnb has no target for the {plain(reported.gpu)}."
         if any(record.cause == "stopped_early" for record in records):
             return f"Nothing runs on {target}, and the script stopped before its end."
         wanted = reported.versions.get("triton")

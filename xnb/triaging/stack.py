@@ -10,6 +10,7 @@ from pathlib import Path
 from xnb.findings import known_errors
 from xnb.findings.markdown import code, plain
 from xnb.importers.attachments import kind_of, target_for, vendor_of
+from xnb.importers.log_faults import DEATHS
 from xnb.importers.logs import Explanation
 from xnb.model.abilities import abilities_of
 from xnb.model.errors import XnbError
@@ -45,6 +46,8 @@ def nearest_targets(
     stages = {known_errors.stage_of(match.cause) for match in explanation.matches}
     if not stages and reported.says_wrong:
         stages = {"run"}
+    elif any(match.cause in DEATHS for match in explanation.matches):  # it may be the compiler's
+        stages = set()
     builds = reported.target or _USUAL_GPU.get(reported.vendor or INTEL.name)
     if builds is None or stages == {"run"}:
         return [_RUNS_COMPILED_CODE]

@@ -79,7 +79,11 @@ def _serve(channel: Channel) -> None:
         _refuse(channel, f"The target {start.setup.name} does not start", error)
     reads = watch_reads(start.case, channel.send)
 
+    is_loaded = False
+
     def answer_jobs() -> None:
+        nonlocal is_loaded
+        is_loaded = True
         backend.loaded_reads = fingerprint(reads)
         channel.finish(runner.describe())
         while True:
@@ -94,6 +98,8 @@ def _serve(channel: Channel) -> None:
         runner: Jobs = _runner_class(start.case)(backend, start.case)
         runner.host(answer_jobs)
     except BaseException as error:
+        if is_loaded:  # as when a launch calls sys.exit
+            raise
         what = "The tests do" if start.case.program else f"The case {start.case.name} does"
         _refuse(channel, f"{what} not load", error)
 

@@ -6,14 +6,17 @@ import ast
 import builtins
 import functools
 import linecache
+import sys
 import traceback
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
+from xnb.model.program import MAIN
 from xnb.model.source import is_jit
 from xnb.worker import compare, tensors
+from xnb.worker.capture.recorder import users_frames
 from xnb.worker.poison import PoisonMode
 
 _GPUS = ("cuda", "xpu")
@@ -30,6 +33,14 @@ def is_check(error: BaseException, own_modules: set[str]) -> bool:
     return frame.f_globals.get("__name__") in own_modules and "raise " in source
 
 
+def _wants_true() -> bool:
+    """Whether the script itself makes this comparison, and does not assert the opposite."""
+    for frame in users_frames(sys._getframe())[:1]:
+        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+        return frame.f_globals.get("__name__") == MAIN and "assert not" not in line
+    return False
+
+
 class Checks(TorchFunctionMode):
     """While `is_lenient`, a check that fails is only counted, so that the later launches are seen."""
 
@@ -37,6 +48,7 @@ class Checks(TorchFunctionMode):
         super().__init__()
         self.is_lenient, self.failures = False, 0
         self.last: tuple[Any, Any, dict[str, float]] | None = None  # comparison
+        self.unheeded: tuple[Any, Any, dict[str, float]] | None = None  # one that failed
         vars(builtins)["_xnb_forgive"] = self._forgive
         plain = torch.testing.assert_close
 
@@ -52,6 +64,7 @@ class Checks(TorchFunctionMode):
 
     def _forgive(self) -> bool:
         self.failures += self.is_lenient
+        self.unheeded = None if self.is_lenient else self.unheeded or self.last
         return self.is_lenient
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -64,7 +77,10 @@ class Checks(TorchFunctionMode):
             )
         elif func in _EXACT and len(args) == 2:
             self.last = args[0], args[1], {"rtol": 0.0, "atol": 0.0}
-        return func(*args, **(kwargs or {}))
+        result = func(*args, **(kwargs or {}))
+        if result is False and func in (torch.allclose, torch.Tensor.allclose) and _wants_true():
+            self._forgive()  # many scripts only print it
+        return result
 
     def difference(self, written: set[int]) -> compare.Difference | None:
         """Return what the last comparison found. `written` has the storages that kernels were given."""

@@ -79,7 +79,7 @@ class Launcher:
     def run(self, config: Config) -> None:
         """Raise what the code raises."""
         self.config, self.launch_error = config, None
-        self.checks.failures, self.checks.last = 0, None
+        self.checks.failures, self.checks.last, self.checks.unheeded = 0, None, None
         self.given_to_kernels.clear()
         self.backend.seed_torch()
         random.seed(0)

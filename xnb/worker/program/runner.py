@@ -40,6 +40,10 @@ _MISTAKES = (NameError, ImportError, SyntaxError)  # no kernel's result can caus
 _PASSES: Outputs = {"check": torch.tensor(1)}
 
 
+class _Unheeded(AssertionError):
+    """A script caught the failure of its check, or only printed it."""
+
+
 class ProgramRunner(Jobs):
     def __init__(self, backend: Backend, source: Source) -> None:
         super().__init__(backend)
@@ -88,6 +92,10 @@ class ProgramRunner(Jobs):
             raise
         except BaseException as error:  # pytest's outcomes are no Exceptions
             return error
+        checks = self._launcher.checks
+        if self._program["kind"] == "script" and checks.unheeded and self.watch.launches:
+            checks.last = checks.unheeded
+            return _Unheeded("a comparison failed, and the script went on")
         return None
 
     def _cell(self, job: CellJob) -> Answer:
@@ -118,8 +126,9 @@ class ProgramRunner(Jobs):
 
     def _outcome(self, error: BaseException | None) -> Answer:
         launcher, has_launched = self._launcher, bool(self.watch.kernels)
-        if error is None and not self._program.get("is_checked"):
-            error = launcher.launch_error  # the code caught it, and checks nothing
+        may_expect_it = self._program["kind"] == "test" and self._program.get("is_checked")
+        if (error is None or isinstance(error, _Unheeded)) and not may_expect_it:
+            error = launcher.launch_error or error  # the code caught it
         if error is None and not has_launched:
             return Answer("invalid", "no_kernel", "The code launched no Triton kernel.")
         if error is None:
@@ -300,6 +309,8 @@ def _in_one_line(error: BaseException) -> str:
     walked = list(traceback.walk_tb(error.__traceback__))
     own = [(frame, line) for frame, line in walked if frame in users_frames(frame)[:1]]
     words = " ".join(re.split(r"\n(?:Greatest| \+ )", str(error).strip())[0].split())[:200]
+    if isinstance(error, _Unheeded):
+        return words
     said = f"{type(error).__name__}: {words}" if words else type(error).__name__
     if not own:
         return said
