@@ -48,6 +48,10 @@ def gather(files: Iterable[Path], out: Path, allowed: list[Path]) -> Material:
         cases = _imported(file, folder, material.warnings)
         for name, written in texts.items():
             text = as_text(written)
+            if is_plain and text is written and file.suffix.lower() in (".json", ".ipynb"):
+                material.warnings.append(
+                    f"{name} is no valid notebook or JSON of an issue, so it was read as plain text."
+                )
             cases += [] if text is written else _imported_text(text, folder, material.warnings)
             material.texts.append(cleaned := logs.clean(text))
             for script in _scripts_in(name, text, cleaned, material.warnings):
@@ -59,6 +63,11 @@ def gather(files: Iterable[Path], out: Path, allowed: list[Path]) -> Material:
                     material.scripts += write_texts([("pasted_script", script)], out / "cases")
         material.cases += cases
         material.allowed += cases if file in allowed else []
+    if not (material.cases or material.scripts) and any("@triton.jit" in t for t in material.texts):
+        material.warnings.append(
+            "The report shows a kernel, but no valid script that launches it. Complete it in a "
+            "file, and give that too."
+        )
     return material
 
 
