@@ -66,7 +66,8 @@ class Draft:
         lines = text.split("\n")
         for line, _, came_from in self._origins_in(text):
             plural = "s" * (len(came_from) > 1)
-            lines[line - 1] += f"  # line{plural} {', '.join(map(str, came_from))}"
+            if came_from:
+                lines[line - 1] += f"  # line{plural} {', '.join(map(str, came_from))}"
         return "\n".join(lines)
 
     def _about(self) -> str:

@@ -23,8 +23,11 @@ def first_draft(checker: Checker, start: Start, is_ir: bool, blame: Blame | None
     for _ in range(1 + (start.subject.repeats > 1)):
         checked = checker.check(start.draft(is_ir))
         if checked and blame in (None, checked.blame, _as_reported(checked)):
-            cut = cut_at_wrong_value(checked.draft, start.wrong_line)
-            return (cut and checker.check(cut, checked)) or checked
+            for keeps_loads in (False, True):
+                cut = cut_at_wrong_value(checked.draft, start.wrong_line, keeps_loads)
+                if smaller := cut and checker.check(cut, checked):
+                    return smaller
+            return checked
     return None
 
 

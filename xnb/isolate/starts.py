@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,8 +15,7 @@ from xnb.isolate import trees
 from xnb.isolate.draft import Draft
 from xnb.isolate.subject import Subject
 from xnb.model.axes import key_of
-from xnb.model.launches import WrongLaunch, WrongLine
-from xnb.model.program import Piece
+from xnb.model.launches import FrozenFacts, WrongLaunch, WrongLine
 from xnb.model.records import Run
 from xnb.model.source import helper_modules
 from xnb.model.store import launch_run
@@ -40,7 +40,7 @@ def starts(
     """`launch` is what the diagnosis found."""
     if launch and "case" in launch:
         frozen = Portable(launch_run(launch), launch["failing"], launch["passing"], launch["lines"])
-        yield _of(frozen, launch["functions"], own, launch.get("line"))
+        yield _of(frozen, launch, own, launch.get("line"))
     elif not launch or not run.program:
         yield from _frozen_now(evaluator, run, own, launch.get("line") if launch else None)
     if not run.program:
@@ -62,22 +62,31 @@ def _frozen_now(
             return
         frozen = suspect.portable(own.record, None, own.source.name)
     if frozen:
-        yield _of(frozen, functions, own, line)
+        yield _of(frozen, suspect.facts, own, line)
 
 
-def _of(frozen: Portable, functions: list[Piece], own: Subject, line: WrongLine | None) -> Start:
+def _of(frozen: Portable, launch: FrozenFacts, own: Subject, line: WrongLine | None) -> Start:
+    """Lines are numbered as in the kernel's own file. A helper from another file gets no numbers."""
     record = frozen.run.cells[key_of(frozen.failing)]
     subject = Subject(frozen.run.source, record, frozen.passing, own.repeats)
+    by_name = {re.findall(r"def (\w+)", each["source"])[0]: each for each in launch["functions"]}
+    file, lines = by_name.get(launch["kernel"], launch["functions"][0])["file"], dict(frozen.lines)
+    for name, function in trees.functions(ast.parse(subject.source.text)).items():
+        if name not in by_name or by_name[name]["file"] != file:
+            inside = range(function.lineno, (function.end_lineno or 0) + 1)
+            lines |= dict.fromkeys(lines.keys() & inside, 0)
     laid_out: list[str] = []
-    for piece in sorted(functions, key=lambda piece: piece["line"]):
-        if piece["line"] <= len(laid_out):  # two files' lines cannot be told apart
-            return Start(subject, subject.source.text)
-        laid_out += [""] * (piece["line"] - 1 - len(laid_out)) + piece["source"].split("\n")
-    return Start(subject, "\n".join(laid_out) + "\n", dict(frozen.lines), line)
+    for piece in sorted(launch["functions"], key=lambda each: (each["file"] != file, each["line"])):
+        gap = piece["line"] - 1 - len(laid_out) if piece["file"] == file else 2
+        laid_out += [""] * gap + piece["source"].split("\n")
+    return Start(subject, "\n".join(laid_out) + "\n", lines, line)
 
 
-def cut_at_wrong_value(draft: Draft, line: WrongLine | None) -> Draft | None:
-    """Return a frozen launch whose only output is its first wrong value. All else is then dead."""
+def cut_at_wrong_value(draft: Draft, line: WrongLine | None, keeps_loads: bool) -> Draft | None:
+    """Return a frozen launch whose only output is its first wrong value. All else is then dead.
+
+    With `keeps_loads` the load before it stays alive too, for a fault that needs both.
+    """
     if not line or "lanes" not in line or "last" in line:
         return None
     name, shape = line["lanes"]["output"], line["lanes"]["shape"]
@@ -100,6 +109,18 @@ def cut_at_wrong_value(draft: Draft, line: WrongLine | None) -> Draft | None:
     size = math.prod(shape)
     store = ast.Expr(trees.expression(f"tl.store(seen + tl.program_id(0) * {size}{lanes}, {name})"))
     store.lineno = found[-1].lineno
+    loads = [
+        each
+        for block, each in inside
+        if found[-1] in block and each.lineno < store.lineno and ".load(" in ast.unparse(each)
+        if isinstance(each, ast.Assign) and isinstance(each.targets[0], ast.Name)
+    ]
+    if keeps_loads and not loads:
+        return None
+    if keeps_loads:
+        other = ast.unparse(loads[-1].targets[0])
+        kept = ast.unparse(store).removesuffix(")") + f" - ({other} > 0))"
+        store.value = trees.expression(kept)
     stores = [e for _, e in inside if isinstance(e, ast.Expr) and "store" in ast.unparse(e)]
     grid, dtype = ast.unparse(call.func.slice), line["lanes"]["dtype"]
     making = f"torch.zeros({grid}[0] * {size}, dtype=torch.{dtype}, device=next(iter(inputs.values())).device)"

@@ -113,7 +113,8 @@ class Search:
         free = [(k, v) for k, (v, is_free) in first.tiles.get(kernel or "", {}).items() if is_free]
         written = dict(free[:_MAX_TILES]) | _without_environment(record.config)
         axes: Axes = {name: [value] for name, value in written.items()}
-        is_slow = record.metrics.get("compile_s", 0) > _SLOW_S
+        is_at_a_limit = record.status in ("out_of_resources", "timeout")
+        is_slow = is_at_a_limit or record.metrics.get("compile_s", 0) > _SLOW_S
         for name, value in written.items():
             if name == "num_warps" and is_int(value):
                 more = [value, min(_MAX_WARPS, 4 * value if is_slow else 2 * value)]

@@ -100,9 +100,7 @@ class Layout:
         elif any(spill.occurs for spill in spills):
             notes.append(grid_note(spills))
         if self.listed:
-            notes.append(
-                f"A configuration of autotune is written as {code(','.join(self.listed))}."
-            )
+            notes.append(f"The listed values are those of {code(','.join(self.listed))}.")
         if self.fixed:
             notes.append(f"All with {code(title_of(self.fixed))}.")
         if self.omitted:

@@ -1,4 +1,4 @@
-"""Autotune's configurations as one axis. As a grid of all their parameters they are mostly gaps."""
+"""A tuner's configurations, or a test's parameters, as one axis. As a grid they are mostly gaps."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import math
 from xnb.model.axes import Config, key_of, parse_values
 from xnb.model.records import Run
 
-LIST_AXIS = "autotune configuration"  # no axis of a case has a space
+LIST_AXIS = "listed values"  # no axis of a case has a space
 
 
 def listed_names(run: Run) -> list[str]:
