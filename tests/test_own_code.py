@@ -197,3 +197,11 @@ def test_a_script_cannot_hide_its_failure(ending, statuses, tmp_path):
     file = write_case(tmp_path, f"{script}want = x.var(1, correction=0)\n{ending}")
     sweep = xnb.sweep(file, {"N": [100, 128]}, target="intel-cpu")
     assert [record.status for record in sweep.records] == statuses
+
+
+def test_a_variable_that_reaches_its_constexpr_indirectly_moves_the_grid_too(tmp_path):
+    case = (CASES / "unmasked_tail.py").read_text().replace("make_inputs", "draw")
+    call = "BLOCK, x = 64, draw(256, 'xpu')\nassert start(x, BLOCK=BLOCK) == 256"
+    script = write_case(tmp_path, case.replace("launch(", "start(") + call)
+    sweep = xnb.sweep(script, {"BLOCK": [32, 512]}, target="interpreter")
+    assert [record.status for record in sweep.records] == ["pass", "wrong"]

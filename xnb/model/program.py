@@ -28,7 +28,7 @@ class _Kind(TypedDict):
 class Binding(_Kind, total=False):
     """What an axis sets in the code."""
 
-    kernel: str  # for an option or a constexpr: only this kernel's launches get it
+    kernel: str  # only this kernel's launches get it; for a variable, as their constexpr too
     module: str  # for a variable
     function: str  # the one that has the variable; empty at the top of the module
     name: str  # of the variable

@@ -139,6 +139,9 @@ class Launcher:
             return None
         name, grid = launch.kernel.__name__, self.program.get("grid")
         new = self._set_for(name, "constexpr")
+        # A variable of a constexpr's name may not be what reaches it.
+        bindings = self.program.get("bindings", {})
+        new |= {k: v for k, v in self._set_for(name, "variable").items() if "kernel" in bindings[k]}
         launch = tiles.with_constants(launch, new, grid_function(grid) if grid else None)
         given = recorder.tensors_in([*launch.arguments.values()])
         self.given_to_kernels |= {each.untyped_storage().data_ptr() for each in given}

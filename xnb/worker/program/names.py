@@ -90,6 +90,12 @@ class Sighting:
         by_value = {repr(each.value): each for each in self.variables if each.name == name}
         return list(by_value.values())
 
+    def namesakes(self, constexpr: str) -> list[Variable]:
+        """Return the variables that may reach it indirectly, as through **config."""
+        is_literal = self.passed.get(constexpr, "").isdecimal()
+        same = [v for v in self.named(constexpr) if v.value == self.constants[constexpr]]
+        return [] if is_literal else same
+
     def feeding(self, parameter: str) -> list[Variable]:
         """Return the variable that the launch passes for that parameter, and for no other."""
         text, value = self.passed.get(parameter), (self.numbers | self.constants).get(parameter)
@@ -163,7 +169,9 @@ class Names:
                 for value in values[axis]:
                     like(variable.value, value)  # raises for a value that cannot be
                 found[variable] = variable.binding()
-            if not variables and axis in each.constexprs:
+            if not variables and axis in each.constexprs and (namesakes := each.namesakes(axis)):
+                found[namesakes[0]] = namesakes[0].binding() | {"kernel": each.kernel}
+            elif not variables and axis in each.constexprs:
                 found[f"a constexpr of {each.kernel}"] = self.at_launch(
                     "constexpr", axis, each.kernel
                 )
