@@ -327,3 +327,12 @@ def test_the_manuals_commands_listen_on_the_loopback_address_alone(lab):
     for process in map(psutil.Process, (lab.scheduler.pid, lab.workers["ada"].pid)):
         listening = [each for each in process.net_connections() if each.status == "LISTEN"]
         assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
+
+
+def test_scripts_and_tests_run_on_the_cluster_as_they_are(sweep):
+    own = ROOT / "tests" / "own_code"
+    script = sweep(own / "row_variance.py", {"N": [100, 128]}).diagnose()
+    assert [record.status for record in script.records] == ["wrong", "pass"]
+    assert (script.findings()[0].file, script.findings()[0].line) == ("row_variance.py", 18)
+    suite = sweep(own, {"num_warps": 4, "n": 130}, args=["-k", "reductions"])
+    assert suite.verdict == "All 2 tests pass, in 2 test functions.", suite

@@ -132,6 +132,14 @@ def test_the_line_is_read_however_it_is_spaced(line):
     assert read.options == {"name": "s", "target": "intel-cpu", "diagnose": True}
 
 
+def test_each_option_of_a_sweep_is_an_option_of_the_line():
+    read = parse_line("progress=False --scheduler tcp://127.0.0.1:8786", {})
+    assert (read.axes, read.options) == (
+        {},
+        {"progress": False, "scheduler": "tcp://127.0.0.1:8786"},
+    )
+
+
 def test_edited_parameters_are_used(cell):
     cell("# Parameters\nblocks, folder = [1], 'out'")
     cell("import pathlib\np = xnb.parameters(globals(), blocks=list, folder=pathlib.Path)")

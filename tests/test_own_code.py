@@ -9,6 +9,7 @@ import triton.language as tl
 from helpers import CASES, ROOT, write_case
 
 import xnb
+from xnb.views.explorer.details import content_of
 
 OWN = ROOT / "tests" / "own_code"
 
@@ -42,6 +43,7 @@ def test_masked_off_lanes_that_reach_a_sum_are_the_kernels_fault():
     assert failing(sweep, "N", "dtype") == {(100, "float32"), (100, "bfloat16")}
     (finding,) = sweep.diagnose().findings()
     assert finding.blame == "kernel" and marked(finding) == "d = x - mean"
+    assert "d = x - mean" in content_of("Line", sweep, finding.smallest).value
 
 
 @pytest.mark.long

@@ -86,7 +86,7 @@ def _run_cell(shell: Any, text: str, cell: str) -> Any:
         options["kernel"] = kernel
         _run_up_to_launch(script)
     shell.user_ns[name] = result = sweep(case, axes, **options)
-    return result.diagnose() if diagnose else result
+    return result.diagnose(progress=options.get("progress", True)) if diagnose else result
 
 
 def _run_up_to_launch(script: Callable[[], None]) -> None:

@@ -13,12 +13,13 @@ from xnb.model.axes import Axes, clean_axes
 from xnb.model.errors import XnbError, require, suggest
 
 USAGE = "%%xnb NAME BLOCK=64..512 num_warps=1,4 --target intel-cpu --diagnose"
-_SWITCHES = ("diagnose", "again", "once")
+_SWITCHES = ("diagnose", "again", "once", "progress")
 _NUMBERS = {"timeout": float, "jobs": int, "repeats": int, "memory_gb": float}
 _TEXTS = (
     "target",
     "out",
     "python",
+    "scheduler",
     "triton",
     "inject",
     "search",

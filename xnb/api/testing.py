@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from pathlib import Path
 from typing import Any, TypeVar
 
 from xnb.cases.case import MAX_BYTES
@@ -25,7 +24,7 @@ _MAX_AT_ONCE = 8
 def source_of(test: Test, whole: Source) -> Source:
     assert whole.program
     kept: Any = {name: value for name, value in whole.program.items() if name != "nodes"}
-    path = Path(test["path"])
+    path = whole.folder() / test["path"]
     program = kept | Program(kind="test", file=path.name, test=test["test"])
     program["selected"] = fingerprint(test["parameters"], test["problem"])
     text = read_text(path, what="test file", limit=MAX_BYTES) if path.is_file() else ""

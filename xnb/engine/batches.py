@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import os
 import queue
 import socket
 import threading
@@ -191,7 +192,10 @@ def _require_device(device: Facts, environment: Facts) -> None:
 
 
 def _greeting(evaluator: Evaluator, source: Source) -> tuple[Hello, int]:
-    return evaluator.describe(source), evaluator.jobs
+    hello = evaluator.describe(source)
+    for test in hello.tests:  # the client has them in its own folder
+        test["path"] = os.path.relpath(test["path"], source.folder())
+    return hello, evaluator.jobs
 
 
 def _run_batch(

@@ -60,6 +60,11 @@ class Parcel:
         """With the modules that it imports from its folder. Other files follow once it reads them."""
         folder, parcel = source.folder(), cls(source, {})
         parcel = parcel.with_files(["conftest.py"] if source.program else [])
+        for node in (Path(each.partition("::")[0]) for each in source.facts.get("nodes", [])):
+            if not node.is_relative_to(folder):
+                raise NotSent(f"A cluster gets the tests under {folder} alone, and {node} is not.")
+            tests = [node, *node.rglob("*.py")]
+            parcel = parcel.with_files(each.relative_to(folder).as_posix() for each in tests)
         pending = [
             source.whole_text,
             *(each.decode(errors="replace") for each in parcel.files.values()),
@@ -100,7 +105,7 @@ class Parcel:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(content)
             name = Path(self.source.path or "xnb_case.py").name
-            if name not in self.files:
+            if name not in self.files and "nodes" not in self.source.facts:
                 (folder / name).write_text(self.source.text, encoding="utf-8")
             program = self.source.program
             if program and "nodes" in program:
