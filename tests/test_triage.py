@@ -232,7 +232,6 @@ def test_mistakes_are_named():
     [
         ("told_in_prose", True, "So does Triton's interpreter"),
         ("boolean_scan", True, "the kernel is not to blame"),
-        ("never_ran", None, "could not be tested. On `intel-cpu` it was skipped"),
         ("device_fixture", True, "It still fails on Triton"),
     ],
 )
@@ -240,6 +239,16 @@ def test_the_reporters_own_code_answers(name, reproduced, words):
     result = xnb.triage(THREADS / f"{name}.md", out="o", trust=True, axes=None)
     assert result.reproduced is reproduced and words in result.headline
     assert "configurations pass" not in Path("o/comment.md").read_text()
+
+
+def test_code_that_was_skipped_could_not_be_tested():
+    """The records are made up, since the CPU runtime refuses this kernel only in most runs."""
+    explanation = xnb.explain((THREADS / "never_ran.md").read_text())
+    skipped = {"status": "invalid", "message": "The CPU runtime cannot take it."}
+    result = xnb.Triage(explanation, [])
+    result.attempt = Attempt("script.py", made_up({"n": [1]}, lambda n: skipped), {}, explanation)
+    assert result.reproduced is None
+    assert "could not be tested" in result.headline and skipped["message"] in result.headline
 
 
 @pytest.mark.long

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 
 import pytest
 from helpers import case_that
@@ -73,8 +72,7 @@ def test_the_program_in_a_header_is_not_started(action, swept, tmp_path):
     assert not (tmp_path / "started").exists()
 
 
-def test_ones_own_results_need_no_trust(swept, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", sys.executable.rpartition("/")[0], prepend=":")
+def test_ones_own_results_need_no_trust(swept, tmp_path):
     case, out = swept({"env.TRITON_ANY": 1})
     source = case.read_text()
     case.write_text(f"{source}# edited since")

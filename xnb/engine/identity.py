@@ -119,14 +119,13 @@ def target_as_swept(run: Run, config: Config | None = None, *, install: bool = F
             "rerun and isolate, name the cluster: xnb.load(file, scheduler=...), or --scheduler. "
             "For anything else, sweep that configuration on one of its machines."
         )
+    python = None if named.get("python") == "python" else named.get("python")  # it was scrubbed
     if triton and not install:
         family = family_of(named["name"]) if named["name"] in KINDS else None
-        python_version = survey_of(find_python(named.get("python"))).python_version
+        python_version = survey_of(find_python(python)).python_version
         if not releases.is_installed(triton, family, python_version):
             raise XnbError(f"Triton {triton} is no longer in xnb's cache. Run the sweep again.")
-    target = resolve(
-        named["name"], python=named.get("python"), inject=named["inject"], triton=triton
-    )
+    target = resolve(named["name"], python=python, inject=named["inject"], triton=triton)
     helpers = helpers_stamp(target.python, target.overlay, run.source)
     require_as_swept(run, helpers, target)
     return target

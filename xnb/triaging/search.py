@@ -35,6 +35,7 @@ class Search:
     axes: Axes  # the user's
     options: dict[str, Any]  # for each sweep
     is_triton_given: bool = False
+    kernel: str | None = None  # the one that the user named
 
     def _sweep(self, subject: Subject, axes: Axes, **how: Any) -> Any:
         """A compiler's switch is tried both set and unset."""
@@ -60,6 +61,8 @@ class Search:
 
     def of_script(self, script: Path) -> Attempt:
         first = self._with_a_triton_that_runs_it(script)
+        if self.kernel and first.tiles and self.kernel not in first.tiles:
+            raise XnbError(f"It launches {', '.join(first.tiles)}, and no {self.kernel}.")
         tiles = {name for each in first.tiles.values() for name in each}
         named = self.explanation.reported.config
         said: Axes = {k: [v] for k, v in named.items() if k in tiles or not is_tile_name(k)}
@@ -109,7 +112,9 @@ class Search:
     def _around(self, first: Attempt) -> Attempt:
         """Move the main launch option, and those tiles that cannot change a right answer."""
         record = first.telling
-        kernel = record.kernel or (min(first.tiles) if len(first.tiles) == 1 else None)
+        kernel = (
+            self.kernel or record.kernel or (min(first.tiles) if len(first.tiles) == 1 else None)
+        )
         free = [(k, v) for k, (v, is_free) in first.tiles.get(kernel or "", {}).items() if is_free]
         written = dict(free[:_MAX_TILES]) | _without_environment(record.config)
         axes: Axes = {name: [value] for name, value in written.items()}
@@ -119,6 +124,8 @@ class Search:
             if name == "num_warps" and is_int(value):
                 more = [value, min(_MAX_WARPS, 4 * value if is_slow else 2 * value)]
                 axes[name] = ordered(more if is_slow else [max(1, value // 4), *more])
+            elif name == first.sweep.run.abilities.main_option[0] and is_int(value):
+                axes[name] = ordered([value, *first.sweep.run.abilities.main_option[1]])
             elif name in dict(free) and is_int(value):
                 sizes = [value // 8, value // 4, value // 2] if is_slow else [value // 2, value * 2]
                 axes[name] = ordered([value, *filter(None, sizes)])

@@ -95,7 +95,9 @@ def triage(
         targets = nearest_targets(explanation, case, python)
     for name in targets:
         stack = Stack(name, [*tritons]) if tritons else nearest_stack(name, explanation, python)
-        if _search(result, Search(explanation, stack, given, options, bool(tritons)), subjects):
+        search = Search(explanation, stack, given, options, bool(tritons))
+        search.kernel = kernel if isinstance(kernel, str) else None
+        if _search(result, search, subjects):
             break
     if result.sweep is not None:
         _make_latest(result.sweep.diagnose(progress=progress))
@@ -165,7 +167,7 @@ def _has(case: Path, kernel: str) -> bool:
 def _compiles_a_graph(script: Path) -> bool:
     """Inductor's kernels have no source to sweep until they are captured."""
     text = read_text(script, what="script", limit=LIMIT)
-    return bool(re.search(r"torch\.compile\b|async_compile|_dynamo", text))
+    return bool(re.search(r"torch\.compile\b|async_compile|_dynamo\.optimize", text))
 
 
 def _captured(

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import importlib.util
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -25,6 +26,10 @@ from xnb.model.stamps import EXISTS, IMPORTED, LISTING, VARIABLE, WRITTEN, FileS
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
 _WRITING = os.O_WRONLY | os.O_RDWR
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
+# These change from one terminal to the next, and code that copies all variables reads them.
+_OF_THE_SHELL = re.compile(
+    r"_|(OLD)?PWD|SHLVL|COLUMNS|LINES|(SSH|XDG_SESSION|JPY|PYTEST|TERM|TMUX).*"
+)
 _TESTS_FOR_A_FILE = {os.path: ("exists", "isfile", "isdir"), Path: ("exists", "is_file", "is_dir")}
 
 
@@ -77,7 +82,8 @@ class _Watcher:
 
     def looked_up(self, name: Any) -> None:
         """The parent stamps it, since a worker's own variables are not all the user's."""
-        if isinstance(name, str) and (name, VARIABLE) not in self._seen and self._is_users_call():
+        is_new = isinstance(name, str) and (name, VARIABLE) not in self._seen
+        if is_new and not _OF_THE_SHELL.fullmatch(name) and self._is_users_call():
             self._seen.add((name, VARIABLE))
             self._report(FileRead(name + VARIABLE, ""))
 
