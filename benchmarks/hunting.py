@@ -17,11 +17,11 @@ from xnb.engine.evaluate import Evaluator
 from xnb.engine.options import Options
 from xnb.hunting import case_text
 from xnb.hunting.program import INPUT_LENGTH
-from xnb.hunting.screen import Plan, run_all
+from xnb.hunting.screen import HuntPlan, run_all
 from xnb.hunting.steps import DEFAULT_TIMEOUT_S
 from xnb.targets import catalog
 
-PLAN = Plan(seed=0, added=(), options=Options(DEFAULT_TIMEOUT_S))
+PLAN = HuntPlan(seed=0, added=(), options=Options(DEFAULT_TIMEOUT_S))
 
 
 def kernels(count):

@@ -11,7 +11,7 @@ import xnb
 from xnb.hunting import log
 from xnb.hunting.generate import Builder
 from xnb.hunting.operations import OPERATIONS, RANGES
-from xnb.hunting.program import Program
+from xnb.hunting.program import GeneratedKernel
 from xnb.hunting.screen import run_all
 from xnb.isolate.subject import WRONG_VALUES
 
@@ -39,7 +39,7 @@ def hunt_of(monkeypatch, tmp_path):
         for row in (RANGES[1], *rows):
             assert builder.add(ROWS.get(row, row)), builder.objection
         builder.store_unused()
-        return Program(tuple(builder.statements), ({"M": 2, "N": 512, "num_warps": 1},))
+        return GeneratedKernel(tuple(builder.statements), ({"M": 2, "N": 512, "num_warps": 1},))
 
     def hunt(target, *kernels, **options):
         programs = list(map(kernel, kernels))

@@ -13,8 +13,8 @@ from xnb.hunting.causes import are_alike, cause_of
 from xnb.hunting.generate import Builder, check_operation, generate
 from xnb.hunting.log import Cause
 from xnb.hunting.operations import LOADS, OPERATIONS
-from xnb.hunting.program import Program, render, walk
-from xnb.hunting.screen import Plan, reason_of, run_all
+from xnb.hunting.program import GeneratedKernel, render, walk
+from xnb.hunting.screen import HuntPlan, reason_of, run_all
 from xnb.model.records import Record
 from xnb.targets import catalog
 
@@ -53,13 +53,13 @@ def kernel_with(operation):
         builder.compute(seed % 4)
         if builder.add(operation):
             builder.store_unused()
-            return Program(tuple(builder.statements), ({"M": 16, "N": 64, "num_warps": 4},))
+            return GeneratedKernel(tuple(builder.statements), ({"M": 16, "N": 64, "num_warps": 4},))
     raise AssertionError(f"{operation.name} is never generated: {builder.objection}")
 
 
 def test_every_row_means_the_same_in_triton_and_in_numpy():
     programs = {index: kernel_with(each) for index, each in enumerate(OPERATIONS)}
-    plan = Plan(0, (), Options(jobs=1))
+    plan = HuntPlan(0, (), Options(jobs=1))
     target = catalog.resolve("interpreter", triton="3.6.0")  # it still has block pointers
     with plan.evaluator(target) as evaluator:
         records = dict(run_all(evaluator, programs, plan.clock(600)))

@@ -13,7 +13,7 @@ from xnb.engine.evaluate import Evaluator
 from xnb.engine.options import Options
 from xnb.engine.tensors import run_once
 from xnb.targets import catalog
-from xnb.views.code import MAX_SHOWN, Code
+from xnb.views.code import MAX_SHOWN, Highlighted
 
 RECORDED = "intel-cpu-running_total_miscompile"
 
@@ -34,7 +34,7 @@ def test_users_text_stays_text_and_long_ir_is_cut():
     record.message = record.log = record.cause = record.config["dtype"] = "</pre><img src=x>"
     record.metrics["<img src=x>"] = 1
     assert "<img" not in record._repr_html_() and "&lt;img" in record._repr_html_()
-    shown = Code("%1 = add i32 %0, 1\n" * 100_000, "llir")._repr_html_()
+    shown = Highlighted("%1 = add i32 %0, 1\n" * 100_000, "llir")._repr_html_()
     assert "of 100,000 lines" in shown and len(shown) < 8 * MAX_SHOWN
 
 

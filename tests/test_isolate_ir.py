@@ -8,7 +8,7 @@ from helpers import ROOT
 from xnb.engine.evaluate import Evaluator
 from xnb.engine.options import Options
 from xnb.findings.signature import signature_of
-from xnb.importers.compile_only import Kernel, write_kernels
+from xnb.importers.compile_only import IrKernel, write_kernels
 from xnb.importers.mlir_text import find_kernels
 from xnb.isolate.ir_edits import operations, smaller_texts
 from xnb.model.source import Source
@@ -64,7 +64,7 @@ def shrunk(text, still_fails):
 def test_each_candidate_is_smaller_and_tritons_parser_takes_it(tmp_path):
     from triton._C.libtriton import ir
 
-    text = case_of(Kernel("tangled", "ttir", TANGLED), tmp_path)
+    text = case_of(IrKernel("tangled", "ttir", TANGLED), tmp_path)
     candidates = list(smaller_texts(text))
     assert 20 < len(candidates) == len(set(candidates)) < 3 * operations(text)
     context = ir.context()
@@ -79,7 +79,7 @@ def test_each_candidate_is_smaller_and_tritons_parser_takes_it(tmp_path):
 
 @pytest.mark.parametrize(("needed", "most"), [("arith.select", 4), ("arith.sitofp", 2)])
 def test_an_operation_comes_out_of_its_loop_or_branch(needed, most, tmp_path):
-    text = shrunk(case_of(Kernel("tangled", "ttir", TANGLED), tmp_path), lambda t: needed in t)
+    text = shrunk(case_of(IrKernel("tangled", "ttir", TANGLED), tmp_path), lambda t: needed in t)
     assert operations(text) <= most
     assert not any(gone in text for gone in ("scf.", "@twice", "%idle", "loc("))
 
@@ -100,5 +100,5 @@ def test_a_real_crash_shrinks_to_its_scan(tmp_path):
 
 
 def test_spirv_has_no_candidates(tmp_path):
-    text = case_of(Kernel("dot", "spirv", (ROOT / "tests/ir/dot.spv").read_bytes()), tmp_path)
+    text = case_of(IrKernel("dot", "spirv", (ROOT / "tests/ir/dot.spv").read_bytes()), tmp_path)
     assert (list(smaller_texts(text)), operations(text)) == ([], 0)

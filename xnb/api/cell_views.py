@@ -16,7 +16,7 @@ from xnb.model.axes import Config, Value, describe
 from xnb.model.errors import XnbError, require
 from xnb.model.notes import brief_interrupt, say
 from xnb.model.records import ASSEMBLY, Record, Run
-from xnb.views.code import Code, Listings
+from xnb.views.code import Highlighted, Listings
 from xnb.views.isolated_code import pass_diff
 from xnb.views.record import record_html
 
@@ -63,15 +63,15 @@ class CellViews:
             say(f"{name} gave no assembly, so this is only the IR. {reason}")
         return Listings(files, opened=None)
 
-    def ir_diff(self, stage: str | None = None, /, **config: Value) -> Code:
+    def ir_diff(self, stage: str | None = None, /, **config: Value) -> Highlighted:
         """A failing configuration's IR against that of its nearest passing neighbour."""
         record = self.cell(**config)
         neighbour = edges.nearest_passing(self.run, record) if record.failed else None
         if neighbour is None:
             raise XnbError("An IR diff needs a configuration that fails and one that does not.")
-        return Code(changes.ir_diff(self.run, neighbour, record, stage), "diff")
+        return Highlighted(changes.ir_diff(self.run, neighbour, record, stage), "diff")
 
-    def pass_diff(self, name: str | None = None) -> Code:
+    def pass_diff(self, name: str | None = None) -> Highlighted:
         """What a pass that `isolate` named does to the small kernel's IR. The default is the first."""
         return pass_diff(self.run, name)
 

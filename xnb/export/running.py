@@ -27,7 +27,7 @@ _CONSTANTS = ("FAILING", "PASSING", "SEEN_ON", "TEST", "SWITCHES", "FINISHED")
 
 
 @dataclass(frozen=True)
-class Script:
+class ReproScript:
     """What a repro.py says of itself. It is read, and not run, to learn this."""
 
     path: Path
@@ -39,7 +39,7 @@ class Script:
     expected: str | None  # what the result is compared with
 
     @classmethod
-    def read(cls, path: Path) -> Script:
+    def read(cls, path: Path) -> ReproScript:
         text = read_text(path, what="reproducer", limit=_MAX_SCRIPT_BYTES)
         found: dict[str, Any] = {}
         for node in case_code.statements(text):
@@ -75,7 +75,7 @@ def place_of(name: str, abilities: Abilities, inject: str | None) -> str:
 
 
 def run(
-    script: Script,
+    script: ReproScript,
     target: Target,
     *,
     passing: bool = False,

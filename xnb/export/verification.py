@@ -156,7 +156,7 @@ def _attempt(target: Target, text: str, plain: bool) -> tuple[running.Outcome, s
         file = guard.folder / "repro.py"
         file.write_text(text, encoding="utf-8")
         try:
-            script = running.Script.read(file)
+            script = running.ReproScript.read(file)
             outcome = running.run(script, target, plain=plain, log=log, timeout=_PATIENCE_S)
         except (XnbError, subprocess.TimeoutExpired) as error:
             return "cannot test", str(error)

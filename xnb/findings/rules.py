@@ -92,7 +92,7 @@ def find_rule(
     if all(failing):
         return Rule()
     table = Table(configs)
-    search = _Search(table, np.array(failing, dtype=bool), at_build)
+    search = _RuleSearch(table, np.array(failing, dtype=bool), at_build)
     fits = sorted(search.believable(), key=lambda fit: (fit.length, len(fit.rule.clauses)))
     if not fits:
         return None
@@ -133,7 +133,7 @@ class _Step:
     within: int
 
 
-class _Search:
+class _RuleSearch:
     """A beam search: the most promising rules of one length are each tried with every clause."""
 
     def __init__(self, table: Table, fails: np.ndarray, at_build: bool) -> None:

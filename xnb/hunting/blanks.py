@@ -66,7 +66,7 @@ def cells_of(shape: Shape, order: Sequence[int]) -> str:
 
 
 @dataclass
-class Scope:
+class KernelValues:
     values: list[Value] = field(default_factory=list)
     offsets: list[Value] = field(default_factory=list)  # those among them that no load has fed
     step: str | None = None  # the variable of the loop around
@@ -79,7 +79,7 @@ class Blanks:
         self,
         operation: Operation,
         number: int,
-        scope: Scope,
+        scope: KernelValues,
         dice: random.Random,
         dtypes: Sequence[str],
     ) -> None:

@@ -6,7 +6,15 @@ import re
 import textwrap
 from collections.abc import Iterable, Mapping
 
-from xnb.hunting.program import DTYPES, INPUT_LENGTH, PROGRAMS, SCALARS, Program, drawing, render
+from xnb.hunting.program import (
+    DTYPES,
+    INPUT_LENGTH,
+    PROGRAMS,
+    SCALARS,
+    GeneratedKernel,
+    drawing,
+    render,
+)
 from xnb.model.axes import Axes
 
 _HEAD = '''"""{about}"""
@@ -46,28 +54,28 @@ def reference(inputs):
 """
 
 
-def single(program: Program, space: Axes, about: str) -> str:
+def single(program: GeneratedKernel, space: Axes, about: str) -> str:
     text = _head([program], space, about) + _functions(program, "")
     return text + _inputs(_dtypes(program) or ["int32"], ["M", "N"])
 
 
-def batch(programs: Mapping[int, Program]) -> str:
+def batch(programs: Mapping[int, GeneratedKernel]) -> str:
     """One worker then serves them all, and opens the device once."""
     text = _head(programs.values(), {}, "Generated kernels.")
     text += "".join(_functions(program, f"_{number}") for number, program in programs.items())
     return text + _inputs(list(DTYPES), ["M", "N", "kernel"]) + _CHOOSE
 
 
-def _words(program: Program) -> set[str]:
+def _words(program: GeneratedKernel) -> set[str]:
     return set(re.findall(r"\w+", render(program.statements, "triton")))
 
 
-def _dtypes(program: Program) -> list[str]:
+def _dtypes(program: GeneratedKernel) -> list[str]:
     words = _words(program)
     return [dtype for dtype in DTYPES if f"src_{dtype}" in words]
 
 
-def _head(programs: Iterable[Program], space: Axes, about: str) -> str:
+def _head(programs: Iterable[GeneratedKernel], space: Axes, about: str) -> str:
     helpers = dict.fromkeys(each.operation.helper for p in programs for each in p.parts)
     text = _HEAD.format(about=about, space=space, length=INPUT_LENGTH)
     return text + "".join(f"\n\n{helper}" for helper in helpers if helper)
@@ -82,7 +90,7 @@ def _inputs(dtypes: list[str], axes: list[str]) -> str:
     return f"\n\ndef make_inputs(n, device, {', '.join(axes)}):\n{body}\n"
 
 
-def _functions(program: Program, suffix: str) -> str:
+def _functions(program: GeneratedKernel, suffix: str) -> str:
     words = _words(program)
     sources = [f"src_{dtype}" for dtype in _dtypes(program)]
     outputs = [each.output for each in program.parts if each.output]

@@ -9,7 +9,7 @@ from xnb.findings.known_errors import recognise
 from xnb.findings.signature import signature_of
 from xnb.hunting.log import Cause
 from xnb.hunting.operations import OFFSETS
-from xnb.hunting.program import Program, Statement, render
+from xnb.hunting.program import GeneratedKernel, Statement, render
 from xnb.isolate.subject import WRONG_VALUES
 from xnb.model.faults import REAL_FAULTS
 from xnb.model.records import Record
@@ -38,12 +38,12 @@ def _traits(statement: Statement) -> dict[str, str]:
     return found
 
 
-def _ingredients(program: Program) -> dict[str, str]:
+def _ingredients(program: GeneratedKernel) -> dict[str, str]:
     parts = [each for each in program.parts if not is_plain(each)]
     return {name: family for each in parts for name, family in _traits(each).items()}
 
 
-def ingredients(program: Program) -> set[str]:
+def ingredients(program: GeneratedKernel) -> set[str]:
     return set(_ingredients(program))
 
 
@@ -112,7 +112,7 @@ def _places(record: Record) -> list[str]:
     return places + [each for each in error.figures.values() if isinstance(each, str)]
 
 
-def cause_of(program: Program, record: Record, passes: list[str] | None = None) -> Cause:
+def cause_of(program: GeneratedKernel, record: Record, passes: list[str] | None = None) -> Cause:
     """`program` is reduced, so that all that is left in it is needed."""
     found = _ingredients(program)
     found = {name: each for name, each in found.items() if each not in _INCIDENTAL} or found

@@ -16,10 +16,10 @@ from msgspec.structs import replace
 
 from xnb.hunting.causes import are_alike, cause_of, ingredients
 from xnb.hunting.examine import EXPORT_S, Examined, case_of, examine
-from xnb.hunting.log import Cause, Log, Outcome, Progress, Tried
+from xnb.hunting.log import AlarmProgress, Cause, HuntLog, Outcome, Tried
 from xnb.hunting.machines import Machines
 from xnb.hunting.reduce import Reduced, reduce
-from xnb.hunting.screen import Plan, screen
+from xnb.hunting.screen import HuntPlan, screen
 from xnb.isolate.clock import Clock, OutOfTime
 from xnb.targets.target import Target
 
@@ -38,7 +38,7 @@ class _Task:
 
 
 class Driver:
-    def __init__(self, plan: Plan, log: Log, clock: Clock, limit: int | None) -> None:
+    def __init__(self, plan: HuntPlan, log: HuntLog, clock: Clock, limit: int | None) -> None:
         """`limit` is the number of kernels to generate."""
         self._plan, self._log, self._clock, self._limit = plan, log, clock, limit
         # An alarm that comes in the last moments could not be examined.
@@ -114,7 +114,7 @@ class Driver:
                 outcome = Outcome(number, "unexplained", "It did not fail again.")
                 self._keep(reduced, Examined(outcome), machine)
 
-        earlier = self._log.progress.get(number) or Progress(number, [], [])
+        earlier = self._log.progress.get(number) or AlarmProgress(number, [], [])
         work = functools.partial(reduce, self._plan, earlier, tried.alarm.config, seconds)
         return _Task([number], work, finish)
 

@@ -19,10 +19,10 @@ from xnb.findings.known_errors import gist
 from xnb.hunting import case_text
 from xnb.hunting.causes import cause_of, failure_of
 from xnb.hunting.generate import MAX_PER_THREAD
-from xnb.hunting.log import Finding, Outcome, Verdict
+from xnb.hunting.log import Outcome, SmallFinding, Verdict
 from xnb.hunting.program import INPUT_LENGTH
 from xnb.hunting.reduce import Reduced
-from xnb.hunting.screen import Plan, reason_of
+from xnb.hunting.screen import HuntPlan, reason_of
 from xnb.isolate import trees
 from xnb.isolate.steps import isolate_findings
 from xnb.model.axes import Axes, Config, grid, key_of
@@ -40,14 +40,14 @@ class Examined:
     files: dict[str, bytes] = field(default_factory=dict)  # for a fault's folder
 
 
-def case_of(plan: Plan, number: int, reduced: Reduced) -> str:
+def case_of(plan: HuntPlan, number: int, reduced: Reduced) -> str:
     about = (
         f"Reduced from kernel {number} of `xnb hunt --seed {plan.seed}`. NumPy is its reference."
     )
     return case_text.single(reduced.program, _axes_around(plan, reduced), about)
 
 
-def _axes_around(plan: Plan, reduced: Reduced) -> Axes:
+def _axes_around(plan: HuntPlan, reduced: Reduced) -> Axes:
     """A few tiles at which it is exact too, and the vendor's main option at values that suit them."""
     option, values = plan.main_option
     m, n, value = (int(reduced.record.number(name)) for name in ("M", "N", option))
@@ -62,7 +62,9 @@ def _axes_around(plan: Plan, reduced: Reduced) -> Axes:
     return {"M": sorted(ms), "N": sorted(ns), option: sorted({value, *suited})}
 
 
-def examine(plan: Plan, number: int, reduced: Reduced, seconds: float, target: Target) -> Examined:
+def examine(
+    plan: HuntPlan, number: int, reduced: Reduced, seconds: float, target: Target
+) -> Examined:
     clock, source = plan.clock(seconds), Source(f"hunt_{number}", case_of(plan, number, reduced))
     config = reduced.record.config | {"n": INPUT_LENGTH}
     cause = cause_of(reduced.program, reduced.record)
@@ -127,14 +129,14 @@ def _undiagnosed(run: Run, record: Record) -> list[Config]:
     return [config for config in controls.undiagnosed(run) if config in members]
 
 
-def _finding(isolated: Isolated, generated: Source) -> tuple[Finding, bytes]:
+def _finding(isolated: Isolated, generated: Source) -> tuple[SmallFinding, bytes]:
     """The small case, unless its own checks no longer point to the compiler."""
     is_sound = blame.of_group(isolated.small, [isolated.failing]).blame == "compiler"
     source = isolated.small.source if is_sound else generated
     record = isolated.failing if is_sound else isolated.start
     tree = ast.parse(source.text)
     kernels = [ast.get_source_segment(source.text, each) or "" for each in trees.kernels(tree)]
-    finding = Finding(
+    finding = SmallFinding(
         case="case.py",
         status=record.status,
         config=record.config,

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from xnb.hunting import program
-from xnb.hunting.blanks import DIMENSIONS, Blanks, Scope, length_of
+from xnb.hunting.blanks import DIMENSIONS, Blanks, KernelValues, length_of
 from xnb.hunting.operations import (
     LOAD,
     LOADS,
@@ -24,7 +24,16 @@ from xnb.hunting.operations import (
     TILES,
     Operation,
 )
-from xnb.hunting.program import BODY, DTYPES, Language, Program, Statement, Tile, Unfit, Value
+from xnb.hunting.program import (
+    BODY,
+    DTYPES,
+    GeneratedKernel,
+    Language,
+    Statement,
+    Tile,
+    Unfit,
+    Value,
+)
 from xnb.model.axes import Config
 from xnb.model.errors import XnbError
 from xnb.model.vendors import Vendor
@@ -36,7 +45,7 @@ _TRIES = 24  # of one operation, with other operands each time
 _ALWAYS = ("arithmetic", "reduction", "reshape")  # so much else goes wrong only beside these
 
 
-def generate(seed: int, number: int, added: Sequence[Operation] = ()) -> Program:
+def generate(seed: int, number: int, added: Sequence[Operation] = ()) -> GeneratedKernel:
     dice = random.Random(f"{seed} {number}")
     families: dict[str, list[Operation]] = {}
     for operation in (*OPERATIONS, *added):
@@ -51,7 +60,7 @@ def generate(seed: int, number: int, added: Sequence[Operation] = ()) -> Program
     builder.compute(dice.randint(3, 8))
     builder.store_unused()
     configs = _configs(dice, tiles)
-    return Program(program.without_dead(builder.statements), configs)
+    return GeneratedKernel(program.without_dead(builder.statements), configs)
 
 
 def _tiles(dice: random.Random, smallest: int) -> list[Tile]:
@@ -82,7 +91,7 @@ class Builder:
         self._numbers = itertools.count()
         self._depth = 0
         self.variables = program.start(tiles)
-        self.scope = Scope()
+        self.scope = KernelValues()
         self.statements: list[Statement] = []
         self.objection = ""  # to the last operation that was not added
 
@@ -185,7 +194,7 @@ class Builder:
     def _inside(self, step: str | None) -> Iterator[list[Statement]]:
         outer = self.scope, self.statements, self.variables
         scope = self.scope
-        self.scope = Scope(list(scope.values), list(scope.offsets), step or scope.step)
+        self.scope = KernelValues(list(scope.values), list(scope.offsets), step or scope.step)
         self.statements = []
         self._depth += 1
         try:

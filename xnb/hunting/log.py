@@ -23,11 +23,11 @@ NAME = "hunt.jsonl"
 Verdict = Literal["fault", "repeat", "stand-in", "interpreter", "refused", "slow", "unexplained"]
 
 
-class _Line(Struct, tag_field="kind", omit_defaults=True):
+class _LogLine(Struct, tag_field="kind", omit_defaults=True):
     pass
 
 
-class Start(_Line, tag="hunt"):
+class HuntStart(_LogLine, tag="hunt"):
     seed: int
     generator: str  # a checksum: with another, a number means another kernel
     target: str
@@ -43,7 +43,7 @@ class Alarm(Struct):
     verdict: Verdict | None = None  # if it needs no examination
 
 
-class Tried(_Line, tag="kernel"):
+class Tried(_LogLine, tag="kernel"):
     kernel: int
     checksum: str
     families: list[str]
@@ -52,7 +52,7 @@ class Tried(_Line, tag="kernel"):
     machine: str | None = None  # with a scheduler
 
 
-class Progress(_Line, tag="progress"):
+class AlarmProgress(_LogLine, tag="progress"):
     """How far a failing kernel has been reduced, so that the next call goes on from there."""
 
     kernel: int
@@ -71,7 +71,7 @@ class Cause(Struct):
     passes: list[str] | None = None
 
 
-class Finding(Struct):
+class SmallFinding(Struct):
     """A fault of the compiler. Paths are from the hunt's folder."""
 
     case: str
@@ -83,26 +83,26 @@ class Finding(Struct):
     complete: bool  # the time was enough to isolate it
 
 
-class Outcome(_Line, tag="outcome"):
+class Outcome(_LogLine, tag="outcome"):
     kernel: int
     verdict: Verdict
     message: str
     cause: Cause | None = None
     case: str | None = None  # the reduced kernel with its reference
     repeats: int | None = None  # the kernel that showed the same first
-    finding: Finding | None = None
+    finding: SmallFinding | None = None
     machine: str | None = None
 
 
-Line = Start | Tried | Progress | Outcome
+Line = HuntStart | Tried | AlarmProgress | Outcome
 
 
-class Log:
+class HuntLog:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.start: Start | None = None
+        self.start: HuntStart | None = None
         self.tried: dict[int, Tried] = {}
-        self.progress: dict[int, Progress] = {}
+        self.progress: dict[int, AlarmProgress] = {}
         self.outcomes: dict[int, Outcome] = {}
         text = read_text(path, what="log of a hunt", limit=MAX_BYTES) if path.exists() else ""
         lines = text.split("\n")
@@ -127,11 +127,11 @@ class Log:
             spare.replace(self.path)
 
     def _note(self, line: Line) -> None:
-        if isinstance(line, Start):
+        if isinstance(line, HuntStart):
             self.start = line
         elif isinstance(line, Tried):
             self.tried[line.kernel] = line
-        elif isinstance(line, Progress):
+        elif isinstance(line, AlarmProgress):
             self.progress[line.kernel] = line
         else:
             self.outcomes[line.kernel] = line
@@ -168,7 +168,7 @@ class Log:
 
 
 @contextlib.contextmanager
-def opened(folder: Path) -> Iterator[Log]:
+def opened(folder: Path) -> Iterator[HuntLog]:
     """For one hunt at a time."""
     path = folder / NAME
     try:
@@ -179,6 +179,6 @@ def opened(folder: Path) -> Iterator[Log]:
     except OSError as error:
         raise XnbError(f"Cannot write to {folder}: {error.strerror}. Name another.") from None
     with lock:
-        log = Log(path)
+        log = HuntLog(path)
         log.mend()
         yield log

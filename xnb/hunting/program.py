@@ -75,7 +75,7 @@ class Statement:
 
 
 @dataclass(frozen=True)
-class Program:
+class GeneratedKernel:
     statements: tuple[Statement, ...]
     configs: tuple[Config, ...]
     option: str = "num_warps"  # the one that they set beside M and N

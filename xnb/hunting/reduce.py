@@ -13,10 +13,18 @@ from dataclasses import dataclass, replace
 from xnb.engine.controls import REPEATS
 from xnb.hunting.blanks import cells_of, in_all_languages, product
 from xnb.hunting.causes import failure_of, is_plain
-from xnb.hunting.log import Progress
+from xnb.hunting.log import AlarmProgress
 from xnb.hunting.operations import CAST, LOAD, MASKS, RANGES, STORE, Operation
-from xnb.hunting.program import PROGRAMS, Program, Statement, Value, render, walk, without_dead
-from xnb.hunting.screen import Plan, run_all
+from xnb.hunting.program import (
+    PROGRAMS,
+    GeneratedKernel,
+    Statement,
+    Value,
+    render,
+    walk,
+    without_dead,
+)
+from xnb.hunting.screen import HuntPlan, run_all
 from xnb.isolate.clock import OutOfTime
 from xnb.model.axes import Config
 from xnb.model.records import Record
@@ -28,20 +36,20 @@ Statements = tuple[Statement, ...]
 
 @dataclass(frozen=True)
 class Reduced:
-    program: Program  # with one configuration
+    program: GeneratedKernel  # with one configuration
     record: Record
-    progress: Progress
+    progress: AlarmProgress
     is_minimal: bool = False
 
 
 def reduce(
-    plan: Plan, earlier: Progress, config: Config, seconds: float, target: Target
+    plan: HuntPlan, earlier: AlarmProgress, config: Config, seconds: float, target: Target
 ) -> Reduced | None:
     """Go on from `earlier`. The record is good if it does not fail again, and None if there was no time."""
     clock, program = plan.clock(seconds), replace(plan.kernel(earlier.kernel), configs=(config,))
     for step in earlier.steps:
         program = next((each for each in _candidates(program) if _checksum(each) == step), program)
-    progress = Progress(earlier.kernel, [*earlier.steps], [*earlier.rejected])
+    progress = AlarmProgress(earlier.kernel, [*earlier.steps], [*earlier.rejected])
     repeats = REPEATS if target.abilities.on_device else 1  # there a fault may come and go
     best = None
     with plan.evaluator(target) as evaluator, contextlib.suppress(OutOfTime):
@@ -60,7 +68,7 @@ def reduce(
     return best
 
 
-def _untried(best: Reduced) -> list[Program]:
+def _untried(best: Reduced) -> list[GeneratedKernel]:
     """The well-defined candidates, with the simplest first."""
     tile = (int(best.record.number("M")), int(best.record.number("N")))
     found, rejected = (
@@ -71,11 +79,11 @@ def _untried(best: Reduced) -> list[Program]:
     return sorted(fresh, key=_cost)
 
 
-def _checksum(program: Program) -> str:
+def _checksum(program: GeneratedKernel) -> str:
     return fingerprint(render(program.statements, "triton"))
 
 
-def _cost(program: Program) -> int:
+def _cost(program: GeneratedKernel) -> int:
     def weight(statement: Statement) -> int:
         if is_plain(statement):
             return 1
@@ -84,7 +92,7 @@ def _cost(program: Program) -> int:
     return sum(map(weight, program.parts))
 
 
-def _candidates(program: Program) -> Iterator[Program]:
+def _candidates(program: GeneratedKernel) -> Iterator[GeneratedKernel]:
     statements = program.statements
     edited = list(_edits(statements, statements))
     for flat in (statements, *_unwrapped(statements)):

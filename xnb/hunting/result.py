@@ -14,7 +14,7 @@ from xnb.findings.evidence import CPU_RUNTIME
 from xnb.findings.markdown import aligned, code, fence, plain, printable, table, wrap
 from xnb.findings.wording import FAILURES, counted
 from xnb.hunting.causes import KNOWN
-from xnb.hunting.log import NAME, Log, Outcome, Verdict
+from xnb.hunting.log import NAME, HuntLog, Outcome, Verdict
 from xnb.model.axes import Config, describe
 from xnb.model.controls import Blame
 from xnb.model.errors import XnbError
@@ -33,7 +33,7 @@ _MAX_APART = 12
 
 
 @dataclass(frozen=True)
-class Fault:
+class HuntedFault:
     """A distinct fault of the compiler. Its case's folder has the comment."""
 
     case: Path
@@ -77,7 +77,7 @@ class Fault:
         return dataclasses.asdict(self) | {"case": str(self.case), "text": self.text}
 
 
-def tally(log: Log) -> str:
+def tally(log: HuntLog) -> str:
     counts = [counted(log.kernels, "kernel"), counted(len(log.faults), "fault")]
     if repeats := sum(each.verdict == "repeat" for each in log.outcomes.values()):
         counts.append(counted(repeats, "repeat"))
@@ -91,7 +91,7 @@ class Hunt:
 
     def __init__(self, folder: StrPath) -> None:
         self.folder = user_path(folder)
-        self._log = Log(self.folder / NAME)
+        self._log = HuntLog(self.folder / NAME)
         if self._log.start is None:
             raise XnbError(f"{self.folder} holds no hunt. Name the folder that has {NAME}.")
         self._start = self._log.start
@@ -101,10 +101,10 @@ class Hunt:
     def _repeats(self, first: Outcome) -> list[int]:
         return [o.kernel for o in self._log.outcomes.values() if o.repeats == first.kernel]
 
-    def _fault(self, outcome: Outcome) -> Fault:
+    def _fault(self, outcome: Outcome) -> HuntedFault:
         found, cause = outcome.finding, outcome.cause
         assert found and cause
-        return Fault(
+        return HuntedFault(
             case=self.folder / found.case,
             status=found.status,
             blame=found.blame,

@@ -17,7 +17,7 @@ from xnb.hunting.causes import ingredients
 from xnb.hunting.generate import generate
 from xnb.hunting.log import Alarm, Tried, Verdict
 from xnb.hunting.operations import Operation
-from xnb.hunting.program import INPUT_LENGTH, Program, render
+from xnb.hunting.program import INPUT_LENGTH, GeneratedKernel, render
 from xnb.isolate.clock import Clock, OutOfTime
 from xnb.model.axes import Config
 from xnb.model.records import Record
@@ -30,7 +30,7 @@ _STILL_TRIED = 8  # one in so many, since a kernel like one that failed may fail
 
 
 @dataclass(frozen=True)
-class Plan:
+class HuntPlan:
     """What every machine of a hunt is told."""
 
     seed: int
@@ -38,7 +38,7 @@ class Plan:
     options: Options
     main_option: tuple[str, tuple[int, ...]] = Vendor.main_option
 
-    def kernel(self, number: int) -> Program:
+    def kernel(self, number: int) -> GeneratedKernel:
         program, (option, values) = generate(self.seed, number, self.added), self.main_option
         if option == program.option:
             return program
@@ -59,7 +59,7 @@ class Plan:
 
 
 def screen(
-    plan: Plan, numbers: Sequence[int], avoided: list[set[str]], seconds: float, target: Target
+    plan: HuntPlan, numbers: Sequence[int], avoided: list[set[str]], seconds: float, target: Target
 ) -> list[Tried]:
     """Those that the time was enough for. A kernel with all that one of `avoided` has is skipped."""
     clock = plan.clock(seconds)
@@ -79,7 +79,7 @@ def screen(
 
 
 def run_all(
-    evaluator: Evaluator, programs: Mapping[int, Program], clock: Clock, repeats: int = 1
+    evaluator: Evaluator, programs: Mapping[int, GeneratedKernel], clock: Clock, repeats: int = 1
 ) -> Iterator[tuple[int, Record]]:
     """Each program in each of its configurations, as they finish."""
     if not programs:
@@ -101,7 +101,7 @@ def run_all(
         yield number, record
 
 
-def _tried(number: int, program: Program, records: list[Record]) -> Tried:
+def _tried(number: int, program: GeneratedKernel, records: list[Record]) -> Tried:
     records = sorted(records, key=lambda record: program.configs.index(record.config))
     # A limit that the error itself names is no fault.
     odd = [r for r in records if not r.good and r.status != "out_of_resources"]

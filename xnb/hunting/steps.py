@@ -17,7 +17,7 @@ from xnb.hunting.machines import Machines
 from xnb.hunting.operations import OPERATIONS, Operation
 from xnb.hunting.program import render
 from xnb.hunting.result import Hunt, tally
-from xnb.hunting.screen import Plan
+from xnb.hunting.screen import HuntPlan
 from xnb.isolate.clock import Clock, check_seconds
 from xnb.model.axes import is_int
 from xnb.model.errors import XnbError
@@ -75,7 +75,7 @@ def hunt(
         clock = Clock(time.monotonic() + seconds, jobs=1)
         try:
             with Machines(ready, cluster, jobs) as machines:
-                plan = Plan(
+                plan = HuntPlan(
                     seed, added, Options(timeout, machines.jobs), ready.abilities.main_option
                 )
                 _start(found, plan, ready)
@@ -89,10 +89,10 @@ def hunt(
     return Hunt(folder)
 
 
-def _start(found: log.Log, plan: Plan, target: Target) -> None:
+def _start(found: log.HuntLog, plan: HuntPlan, target: Target) -> None:
     samples = [plan.kernel(number) for number in range(5)]
     texts = [(render(each.statements, "triton"), each.configs) for each in samples]
-    start = log.Start(
+    start = log.HuntStart(
         seed=plan.seed,
         generator=fingerprint(repr([*OPERATIONS, *plan.added]), texts),
         target=target.name,
@@ -110,12 +110,12 @@ def _start(found: log.Log, plan: Plan, target: Target) -> None:
         raise XnbError(f"{found.path.parent} holds another hunt: {changed}. Name another folder.")
 
 
-def _facts(start: log.Start) -> dict[str, str]:
+def _facts(start: log.HuntStart) -> dict[str, str]:
     own = {"seed": str(start.seed), "target": start.target, "inject": start.inject or "none"}
     return own | start.environment
 
 
-def _follow(driver: Driver, machines: Machines, found: log.Log, progress: bool) -> None:
+def _follow(driver: Driver, machines: Machines, found: log.HuntLog, progress: bool) -> None:
     told = len(found.faults)
     with Bar("Hunting", None, "kernels", progress, found.kernels) as bar:
         for _ in driver.steps(machines):

@@ -14,7 +14,7 @@ from xnb.importers import cache, ir, spirv
 from xnb.importers.compile_only import (
     MAX_CASES,
     MAX_VARIANTS,
-    Kernel,
+    IrKernel,
     NothingToImport,
     write_kernels,
     write_texts,
@@ -96,7 +96,7 @@ def _may_be_inductors(text: str) -> bool:
 
 
 def _import_many(files: cache.Files, out: Path) -> list[Path]:
-    kernels: list[Kernel] = []
+    kernels: list[IrKernel] = []
     generated: dict[bytes, str] = {}
     problems = []
     for name in files.worth_reading():

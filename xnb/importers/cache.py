@@ -19,7 +19,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from xnb.importers import ir, spirv
-from xnb.importers.compile_only import Kernel
+from xnb.importers.compile_only import IrKernel
 from xnb.model.errors import XnbError
 from xnb.model.files import decode
 
@@ -70,7 +70,7 @@ class Files:
                     "folder of one kernel, or ask for a cache of the failing run alone."
                 )
 
-    def kernels_in(self, name: PurePosixPath, content: bytes) -> list[Kernel]:
+    def kernels_in(self, name: PurePosixPath, content: bytes) -> list[IrKernel]:
         """With what the files beside it say."""
         if spirv.is_spirv(content):
             return [spirv.kernel_in(content)]
@@ -93,7 +93,7 @@ class Files:
             return found if isinstance(found, dict) else {}
         return {}
 
-    def _add_from_ttgir(self, kernel: Kernel, name: PurePosixPath) -> None:
+    def _add_from_ttgir(self, kernel: IrKernel, name: PurePosixPath) -> None:
         with suppress(XnbError):
             for later in ir.kernels_in(decode(self.read(name))):
                 kernel.seen_with, kernel.vendor = later.seen_with, later.vendor

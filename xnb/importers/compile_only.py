@@ -39,7 +39,7 @@ class NothingToImport(XnbError):
 
 
 @dataclass
-class Kernel:
+class IrKernel:
     name: str
     form: Form
     content: str | bytes
@@ -50,7 +50,7 @@ class Kernel:
     assertion: str | None = None  # the file of the one that it tripped
 
 
-def write_kernels(kernels: Iterable[Kernel], out: Path, room: int = MAX_CASES) -> list[Path]:
+def write_kernels(kernels: Iterable[IrKernel], out: Path, room: int = MAX_CASES) -> list[Path]:
     """The likeliest to show a fault come first."""
     cases = []
     too_large = []
@@ -79,8 +79,8 @@ def write_texts(cases: Iterable[tuple[str, str]], out: Path) -> list[Path]:
         raise XnbError(f"Cannot write to {out}: {error.strerror}. Choose another folder.") from None
 
 
-def _chosen(kernels: Iterable[Kernel], room: int) -> list[Kernel]:
-    distinct: dict[object, Kernel] = {}
+def _chosen(kernels: Iterable[IrKernel], room: int) -> list[IrKernel]:
+    distinct: dict[object, IrKernel] = {}
     for kernel in kernels:
         first = distinct.setdefault((kernel.content, kernel.unfinished), kernel)
         if first is not kernel:
@@ -88,10 +88,10 @@ def _chosen(kernels: Iterable[Kernel], room: int) -> list[Kernel]:
             first.failed |= kernel.failed
             first.vendor = first.vendor or kernel.vendor
             first.assertion = first.assertion or kernel.assertion
-    variants: dict[object, list[Kernel]] = {}
+    variants: dict[object, list[IrKernel]] = {}
     for kernel in distinct.values():
         variants.setdefault((kernel.name, kernel.form), []).append(kernel)
-    ranked: list[tuple[int, Kernel]] = []
+    ranked: list[tuple[int, IrKernel]] = []
     for group in variants.values():
         group.sort(key=lambda kernel: (not kernel.failed, -_size(kernel)))
         ranked += enumerate(group[:MAX_VARIANTS])
@@ -107,18 +107,18 @@ def _chosen(kernels: Iterable[Kernel], room: int) -> list[Kernel]:
     return chosen
 
 
-def _size(kernel: Kernel) -> int:
+def _size(kernel: IrKernel) -> int:
     if isinstance(kernel.content, bytes):
         return len(kernel.content)
     shapes = set(re.findall(r"tensor<((?:\d{1,9}x){1,8})", kernel.content))
     return max((math.prod(map(int, shape.split("x")[:-1])) for shape in shapes), default=0)
 
 
-def _stem(kernel: Kernel) -> str:
+def _stem(kernel: IrKernel) -> str:
     return re.sub(r"\W", "_", kernel.name, flags=re.ASCII)[:100] or "kernel"
 
 
-def _space(kernel: Kernel) -> Axes:
+def _space(kernel: IrKernel) -> Axes:
     """Every configuration that the kernel was seen with is in it."""
 
     def seen(*names: str) -> list[int]:
@@ -149,7 +149,7 @@ def _space(kernel: Kernel) -> Axes:
     return space
 
 
-def _other_options(kernel: Kernel) -> tuple[Config, Axes]:
+def _other_options(kernel: IrKernel) -> tuple[Config, Axes]:
     """Those with one value, and those with several. No text is kept: it could name a file."""
     values: Axes = {}
     for options in kernel.seen_with:
@@ -219,7 +219,7 @@ _FLAGS = {
 }
 
 
-def _case_text(kernel: Kernel) -> str:
+def _case_text(kernel: IrKernel) -> str:
     name, space = _stem(kernel), _space(kernel)
     facts = {"form": kernel.form, "kernel": kernel.name[:1000]}
     facts |= {"vendor": kernel.vendor} if kernel.vendor else {}

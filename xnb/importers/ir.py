@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from xnb.importers import mlir_text
-from xnb.importers.compile_only import Kernel, NothingToImport, write_kernels
+from xnb.importers.compile_only import IrKernel, NothingToImport, write_kernels
 from xnb.importers.logs import clean
 from xnb.model.errors import XnbError
 
@@ -22,7 +22,7 @@ def write_cases(text: str, out: Path, options: dict[str, Any] | None = None) -> 
     return write_kernels(kernels, Path(out))
 
 
-def kernels_in(text: str, options: dict[str, Any] | None = None) -> list[Kernel]:
+def kernels_in(text: str, options: dict[str, Any] | None = None) -> list[IrKernel]:
     if not mlir_text.mentions_ir(text):
         return []
     text = clean(text)

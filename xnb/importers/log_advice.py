@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from xnb.findings.known_errors import Advice, Match
-from xnb.importers.log_faults import DEATHS, Fault, Scene
+from xnb.importers.log_faults import DEATHS, LoggedError, Scene
 from xnb.model.vendors import INTEL, KUNLUNXIN, NVIDIA
 
 _TABLE_NAMES = {INTEL.name: "intel"}
@@ -13,7 +13,7 @@ _OWNERS = {"intel": "Intel's", KUNLUNXIN.name: "Kunlunxin's"}
 _ANY_TARGET = re.compile(r"(intel|cuda)-\w+` \(or your GPU's target\)")
 
 
-def advise(fault: Fault, log: Scene, vendor: str | None, target: str | None) -> Match:
+def advise(fault: LoggedError, log: Scene, vendor: str | None, target: str | None) -> Match:
     """`log` is the whole text, and `vendor` is whose it is."""
     entry = fault.entry
     own = entry.get("vendor") or fault.scene.vendor
@@ -56,7 +56,7 @@ def advise(fault: Fault, log: Scene, vendor: str | None, target: str | None) -> 
     )
 
 
-def _meaning(fault: Fault, vendor: str) -> str:
+def _meaning(fault: LoggedError, vendor: str) -> str:
     figures = fault.figures
     if fault.entry["cause"] in DEATHS and "stage" in figures:
         return f"{_OWNERS.get(vendor, 'The')} compiler crashed in `make_{figures['stage']}`."

@@ -13,7 +13,7 @@ from xnb.findings import known_errors
 from xnb.findings.known_errors import Figures, Hit, KnownError
 from xnb.findings.signature import FAILED_PASS
 from xnb.importers import log_launch, log_machine, log_prose
-from xnb.importers.log_parts import Part, Parts
+from xnb.importers.log_parts import LogPart, LogParts
 from xnb.model.axes import Config
 
 DEATHS = ("segfault", "abort")
@@ -45,7 +45,7 @@ _NAMES = ("name", "operation", "extension", "code_name", "place", "exception")
 class Scene:
     """What one part of a log says. Each question reads the part once."""
 
-    def __init__(self, part: Part) -> None:
+    def __init__(self, part: LogPart) -> None:
         self.test = part.test
         self.text = "\n".join(part.pieces)
         self._said: dict[str, bool] = {}
@@ -79,7 +79,7 @@ class Scene:
 
 
 @dataclass
-class Fault:
+class LoggedError:
     entry: KnownError
     scene: Scene
     line: str
@@ -101,13 +101,13 @@ class Fault:
         return frozenset(facts.items())
 
 
-def faults_of(text: str) -> tuple[list[Fault], list[Fault]]:
+def faults_of(text: str) -> tuple[list[LoggedError], list[LoggedError]]:
     """The root faults, in the table's order, and one for each cause that only followed."""
-    parts = Parts(text)
+    parts = LogParts(text)
     scene_of = functools.cache(Scene)
-    roots: list[Fault] = []
-    consequences: list[Fault] = []
-    earlier = _Earlier()
+    roots: list[LoggedError] = []
+    consequences: list[LoggedError] = []
+    earlier = _EarlierLines()
     for entry, hits in known_errors.scan(text, in_log=True):
         found = [_fault(entry, hit, scene_of(parts.at(hit.position))) for hit in hits]
         followed = [earlier.leads_to(fault) for fault in found]
@@ -120,7 +120,7 @@ def faults_of(text: str) -> tuple[list[Fault], list[Fault]]:
     return roots, consequences
 
 
-def _doubt_shared_passes(roots: list[Fault]) -> None:
+def _doubt_shared_passes(roots: list[LoggedError]) -> None:
     """A part that tells of several failed passes, and names one, does not say whose it is."""
     in_passes = [fault for fault in roots if fault.entry["stage"] == "pass"]
     counts = collections.Counter(fault.scene for fault in in_passes)
@@ -129,20 +129,20 @@ def _doubt_shared_passes(roots: list[Fault]) -> None:
             fault.figures.pop("pass", None)
 
 
-class _Earlier:
+class _EarlierLines:
     """The errors found so far, by cause and by stage."""
 
     def __init__(self) -> None:
-        self._faults: dict[tuple[str, Scene | bool], list[Fault]] = {}
+        self._faults: dict[tuple[str, Scene | bool], list[LoggedError]] = {}
 
-    def add(self, fault: Fault) -> None:
+    def add(self, fault: LoggedError) -> None:
         for kind in (fault.entry["cause"], fault.entry["stage"]):
             for where in (fault.scene, fault.scene.test is not None):
                 kept = self._faults.setdefault((kind, where), [])
                 if len(kept) < _CANDIDATES:
                     kept.append(fault)
 
-    def leads_to(self, fault: Fault) -> bool:
+    def leads_to(self, fault: LoggedError) -> bool:
         """One test's error is no cause of another's. Text under no test's name may be anyone's."""
         if "exception" in fault.figures:  # a pass threw this itself
             return False
@@ -159,7 +159,7 @@ class _Earlier:
         )
 
 
-def _fault(entry: KnownError, hit: Hit, scene: Scene) -> Fault:
+def _fault(entry: KnownError, hit: Hit, scene: Scene) -> LoggedError:
     line, figures = hit.line, dict(hit.figures)
     quoted = _QUOTED.findall(hit.whole_line)  # a sentence may quote the error
     line = next((q for q in quoted if entry["cause"] in known_errors.causes_in(q)), line)
@@ -181,13 +181,15 @@ def _fault(entry: KnownError, hit: Hit, scene: Scene) -> Fault:
         kernel = log_launch.named_by_error(hit.whole_line) or scene.kernel
         figures |= {"kernel": kernel} if kernel else {}
         config = scene.config if kernel == scene.kernel else {}
-    return Fault(entry, scene, line, figures, config, {scene.test: None} if scene.test else {})
+    return LoggedError(
+        entry, scene, line, figures, config, {scene.test: None} if scene.test else {}
+    )
 
 
-def _merged(faults: list[Fault]) -> list[Fault]:
+def _merged(faults: list[LoggedError]) -> list[LoggedError]:
     """A mention that says less than another, and nothing against it, is of the same fault."""
-    distinct: list[Fault] = []
-    known: dict[frozenset[tuple[str, int | str]], Fault] = {}
+    distinct: list[LoggedError] = []
+    known: dict[frozenset[tuple[str, int | str]], LoggedError] = {}
     for fault in sorted(faults, key=_fullest_first):
         same = known.get(fault.identity)
         if same is None:
@@ -203,7 +205,7 @@ def _merged(faults: list[Fault]) -> list[Fault]:
     return distinct
 
 
-def _fullest_first(fault: Fault) -> tuple[int, int, bool]:
+def _fullest_first(fault: LoggedError) -> tuple[int, int, bool]:
     """Among equals, the line as it was printed comes before a title or a sentence about it."""
     return -len(fault.identity), -len(fault.figures), not _PRINTED.match(fault.line)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from xnb.importers.log_prose import Clause
+from xnb.importers.log_prose import ProseClause
 from xnb.model.axes import Config
 
 _NAME = r"[A-Za-z_]\w{0,300}"
@@ -78,12 +78,12 @@ def named_by_error(text: str) -> str | None:
     return "".join(found.groups("")) if found else None
 
 
-def failing_config(text: str, remarks: list[list[Clause]]) -> Config:
+def failing_config(text: str, remarks: list[list[ProseClause]]) -> Config:
     """The tiles and launch options from the surest source that has some."""
     return next((config for config in _configs(text, remarks) if config), {})
 
 
-def _configs(text: str, remarks: list[list[Clause]]) -> Iterator[Config]:
+def _configs(text: str, remarks: list[list[ProseClause]]) -> Iterator[Config]:
     if choice := _FAILED_CHOICE.search(text):
         yield _settings(choice[1])
     if metadata := _METADATA.search(text):
@@ -102,12 +102,12 @@ def _configs(text: str, remarks: list[list[Clause]]) -> Iterator[Config]:
     yield (_said_to_fail(remarks) or _changed(remarks)[1]) | launched
 
 
-def working_config(remarks: list[list[Clause]]) -> Config:
+def working_config(remarks: list[list[ProseClause]]) -> Config:
     working = (_settings(c.text) for clauses in remarks for c in clauses if c.works)
     return next(filter(None, working), _changed(remarks)[0])
 
 
-def _changed(remarks: list[list[Clause]]) -> tuple[Config, Config]:
+def _changed(remarks: list[list[ProseClause]]) -> tuple[Config, Config]:
     """Return what works and what fails, from words such as "I lowered num_warps from 8 to 4"."""
     for clause in (clause for clauses in remarks for clause in clauses):
         if (found := _CHANGE.search(clause.text)) and clause.works is not None:
@@ -135,7 +135,7 @@ def _failing_launch(text: str) -> str:
     return ""
 
 
-def _said_to_fail(remarks: list[list[Clause]]) -> Config:
+def _said_to_fail(remarks: list[list[ProseClause]]) -> Config:
     for clauses in remarks:
         working: Config = {}
         for clause in clauses:

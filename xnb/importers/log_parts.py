@@ -25,28 +25,28 @@ _LONG_MESSAGE = re.compile(r"at \d{1,9}:\d|ocloc|[Pp][Tt][Xx]|ZEBIN|are not |Sub
 
 
 @dataclass(eq=False)
-class Part:
+class LogPart:
     test: str | None = None
     pieces: list[str] = field(default_factory=list)
 
 
-class Parts:
+class LogParts:
     """All that a log says under one test's name is one part, wherever it stands."""
 
     def __init__(self, text: str) -> None:
         self._starts: list[int] = []
-        self._parts: list[Part] = []
-        tests: dict[str, Part] = {}
+        self._parts: list[LogPart] = []
+        tests: dict[str, LogPart] = {}
         for start, end, test in _spans(text):
             crashes = [found.start() for found in _CRASH.finditer(text, start, end)]
             cuts = [] if test else sorted([*_exception_ends(text, start, end), *crashes[1:]])
             for first, last in zip([start, *cuts], [*cuts, end], strict=True):
-                part = tests.setdefault(test, Part(test)) if test else Part()
+                part = tests.setdefault(test, LogPart(test)) if test else LogPart()
                 part.pieces.append(text[first:last])
                 self._starts.append(first)
                 self._parts.append(part)
 
-    def at(self, position: int) -> Part:
+    def at(self, position: int) -> LogPart:
         return self._parts[bisect.bisect_right(self._starts, position) - 1]
 
 

@@ -31,7 +31,7 @@ _CODE = re.compile(r"\s*(?:print\(|raise |assert |File \"|[\w.]{1,80}\(|\w{1,80}
 
 
 @dataclass(frozen=True)
-class Clause:
+class ProseClause:
     text: str
     works: bool | None  # None where it says neither, or both
 
@@ -50,7 +50,7 @@ def condensed(text: str) -> str:
     return "\n".join(kept)
 
 
-def remarks(text: str) -> Iterator[list[Clause]]:
+def remarks(text: str) -> Iterator[list[ProseClause]]:
     """The clauses of each line that says that something works or fails."""
     for line in condensed(text).split("\n"):
         if len(line) > _LINE_CHARS or not _HINT.search(line.lower()) or _CODE.match(line):
@@ -60,7 +60,7 @@ def remarks(text: str) -> Iterator[list[Clause]]:
             pieces = _WEAK_BREAK.split(part) if len(_outcomes(part)) > 1 else [part]
             for piece in pieces:
                 said = set() if _UNSURE.search(part) else _outcomes(piece)
-                clauses.append(Clause(piece, said.pop() if len(said) == 1 else None))
+                clauses.append(ProseClause(piece, said.pop() if len(said) == 1 else None))
         yield clauses
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from xnb.importers.log_prose import Clause
+from xnb.importers.log_prose import ProseClause
 from xnb.model.vendors import NVIDIA
 
 _MAX_PROSE = 1000  # lines
@@ -51,7 +51,7 @@ _NEWEST = re.compile(
 )
 
 
-def versions(text: str, remarks: list[list[Clause]], vendor: str | None) -> dict[str, str]:
+def versions(text: str, remarks: list[list[ProseClause]], vendor: str | None) -> dict[str, str]:
     """Those of the machine that fails. A version that is said to work is another machine's."""
     working = "\n".join(c.text for clauses in remarks for c in clauses if c.works)
     spared = set(_STATED.findall(working))
@@ -83,7 +83,9 @@ def versions(text: str, remarks: list[list[Clause]], vendor: str | None) -> dict
     return {key: value.removesuffix(".x") for key, value in found.items()}
 
 
-def those_that(remarks: list[list[Clause]], *, work: bool, product: str = "triton") -> list[str]:
+def those_that(
+    remarks: list[list[ProseClause]], *, work: bool, product: str = "triton"
+) -> list[str]:
     """Return the versions that are said to work, or to fail.
 
     A number belongs to the product that its line named last. With none, one like 3.4 is Triton's.
@@ -102,7 +104,7 @@ def those_that(remarks: list[list[Clause]], *, work: bool, product: str = "trito
     return list(dict.fromkeys(found))
 
 
-def fails_on_newest(remarks: list[list[Clause]]) -> bool:
+def fails_on_newest(remarks: list[list[ProseClause]]) -> bool:
     failing = (clause.text for clauses in remarks for clause in clauses if clause.works is False)
     return any(map(_NEWEST.search, failing))
 

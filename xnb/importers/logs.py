@@ -13,7 +13,7 @@ from xnb.findings.markdown import wrap
 from xnb.importers.documents import as_text
 from xnb.importers.log_advice import advise
 from xnb.importers.log_faults import Scene, faults_of
-from xnb.importers.log_parts import Part
+from xnb.importers.log_parts import LogPart
 from xnb.importers.reported import Reported, read_reported
 from xnb.model import files
 from xnb.model.axes import describe
@@ -154,7 +154,7 @@ def explain(text: str) -> Explanation:
 def explain_cleaned(text: str) -> Explanation:
     reported, vendor = read_reported(text)
     roots, followers = faults_of(text)
-    log = Scene(Part(pieces=[text]))
+    log = Scene(LogPart(pieces=[text]))
     matches, consequences = (
         [advise(fault, log, vendor, reported.target) for fault in faults]
         for faults in (roots, followers)

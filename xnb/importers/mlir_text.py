@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from xnb.importers.compile_only import Kernel
+from xnb.importers.compile_only import IrKernel
 from xnb.model.axes import Config
 from xnb.model.mlir import module_number, without_locations
 
@@ -61,7 +61,7 @@ def starts_a_kernel(text: str) -> bool:
     return bool(re.search(r"(?m)^[ \t]*tt\.func (?:public )?@.* \{[ \t]*\n\s*%", text))
 
 
-def find_kernels(text: str) -> list[Kernel]:
+def find_kernels(text: str) -> list[IrKernel]:
     """One for each time that a kernel was compiled."""
     modules = [module for module in _modules(text) if module.name and "tt.func" in module.text]
     kernels = [_kernel(steps) for steps in _compilations(modules)]
@@ -124,7 +124,7 @@ def _compilations(modules: list[_Module]) -> Iterator[list[_Module]]:
         yield steps
 
 
-def _kernel(steps: list[_Module]) -> Kernel:
+def _kernel(steps: list[_Module]) -> IrKernel:
     """From the step at which Triton can start, and do again what it did."""
     first, last = steps[0], steps[-1]
     passes = " ".join(step.header + step.pipeline for step in steps)
@@ -141,7 +141,7 @@ def _kernel(steps: list[_Module]) -> Kernel:
         text = re.sub(r"(?m)^module attributes \{.*\} \{$", "module {", start.text, count=1)
         text = without_locations(text)
         unfinished |= bool(_NEEDS_TTIR_PASSES.search(text))
-    return Kernel(
+    return IrKernel(
         name=first.name,
         form="ttgir" if first.has_layouts else "ttir",
         content=text,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 
-from xnb.importers.compile_only import Kernel
+from xnb.importers.compile_only import IrKernel
 from xnb.model import spirv
 from xnb.model.errors import XnbError
 
@@ -14,7 +14,7 @@ def is_spirv(content: bytes) -> bool:
     return content.startswith(struct.pack("<I", spirv.MAGIC))
 
 
-def kernel_in(content: bytes) -> Kernel:
+def kernel_in(content: bytes) -> IrKernel:
     try:
         names, (warps, _) = spirv.kernel_names(content), spirv.group_shape(content)
     except (ValueError, struct.error):
@@ -23,4 +23,4 @@ def kernel_in(content: bytes) -> Kernel:
         ) from None
     if not names:
         raise XnbError("The SPIR-V has no compute kernel. Ask for the .spv from Triton's cache.")
-    return Kernel(names[0], "spirv", content, "xpu", [{"num_warps": warps}])
+    return IrKernel(names[0], "spirv", content, "xpu", [{"num_warps": warps}])

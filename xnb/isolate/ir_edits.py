@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from xnb.importers.compile_only import string_literal
-from xnb.isolate.ir_lines import VALUE, Lines, Operation, operations_in, split_list
+from xnb.isolate.ir_lines import VALUE, IrOperation, Lines, operations_in, split_list
 from xnb.model.mlir import without_locations
 
 _NUMBER = re.compile(r"(tensor<(?:\d+x)*)?(i\d+|b?f\d+\w*)(?(1)[,>].*)")
@@ -68,7 +68,7 @@ def _edits(lines: Lines) -> Iterator[Lines]:
     yield from unwrapped
 
 
-def _without(lines: Lines, ops: list[Operation]) -> Lines:
+def _without(lines: Lines, ops: list[IrOperation]) -> Lines:
     gone = {at for op in ops for at in range(op.start, op.end)}
     return [line for at, line in enumerate(lines) if at not in gone]
 
@@ -92,13 +92,13 @@ def _renamed(lines: Lines, names: dict[str, str]) -> Lines:
     return [VALUE.sub(new_name, line) for line in lines]
 
 
-def _spliced(lines: Lines, op: Operation, new: Lines, values: list[str]) -> Lines:
+def _spliced(lines: Lines, op: IrOperation, new: Lines, values: list[str]) -> Lines:
     """With new lines in the operation's place, and other values for its results."""
     users = _renamed(lines[op.end : op.scope_end], dict(zip(op.results, values)))
     return [*lines[: op.start], *new, *users, *lines[op.scope_end :]]
 
 
-def _replaced(lines: Lines, op: Operation, ops: list[Operation]) -> Iterator[Lines]:
+def _replaced(lines: Lines, op: IrOperation, ops: list[IrOperation]) -> Iterator[Lines]:
     if not op.results or op.name == "arith.constant" or len(op.types) != len(op.results):
         return
     visible = (each for each in ops if each.end <= op.start < each.scope_end)
@@ -123,7 +123,7 @@ def _replaced(lines: Lines, op: Operation, ops: list[Operation]) -> Iterator[Lin
         yield _spliced(lines, op, new, values)
 
 
-def _unwrapped(lines: Lines, op: Operation) -> Iterator[Lines]:
+def _unwrapped(lines: Lines, op: IrOperation) -> Iterator[Lines]:
     """A loop's first round, or one side of a branch, in the place of the whole."""
     if op.name not in ("scf.for", "scf.if"):
         return
@@ -139,7 +139,7 @@ def _unwrapped(lines: Lines, op: Operation) -> Iterator[Lines]:
         yield _spliced(lines, op, body, yielded)
 
 
-def _without_unused_arguments(lines: Lines, ops: list[Operation]) -> Lines:
+def _without_unused_arguments(lines: Lines, ops: list[IrOperation]) -> Lines:
     """The case passes none, so the kernel's own may go."""
     lines = [*lines]
     for op in ops:

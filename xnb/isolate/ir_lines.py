@@ -15,7 +15,7 @@ _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 
 @dataclass
-class Operation:
+class IrOperation:
     name: str
     indent: str
     results: list[str]  # as their users write them
@@ -43,10 +43,10 @@ class Operation:
         return dict(re.findall(r"(%[\w.$-]+): ([\w!.<>]+)", lines[self.start]))
 
 
-def operations_in(lines: Lines) -> list[Operation]:
+def operations_in(lines: Lines) -> list[IrOperation]:
     """With functions, and without the module and those that end a block."""
-    ops: list[Operation] = []
-    around: list[tuple[Operation | None, int, list[Operation]]] = [(None, 0, [])]
+    ops: list[IrOperation] = []
+    around: list[tuple[IrOperation | None, int, list[IrOperation]]] = [(None, 0, [])]
     for at, line in enumerate(lines):
         code = _STRING.sub('""', line).partition("//")[0].strip()
         op, found = None, _START.match(line)
@@ -57,7 +57,7 @@ def operations_in(lines: Lines) -> list[Operation]:
             if op:
                 op.regions.append((start, at))
         elif found and not _ENDS_BLOCK.fullmatch(found[3]):
-            op = Operation(found[3], found[1], _results(found[2] or ""), at, scope_end=len(lines))
+            op = IrOperation(found[3], found[1], _results(found[2] or ""), at, scope_end=len(lines))
             ops.append(op)
             around[-1][2].append(op)
         if op:
@@ -75,7 +75,7 @@ def _results(text: str) -> list[str]:
     return results
 
 
-def _types(op: Operation, code: str) -> list[str]:
+def _types(op: IrOperation, code: str) -> list[str]:
     if not op.results:
         return []
     if code.endswith("{"):

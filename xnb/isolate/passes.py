@@ -42,10 +42,10 @@ def find_passes(
     evaluator: Evaluator, small: Subject, original: Subject, clock: Clock
 ) -> Iterator[Passes]:
     """The whole result so far, after each trial."""
-    return map(copy.deepcopy, _Search(evaluator, small, original, clock).run())
+    return map(copy.deepcopy, _PassSearch(evaluator, small, original, clock).run())
 
 
-class _Search:
+class _PassSearch:
     def __init__(
         self, evaluator: Evaluator, small: Subject, original: Subject, clock: Clock
     ) -> None:

@@ -11,14 +11,16 @@ from xnb.isolate.checker import Checked, Checker
 from xnb.isolate.clock import Clock
 from xnb.isolate.draft import Draft
 from xnb.isolate.ir_edits import smaller_texts
-from xnb.isolate.starts import Start, cut_at_wrong_value
+from xnb.isolate.starts import ShrinkStart, cut_at_wrong_value
 from xnb.model.controls import Blame
 from xnb.model.stamps import fingerprint
 
 _Candidate = tuple[str, Draft, bool]  # the edit's key, its result, and whether it only resizes
 
 
-def first_draft(checker: Checker, start: Start, is_ir: bool, blame: Blame | None) -> Checked | None:
+def first_draft(
+    checker: Checker, start: ShrinkStart, is_ir: bool, blame: Blame | None
+) -> Checked | None:
     """Return where shrinking starts, if that shows the fault. A copy must also have that `blame`."""
     for _ in range(1 + (start.subject.repeats > 1)):
         checked = checker.check(start.draft(is_ir))

@@ -22,7 +22,7 @@ from xnb.model.store import launch_run
 
 
 @dataclass(frozen=True)
-class Start:
+class ShrinkStart:
     subject: Subject
     original: str  # the text that its line numbers are of
     lines: dict[int, int] = field(default_factory=dict)  # from the subject's text to that one
@@ -36,7 +36,7 @@ class Start:
 
 def starts(
     evaluator: Evaluator, run: Run, own: Subject, launch: WrongLaunch | None
-) -> Iterator[Start]:
+) -> Iterator[ShrinkStart]:
     """`launch` is what the diagnosis found."""
     if launch and "case" in launch:
         frozen = Portable(launch_run(launch), launch["failing"], launch["passing"], launch["lines"])
@@ -44,12 +44,12 @@ def starts(
     elif not launch or not run.program:
         yield from _frozen_now(evaluator, run, own, launch.get("line") if launch else None)
     if not run.program:
-        yield Start(own, own.source.text)
+        yield ShrinkStart(own, own.source.text)
 
 
 def _frozen_now(
     evaluator: Evaluator, run: Run, own: Subject, line: WrongLine | None
-) -> Iterator[Start]:
+) -> Iterator[ShrinkStart]:
     """A case is frozen only if some of its kernel's source is outside it."""
     text = own.source.text
     is_whole = trees.kernels(ast.parse(text)) and not helper_modules(text)
@@ -65,7 +65,7 @@ def _frozen_now(
         yield _of(frozen, suspect.facts, own, line)
 
 
-def _of(frozen: Portable, launch: FrozenFacts, own: Subject, line: WrongLine | None) -> Start:
+def _of(frozen: Portable, launch: FrozenFacts, own: Subject, line: WrongLine | None) -> ShrinkStart:
     """Lines are numbered as in the kernel's own file. A helper from another file gets no numbers."""
     record = frozen.run.cells[key_of(frozen.failing)]
     subject = Subject(frozen.run.source, record, frozen.passing, own.repeats)
@@ -79,7 +79,7 @@ def _of(frozen: Portable, launch: FrozenFacts, own: Subject, line: WrongLine | N
     for piece in sorted(launch["functions"], key=lambda each: (each["file"] != file, each["line"])):
         gap = piece["line"] - 1 - len(laid_out) if piece["file"] == file else 2
         laid_out += [""] * gap + piece["source"].split("\n")
-    return Start(subject, "\n".join(laid_out) + "\n", lines, line)
+    return ShrinkStart(subject, "\n".join(laid_out) + "\n", lines, line)
 
 
 def cut_at_wrong_value(draft: Draft, line: WrongLine | None, keeps_loads: bool) -> Draft | None:

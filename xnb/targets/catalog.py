@@ -89,7 +89,7 @@ def with_triton(target: Target, triton: str) -> Target:
     return _prepare(target.name, target.python, target.inject, survey_of(target.python), triton)
 
 
-def family_of(name: str) -> releases.Family | None:
+def family_of(name: str) -> releases.TritonLine | None:
     """Whose releases a version number means on that target."""
     vendor = abilities_of(name, KINDS[name]).vendor
     return {None: releases.UPSTREAM, NVIDIA: releases.UPSTREAM, INTEL: releases.INTEL}.get(vendor)

@@ -23,7 +23,7 @@ Origin = tuple[Index, str] | None  # where a release is and its name there, unle
 
 
 @dataclass(frozen=True)
-class Family:
+class TritonLine:
     """One maker's releases. Makers use the same numbers for different compilers."""
 
     title: str
@@ -45,10 +45,10 @@ class Family:
         return [version for version in versions if is_version(version)]
 
 
-UPSTREAM = Family("upstream Triton", "triton", indexes.upstream_indexes)
+UPSTREAM = TritonLine("upstream Triton", "triton", indexes.upstream_indexes)
 # The wheel of 3.0.0b2 lacks its compiler, and downloads that when it is imported.
-INTEL = Family("Intel's Triton", "triton-xpu", indexes.intel_indexes, oldest="3.1.0")
-_WHEELS = Family("Triton", "triton-wheel", list)
+INTEL = TritonLine("Intel's Triton", "triton-xpu", indexes.intel_indexes, oldest="3.1.0")
+_WHEELS = TritonLine("Triton", "triton-wheel", list)
 
 
 @dataclass(frozen=True)
@@ -57,19 +57,19 @@ class Release:
     folder: Path  # to put first on sys.path
 
 
-def is_installed(version: str, family: Family | None, python_version: str) -> bool:
+def is_installed(version: str, family: TritonLine | None, python_version: str) -> bool:
     owner = _WHEELS if is_from_wheel(version) else family
     return owner is not None and version in owner.installed(python_version)
 
 
-def install(wanted: str, family: Family | None, python_version: str) -> Release:
+def install(wanted: str, family: TritonLine | None, python_version: str) -> Release:
     """`wanted` is a version, a line such as 3.5 for its newest, `latest`, or a wheel's path."""
     release = _install_alone(wanted, family, python_version)
     requirements.install_beside(release.folder, python_version)
     return release
 
 
-def _install_alone(wanted: str, family: Family | None, python_version: str) -> Release:
+def _install_alone(wanted: str, family: TritonLine | None, python_version: str) -> Release:
     if wanted.endswith(".whl"):
         return _install_wheel(user_path(wanted), python_version)
     if is_from_wheel(wanted):
@@ -92,7 +92,7 @@ def _install_alone(wanted: str, family: Family | None, python_version: str) -> R
     return Release(version, folder)
 
 
-def exact(wanted: str, family: Family | None, python_version: str) -> str:
+def exact(wanted: str, family: TritonLine | None, python_version: str) -> str:
     """The version that `install` gives. Nothing is downloaded."""
     if wanted.endswith(".whl") or is_from_wheel(wanted):
         return install(wanted, family, python_version).version
@@ -100,7 +100,7 @@ def exact(wanted: str, family: Family | None, python_version: str) -> str:
 
 
 def available(
-    family: Family, python_version: str, enough: str | None = None
+    family: TritonLine, python_version: str, enough: str | None = None
 ) -> tuple[dict[str, Origin], str]:
     """The releases, and words on any index that is out of reach. It stops once it has `enough`."""
     known: dict[str, Origin] = dict.fromkeys(family.installed(python_version))
@@ -117,7 +117,7 @@ def available(
     return known, f"{' and '.join(unreachable)} cannot be reached" if unreachable else ""
 
 
-def _choose(wanted: str, family: Family | None, python_version: str) -> tuple[str, Origin]:
+def _choose(wanted: str, family: TritonLine | None, python_version: str) -> tuple[str, Origin]:
     """The exact version, and where to get it unless it is installed. Asks as little as it can."""
     if family is None:
         raise XnbError(

@@ -100,12 +100,12 @@ def folded(summary: str, body: str, *, is_open: bool = False) -> str:
     return f"<details{' open' if is_open else ''}>{heading}{body}</details>"
 
 
-class Code(str):
+class Highlighted(str):
     """A string that a notebook shows highlighted."""
 
     language: str
 
-    def __new__(cls, text: str, language: str = "text") -> Code:
+    def __new__(cls, text: str, language: str = "text") -> Highlighted:
         code = super().__new__(cls, text)
         code.language = language
         return code
@@ -123,7 +123,7 @@ class Listings(dict[str, str]):
     def __init__(self, files: dict[str, str] | None = None, opened: str | None = "ttgir") -> None:
         """`opened` is the stage to show. Failing that, it is the last file."""
         named = dict(files or {})
-        super().__init__({name: Code(text, _stage(name)) for name, text in named.items()})
+        super().__init__({name: Highlighted(text, _stage(name)) for name, text in named.items()})
         self._opened = opened
 
     def _summaries(self) -> list[str]:

@@ -16,7 +16,7 @@ from xnb.model.errors import XnbError, require
 from xnb.model.isolation import Cure, Isolation, Shrinking
 from xnb.model.records import Record, Run
 from xnb.model.source import first_line, is_jit
-from xnb.views.code import Code
+from xnb.views.code import Highlighted
 
 _WHOLE_LINES = 60  # of a longer original, only the surroundings of the marks are shown
 _CONTEXT = 2
@@ -131,7 +131,7 @@ def _comparable(ir: str) -> list[str]:
     ]
 
 
-def pass_diff(run: Run, name: str | None = None) -> Code:
+def pass_diff(run: Run, name: str | None = None) -> Highlighted:
     found = [cure for each in isolated_findings(run) for cure in cures_with_ir(each.stored)]
     if not found:
         raise XnbError(
@@ -141,5 +141,7 @@ def pass_diff(run: Run, name: str | None = None) -> Code:
     require("pass", name, dict.fromkeys(cure["name"] for cure in found))
     cure = next(cure for cure in found if cure["name"] == name)
     if "after" not in cure:
-        return Code(f"// {name} did not finish. This is its input.\n{cure['before']}", "ttgir")
-    return Code(diff_around(cure) or "The IR is the same.", "diff")
+        return Highlighted(
+            f"// {name} did not finish. This is its input.\n{cure['before']}", "ttgir"
+        )
+    return Highlighted(diff_around(cure) or "The IR is the same.", "diff")

@@ -9,8 +9,8 @@ from typing import Any
 
 from xnb.importers.inductor.accesses import stores_collide
 from xnb.importers.inductor.dtypes import DTYPES, POINTER_TO, TypeGuesses
-from xnb.importers.inductor.dump import Kernel
-from xnb.importers.inductor.plan import CAPTURE, PREFIXES, WHOLE_FILE, Plan, block_name
+from xnb.importers.inductor.dump import PastedKernel
+from xnb.importers.inductor.plan import CAPTURE, PREFIXES, WHOLE_FILE, LaunchPlan, block_name
 from xnb.importers.inductor.ranges import Ranges, Span
 from xnb.importers.inductor.wrapper import GUESSED_SIZE, View
 from xnb.model.errors import XnbError
@@ -22,7 +22,7 @@ _OTHER_KINDS = re.compile(r"\b(RSPLIT|RSPLIT_SIZE|sem_ptr|pid_offset|exclusive_s
 _COMBINERS = {"_triton_helper_fn_add0": "+", "_triton_helper_fn_mul0": "*"}
 
 
-def typed_plan(kernel: Kernel) -> Plan:
+def typed_plan(kernel: PastedKernel) -> LaunchPlan:
     """Raises XnbError, with the reason, for a kernel that cannot be launched soundly."""
     function = kernel.function
     other_kind = function and not kernel.heuristic and _OTHER_KINDS.search(ast.unparse(function))
@@ -32,7 +32,7 @@ def typed_plan(kernel: Kernel) -> Plan:
         raise XnbError(f"Its code is missing, cut off or re-wrapped. {WHOLE_FILE}")
     if len(function.args.args) > MAX_ARGUMENTS:
         raise XnbError(f"It has over {MAX_ARGUMENTS} parameters, the limit. {CAPTURE}")
-    plan = Plan(function, _helpers(function, kernel.helpers), kernel.meta)
+    plan = LaunchPlan(function, _helpers(function, kernel.helpers), kernel.meta)
     signature, given = kernel.meta.get("signature"), _given(kernel, function)
     guesses = None if isinstance(signature, dict) else TypeGuesses(function)
     guessed = []
@@ -91,14 +91,14 @@ def by_parameter(function: ast.FunctionDef, values: object) -> dict[str, Any]:
     return {name: value for name, value in pairs if value is not None}
 
 
-def _given(kernel: Kernel, function: ast.FunctionDef) -> dict[str, Any]:
+def _given(kernel: PastedKernel, function: ast.FunctionDef) -> dict[str, Any]:
     given = by_parameter(function, kernel.meta.get("constants"))
     if kernel.call:
         given |= by_parameter(function, dict(enumerate(kernel.call.args)) | kernel.call.keywords)
     return given
 
 
-def bind(plan: Plan, kernel: Kernel) -> Ranges:
+def bind(plan: LaunchPlan, kernel: PastedKernel) -> Ranges:
     call, given = kernel.call, _given(kernel, plan.function)
     if call and call.is_graphs and len(call.args) - len(plan.types) not in (0, 3):  # 3: a grid
         raise XnbError(f"Its launch does not match its parameters. {WHOLE_FILE}")
@@ -130,7 +130,7 @@ def bind(plan: Plan, kernel: Kernel) -> Ranges:
     return ranges
 
 
-def _bind_scalars(plan: Plan, given: dict[str, Any]) -> list[str]:
+def _bind_scalars(plan: LaunchPlan, given: dict[str, Any]) -> list[str]:
     """Returns the names of those that were guessed."""
     static = Ranges(plan.function, {}, {})
     guessed = []
@@ -155,7 +155,7 @@ def _bind_scalars(plan: Plan, given: dict[str, Any]) -> list[str]:
     return guessed
 
 
-def _guess(plan: Plan, static: Ranges, name: str) -> int:
+def _guess(plan: LaunchPlan, static: Ranges, name: str) -> int:
     hints, numels = plan.meta.get("size_hints"), plan.prefixes
     listed = list(hints.values()) if isinstance(hints, dict) else hints
     sizes = dict(zip(numels, listed)) if isinstance(listed, list | tuple) else {}
@@ -171,7 +171,7 @@ def _guess(plan: Plan, static: Ranges, name: str) -> int:
     return min(size, fixed or size)  # a persistent reduction has one block
 
 
-def _keep_stores_apart(plan: Plan, guessed: list[str]) -> None:
+def _keep_stores_apart(plan: LaunchPlan, guessed: list[str]) -> None:
     """Dynamic sizes depend on each other in ways that a kernel does not show.
 
     With values that do not fit, two elements race for one address, and any result is right.
@@ -187,7 +187,7 @@ def _keep_stores_apart(plan: Plan, guessed: list[str]) -> None:
     raise XnbError(f"The paste does not show its dynamic sizes. {WHOLE_FILE}")
 
 
-def _bind_indices(plan: Plan) -> Ranges:
+def _bind_indices(plan: LaunchPlan) -> Ranges:
     pointers = [name for name, kind in plan.types.items() if kind in DTYPES]
     arguments = {name: Span(0, 0, pointer=name) for name in pointers}
     for name, value in plan.values.items():

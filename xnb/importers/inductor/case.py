@@ -12,7 +12,7 @@ import textwrap
 from collections.abc import Iterator
 
 from xnb.importers.inductor.dtypes import DTYPES
-from xnb.importers.inductor.plan import Plan, block_name
+from xnb.importers.inductor.plan import LaunchPlan, block_name
 from xnb.importers.inductor.wrapper import View
 from xnb.model.errors import XnbError
 from xnb.model.source_writer import tuple_text
@@ -74,7 +74,7 @@ def indices(count, limit, dtype, device):
     return (torch.randperm(max(count, min(limit, 1 << 20)))[:count] % limit).to(dtype).to(device)'''
 
 
-def case_text(plan: Plan) -> str:
+def case_text(plan: LaunchPlan) -> str:
     if clash := _RESERVED & {function.name for function in (plan.function, *plan.helpers)}:
         raise XnbError(f"A case needs the name {min(clash)} for itself. Rename that function.")
     code = "\n\n\n".join([*map(_helper, plan.helpers), _kernel(plan)])
@@ -134,7 +134,7 @@ def _helper(node: ast.FunctionDef) -> str:
     return "@triton.jit\n" + _function(node, parameters, node.body)
 
 
-def _kernel(plan: Plan) -> str:
+def _kernel(plan: LaunchPlan) -> str:
     node = plan.function
     blocks = [name for name in plan.space if "BLOCK" in name]
     parameters = [
@@ -147,7 +147,7 @@ def _kernel(plan: Plan) -> str:
     return f"@triton.jit{options}\n" + _function(node, parameters, body)
 
 
-def _make_inputs(plan: Plan) -> str:
+def _make_inputs(plan: LaunchPlan) -> str:
     sharing: dict[tuple[object, str], list[str]] = {}
     entries = {name: repr(plan.values[name]) for name in plan.types}
     for name, kind in plan.types.items():
@@ -181,7 +181,7 @@ def _make_inputs(plan: Plan) -> str:
     return "\n    ".join(lines)
 
 
-def _ruled_out(plan: Plan, code: str) -> Iterator[tuple[str, str]]:
+def _ruled_out(plan: LaunchPlan, code: str) -> Iterator[tuple[str, str]]:
     """Tests for the launches whose failure would be nobody's fault, each with its reason."""
     if "tl.make_tensor_descriptor" in code:
         reason = "this Triton is too old for tensor descriptors; use --triton 3.4 or newer"
@@ -197,7 +197,7 @@ def _ruled_out(plan: Plan, code: str) -> Iterator[tuple[str, str]]:
             yield f'inputs["{numel}"] == {part} < config["{block}"]', reason
 
 
-def _launch(plan: Plan) -> str:
+def _launch(plan: LaunchPlan) -> str:
     lines = ["def launch(inputs, **config):"]
     code = ast.unparse(plan.function)
     for test, reason in _ruled_out(plan, code):

@@ -38,7 +38,7 @@ _MOST_WRAPS = 40  # lines into which a terminal may have broken one
 
 
 @dataclass
-class Kernel:
+class PastedKernel:
     name: str
     heuristic: str  # the name of its decorator, or "" if it has none
     function: ast.FunctionDef | None  # None if the text is damaged
@@ -48,9 +48,9 @@ class Kernel:
     failures: list[dict[str, Any]] = field(default_factory=list)  # metadata, as a log gives it
 
 
-def find_kernels(text: str) -> list[Kernel]:
+def find_kernels(text: str) -> list[PastedKernel]:
     lines = text.translate(_TYPOGRAPHY).expandtabs(4).split("\n")
-    kernels: list[Kernel] = []
+    kernels: list[PastedKernel] = []
     for module, statements in _modules(lines):
         calls = find_calls(statements)
         for kernel in reversed(module):
@@ -60,15 +60,15 @@ def find_kernels(text: str) -> list[Kernel]:
     return _without_repeats(kernels + list(_failures_by_name(lines)))
 
 
-def _modules(lines: list[str]) -> list[tuple[list[Kernel], list[ast.stmt]]]:
+def _modules(lines: list[str]) -> list[tuple[list[PastedKernel], list[ast.stmt]]]:
     """Each generated file's kernels and other statements. Every graph reuses the same names."""
-    kernels: list[Kernel] = []
+    kernels: list[PastedKernel] = []
     statements: list[ast.stmt] = []
     modules = [(kernels, statements)]
     helpers: dict[str, ast.FunctionDef] = {}
     name, heuristic, decorator = "", "", None
     launched = in_graph = False
-    above: Kernel | None = None  # what a log's metadata would describe
+    above: PastedKernel | None = None  # what a log's metadata would describe
     at = 0
     while at < len(lines):
         line, end = lines[at].strip(), at + 1
@@ -78,7 +78,7 @@ def _modules(lines: list[str]) -> list[tuple[list[Kernel], list[ast.stmt]]]:
             heuristic, decorator = mark[1], at
         elif logged := _NOT_COMPILED.search(line):
             name, heuristic, decorator = "", "", None
-            above = Kernel(logged[1], "", None, {})
+            above = PastedKernel(logged[1], "", None, {})
         elif defined := _DEF.match(line):
             header, body = _unwrapped(lines, at, "()")
             is_kernel = decorator is not None or _GENERATED.match(header.lstrip()[:1000])
@@ -95,7 +95,7 @@ def _modules(lines: list[str]) -> list[tuple[list[Kernel], list[ast.stmt]]]:
                     known = above.name if above and not above.function else meta.get("kernel_name")
                     own = known if defined[1] == "triton_" and _is_name(known) else defined[1]
                     in_graph = bool(name)
-                    above = Kernel(name or str(own), heuristic, function, helpers, meta)
+                    above = PastedKernel(name or str(own), heuristic, function, helpers, meta)
                     kernels.append(above)
                     name, heuristic, decorator = "", "", None
                 elif function:
@@ -120,18 +120,18 @@ def _is_name(name: object) -> bool:
     return isinstance(name, str) and name.isascii() and name.isidentifier()
 
 
-def _failures_by_name(lines: list[str]) -> Iterator[Kernel]:
+def _failures_by_name(lines: list[str]) -> Iterator[PastedKernel]:
     for line in lines:
         if failed := _NOT_LAUNCHED.search(line):
             meta = _meta(line)
             failure = meta | {"constants": meta.get("kwargs"), "at_launch": True}
-            yield Kernel(failed[1], "", None, {}, failures=[failure])
+            yield PastedKernel(failed[1], "", None, {}, failures=[failure])
 
 
-def _without_repeats(kernels: list[Kernel]) -> list[Kernel]:
+def _without_repeats(kernels: list[PastedKernel]) -> list[PastedKernel]:
     """A log or a comment repeats a kernel, and knows less about it than its dump does."""
-    by_code: dict[str, list[Kernel]] = {}
-    by_name: dict[str, list[Kernel]] = {}
+    by_code: dict[str, list[PastedKernel]] = {}
+    by_name: dict[str, list[PastedKernel]] = {}
     repeats = set()
     for kernel in sorted(kernels, key=_knowledge, reverse=True):
         code = _code(kernel)
@@ -151,13 +151,13 @@ def _without_repeats(kernels: list[Kernel]) -> list[Kernel]:
     return [kernel for kernel in kernels if id(kernel) not in repeats]
 
 
-def _knowledge(kernel: Kernel) -> tuple[bool, ...]:
+def _knowledge(kernel: PastedKernel) -> tuple[bool, ...]:
     call = kernel.call
     facts = kernel.function, call and call.is_graphs, kernel.meta, call, kernel.heuristic
     return tuple(map(bool, facts))
 
 
-def _code(kernel: Kernel) -> str:
+def _code(kernel: PastedKernel) -> str:
     if not kernel.function:
         return ""
     try:

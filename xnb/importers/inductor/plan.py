@@ -16,7 +16,7 @@ def block_name(prefix: str) -> str:
 
 
 @dataclass
-class Plan:
+class LaunchPlan:
     function: ast.FunctionDef
     helpers: list[ast.FunctionDef]
     meta: dict[str, Any]

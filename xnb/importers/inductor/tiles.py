@@ -9,8 +9,8 @@ from typing import Any
 
 from xnb.importers.inductor.accesses import least_blocks, may_overrun
 from xnb.importers.inductor.arguments import by_parameter
-from xnb.importers.inductor.dump import Kernel
-from xnb.importers.inductor.plan import CAPTURE, WHOLE_FILE, Plan, block_name
+from xnb.importers.inductor.dump import PastedKernel
+from xnb.importers.inductor.plan import CAPTURE, WHOLE_FILE, LaunchPlan, block_name
 from xnb.importers.inductor.ranges import Ranges
 from xnb.importers.inductor.wrapper import choices, is_power_of_2
 from xnb.model.errors import XnbError
@@ -20,7 +20,7 @@ _MOST_STEPS = 256  # programs times trips of their loop; the interpreter takes t
 _UNKNOWN_GRID = f"Its grid is of a kind that xnb does not know. {CAPTURE}"
 
 
-def choose_tiles(plan: Plan, ranges: Ranges, kernel: Kernel) -> None:
+def choose_tiles(plan: LaunchPlan, ranges: Ranges, kernel: PastedKernel) -> None:
     if "xnumel" not in plan.types:
         _template_axes(plan, ranges, kernel)
         _add_named_configurations(plan, ranges, kernel)
@@ -40,7 +40,7 @@ def _fixed_block(ranges: Ranges, prefix: str) -> int:
     return max(ranges.constant(block_name(prefix)) or 1, 1)
 
 
-def _axes(plan: Plan, ranges: Ranges) -> None:
+def _axes(plan: LaunchPlan, ranges: Ranges) -> None:
     parameters = {parameter.arg for parameter in plan.function.args.args}
     plan.size = math.prod(plan.values[f"{prefix}numel"] for prefix in plan.prefixes)
     tops, room = {}, _LARGEST_TILE
@@ -64,7 +64,7 @@ def _axes(plan: Plan, ranges: Ranges) -> None:
     plan.space["num_warps"] = [2, 4, 8]
 
 
-def _add_named_configurations(plan: Plan, ranges: Ranges, kernel: Kernel) -> None:
+def _add_named_configurations(plan: LaunchPlan, ranges: Ranges, kernel: PastedKernel) -> None:
     """Those that a log says failed, and those of a launch by hand."""
     named: list[tuple[str, int]] = []
     for failure in kernel.failures:
@@ -84,7 +84,7 @@ def _add_named_configurations(plan: Plan, ranges: Ranges, kernel: Kernel) -> Non
         plan.space[axis] = sorted({*plan.space.get(axis, [1]), value})  # num_stages is 1 as a rule
 
 
-def _launch_in_part(plan: Plan, ranges: Ranges) -> None:
+def _launch_in_part(plan: LaunchPlan, ranges: Ranges) -> None:
     """Fewer programs of the very same kernel. Its sizes are in its code, so they cannot change."""
     numels = {prefix: plan.values[f"{prefix}numel"] for prefix in plan.prefixes}
     blocks = {p: plan.space.get(block_name(p), [_fixed_block(ranges, p)]) for p in numels}
@@ -117,7 +117,7 @@ def _launch_in_part(plan: Plan, ranges: Ranges) -> None:
     )
 
 
-def _grid(plan: Plan, ranges: Ranges) -> None:
+def _grid(plan: LaunchPlan, ranges: Ranges) -> None:
     code = ast.unparse(plan.function)
     plan.grid = ["1"] * 3
     for prefix in (prefix for prefix in plan.prefixes if prefix in "xyz"):
@@ -135,7 +135,7 @@ def _grid(plan: Plan, ranges: Ranges) -> None:
             plan.grid.pop()
 
 
-def _template_axes(plan: Plan, ranges: Ranges, kernel: Kernel) -> None:
+def _template_axes(plan: LaunchPlan, ranges: Ranges, kernel: PastedKernel) -> None:
     """A template's tile is fixed in its body. A matmul's is lifted out, as its grid is known."""
     m, n, block_m, block_n = (ranges.constant(c) or 0 for c in ("M", "N", "BLOCK_M", "BLOCK_N"))
     is_matmul = min(m, n, block_m, block_n) > 0 and {"grid_m", "grid_n"} <= ranges.names.keys()

@@ -32,7 +32,7 @@ _OTHER = re.compile(r"\bother\s*=\s*(-?)\s*(?:float\(\s*['\"]([-+\w]+)['\"]\s*\)
 
 
 @dataclass
-class Kernel:
+class SeenKernel:
     name: str
     source: str = ""
     ir: dict[str, str | bytes] = field(default_factory=dict)
@@ -50,8 +50,8 @@ class Watch:
     def reset(self) -> None:
         self.phase: Phase | None = None
         self.stage: str | None = None
-        self.kernels: dict[Any, Kernel] = {}
-        self.current = Kernel("")
+        self.kernels: dict[Any, SeenKernel] = {}
+        self.current = SeenKernel("")
         self.indexed: set[int] = set()  # the ids of those that were given a grid
         self.wants_assembly = False
         self.launches = 0
@@ -86,7 +86,7 @@ class Watch:
         self.enter("run")
 
     def begin_kernel(self, name: str, source: str) -> None:
-        self.current = self.kernels[None] = Kernel(name, source)
+        self.current = self.kernels[None] = SeenKernel(name, source)
         self.work_on(name)
 
     def kernel_is(self, identity: Any) -> None:

@@ -16,7 +16,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from xnb.model.axes import is_int, is_tile_name
-from xnb.worker.capture.flow import Flow
+from xnb.worker.capture.flow import KernelFlow
 from xnb.worker.capture.formula import Function
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def written_arguments(launch: Launch, frame: FrameType) -> dict[str, ast.expr]:
     return dict(zip(launch.kernel.arg_names, in_order)) | named
 
 
-def follow_tiles(launch: Launch, flow: Flow, frame: FrameType) -> None:
+def follow_tiles(launch: Launch, flow: KernelFlow, frame: FrameType) -> None:
     """Turn the grid, and each number that came from a tile, into a function of the tiles."""
     line, nodes, written = frame.f_lineno, _nodes(frame), written_arguments(launch, frame)
     if not written:
@@ -134,7 +134,7 @@ def _nodes(frame: FrameType) -> list[ast.AST]:
         return []
 
 
-def _tiles(launch: Launch, flow: Flow, written: dict[str, ast.expr]) -> dict[str, str]:
+def _tiles(launch: Launch, flow: KernelFlow, written: dict[str, ast.expr]) -> dict[str, str]:
     """An expression that two tiles share tells nothing."""
     sharing = defaultdict(list)
     for name, node in written.items():

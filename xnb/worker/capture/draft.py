@@ -12,10 +12,10 @@ from xnb.model.axes import Config, is_int
 from xnb.worker.capture.addresses import Tables
 from xnb.worker.capture.call_site import follow_tiles
 from xnb.worker.capture.data import Data
-from xnb.worker.capture.flow import Flow
+from xnb.worker.capture.flow import KernelFlow
 from xnb.worker.capture.formula import Function
 from xnb.worker.capture.kernel_writer import KernelWriter
-from xnb.worker.capture.parts import Parts, binding
+from xnb.worker.capture.parts import CaseParts, binding
 from xnb.worker.capture.recorder import Launch, layers
 from xnb.worker.capture.space import Space
 from xnb.worker.compare import tolerance_for_interpreter
@@ -24,8 +24,8 @@ MAX_TUNED_PRODUCT = 32  # above this, only autotune's own configurations are in 
 NO_ADDRESSES = "The kernel makes pointers of numbers. Captured addresses do not carry over."
 
 
-def draft(launch: Launch, grid: Function | None) -> tuple[Parts, Space]:
-    flow = Flow(launch.kernel, {k: v for k, v in launch.constants.items() if layers(v)})
+def draft(launch: Launch, grid: Function | None) -> tuple[CaseParts, Space]:
+    flow = KernelFlow(launch.kernel, {k: v for k, v in launch.constants.items() if layers(v)})
     if launch.caller:
         follow_tiles(launch, flow, launch.caller)
     space, writer = Space(launch, flow, grid), KernelWriter()
@@ -49,7 +49,7 @@ def draft(launch: Launch, grid: Function | None) -> tuple[Parts, Space]:
     tuned = _tuned_configs(launch, space)
     own_n = launch.arguments.get("n")  # another number under that name would mislead
     largest = max((tensor.numel() for tensor in writer.tensors.values()), default=0)
-    parts = Parts(
+    parts = CaseParts(
         kernel=kernel,
         imports=writer.imports | data.imports,
         definitions=writer.blocks,

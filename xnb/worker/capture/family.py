@@ -12,7 +12,7 @@ import triton
 from xnb.model.axes import is_int
 from xnb.worker.capture.draft import draft
 from xnb.worker.capture.formula import Function
-from xnb.worker.capture.parts import Parts
+from xnb.worker.capture.parts import CaseParts
 from xnb.worker.capture.recorder import Launch, tensors_in
 
 
@@ -77,14 +77,14 @@ class Member:
 
 
 @dataclasses.dataclass
-class Family:
+class LaunchGroup:
     path: Path
     members: list[Member]
 
     def takes(self, member: Member) -> bool:
         return self.members[0].can_make(member) and all(e.changes(member) for e in self.members)
 
-    def parts(self) -> Parts:
+    def parts(self) -> CaseParts:
         lead = self.members[0]
         axes, limits, notes = dict(lead.parts.axes), dict(lead.parts.limits), list(lead.parts.notes)
         for member in self.members:

@@ -14,7 +14,7 @@ def _lanes(tile: str) -> set[str]:
     return {f"|{tile}", f"%{tile}", f"@{tile}"}
 
 
-class Flow(Reader):
+class KernelFlow(Reader):
     def _addresses(self, *kinds: str) -> list[Origins]:
         return [access.address for access in self.accesses if access.kind in kinds]
 

@@ -6,13 +6,13 @@ import math
 from typing import Any
 
 from xnb.model.axes import is_int
-from xnb.worker.capture.flow import Flow
+from xnb.worker.capture.flow import KernelFlow
 from xnb.worker.capture.reader import PROGRAM_IDS, Term
 
 
 class Grids:
     def __init__(
-        self, flow: Flow, tiles: list[str], sizes: tuple[Any, ...], given: dict[str, Any]
+        self, flow: KernelFlow, tiles: list[str], sizes: tuple[Any, ...], given: dict[str, Any]
     ) -> None:
         self.flow, self.tiles, self.sizes, self.given = flow, tiles, sizes, given
 

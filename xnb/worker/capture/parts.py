@@ -13,7 +13,7 @@ from xnb.worker.capture.space import LARGEST_TILE
 
 
 @dataclass
-class Parts:
+class CaseParts:
     """Every string is Python source."""
 
     kernel: str

@@ -32,7 +32,7 @@ from xnb.worker.backends.intel import Keywords
 from xnb.worker.backends.interpreter import backend as interpreter
 from xnb.worker.capture import block_pointers, kunlunxin
 from xnb.worker.capture.no_gpu.compiled import Uncompiled
-from xnb.worker.capture.no_gpu.device import Device
+from xnb.worker.capture.no_gpu.device import ShownDevice
 from xnb.worker.fork_server import fork
 from xnb.worker.overrides import own_work
 
@@ -178,14 +178,14 @@ def _fit(config: Any, forced: Config) -> int:
 def recording(
     handle: Handler,
     on_device: bool,
-    stand_in: Device | None = None,
+    stand_in: ShownDevice | None = None,
     forced: Callable[[str], Config] | None = None,
 ) -> Iterator[None]:
     """`handle` gets each launch, and a function that makes it. Every patch is undone at the end.
 
     With `forced`, which gives a kernel's axes, `handle` makes the launches itself, warm-ups too.
     """
-    stand_in = stand_in or Device()
+    stand_in = stand_in or ShownDevice()
     busy, given_up = threading.local(), set()
 
     def interpret(launch: Launch) -> None:

@@ -14,9 +14,9 @@ from xnb.model.captured import Captured
 from xnb.model.files import numbered, write_new
 from xnb.model.notes import say
 from xnb.worker.capture import recorder, recorder_inductor, recorder_ir
-from xnb.worker.capture.family import Family, Member, layout_of, settings_of
+from xnb.worker.capture.family import LaunchGroup, Member, layout_of, settings_of
 from xnb.worker.capture.no_gpu.blame import fault_of_stand_in
-from xnb.worker.capture.no_gpu.device import Device
+from xnb.worker.capture.no_gpu.device import ShownDevice
 
 MAX_CASES_OF_A_KERNEL = 16
 MAX_LAUNCHES_OF_A_KERNEL = 128  # different ones, since many can share a case
@@ -30,14 +30,14 @@ class Collector:
         folder: Path,
         grid: Any,
         report: Callable[[Captured], None],
-        stand_in: Device | None = None,
+        stand_in: ShownDevice | None = None,
     ) -> None:
         self.folder, self.report = folder, report
         self.grid = grid_function(grid) if isinstance(grid, str) else grid
         self.seen: dict[Any, set[str]] = defaultdict(set)
-        self.stand_in = stand_in or Device()
+        self.stand_in = stand_in or ShownDevice()
         self.on_device = recorder.has_device()
-        self._families: dict[Any, list[Family]] = defaultdict(list)  # by kernel
+        self._families: dict[Any, list[LaunchGroup]] = defaultdict(list)  # by kernel
         self._told: set[str] = set()
 
     def watch(self, fn: Callable[[], Any]) -> None:
@@ -82,7 +82,7 @@ class Collector:
             family.members.append(member)
             family.path.write_text(family.parts().text(), encoding="utf-8")
         elif member and not is_full:
-            family = Family(self._write(name, member.parts.text()), [member])
+            family = LaunchGroup(self._write(name, member.parts.text()), [member])
             families.append(family)
         else:
             self._say(f"Only the first {MAX_CASES_OF_A_KERNEL} cases of {name} are kept.")

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from xnb.model.captured import Captured, Script
-from xnb.worker.capture.no_gpu.device import Device
+from xnb.worker.capture.no_gpu.device import ShownDevice
 from xnb.worker.capture.run import Collector
 
 
@@ -34,7 +34,7 @@ def run_script(request: str) -> None:
 
     sys.argv = [script.path, *script.args]
     sys.path.insert(0, str(Path(script.path).absolute().parent))
-    stand_in = Device(script.vendor, is_lenient=False)
+    stand_in = ShownDevice(script.vendor, is_lenient=False)
     collector = Collector(Path(script.folder), script.grid, report, stand_in=stand_in)
     collector.watch(run)
 
@@ -49,7 +49,7 @@ def _run_main(script: Script) -> None:
 
 
 def _run_tests(script: Script, collector: Collector) -> None:
-    class Plugin:
+    class CapturePlugin:
         def pytest_exception_interact(self, call: Any) -> None:
             error = call.excinfo.value
             is_import = type(error).__name__ == "CollectError"
@@ -60,7 +60,7 @@ def _run_tests(script: Script, collector: Collector) -> None:
         ours = ["--capture=no", *["-n0"] * bool(importlib.util.find_spec("xdist"))]
         sys.argv = ["pytest", "::".join([script.code, *script.node]), *script.args, *ours]
         sys.path.insert(0, "")  # as python -m does
-        sys.exit(int(importlib.import_module("pytest").main(plugins=[Plugin()])))
+        sys.exit(int(importlib.import_module("pytest").main(plugins=[CapturePlugin()])))
     elif any(isinstance(n, ast.ClassDef) and n.bases for n in _tree(script).body):
         sys.path.insert(0, str(Path(script.code).parent))
         sys.argv = ["unittest", ".".join([Path(script.code).stem, *script.node]), *script.args]

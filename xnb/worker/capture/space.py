@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from xnb.model.axes import is_int, is_pow2, is_tile_name
-from xnb.worker.capture.flow import Flow
+from xnb.worker.capture.flow import KernelFlow
 from xnb.worker.capture.formula import Function, formula, inputs_of, with_cdiv
 from xnb.worker.capture.grids import Grids
 
@@ -35,7 +35,7 @@ def _around(value: int, steps: tuple[int, ...]) -> set[int]:
 
 
 class Space:
-    def __init__(self, launch: Launch, flow: Flow, grid: Function | None) -> None:
+    def __init__(self, launch: Launch, flow: KernelFlow, grid: Function | None) -> None:
         self.launch, self.flow = launch, flow
         self.tiles: list[str] = []
         self.guessed: list[int] = []  # the grid axes that were numbers
@@ -50,7 +50,7 @@ class Space:
             text = self._follow(name, heuristic) if name != "num_warps" else None
             if text:
                 self.derived[name] = text
-        self.flow = Flow(launch.kernel, self._never_changing())
+        self.flow = KernelFlow(launch.kernel, self._never_changing())
         self.sizes = dimensions(launch.grid, launch.arguments | self.captured)
         self.grid_is_given = grid is not None and self._fits(grid)
         self.grid = [

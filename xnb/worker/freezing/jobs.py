@@ -10,7 +10,7 @@ import torch
 from xnb.model.jobs import Answer, FrozenJob, Job, ReplayJob
 from xnb.model.launches import frozen_source
 from xnb.worker import tensors
-from xnb.worker.capture.flow import Flow
+from xnb.worker.capture.flow import KernelFlow
 from xnb.worker.capture.recorder import compilable, layers
 from xnb.worker.freezing import watching
 from xnb.worker.freezing.frozen import Frozen, outputs_of
@@ -28,7 +28,7 @@ def do(runner: Runner, job: Job) -> Answer:
     frozen, namespace = runner.case.module.FROZEN, vars(runner.case.module)
     if job.step == "sketches":
         given = {k: namespace[v] for k, v in frozen.arguments.items() if layers(namespace.get(v))}
-        flow = Flow(compilable(namespace[frozen.alias]), given)
+        flow = KernelFlow(compilable(namespace[frozen.alias]), given)
         return Answer("pass", found=list(sketches(frozen, flow)))
     return (_expect if job.step == "expect" else _watch)(runner, frozen, job)
 
@@ -80,7 +80,9 @@ def _expect(runner: Runner, frozen: Frozen, job: FrozenJob) -> Answer:
 def _watch(runner: Runner, frozen: Frozen, job: FrozenJob) -> Answer:
     """The status is `wrong` if the kernel still fails. `found` is then its first wrong value."""
     expected = torch.load(Path(job.kept, "expected"), weights_only=False)
-    log = watching.Log(expected, {(line, name) for line, name in job.sites}, runner.backend.device)
+    log = watching.ValueLog(
+        expected, {(line, name) for line, name in job.sites}, runner.backend.device
+    )
     namespace = dict(vars(runner.case.module))
     log.define(frozen, namespace)
     options = {name: value for name, value in job.config.items() if name in frozen.options}

@@ -14,13 +14,13 @@ from xnb.model.axes import Config, is_pow2
 from xnb.model.launches import Sketch
 from xnb.model.source_writer import dict_text, function_text, listed, tuple_text
 from xnb.worker.capture.data import Data
-from xnb.worker.capture.flow import Flow
+from xnb.worker.capture.flow import KernelFlow
 from xnb.worker.freezing.frozen import Frozen
 
 _DEFAULTS = {"num_ctas": 1, "debug": False}
 
 
-def sketches(frozen: Frozen, flow: Flow) -> Iterator[Sketch]:
+def sketches(frozen: Frozen, flow: KernelFlow) -> Iterator[Sketch]:
     tiles = [n for n in frozen.tiles if is_pow2(frozen.numbers[n]) and flow.sizes_lanes(n)]
     written = flow.written()
     outputs = [key for key in frozen.memory if key in written or key not in frozen.arguments]

@@ -105,7 +105,7 @@ def _with_watches(block: list[ast.stmt], after: Callable[[Site, str], str]) -> l
     return watched + waiting
 
 
-class Log:
+class ValueLog:
     """The target's side. It watches only `sites`."""
 
     def __init__(self, expected: Expected, sites: Collection[Site], device: str) -> None:

@@ -28,7 +28,7 @@ from xnb.model.stamps import fingerprint
 from xnb.model.vendors import is_compiler_option
 from xnb.worker.backends.base import Backend
 from xnb.worker.capture import block_pointers, recorder
-from xnb.worker.capture.no_gpu.device import Device
+from xnb.worker.capture.no_gpu.device import ShownDevice
 from xnb.worker.capture.recorder import Launch
 from xnb.worker.capture.run import grid_function
 from xnb.worker.freezing.frozen import padded, piece_file, run_piece
@@ -39,7 +39,7 @@ from xnb.worker.program.variables import Variables
 from xnb.worker.refusal import Refusal
 
 
-class Launcher:
+class ProgramLauncher:
     """One for a worker's life. Libraries are imported once, and a script starts anew in each run."""
 
     def __init__(self, backend: Backend, source: Source) -> None:
@@ -53,7 +53,7 @@ class Launcher:
         self.needed: list[str] = []  # the parameters of a function that is swept
         self._stack = contextlib.ExitStack()
         is_live = backend.abilities.on_device
-        self.stand_in = None if is_live else Device(self.program.get("vendor"), behind=backend)
+        self.stand_in = None if is_live else ShownDevice(self.program.get("vendor"), behind=backend)
         self.tests = Tests(str(source.path), self.program, self._device)
         if not backend.abilities.compiles:
             _interpret_compiled_kernels()

@@ -26,7 +26,7 @@ from xnb.worker.compare import Outputs
 from xnb.worker.freezing.recording import place_of
 from xnb.worker.overrides import own_work
 from xnb.worker.program.checks import is_check
-from xnb.worker.program.launching import Launcher
+from xnb.worker.program.launching import ProgramLauncher
 from xnb.worker.program.names import Names, NoSuchAxis, Sighting
 from xnb.worker.program.testing import parameters_of
 from xnb.worker.program.variables import like
@@ -49,7 +49,7 @@ class ProgramRunner(Jobs):
         super().__init__(backend)
         if source.program and source.program["kind"] == "script":
             sys.path.insert(0, str(source.folder()))
-        self._launcher = Launcher(backend, source)
+        self._launcher = ProgramLauncher(backend, source)
         self._runs = 0
         backend.times_kernels = not backend.abilities.on_device  # workers may share the device
 

@@ -53,7 +53,7 @@ class Tests:
             raise XnbError(f"these tests need pytest: {sys.executable} -m pip install pytest")
         pytest, tests = importlib.import_module("pytest"), self
 
-        class Plugin:
+        class SessionPlugin:
             @pytest.fixture
             def device(self) -> str:
                 """Triton's own tests take this. A conftest.py that has it comes first."""
@@ -75,7 +75,7 @@ class Tests:
         ours += ["-n0"] if importlib.util.find_spec("xdist") else []
         sys.path.insert(0, "")  # as python -m does
         sys.argv = ["pytest", *self._nodes, *self._args, *ours]
-        code = pytest.main(sys.argv[1:], plugins=[Plugin()])
+        code = pytest.main(sys.argv[1:], plugins=[SessionPlugin()])
         if not self._broken:
             raise XnbError(f"pytest stopped with code {int(code)} before it ran a test")
         serve()  # pytest does not go on after a node id in a file that does not import

@@ -10,7 +10,7 @@ import triton
 
 from xnb.model.axes import Config, is_int, is_tile_name
 from xnb.worker.capture.call_site import follow_tiles
-from xnb.worker.capture.flow import Flow
+from xnb.worker.capture.flow import KernelFlow
 from xnb.worker.capture.formula import Function, inputs_of
 from xnb.worker.capture.grids import Grids
 from xnb.worker.capture.recorder import Launch, users_frames
@@ -19,8 +19,8 @@ from xnb.worker.program.variables import like
 
 
 @functools.lru_cache(maxsize=64)
-def _flow(kernel: Any) -> Flow:
-    return Flow(kernel, {})
+def _flow(kernel: Any) -> KernelFlow:
+    return KernelFlow(kernel, {})
 
 
 class Followed:

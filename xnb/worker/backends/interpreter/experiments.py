@@ -61,7 +61,7 @@ class Experiment:
         return answer
 
     def _with_bad_rounding(self, plain: Outputs) -> Answer:
-        rounding = variants.Rounding()
+        rounding = variants.RoundingVariant()
         # Against a reference that it misses anyway, the kernel's own error would count as rounding.
         is_right = self.reference and compare.agree(plain, self.reference, self.tol)
         want = self.reference if self.reference and is_right else plain

@@ -29,7 +29,7 @@ class DivergenceError(ValueError):
         self.taken = taken
 
 
-class Flow:
+class ControlFlow:
     """Events for a trace to put itself around."""
 
     def branch(self) -> None:
@@ -39,7 +39,7 @@ class Flow:
         """A loop starts a turn. Only one that may never end gives its variables."""
 
 
-FLOW = Flow()
+FLOW = ControlFlow()
 
 
 def unwrap(value: Any) -> Any:

@@ -9,7 +9,7 @@ import triton.language as tl
 
 from xnb.model.controls import TraceFacts
 from xnb.worker.backends.interpreter import places
-from xnb.worker.backends.interpreter.language import Flow
+from xnb.worker.backends.interpreter.language import ControlFlow
 from xnb.worker.backends.interpreter.ops import around
 
 
@@ -23,7 +23,7 @@ class Loops:
         self._last_turn: object = None
         self._writes = 0  # and reads of what another program may change meanwhile
 
-        @around("turn", of=Flow)
+        @around("turn", of=ControlFlow)
         def turn(_: Any, count: int, variables: dict[str, Any] | None) -> None:
             if variables is not None:
                 self._open_ended_turn(count, variables)

@@ -12,7 +12,7 @@ from xnb.model.controls import TraceFacts
 from xnb.model.strays import Place
 from xnb.worker.backends.interpreter import places, races
 from xnb.worker.backends.interpreter.bounds import Bounds, element_size
-from xnb.worker.backends.interpreter.language import Flow
+from xnb.worker.backends.interpreter.language import ControlFlow
 from xnb.worker.backends.interpreter.ops import around, as_handle
 from xnb.worker.backends.interpreter.undefined import UndefinedResults
 from xnb.worker.backends.interpreter.variants import is_tf32
@@ -116,7 +116,7 @@ class Trace:
                 raise MemoryError("an address outside every tensor")
             return plain(pointers, old, new, *rest)
 
-        @around("branch", of=Flow)
+        @around("branch", of=ControlFlow)
         def branch(plain: Any) -> None:
             """An atomic orders what follows only if the program acts on its result."""
             if self._waited_on is not None:

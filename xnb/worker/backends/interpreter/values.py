@@ -42,7 +42,7 @@ def expect(
     trace.undefined.changed = {site for site in trace.undefined.found if site[0] != "race"}
     other = noted(launch) if trace.undefined.changed else plain
     trace.undefined.changed = set()
-    variants.Rounding()
+    variants.RoundingVariant()
     rough = noted(launch)
     shapes: dict[Site, set[object]] = {}
     for site, values in plain:

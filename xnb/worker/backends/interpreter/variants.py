@@ -21,7 +21,7 @@ def is_tf32(left: Any, precision: Any) -> bool:
     return left.data.dtype == np.float32 and str(precision).endswith(".TF32")
 
 
-class Rounding:
+class RoundingVariant:
     """Round as badly as the kernel's types allow: at random, or by `bias` steps."""
 
     def __init__(self) -> None:

@@ -22,7 +22,7 @@ from xnb.worker.capture.no_gpu.tensors import DeviceMode
 from xnb.worker.capture.no_gpu.timing import Timing
 
 
-class Device(StandIn):
+class ShownDevice(StandIn):
     """Triton's driver. `vendor` is None if the code is to choose, and `is_lenient` is DeviceMode's.
 
     `behind` is a target that has no GPU. It builds and runs what the code compiles by itself.
