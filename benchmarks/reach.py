@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import xnb
-from xnb.cases.settings import setting
+from xnb.cases.case import setting
 from xnb.engine.evaluate import Evaluator
 from xnb.engine.options import Options
 from xnb.model.axes import Config, is_tile_name

@@ -17,10 +17,10 @@ import psutil
 
 import xnb
 from xnb.engine.pool import reaper
-from xnb.model import store
 from xnb.model.axes import grid, key_of
-from xnb.model.lines import lines_of
 from xnb.model.records import Record
+from xnb.store import journal
+from xnb.store.lines import lines_of
 
 HOSTILE = Path(__file__).parent / "cases" / "hostile.py"
 
@@ -90,7 +90,7 @@ def scaling(folder):
             fails = config["BLOCK"] / config["num_warps"] > 4096
             run.cells[key_of(config)] = Record(config, "wrong" if fails else "pass")
         file = folder / f"{sizes}.jsonl"
-        file.write_text(store.dump(*lines_of(run)))
+        file.write_text(journal.dump(*lines_of(run)))
         sweep, seconds = None, {}
         for name in ("load", "findings", "plot", "export"):
             began = time.perf_counter()

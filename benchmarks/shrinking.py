@@ -19,7 +19,7 @@ import psutil
 import xnb
 from xnb.engine.pool.machine import cores
 from xnb.engine.pool.recipe import environment, script_command
-from xnb.isolate.trees import count_statements
+from xnb.pysource.trees import count_statements
 from xnb.targets import catalog
 
 BURIED = Path(__file__).parents[1] / "tests" / "cases" / "buried_miscompile.py"

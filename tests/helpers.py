@@ -10,10 +10,10 @@ from pathlib import Path
 from xnb.api.results import Sweep
 from xnb.engine.pool import reaper
 from xnb.engine.pool.warm import KEEPER
-from xnb.model import store
 from xnb.model.axes import grid, key_of
-from xnb.model.lines import FORMAT, lines_of
 from xnb.model.records import Record, Run
+from xnb.store import journal
+from xnb.store.lines import FORMAT, lines_of
 from xnb.targets import releases
 
 ROOT = Path(__file__).parents[1]
@@ -119,5 +119,5 @@ def made_up(axes, outcome, *, source="", **target):
 
 
 def write_results(sweep, path):
-    path.write_text(store.dump(*lines_of(sweep.run)))
+    path.write_text(journal.dump(*lines_of(sweep.run)))
     return path

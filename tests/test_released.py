@@ -9,9 +9,9 @@ from helpers import ROOT
 
 import xnb
 import xnb.cli
-from xnb.model.lines import lines_of
-from xnb.model.stamps import fingerprint
-from xnb.model.store import read_runs
+from xnb.stamps import fingerprint
+from xnb.store.journal import read_runs
+from xnb.store.lines import lines_of
 
 NAMES = (ROOT / "tests" / "released_names.txt").read_text().splitlines()
 

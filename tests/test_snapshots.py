@@ -6,7 +6,7 @@ After a change that is meant, run this file with XNB_NEW_SNAPSHOTS=1 and read th
 import hashlib
 import json
 import os
-import shutil
+import re
 
 import pytest
 from helpers import ROOT
@@ -100,9 +100,11 @@ def test_logs(same):
 
 @pytest.mark.parametrize("name", ["matmul_drops_tail", "row_variance", "transpose_unmasked"])
 def test_captured_cases(name, same, shell, tmp_path):
-    shutil.copy(TESTS / "own_code" / f"{name}.py", tmp_path)
-    shell("capture", f"{name}.py", "--out", "cases")
-    same(f"cases/{name}", *files_in(tmp_path / "cases", "*.py"))
+    script = (TESTS / "own_code" / f"{name}.py").read_text()
+    (tmp_path / "script.py").write_text(f"import torch; torch.manual_seed(0)\n{script}")
+    shell("capture", "script.py", "--out", "cases")
+    cases = files_in(tmp_path / "cases", "*.py")
+    same(f"cases/{name}", *(re.sub(r"(?m)^\S{100,}\n", "", case) for case in cases))  # no data
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from xnb import files as files  # released notebooks use it
 from xnb import probes
-from xnb.api.building import build_everywhere
 from xnb.api.checkup import Checkup
 from xnb.api.comparison import Diff, diff
 from xnb.api.loading import load, recorded
@@ -14,14 +13,14 @@ from xnb.api.parameters import parameters
 from xnb.api.results import Sweep
 from xnb.api.running import run
 from xnb.api.suite import Suite
-from xnb.api.sweeping import sweep
+from xnb.api.sweeping import build_everywhere, sweep
+from xnb.capturing.capture import capture
 from xnb.cases.case import Case
 from xnb.findings.groups import Finding
 from xnb.hunting.operations import Operation
 from xnb.hunting.result import Hunt
 from xnb.hunting.steps import hunt
 from xnb.importers.attachments import import_cases
-from xnb.importers.capture import capture
 from xnb.importers.inductor import import_inductor
 from xnb.importers.logs import explain
 from xnb.model.axes import pow2

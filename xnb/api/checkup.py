@@ -6,7 +6,8 @@ import re
 
 from xnb.api.results import Sweep
 from xnb.api.suite import Suite
-from xnb.findings import coverage, groups, markdown, toolchain_notes
+from xnb.findings import faults as coverage
+from xnb.findings import groups, markdown, toolchain_notes
 from xnb.findings.faults import FaultCheck, fault_rows, known_fault
 from xnb.model.records import Json
 from xnb.views.layout import versions

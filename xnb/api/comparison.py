@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 
 from xnb.api.loading import load
 from xnb.api.results import Sweep
+from xnb.files import StrPath
 from xnb.findings import changes
 from xnb.model.errors import XnbError
-from xnb.model.files import StrPath
-from xnb.model.join import join
 from xnb.model.records import Json
-from xnb.views.changes import change_blocks
+from xnb.store.join import join
 from xnb.views.layout import Layout, lay_out
-from xnb.views.text import grid_blocks
+from xnb.views.text import change_blocks, grid_blocks
 
 if TYPE_CHECKING:
     from xnb.export.folder import Export

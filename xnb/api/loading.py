@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from xnb.api.checkup import Checkup
 from xnb.api.results import Sweep
 from xnb.api.suite import Suite
+from xnb.files import StrPath, bundled, flat_paths, user_path
 from xnb.model.errors import XnbError, require
-from xnb.model.files import StrPath, bundled, flat_paths, user_path
-from xnb.model.join import join
-from xnb.model.notes import say
 from xnb.model.records import Run
-from xnb.model.store import read_runs
+from xnb.notes import say
+from xnb.store.join import join
+from xnb.store.journal import read_runs
 
 if TYPE_CHECKING:
     from distributed import Client

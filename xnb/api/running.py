@@ -8,14 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from xnb.capturing.capture import require_triton
 from xnb.engine.evaluate import Evaluator
 from xnb.engine.options import DEFAULT_TIMEOUT_S, Options
 from xnb.engine.tensors import run_once
-from xnb.importers.capture import require_triton
+from xnb.files import StrPath
 from xnb.model.errors import XnbError
-from xnb.model.files import StrPath
 from xnb.model.launches import frozen_source
-from xnb.model.notes import brief_interrupt, say
+from xnb.notes import brief_interrupt, say
 from xnb.targets import catalog
 
 Result = TypeVar("Result")
@@ -38,8 +38,8 @@ def run(
     if not callable(fn):
         raise XnbError("run takes a function, as in xnb.run(lambda: kernel[grid](x, out)).")
     require_triton("xnb.run")
-    from xnb.worker.capture import recorder
     from xnb.worker.freezing import frozen
+    from xnb.worker.hook import recorder
 
     ready = catalog.resolve(target, python=python, triton=None if triton is None else str(triton))
     launches = 0

@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
 from xnb.api.results import Sweep
+from xnb.files import StrPath
 from xnb.findings import groups, known_errors, markdown
 from xnb.findings.markdown import code, plain
 from xnb.findings.signature import signature_of
 from xnb.findings.wording import counted
-from xnb.model import store
 from xnb.model.errors import require
-from xnb.model.files import StrPath
 from xnb.model.header import what_ran_where
-from xnb.model.lines import lines_of
-from xnb.model.notes import brief_interrupt
 from xnb.model.records import Json, Run
+from xnb.notes import brief_interrupt
+from xnb.store import journal
+from xnb.store.lines import lines_of
 from xnb.views.progress import Bar
 from xnb.views.table import as_csv
 
@@ -183,7 +183,7 @@ class Suite:
         lines = (line for run in runs for line in lines_of(run))
         files = {
             "comment.md": comment.assemble(public._blocks(), runs[0], form).encode(),
-            "results.zip": zip_of({store.NAME_IN_ZIP: store.dump(*lines).encode()}),
+            "results.zip": zip_of({journal.NAME_IN_ZIP: journal.dump(*lines).encode()}),
         }
         done = write_folder(folder, files, form, {}, [])
         for name, sweep in zip(public.sweeps, self.sweeps.values()):

@@ -4,27 +4,102 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from xnb.api.results import Sweep
 from xnb.api.suite import Suite
-from xnb.api.testing import source_of, sweep_tests
+from xnb.cases.case import MAX_BYTES
 from xnb.cases.programs import Subject, case_of
-from xnb.engine.cluster import reach
+from xnb.cluster.machines import reach
 from xnb.engine.identity import note_latest
 from xnb.engine.options import DEFAULT_TIMEOUT_S, Options
 from xnb.engine.session import Session
+from xnb.files import StrPath, read_text
 from xnb.model.axes import Axes, check_size, clean_axes, clean_values, grid, ordered
-from xnb.model.errors import XnbError
-from xnb.model.files import StrPath
-from xnb.model.notes import brief_interrupt, say
+from xnb.model.errors import ClusterError, XnbError
+from xnb.model.program import Program, Test
+from xnb.model.source import Source
 from xnb.model.versions import TRITON_AXIS
+from xnb.notes import brief_interrupt, say
+from xnb.stamps import fingerprint
+from xnb.store.join import join
 from xnb.targets import catalog
-from xnb.views.progress import Progress
+from xnb.targets.catalog import INTEL_GPUS
+from xnb.views.progress import Bar, Progress
 
 if TYPE_CHECKING:
     from distributed import Client
+
+Result = TypeVar("Result")
+_MAX_AT_ONCE = 8
+
+
+def source_of(test: Test, whole: Source) -> Source:
+    assert whole.program
+    kept: Any = {name: value for name, value in whole.program.items() if name != "nodes"}
+    path = whole.folder() / test["path"]
+    program = kept | Program(kind="test", file=path.name, test=test["test"])
+    program["selected"] = fingerprint(test["parameters"], test["problem"])
+    text = read_text(path, what="test file", limit=MAX_BYTES) if path.is_file() else ""
+    return Source(test["name"], text, str(path), program)
+
+
+def sweep_tests(
+    whole: Session,
+    tests: list[Test],
+    given: Axes,
+    measure: Callable[[Session, Axes], Result],
+    progress: bool,
+) -> list[Result]:
+    """An axis that a test lacks is left out there. One that all tests lack is an error."""
+    sessions = [whole.beside(source_of(test, whole.source)) for test in tests]
+    at_once = min(whole.jobs_at_once, _MAX_AT_ONCE)
+
+    def learn(number: int) -> dict[str, str]:
+        try:
+            if problem := tests[number]["problem"]:
+                raise XnbError(problem)
+            return sessions[number].learn(given)["case"].get("unknown", {})
+        except ClusterError:
+            raise
+        except XnbError as error:  # it costs one row
+            sessions[number].give_up(given, str(error))
+            return {}
+
+    unknown = _each(learn, range(len(tests)), at_once, "Reading tests", progress)
+    working = [each for each, session in zip(unknown, sessions) if not session.has_given_up]
+    for name in ("kernel", *given) if working else ():
+        if all(name in each for each in working):
+            raise XnbError(max((each[name] for each in working), key=len))
+
+    def run(number: int) -> Result:
+        return measure(
+            sessions[number], {k: v for k, v in given.items() if k not in unknown[number]}
+        )
+
+    chosen = [number for number in range(len(tests)) if "kernel" not in unknown[number]]
+    return _each(run, chosen, at_once, "Sweeping tests", progress)
+
+
+def _each(
+    work: Callable[[int], Result], numbers: Any, at_once: int, title: str, progress: bool
+) -> list[Result]:
+    with _threads(at_once) as threads, Bar(title, len(numbers), "tests", progress) as bar:
+        futures = [threads.submit(work, number) for number in numbers]
+        bar.follow(each.result() for each in as_completed(futures))
+        return [each.result() for each in futures]
+
+
+@contextlib.contextmanager
+def _threads(count: int) -> Iterator[ThreadPoolExecutor]:
+    threads = ThreadPoolExecutor(count)
+    try:
+        yield threads
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)  # closing the session ends what runs
+
 
 SEARCHES = ("full", "boundary")
 
@@ -137,3 +212,39 @@ def _measure(
     if refine:
         with Progress(name, None, session.result, show) as bar:
             bar.follow(session.refine(refine))
+
+
+def build_everywhere(
+    case: Subject,
+    *,
+    diagnose: bool = False,
+    progress: bool = True,
+    out: StrPath | None = None,
+    **how: Any,
+) -> Sweep:
+    """One sweep with the axis `target`. `how` is for xnb.sweep.
+
+    A joined sweep cannot be diagnosed, so `diagnose` does that for each GPU first.
+    """
+    runs, problems = [], {}
+    for target in (f"intel-{gpu}" for gpu in INTEL_GPUS):
+        try:
+            result = sweep(case, target=target, progress=progress, out=out, **how)
+        except ClusterError:
+            raise
+        except XnbError as error:  # an older ocloc does not know every GPU
+            problems[target] = error
+            continue
+        if not isinstance(result, Sweep):
+            raise XnbError("Building for every GPU takes one test function. Name it, or one GPU.")
+        runs.append((result.diagnose(progress=progress) if diagnose else result).run)
+    if not runs:
+        raise next(iter(problems.values()))
+    for target, problem in problems.items():
+        say(f"{target} was left out. {problem}")
+    joined = Sweep(join(runs), trust=True)
+    if out is not None:  # after its parts, so that the file opens on it
+        from xnb.export.scrub import save_scrubbed
+
+        save_scrubbed(joined.run, out, again=True)
+    return joined

@@ -3,21 +3,48 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import copy
 import dataclasses
+import inspect
 import os
 import re
 import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from xnb.cases.cells import gather_source
+from xnb.files import StrPath, read_text, user_path
 from xnb.model.axes import Axes
 from xnb.model.errors import XnbError
 from xnb.model.faults import ProbeFacts
-from xnb.model.files import StrPath, read_text, user_path
 from xnb.model.source import Source
+from xnb.pysource.live import SourceWriter
+
+
+def gather_source(functions: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+    given = {role: fn for role, fn in functions.items() if fn is not None or role != "reference"}
+    for role, function in given.items():
+        if not inspect.isfunction(function) or function.__name__ == "<lambda>":
+            raise XnbError(
+                f"{role} must be a function written with def, not {function!r}. "
+                "For a case file, use xnb.Case.from_file(path)."
+            )
+    namespace = given["launch"].__globals__
+    module = SourceWriter([function.__globals__ for function in given.values()])
+    for role, function in given.items():
+        if function.__qualname__ == function.__name__:  # its cell may have been run again
+            function = function.__globals__.get(function.__name__, function)
+        module.bind(role, function)
+    if "reference" in module.bound and "reference" not in given:
+        raise XnbError("The case uses something named reference. Rename it, or pass it to Case.")
+    for name, value in settings.items():
+        if value is not None:
+            module.blocks.append(f"{name} = {module.literal(name, value)}")
+        elif name in namespace:
+            module.bind(name, namespace[name])
+    return "\n".join(sorted(module.imports)) + "\n\n\n" + "\n\n\n".join(module.blocks) + "\n"
+
 
 MAX_BYTES = 4 << 20
 SIGNATURES = {"make_inputs": "make_inputs(n, device)", "launch": "launch(inputs, **config)"}
@@ -159,3 +186,32 @@ def unwrap(text: str) -> str:
     first, _, rest = text.partition("\n")
     mended = f"{first}\n{textwrap.dedent(rest)}"  # a selection often starts after the first indent
     return mended if not parses(text) and parses(mended) else text
+
+
+Setting = TypeVar("Setting", int, str, list[Any], dict[str, Any])
+
+
+def setting(case: Case | StrPath, name: str, default: Setting) -> Setting:
+    """The last literal of the default's type that is assigned to `name`, or else the default.
+
+    A dict keeps those of its entries that are literals.
+    """
+    found = default
+    for node in ast.parse(as_case(case).source).body:
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == name:
+            with contextlib.suppress(ValueError, TypeError):
+                value = _literal(node.value)
+                if isinstance(value, type(default)):
+                    found = value
+    return found
+
+
+def _literal(node: ast.expr) -> Any:
+    if not isinstance(node, ast.Dict):
+        return ast.literal_eval(node)
+    entries = {}
+    for key, value in zip(node.keys, node.values):
+        with contextlib.suppress(ValueError, TypeError):
+            if key:  # `**other` has none
+                entries[ast.literal_eval(key)] = ast.literal_eval(value)
+    return entries

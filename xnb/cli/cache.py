@@ -8,9 +8,9 @@ from pathlib import Path
 import filelock
 
 from xnb.engine.pool import kernel_cache
+from xnb.files import cache_dir
 from xnb.findings.markdown import aligned
 from xnb.model.errors import require
-from xnb.model.files import cache_dir
 from xnb.model.records import Json
 from xnb.targets.toolchain import toolchain_dir
 

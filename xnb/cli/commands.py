@@ -17,17 +17,17 @@ from typing import Any
 import xnb
 from xnb import probes
 from xnb.api.sweeping import SEARCHES
+from xnb.capturing.capture import capture_script
 from xnb.cases.programs import is_tests
 from xnb.cli import cache, doctor, hunt, isolate, repro, triage
 from xnb.cli.axes import parse_axes
+from xnb.files import bundled, cache_dir, user_path
 from xnb.findings import groups
 from xnb.importers import logs
 from xnb.importers.attachments import kind_of
-from xnb.importers.capture import capture_script
+from xnb.model.abilities import INJECTIONS
 from xnb.model.errors import ClusterError, XnbError
-from xnb.model.files import bundled, cache_dir, user_path
-from xnb.model.injections import INJECTIONS
-from xnb.model.notes import say
+from xnb.notes import say
 from xnb.views.text import for_terminal
 
 Arguments = argparse.Namespace

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TypedDict
 
 from xnb.engine.selfcheck import Check, run_checks
+from xnb.files import StrPath, cache_dir
 from xnb.findings.markdown import aligned
 from xnb.model.abilities import Kind
 from xnb.model.errors import XnbError
-from xnb.model.files import StrPath, cache_dir
 from xnb.model.switches import publishable
 from xnb.model.vendors import VENDORS
 from xnb.targets import catalog, toolchain

@@ -8,8 +8,8 @@ import runpy
 
 import xnb
 from xnb.hunting.steps import DEFAULT_SECONDS, DEFAULT_TIMEOUT_S
+from xnb.model.abilities import INJECTIONS
 from xnb.model.errors import XnbError
-from xnb.model.injections import INJECTIONS
 
 ABOUT = "generate kernels, and report the distinct faults that they show in the compiler"
 

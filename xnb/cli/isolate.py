@@ -7,12 +7,11 @@ import json
 
 import xnb
 from xnb.export.folder import check_folder
+from xnb.files import user_path
 from xnb.findings.isolated import isolated_findings
-from xnb.isolate.case_files import write_case
-from xnb.isolate.steps import DEFAULT_SECONDS
-from xnb.model.files import user_path
-from xnb.model.notes import say
+from xnb.isolate.steps import DEFAULT_SECONDS, write_case
 from xnb.model.records import Json
+from xnb.notes import say
 
 ABOUT = "find the smallest kernel, the passes and the versions for each failure of a sweep"
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from xnb.engine.answers import record_of
-from xnb.engine.evaluate import Evaluator
+from xnb.engine.evaluate import Evaluator, record_of
 from xnb.findings import blame, edges
 from xnb.findings.evidence import RAN, Evidence
 from xnb.findings.groups import group_failures

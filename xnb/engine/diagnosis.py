@@ -14,8 +14,8 @@ from xnb.findings.signature import corrupts_values
 from xnb.model.axes import Config, key_of
 from xnb.model.controls import Blame, Controls
 from xnb.model.launches import FIRST_WRONG_LAUNCH, WrongLaunch
-from xnb.model.lines import lines_of
 from xnb.model.records import Record, Run
+from xnb.store.lines import lines_of
 
 MAX_LOCATED = 48
 _LARGE = 1 << 19  # elements of a tensor

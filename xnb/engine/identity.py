@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import datetime
 import os
+from collections.abc import Iterable
+from pathlib import Path
 from typing import TypeVar
 
 from xnb.cases.case import Case
+from xnb.files import cache_dir
 from xnb.model.axes import Config
 from xnb.model.errors import XnbError
 from xnb.model.header import Header
 from xnb.model.jobs import Hello
-from xnb.model.lines import FORMAT
 from xnb.model.records import Run
 from xnb.model.source import Source
-from xnb.model.stamps import WRITTEN, fingerprint, is_file_content, stamp_of
 from xnb.model.versions import TRITON_AXIS, is_version
+from xnb.stamps import WRITTEN, fingerprint, is_file_content, stamp_of
+from xnb.store.lines import FORMAT
 from xnb.targets import releases
 from xnb.targets.catalog import KINDS, family_of, resolve
 from xnb.targets.python import find_python, helpers_stamp, survey_of
@@ -144,4 +148,40 @@ def require_as_swept(run: Run, helpers: str, target: Target) -> None:
         raise XnbError(
             f"These results come from another toolchain, machine or version of {run.name}'s "
             "imports, so new results could not be compared with these. Run the sweep again here."
+        )
+
+
+def note_swept_here(header: Header, tritons: Iterable[str] = ()) -> None:
+    with contextlib.suppress(OSError):
+        for mark in _marks(header, tritons):
+            mark.parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
+
+
+def was_swept_here(header: Header, tritons: Iterable[str] = ()) -> bool:
+    return all(mark.exists() for mark in _marks(header, tritons))
+
+
+def _marks(header: Header, tritons: Iterable[str]) -> list[Path]:
+    """One for the case, and one for each version of Triton that was chosen for it."""
+    case, target = header["case"], header["target"]
+    ran: list[object] = [
+        case["source"],
+        case.get("path"),
+        target["name"],
+        target.get("python"),
+        header["axes"],
+    ]
+    ran += [case["program"]] if "program" in case else []
+    names = [fingerprint(ran), *(fingerprint(ran, version) for version in tritons)]
+    return [cache_dir() / "swept" / name for name in names]
+
+
+def require_own(run: Run) -> None:
+    if not was_swept_here(run.header, run.tritons):
+        raise XnbError(
+            f"These results of {run.name} were not swept here. This call would run the code and "
+            "the Python that they name, and install any Triton that they name. Read "
+            "`sweep.run.source.whole_text` and `sweep.run.header['target']` first. "
+            "If you trust them, open the file with xnb.load(file, trust=True), or pass --trust."
         )

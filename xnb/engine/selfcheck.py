@@ -13,16 +13,16 @@ from typing import Literal, TypedDict
 
 from xnb.engine.options import DEFAULT_TIMEOUT_S
 from xnb.engine.pool.pool import Assignment, Pool, Role
+from xnb.files import PACKAGE, cache_dir
 from xnb.findings.known_errors import gist
 from xnb.model.axes import Config, Value
 from xnb.model.errors import XnbError
-from xnb.model.files import PACKAGE, cache_dir
 from xnb.model.jobs import Answer, CellJob
-from xnb.model.notes import say
 from xnb.model.source import Source
-from xnb.model.stamps import content_stamp, fingerprint
 from xnb.model.statuses import GOOD
 from xnb.model.vendors import KUNLUNXIN
+from xnb.notes import say
+from xnb.stamps import content_stamp, fingerprint
 from xnb.targets.catalog import interpreter_for
 from xnb.targets.target import Target
 from xnb.version import __version__

@@ -12,15 +12,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
-from xnb.engine import controls, search
-from xnb.engine.batches import ClusterEvaluator
-from xnb.engine.cluster import Cluster
+from xnb.cluster.batches import ClusterEvaluator
+from xnb.cluster.machines import Cluster
+from xnb.cluster.parcel import NotSent
+from xnb.engine import controls
+from xnb.engine import planning as search
 from xnb.engine.diagnosis import diagnose
 from xnb.engine.evaluate import Evaluation, Evaluator
 from xnb.engine.identity import (
     changed_reads,
     identity,
     new_header,
+    note_swept_here,
     require_as_swept,
     require_exact,
     require_same_reads,
@@ -30,14 +33,12 @@ from xnb.engine.identity import (
 )
 from xnb.engine.launches import located
 from xnb.engine.options import Options
-from xnb.engine.parcel import NotSent
 from xnb.engine.planning import axes_of, for_vendor, plans_for
 from xnb.engine.pool.machine import default_jobs
-from xnb.engine.trust import note_swept_here
+from xnb.files import StrPath, cache_dir
 from xnb.findings.scope import trial_of
 from xnb.findings.signature import signature_of
 from xnb.findings.trials import next_trials
-from xnb.model import lines
 from xnb.model.axes import (
     Axes,
     Config,
@@ -51,17 +52,17 @@ from xnb.model.axes import (
 from xnb.model.controls import Controls
 from xnb.model.errors import ClusterError, XnbError
 from xnb.model.faults import ProbeFacts
-from xnb.model.files import StrPath, cache_dir
 from xnb.model.header import CaseFacts, CaseHeader, Header
 from xnb.model.jobs import Device, Hello
 from xnb.model.modules import read_modules
-from xnb.model.notes import explain_interrupt, notebook_kernel
 from xnb.model.program import FOUND_BY_RUNNING, Program, Test
 from xnb.model.records import Record, Run
 from xnb.model.source import Source
-from xnb.model.stamps import WRITTEN, FileStamps, fingerprint, merged_stamp
-from xnb.model.store import Store, launch_run
 from xnb.model.versions import TRITON_AXIS, version_key
+from xnb.notes import explain_interrupt, notebook_kernel
+from xnb.stamps import WRITTEN, FileStamps, fingerprint, merged_stamp
+from xnb.store import lines
+from xnb.store.journal import Store, launch_run
 from xnb.targets.target import Target
 
 

@@ -9,8 +9,8 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from xnb.export.python_text import parsed, strings_in
 from xnb.model.source import first_line, helper_modules, is_jit
+from xnb.pysource.text import parsed, strings_in
 
 _IS_MAIN = ("__name__ == '__main__'", "'__main__' == __name__")
 _LOOKS_UP_NAMES = {"globals", "vars", "locals", "eval", "exec", "modules"}

@@ -12,17 +12,15 @@ from xnb.export.finding_text import FindingText, ran_where, where
 from xnb.export.plain_script import plain_script
 from xnb.findings import changes, groups, toolchain_notes
 from xnb.findings.markdown import code, details, fence, plain
-from xnb.findings.names import listed
-from xnb.findings.wording import counted
+from xnb.findings.wording import counted, listed
 from xnb.model.errors import require
 from xnb.model.faults import FORM_AXES
-from xnb.model.join import split
 from xnb.model.records import Run
+from xnb.store.join import split
 from xnb.version import __version__
 from xnb.views import culprit
-from xnb.views.changes import source_blocks
 from xnb.views.layout import Layout, lay_out, versions
-from xnb.views.text import grid_blocks
+from xnb.views.text import grid_blocks, source_blocks
 
 MAX_LINES, MAX_OPEN_LINES = 150, 40  # the second does not count the kernel, or a diff
 MAX_CHARACTERS = 65_536  # GitHub's limit

@@ -10,11 +10,11 @@ from xnb.export import repro, shell, verification
 from xnb.export.reproducer import Reproducer
 from xnb.export.verification import Verification, not_tried
 from xnb.findings.isolated import Isolated
-from xnb.model import ocloc
+from xnb.ir import ocloc
 from xnb.model.axes import Config, key_of
 from xnb.model.errors import XnbError
 from xnb.model.records import Record, Run
-from xnb.views import isolated_code
+from xnb.views import isolated as isolated_code
 
 
 @dataclass

@@ -11,9 +11,8 @@ from xnb.export.failure import Failure
 from xnb.findings import blame, cures, faults, groups, known_errors, lanes, strays
 from xnb.findings.groups import Finding
 from xnb.findings.markdown import code, plain
-from xnb.findings.names import listed
-from xnb.findings.wording import counted, what_happens
-from xnb.findings.workaround import safe_settings
+from xnb.findings.recommend import safe_settings
+from xnb.findings.wording import counted, listed, what_happens
 from xnb.model.axes import Config, describe, key_of
 from xnb.model.controls import Blame
 from xnb.model.faults import FORM_AXES

@@ -21,15 +21,15 @@ from xnb.export.failure import Failure, small_test
 from xnb.export.finding_text import FindingText, with_forms
 from xnb.export.reproducer import Reproducer
 from xnb.export.scrub import scrubbed, scrubber_for
+from xnb.files import StrPath, user_path
 from xnb.findings import changes, groups
 from xnb.findings.isolated import isolated_findings
 from xnb.findings.markdown import printable
-from xnb.model import store
 from xnb.model.axes import key_of
 from xnb.model.errors import XnbError
-from xnb.model.files import StrPath, user_path
-from xnb.model.lines import lines_of
 from xnb.model.records import Run
+from xnb.store import journal
+from xnb.store.lines import lines_of
 from xnb.version import __version__
 from xnb.views.layout import lay_out
 
@@ -95,7 +95,7 @@ def export(
     if run_repro:
         _try_all(private, run, failures)
     files, alt = _pictures(run, texts, metric, lead.title if lead else None)
-    zipped = {store.NAME_IN_ZIP: store.dump(*lines_of(run)).encode()}
+    zipped = {journal.NAME_IN_ZIP: journal.dump(*lines_of(run)).encode()}
     if changes.before_and_after(run) and (diff := changes.source_diff(run)):
         zipped["changes.diff"] = diff.encode(errors="replace")
     notes = []
@@ -185,7 +185,7 @@ def _try_all(private: Run, public: Run, failures: list[Failure]) -> None:
         elif failure.isolated:
             stored = private.isolations[key_of(config)]
             test = small_test(
-                replace(failure.isolated, stored=stored, small=store.small_run(stored))
+                replace(failure.isolated, stored=stored, small=journal.small_run(stored))
             )
         else:
             test = Reproducer.of(private, config)

@@ -6,11 +6,11 @@ import ast
 from collections.abc import Callable
 
 from xnb.export.reproducer import Reproducer, literal
-from xnb.export.running import CANNOT_TEST, place_of
+from xnb.export.verification import CANNOT_TEST, place_of
 from xnb.model.axes import switches_of
-from xnb.model.edits import Edits
 from xnb.model.program import AS_WRITTEN, MAIN, Binding, Piece
 from xnb.model.source import assigned_by, own_statements, parameters, scopes, sized_numbers
+from xnb.pysource.edits import Edits
 
 _MAX_CHARACTERS = 1 << 20
 Value = Callable[[str, str], str]  # from an axis, and the source that it replaces, to new source

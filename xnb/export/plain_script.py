@@ -7,10 +7,10 @@ import re
 import textwrap
 
 from xnb.export import case_code, own_script, repro
-from xnb.export.python_text import formatted, strings_in
 from xnb.export.reproducer import Code, Reproducer, keywords, literal
 from xnb.model.axes import Config, switches_of
 from xnb.model.lanes import LaneDigest, index_in, wrong_values
+from xnb.pysource.text import formatted, strings_in
 
 _TREE_MAP = "from torch.utils._pytree import tree_map_only"
 

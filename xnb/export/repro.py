@@ -7,17 +7,17 @@ import re
 import textwrap
 
 from xnb.export import case_code, own_script, shell, verification
-from xnb.export.python_text import formatted, identifiers_in
 from xnb.export.reproducer import Reproducer, keywords, literal
-from xnb.export.running import WITH_FIXES, place_of
+from xnb.export.verification import WITH_FIXES, place_of
+from xnb.files import PACKAGE
 from xnb.findings import groups
 from xnb.findings.wording import what_happens
 from xnb.model.axes import Config, describe
-from xnb.model.files import PACKAGE
 from xnb.model.header import what_ran_where
 from xnb.model.records import Record
 from xnb.model.vendors import INTEL
 from xnb.model.versions import is_version
+from xnb.pysource.text import formatted, identifiers_in
 
 REPEATS = 20
 _LIBRARY = ("export/helpers.py.in", "model/grf.py", "worker/autotune.py")

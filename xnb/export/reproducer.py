@@ -16,11 +16,11 @@ from xnb.findings import edges, strays
 from xnb.model.abilities import Abilities, abilities_of
 from xnb.model.axes import Config, for_launch, key_of
 from xnb.model.header import CaseHeader
-from xnb.model.join import part_with
 from xnb.model.records import Record, Run
-from xnb.model.store import launch_run
 from xnb.model.strays import Stray
 from xnb.model.switches import switches_in
+from xnb.store.join import part_with
+from xnb.store.journal import launch_run
 
 Expected = Literal["reference", "interpreter", "repeat"]
 

@@ -13,10 +13,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xnb.export import case_code
-from xnb.export.folding import Folder, bindings_in, is_literal, is_pure, loads_in
-from xnb.export.python_text import formatted, parsed, unparsed
 from xnb.model.axes import Value
 from xnb.model.source import first_line
+from xnb.pysource.folding import Folder, bindings_in, is_literal, is_pure, loads_in
+from xnb.pysource.text import formatted, parsed, unparsed
 
 _ROOTS = ("make_inputs", "launch", "reference")
 _MAX_ROUNDS = 30

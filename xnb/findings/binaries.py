@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from xnb.findings.markdown import code, plain
-from xnb.findings.names import listed
-from xnb.findings.wording import counted
+from xnb.findings.wording import counted, listed
 from xnb.model.axes import key_of
 from xnb.model.records import Record, Run
 from xnb.model.vendors import MAIN_OPTIONS, is_compiler_option

@@ -5,9 +5,11 @@ The compiler is accused only once every other explanation has been tried and has
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import replace
+from typing import Any, cast
 
-from xnb.findings import edges, launches
+from xnb.findings import edges, lanes
 from xnb.findings.blame_values import judge_check, judge_values
 from xnb.findings.evidence import (
     CPU_RUNTIME,
@@ -21,11 +23,45 @@ from xnb.findings.evidence import (
 from xnb.findings.markdown import code
 from xnb.findings.signature import corrupts_values, signature_of
 from xnb.model.axes import describe, key_of
-from xnb.model.controls import Blame, Controls, Undefined
+from xnb.model.controls import Blame, Control, Controls, Undefined
 from xnb.model.header import FORM_NAMES
+from xnb.model.launches import WrongLaunch, WrongLine
 from xnb.model.program import FAILED_CHECK
 from xnb.model.records import Record, Run
 from xnb.model.strays import Place
+
+
+def run_of_launch(
+    run: Run, launch: WrongLaunch, check: Control
+) -> tuple[Run, Record, Controls | None]:
+    """Return what blame needs. `check` is the whole program's outcome in the interpreter."""
+    record, header = Record.from_json(launch["record"]), run.header.copy()
+    header["case"] = {"name": launch["kernel"], "source": "", "has_reference": False}
+    header["axes"] = list(record.config)
+    own = dataclasses.replace(run, header=header, plans=[], controls={})
+    own.cells = {key_of(record.config): record}
+    found: Any = launch.get("controls")
+    is_checked = run.program and run.program.get("is_checked")
+    return own, record, cast(Controls, found | {"check": check}) if found and is_checked else found
+
+
+def which_launch(launch: WrongLaunch) -> str:
+    caller = launch["caller"]
+    at = f", at line {caller['line']} of {code(caller['file'])}" if caller["file"] else ""
+    return f"The first launch that goes wrong is number {launch['number']}: {code(launch['kernel'])}{at}."
+
+
+def which_line(line: WrongLine) -> str:
+    place = line["place"]
+    if "last" in line:
+        return (
+            f"The first wrong value is between lines {place['line']} and {line['last']['line']} of "
+            f"{code(place['file'])}. Watching a value there hides the fault."
+        )
+    if "lanes" not in line:
+        return f"Every value is right until it is stored, in {line_of(place)}."
+    return f"The first wrong value is in {line_of(place)}. {lanes.describe(line['lanes'])}"
+
 
 _CLEAREST_FIRST: tuple[Blame, ...] = (
     "kernel",
@@ -78,9 +114,9 @@ def judge(run: Run, record: Record, controls: Controls | None) -> Diagnosis:
     launch = controls.get("launch") if controls else None
     if launch is None:
         return found
-    where = [launches.which_launch(launch)] if record.metrics.get("launches", 0) > 1 else []
+    where = [which_launch(launch)] if record.metrics.get("launches", 0) > 1 else []
     if found.blame == "compiler" and (line := launch.get("line")):
-        where.append(launches.which_line(line))
+        where.append(which_line(line))
         found = replace(found, line=line, place=line["place"] | {"kernel": launch["kernel"]})
     functions = tuple(launch["functions"])
     return replace(found, where=tuple(where), kernel=launch["kernel"], functions=functions)
@@ -92,7 +128,7 @@ def _of_program(run: Run, record: Record, controls: Controls | None) -> Diagnosi
         return _of_case(run, record, controls)
     seen, launch, rounding = Evidence(run, record, controls), controls.get("launch"), None
     if launch:
-        own, alone, found = launches.alone(run, launch, controls["interpreter"])
+        own, alone, found = run_of_launch(run, launch, controls["interpreter"])
         if not alone.failed and not record.stray:
             return undecided(
                 "the compiler, the driver or a data race",

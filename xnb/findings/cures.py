@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from xnb.findings.markdown import code, plain
-from xnb.findings.names import listed
+from xnb.findings.wording import listed
 from xnb.model.controls import Blame
 from xnb.model.isolation import Cure, Passes
 from xnb.model.statuses import GOOD, Status

@@ -24,18 +24,18 @@ from xnb.findings.rules import Rule
 from xnb.findings.scope import Scope, other_axes, scope_of, sentences
 from xnb.findings.signature import corrupts_values, signature_of
 from xnb.findings.wording import FAILURES, counted, outcome
-from xnb.model import guesses
+from xnb.model import vendors
 from xnb.model.axes import Axes, Config, describe, key_of, tile_axis
 from xnb.model.controls import Blame
 from xnb.model.errors import XnbError
 from xnb.model.faults import Fault
 from xnb.model.header import what_ran_where
-from xnb.model.join import split
 from xnb.model.launches import FIRST_WRONG_LAUNCH
 from xnb.model.program import FAILED_CHECK
 from xnb.model.records import Json, Record, Run
 from xnb.model.statuses import Status
 from xnb.model.strays import OUT_OF_BOUNDS, Place, Stray
+from xnb.store.join import split
 
 MAX_RULES = 20  # causes are few; this bounds the work on a file that says otherwise
 _MAX_CAVEATS = 8
@@ -436,7 +436,7 @@ def doubts(run: Run) -> list[str]:
             "kernel also reaches it through another address."
         )
     notes += binaries.caveats(run)
-    return notes + strays.unfinished(run) + guesses.caveats(run.header["environment"])
+    return notes + strays.unfinished(run) + vendors.caveats(run.header["environment"])
 
 
 def caveats(run: Run) -> list[str]:

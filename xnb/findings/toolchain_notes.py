@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from xnb.findings.markdown import plain
 from xnb.model.axes import key_of
 from xnb.model.errors import XnbError
-from xnb.model.join import split
 from xnb.model.records import Record, Run
 from xnb.model.vendors import INTEL
 from xnb.model.versions import TRITON_AXIS
+from xnb.store.join import split
 
 _OLD_INTEL = "3.3.0b1"
 _MAX_IRS = 300

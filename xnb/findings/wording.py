@@ -8,6 +8,15 @@ from xnb.model.records import Record
 from xnb.model.statuses import Status
 from xnb.model.strays import Stray
 
+MAX_NAMES = 8
+
+
+def listed(names: list[str]) -> str:
+    shown = [code(name, 120) for name in names[:MAX_NAMES]]
+    shown += [f"{len(names) - MAX_NAMES} more"] if len(names) > MAX_NAMES else []
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
 FAILURES: dict[Status, str] = {
     "wrong": "The result is wrong",
     "flaky": "The result changes from run to run",

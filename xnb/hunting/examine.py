@@ -23,11 +23,11 @@ from xnb.hunting.log import Outcome, SmallFinding, Verdict
 from xnb.hunting.program import INPUT_LENGTH
 from xnb.hunting.reduce import Reduced
 from xnb.hunting.screen import HuntPlan, reason_of
-from xnb.isolate import trees
 from xnb.isolate.steps import isolate_findings
 from xnb.model.axes import Axes, Config, grid, key_of
 from xnb.model.records import Record, Run
 from xnb.model.source import Source
+from xnb.pysource import trees
 from xnb.targets.target import Target
 
 ISOLATE_S = 100.0

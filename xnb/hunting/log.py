@@ -12,12 +12,12 @@ import filelock
 import msgspec
 from msgspec import Struct
 
+from xnb.files import read_text
 from xnb.model.axes import Config
 from xnb.model.controls import Blame
 from xnb.model.errors import XnbError
-from xnb.model.files import read_text
 from xnb.model.statuses import Status
-from xnb.model.store import MAX_BYTES
+from xnb.store.journal import MAX_BYTES
 
 NAME = "hunt.jsonl"
 Verdict = Literal["fault", "repeat", "stand-in", "interpreter", "refused", "slow", "unexplained"]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from xnb.engine.cluster import Cluster
+from xnb.cluster.machines import Cluster
 from xnb.engine.pool.machine import default_jobs
 from xnb.engine.pool.pool import HALT
 from xnb.targets.target import Target

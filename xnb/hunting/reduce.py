@@ -28,7 +28,7 @@ from xnb.hunting.screen import HuntPlan, run_all
 from xnb.isolate.clock import OutOfTime
 from xnb.model.axes import Config
 from xnb.model.records import Record
-from xnb.model.stamps import fingerprint
+from xnb.stamps import fingerprint
 from xnb.targets.target import Target
 
 Statements = tuple[Statement, ...]

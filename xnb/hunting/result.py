@@ -9,6 +9,7 @@ from pathlib import Path
 
 from xnb.api.loading import load
 from xnb.api.results import Sweep
+from xnb.files import StrPath, user_path
 from xnb.findings import groups
 from xnb.findings.evidence import CPU_RUNTIME
 from xnb.findings.markdown import aligned, code, fence, plain, printable, table, wrap
@@ -18,7 +19,6 @@ from xnb.hunting.log import NAME, HuntLog, Outcome, Verdict
 from xnb.model.axes import Config, describe
 from xnb.model.controls import Blame
 from xnb.model.errors import XnbError
-from xnb.model.files import StrPath, user_path
 from xnb.model.records import Json
 from xnb.model.statuses import GOOD, Status
 

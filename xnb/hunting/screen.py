@@ -22,8 +22,8 @@ from xnb.isolate.clock import Clock, OutOfTime
 from xnb.model.axes import Config
 from xnb.model.records import Record
 from xnb.model.source import Source
-from xnb.model.stamps import fingerprint
 from xnb.model.vendors import Vendor
+from xnb.stamps import fingerprint
 from xnb.targets.target import Target
 
 _STILL_TRIED = 8  # one in so many, since a kernel like one that failed may fail in another way

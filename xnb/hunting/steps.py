@@ -6,10 +6,11 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from xnb.engine.cluster import reach
-from xnb.engine.on_cluster import differences
+from xnb.cluster.machines import reach
+from xnb.cluster.on_worker import differences
 from xnb.engine.options import Options
 from xnb.export.folder import check_folder
+from xnb.files import StrPath, user_path
 from xnb.hunting import log
 from xnb.hunting.driver import Driver
 from xnb.hunting.generate import check_operation
@@ -21,9 +22,8 @@ from xnb.hunting.screen import HuntPlan
 from xnb.isolate.clock import Clock, check_seconds
 from xnb.model.axes import is_int
 from xnb.model.errors import XnbError
-from xnb.model.files import StrPath, user_path
-from xnb.model.notes import explain_interrupt, notebook_kernel, say
-from xnb.model.stamps import fingerprint
+from xnb.notes import explain_interrupt, notebook_kernel, say
+from xnb.stamps import fingerprint
 from xnb.targets.target import Target
 from xnb.views.progress import Bar
 

@@ -9,8 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from xnb.cases.settings import setting
-from xnb.importers import cache, ir, spirv
+from xnb.cases.case import setting
+from xnb.files import StrPath, decode, read_bytes, user_path
+from xnb.importers import cache, ir
+from xnb.importers import ir as spirv
 from xnb.importers.compile_only import (
     MAX_CASES,
     MAX_VARIANTS,
@@ -20,10 +22,9 @@ from xnb.importers.compile_only import (
     write_texts,
 )
 from xnb.importers.inductor import NoInductorKernel, import_inductor
-from xnb.model import mlir
+from xnb.ir import mlir
 from xnb.model.errors import XnbError
-from xnb.model.files import StrPath, decode, read_bytes, user_path
-from xnb.model.notes import say
+from xnb.notes import say
 
 __all__ = ["NothingToImport", "OtherFormat", "import_cases", "kind_of", "target_for", "vendor_of"]
 

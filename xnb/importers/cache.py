@@ -18,10 +18,11 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from xnb.importers import ir, spirv
+from xnb.files import decode
+from xnb.importers import ir
+from xnb.importers import ir as spirv
 from xnb.importers.compile_only import IrKernel
 from xnb.model.errors import XnbError
-from xnb.model.files import decode
 
 MAX_FILES = 50_000
 MAX_FILE_BYTES = 128 << 20  # the dump of a few kernels has tens of MiB

@@ -14,13 +14,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from xnb.cases.case import MAX_BYTES
-from xnb.model import spirv
+from xnb.files import numbered, write_new
+from xnb.ir import spirv
 from xnb.model.axes import Axes, Config, is_int, is_pow2, ordered
 from xnb.model.errors import XnbError
-from xnb.model.files import numbered, write_new
 from xnb.model.grf import spell_grf_mode
 from xnb.model.header import FORM_NAMES, Form
-from xnb.model.notes import say
+from xnb.notes import say
 
 MAX_CASES = 50
 MAX_VARIANTS = 3  # of one kernel in one form

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from xnb.isolate import dead_code, trees
 from xnb.isolate.draft import Draft, Edit
-from xnb.isolate.trees import called, reads, without
 from xnb.model.axes import Config, is_int, is_pow2, is_tile_name
+from xnb.pysource import dead_code, trees
+from xnb.pysource.trees import called, reads, without
 
 _Literal = ast.Tuple | ast.List | ast.Dict
 

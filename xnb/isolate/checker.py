@@ -12,7 +12,6 @@ from xnb.engine.evaluate import Evaluation, Evaluator
 from xnb.findings import blame, known_errors
 from xnb.findings.evidence import RAN
 from xnb.findings.signature import SILENT_DEATHS, signature_of
-from xnb.isolate import trees
 from xnb.isolate.draft import Draft
 from xnb.isolate.subject import WRONG_VALUES, Subject
 from xnb.model.axes import Config, key_of
@@ -22,6 +21,7 @@ from xnb.model.jobs import Answer, ExperimentJob
 from xnb.model.lanes import LaneDigest
 from xnb.model.records import Record, Run
 from xnb.model.source import Source
+from xnb.pysource import trees
 
 _TRACE_SECONDS = 10
 _DEFECTS = ("out_of_bounds", "misaligned", "hazard", "incomplete", "stuck")

@@ -8,9 +8,9 @@ import math
 import textwrap
 from dataclasses import dataclass, field
 
-from xnb.export.python_text import formatted, unparsed
-from xnb.isolate import trees
 from xnb.model.axes import Config, describe, is_number, ordered
+from xnb.pysource import trees
+from xnb.pysource.text import formatted, unparsed
 
 _SETTINGS = ("SPACE", "SIZES")
 

@@ -7,8 +7,7 @@ import re
 from collections.abc import Iterator
 
 from xnb.importers.compile_only import string_literal
-from xnb.isolate.ir_lines import VALUE, IrOperation, Lines, operations_in, split_list
-from xnb.model.mlir import without_locations
+from xnb.ir.mlir import VALUE, IrOperation, Lines, operations_in, split_list, without_locations
 
 _NUMBER = re.compile(r"(tensor<(?:\d+x)*)?(i\d+|b?f\d+\w*)(?(1)[,>].*)")
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from xnb.isolate import trees
 from xnb.isolate.draft import Edit
-from xnb.isolate.trees import called, own_nodes, reads, replaced, without, writes
+from xnb.pysource import trees
+from xnb.pysource.trees import called, own_nodes, reads, replaced, without, writes
 
 _MAX_LINE = 72  # it then fits on one line, with its indent and its comment
 

@@ -16,7 +16,7 @@ from xnb.engine.evaluate import Evaluator
 from xnb.isolate.clock import Clock
 from xnb.isolate.subject import Subject
 from xnb.model.isolation import Cure, Passes
-from xnb.model.pipeline import Journal, Setting, Steering, Step
+from xnb.model.jobs import Journal, Setting, Steering, Step
 from xnb.model.records import Record
 
 Verdict = Literal["cures", "fails", "undecided", "idle"]

@@ -11,14 +11,14 @@ from typing import Any
 
 from xnb.engine.evaluate import Evaluator
 from xnb.engine.launches import Portable, Recorded
-from xnb.isolate import trees
 from xnb.isolate.draft import Draft
 from xnb.isolate.subject import Subject
 from xnb.model.axes import key_of
 from xnb.model.launches import FrozenFacts, WrongLaunch, WrongLine
 from xnb.model.records import Run
 from xnb.model.source import helper_modules
-from xnb.model.store import launch_run
+from xnb.pysource import trees
+from xnb.store.journal import launch_run
 
 
 @dataclass(frozen=True)

@@ -2,38 +2,136 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import dataclasses
 import functools
+import itertools
 import math
 import time
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from xnb.engine import controls
 from xnb.engine.diagnosis import diagnose
 from xnb.engine.evaluate import Evaluator
-from xnb.engine.identity import require_same_reads, target_as_swept
+from xnb.engine.identity import note_swept_here, require_same_reads, target_as_swept
 from xnb.engine.pool.machine import default_jobs
 from xnb.engine.session import Session
-from xnb.engine.trust import note_swept_here
-from xnb.findings import groups
+from xnb.files import StrPath, user_path, write_new
+from xnb.findings import blame, edges, groups
 from xnb.findings.evidence import results_vary
 from xnb.findings.wording import counted
-from xnb.isolate import stored
-from xnb.isolate.checker import Checker
+from xnb.isolate.checker import Checked, Checker
 from xnb.isolate.clock import Clock, OutOfTime, check_seconds
+from xnb.isolate.draft import last_line
+from xnb.isolate.ir_edits import operations
 from xnb.isolate.passes import find_passes
 from xnb.isolate.shrink import Shrinker, first_draft
 from xnb.isolate.starts import starts
 from xnb.isolate.subject import Subject
 from xnb.isolate.versions import check_wanted, find_versions
-from xnb.model import lines
 from xnb.model.axes import Config, clean_values, key_of
-from xnb.model.notes import explain_interrupt, say
-from xnb.model.records import Record
-from xnb.model.store import small_run
+from xnb.model.isolation import Isolation, Shrinking
+from xnb.model.records import Record, Run
+from xnb.model.source import helper_modules
 from xnb.model.versions import TRITON_AXIS
+from xnb.notes import explain_interrupt, say
+from xnb.pysource import trees
+from xnb.store import lines
+from xnb.store.journal import small_run
+from xnb.store.lines import lines_of
 from xnb.views.progress import Bar
+
+_NO_KERNEL = "Only its sizes could be shrunk, because the kernel's source is not in the test case."
+_NO_TIME = "It was not shrunk, because it was stopped before the first step."
+
+
+def unshrunk(run: Run, group: list[Record]) -> Isolation:
+    """Its small case is the sweep's own."""
+    record = _starting_point(run, group)
+    passing = _good_neighbour(run, record)
+    configs = [each.config for each in (record, passing) if each]
+    plans = [{name: [value] for name, value in config.items()} for config in configs]
+    part = dataclasses.replace(run.narrowed(plans, map(key_of, configs)), trials=[], isolations={})
+    count = count_statements(run, run.source.text)
+    return {
+        "config": record.config,
+        "status": record.status,
+        "cause": record.cause,
+        "blame": blame.of_group(run, group).blame,
+        "small": list(map(dict, lines_of(part))),
+        "failing": record.config,
+        "passing": passing.config if passing else None,
+        "shrinking": Shrinking(
+            original=run.source.text,
+            kept_lines=[],
+            offending_line=None,
+            statements_before=count,
+            statements_after=count,
+            candidates=0,
+            seconds=0,
+            note=_NO_TIME,
+        ),
+    }
+
+
+def shrunk(
+    earlier: Isolation, best: Checked, original: str, candidates: int, seconds: float
+) -> Isolation:
+    """Unless an earlier call got further."""
+    count, before = count_statements(best.run, best.draft.text), earlier["shrinking"]
+    if before["candidates"] and before["statements_after"] < count:
+        return earlier
+    found = earlier.copy()
+    if best.run.source.text != small_run(earlier).source.text:  # these were for another kernel
+        found.pop("passes", None)
+        found.pop("versions", None)
+    found["small"] = list(map(dict, lines_of(best.run)))
+    found["failing"], found["passing"] = best.draft.failing, best.draft.passing
+    found["shrinking"] = Shrinking(
+        original=original,
+        kept_lines=[] if best.draft.verbatim else _kept_lines(original, best.draft.tree),
+        offending_line=next(iter(best.offending), None),
+        statements_before=count_statements(best.run, original),
+        statements_after=count,
+        candidates=candidates,
+        seconds=round(seconds, 1),
+        note="" if best.draft.verbatim or trees.kernels(best.draft.tree) else _NO_KERNEL,
+    )
+    return found
+
+
+def count_statements(run: Run, text: str) -> int:
+    is_ir = "compile_only" in run.header["case"]
+    return operations(text) if is_ir else trees.count_statements(ast.parse(text))
+
+
+def _starting_point(run: Run, group: list[Record]) -> Record:
+    """The smallest of the configurations from which the finding has its blame."""
+    wanted = blame.of_group(run, group).blame
+    for record in group:
+        found = run.controls.get(key_of(record.config))
+        if found and blame.judge(run, record, found).blame == wanted:
+            return record
+    return group[0]
+
+
+def _good_neighbour(run: Run, record: Record) -> Record | None:
+    """One with the same inputs if there is one, since only that can confirm the interpreter."""
+    run = run.on_triton(run.triton_of(record.config))
+    problem = {name: value for name, value in record.config.items() if edges.is_problem(run, name)}
+    alike = [key for key, other in run.cells.items() if problem.items() <= other.config.items()]
+    nearest = edges.nearest_passing(run.narrowed(run.plans, alike), record, run.axes)
+    return nearest or edges.nearest_passing(run, record)
+
+
+def _kept_lines(original: str, small: ast.Module) -> list[int]:
+    left = [each for kernel in trees.kernels(small) for each in trees.statements(kernel)]
+    kept = {line for each in left for line in trees.origins(each)}
+    found = [each for each in trees.statements(ast.parse(original)) if each.lineno in kept]
+    return sorted({line for each in found for line in range(each.lineno, last_line(each) + 1)})
+
 
 DEFAULT_SECONDS = 600.0
 _MIN_TIMEOUT_S, _SLOWER = 20, 10  # a candidate that is so much slower than the original has hung
@@ -94,7 +192,7 @@ class _Job:
     def __init__(self, session: Session, group: list[Record], title: str, progress: bool) -> None:
         self._session, self._title, self._progress = session, title, progress
         self._run = run = session.result()
-        self._found = found = stored.unshrunk(run, group)
+        self._found = found = unshrunk(run, group)
         self._target = target_as_swept(run, found["config"], install=True)
         varies = any(results_vary(each, run.controls.get(key_of(each.config))) for each in group)
         self._repeats = controls.REPEATS if varies else 1
@@ -156,11 +254,11 @@ class _Job:
             original, shrinker = start
             try:
                 for best in shrinker.steps(clock):
-                    count = stored.count_statements(self._run, best.draft.text)
+                    count = count_statements(self._run, best.draft.text)
                     bar.step(f"{counted(count, 'statement')} left")
             finally:
                 best, seconds = shrinker.best, time.monotonic() - began
-                self._found = stored.shrunk(self._found, best, original, shrinker.tried, seconds)
+                self._found = shrunk(self._found, best, original, shrinker.tried, seconds)
                 note_swept_here(best.run.header, best.run.tritons)
 
     def _start(self, evaluator: Evaluator, is_ir: bool) -> tuple[str, Shrinker] | None:
@@ -190,3 +288,20 @@ class _Job:
 
 def _without_version(config: Config) -> Config:
     return {name: value for name, value in config.items() if name != TRITON_AXIS}
+
+
+def write_case(small: Run, number: int, folder: StrPath) -> Path:
+    """`number` is its finding's. A file that holds anything else is left as it is."""
+    source = small.source
+    stem = "".join(c if c.isalnum() else "_" for c in source.name.removesuffix("_small"))[:100]
+    stem += "_small" if number == 1 else f"_small_{number}"
+    user_path(folder).mkdir(parents=True, exist_ok=True)
+    files = (user_path(folder) / f"{stem}{'_new' * more}.py" for more in itertools.count())
+    file = write_new(files, source.text)
+    beside = [*small.reads, *(f"{name}.py" for name in helper_modules(source.text))]
+    beside += helper_modules(source.text)
+    if needed := [
+        n for n in beside if not Path(n).is_absolute() and (source.folder() / n).exists()
+    ]:
+        say(f"{file.name} needs {', '.join(needed)} beside it, from {source.folder()}.")
+    return file

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from enum import Enum
 from typing import Literal
 
 from xnb.model.vendors import INTEL, NVIDIA, VENDORS, Vendor
@@ -51,3 +52,21 @@ _KINDS: dict[Kind, Abilities] = {
 def abilities_of(name: str, kind: Kind) -> Abilities:
     abilities = _KINDS[kind]
     return replace(abilities, vendor=VENDORS.get(name)) if abilities.on_device else abilities
+
+
+class Injection(Enum):
+    MERGE_MASKED_LOADS = "merge-masked-loads"
+    COARSE_TAIL_MASK = "coarse-tail-mask"
+    IGNORE_LOAD_MASK = "ignore-load-mask"
+    IGNORE_STORE_MASK = "ignore-store-mask"
+    DROP_SUM_LANES = "drop-sum-lanes"
+    MISPLACE_FOLDED_STORE = "misplace-folded-store"
+    DOWNCAST_FP64 = "downcast-fp64"
+    BREAK_LOOPS = "break-loops"
+    BREAK_BIT_TRICKS = "break-bit-tricks"
+    BREAK_VARIANCE = "break-variance"
+    BREAK_STRIDED_COPY = "break-strided-copy"
+    LOSE_INT8_MATMUL = "lose-int8-matmul"
+
+
+INJECTIONS = [injection.value for injection in Injection]

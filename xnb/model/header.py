@@ -11,7 +11,7 @@ from xnb.model.abilities import Kind
 from xnb.model.axes import Axes, Config
 from xnb.model.faults import ProbeFacts
 from xnb.model.program import Program
-from xnb.model.stamps import FileStamps
+from xnb.stamps import FileStamps
 
 Form = Literal["ttir", "ttgir", "spirv"]
 FORM_NAMES: dict[Form, str] = {"ttir": "TTIR", "ttgir": "TTGIR", "spirv": "SPIR-V"}

@@ -9,19 +9,100 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from xnb.model.abilities import Kind
 from xnb.model.axes import Axes, Config
 from xnb.model.controls import TraceFacts, Undefined, Variant
 from xnb.model.header import CaseFacts
 from xnb.model.lanes import LaneDigest
-from xnb.model.pipeline import Steering
 from xnb.model.program import Test
 from xnb.model.records import KernelEntry, Metrics
 from xnb.model.source import Source
 from xnb.model.statuses import Phase, Status
 from xnb.model.strays import Stray
+from xnb.stamps import FileStamps
+
+
+@dataclass(frozen=True)
+class Steering:
+    """It holds for a worker's life, and no kernel that was compiled without it is used."""
+
+    journal: str  # a new file. The notes go there at once, so that they outlive a crash
+    left_out: str | None = None  # a pass
+    only_turn: int | None = None  # of that pass in each kernel's pipeline, counted from 0
+    variables: dict[str, str] = field(default_factory=dict)  # those that are read on use
+    options: Config = field(default_factory=dict)  # for every launch
+    stepwise: bool = False  # run the passes one by one, and note the IR between them
+    timeout: float | None = None  # in place of a longer one of the evaluator's
+
+
+class Setting(TypedDict):
+    """A way for the user to turn a part of the compiler off."""
+
+    kind: Literal["switch", "option"]
+    name: str  # of a switch, or of several that go together
+    value: str | bool
+
+
+@dataclass
+class Step:
+    """One turn of a pass."""
+
+    name: str
+    turn: int
+    stage: str
+    before: str
+    after: str | None = None  # None if it did not return
+    changed: bool = True
+
+
+@dataclass
+class Journal:
+    settings: list[Setting] = field(default_factory=list)
+    # The passes that were put in a pipeline, which may have failed before them, and their stages.
+    added: dict[str, set[str]] = field(default_factory=dict)
+    steps: list[Step] = field(default_factory=list)
+    binaries: set[str] = field(default_factory=set)  # a checksum for each finished kernel
+    unfinished: int = 0  # kernels
+
+    @classmethod
+    def read(cls, path: Path) -> Journal:
+        journal = cls()
+        # What follows the last line break was cut off by the worker's end.
+        for line in path.read_bytes().split(b"\n")[:-1]:
+            match json.loads(line):
+                case ["kernel", settings]:
+                    journal.settings = settings
+                    journal.unfinished += 1
+                case ["added", name, stage]:
+                    journal.added.setdefault(name, set()).add(stage)
+                case ["pass", name, turn, stage, before]:
+                    journal.steps.append(Step(name, turn, stage, before))
+                case ["passed", after, changed]:
+                    journal.steps[-1].after, journal.steps[-1].changed = after, changed
+                case ["binary", checksum]:
+                    journal.binaries.add(checksum)
+                    journal.unfinished -= 1
+        return journal
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    environment: dict[str, str | None]  # versions, hardware, and switches that may be private
+    python_version: str  # such as "3.11"
+    torch_folder: str | None
+    triton_folder: str | None
+    lacks_bytecode: bool
+    backends: list[str]  # Triton's
+    overlapping: list[str]  # distributions of Triton that are installed over each other
+    may_have_gpu: bool
+    visible: dict[str, str]  # the variables that hide devices
+    stamp: str  # of the toolchain: it differs when a compiler does
+    watched: FileStamps  # the survey holds while these do
+    agama: str | None = None  # the release of Intel's driver, as Intel's bug reports name it
+
 
 FOR_PROGRAMS = "XNB_FOR_PROGRAMS"  # set for the processes that will run scripts or tests
 END_OF_LOG = b"\x00xnb: end of log\x00"
@@ -265,3 +346,25 @@ def decode(line: bytes) -> Message:
     elif name == Hello.__name__:
         fields |= {"device": Device(**fields["device"])}
     return _TYPES[name](**fields)
+
+
+@dataclass
+class Script:
+    path: str  # as the user gave it
+    code: str  # the file to run: the same, or a mended copy
+    args: list[str]
+    is_tests: bool
+    node: list[str]  # what follows the file in a node id of pytest
+    grid: str | None
+    vendor: str | None  # of the GPU to show where there is none
+    folder: str  # for the cases
+    listing: str  # the file for what is captured
+
+
+class Captured(NamedTuple):
+    """The value is the path of a case, the code that Inductor generated for a graph, the IR given
+    to `triton.compile`, or an error: of the stand-in for a GPU, or any other."""
+
+    kind: Literal["case", "graph", "ir", "stand_in", "error"]
+    value: str
+    options: dict[str, Any] | None = None  # with which the IR was compiled

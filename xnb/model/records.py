@@ -19,10 +19,10 @@ from xnb.model.lanes import LaneDigest
 from xnb.model.modules import Modules
 from xnb.model.program import Program
 from xnb.model.source import Source
-from xnb.model.stamps import FileStamps
 from xnb.model.statuses import FAILING, GOOD, Phase, Status
 from xnb.model.strays import Stray
 from xnb.model.versions import TRITON_AXIS
+from xnb.stamps import FileStamps
 
 Json = dict[str, Any]  # only for what enters or leaves xnb as JSON
 Metrics = dict[str, float]  # a case may add names of its own

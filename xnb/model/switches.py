@@ -9,8 +9,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from xnb.model.stamps import fingerprint
 from xnb.model.vendors import SWITCH_PREFIXES
+from xnb.stamps import fingerprint
 
 _NEVER = re.compile(r"TRITON_(CACHE_DIR|HOME|INTERPRET)|.*(TOKEN|KEY|SECRET|PASSWORD)")
 # Published with any value.

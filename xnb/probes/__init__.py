@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from xnb.api.checkup import Checkup
-from xnb.engine.cluster import reach
+from xnb.cluster.machines import reach
+from xnb.files import StrPath
 from xnb.findings.faults import can_show, needs_another_target
 from xnb.model.axes import clean_values
 from xnb.model.errors import XnbError, suggest
-from xnb.model.files import StrPath
 from xnb.probes.probe import Probe
 
 _CASES = Path(__file__).parent / "cases"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,14 +12,62 @@ import msgspec
 from xnb.api.results import Sweep
 from xnb.api.sweeping import sweep
 from xnb.cases.case import SIGNATURES, Case, as_case
-from xnb.model.axes import Axes, Config, Value, clean_axes
+from xnb.files import StrPath
+from xnb.model.axes import ENV_PREFIX, Axes, Config, Value, clean_axes
 from xnb.model.errors import XnbError
 from xnb.model.faults import Fault, FaultRow, ProbeFacts, Where
-from xnb.model.files import StrPath
 from xnb.model.vendors import MAIN_OPTIONS
 from xnb.model.versions import TRITON_AXIS
-from xnb.probes import family
 from xnb.targets.catalog import DEFAULT_FALLBACK
+
+
+def grids_for(
+    given: Axes, quick: list[Axes], larger: list[Axes], replay: Collection[object], *, full: bool
+) -> list[Axes]:
+    """No grid means SPACE: the reported kernel alone, whose words are `replay`."""
+    chosen = {k: v for k, v in given.items() if not k.startswith(ENV_PREFIX) and k != TRITON_AXIS}
+    new_words = (_words([chosen]) & _words(quick + larger)).difference(replay)
+    if chosen and not new_words and not full:
+        return []
+    grids = larger if larger and (full or new_words - _words(quick)) else quick
+    if not grids:
+        return []
+    # A kernel that is named is swept, whichever other words are given.
+    first = next(iter(grids[0]))
+    calls = [given | {first: [value]} for value in given[first]] if first in given else [given]
+    return [grid for call in calls for grid in _with_every_value(grids, call)]
+
+
+def of_reported_kernel(fault: Fault, grids: list[Axes], replay: Collection[object]) -> bool:
+    others = _words(grids).difference(replay)
+    return not any(others.issuperset(each) for each in clean_axes(fault.get("where", {})).values())
+
+
+def _with_every_value(grids: list[Axes], given: Axes) -> list[Axes]:
+    """One word must not push out another, as a transpose would a shape whose grid lacks it."""
+    narrowed = _narrowed(grids, given)
+    for name, values in given.items():
+        for value in values:
+            if not any(value in grid[name] for grid in narrowed):
+                narrowed += _narrowed(grids, given | {name: [value]})
+    return narrowed
+
+
+def _words(grids: list[Axes]) -> set[str]:
+    return {v for grid in grids for values in grid.values() for v in values if isinstance(v, str)}
+
+
+def _narrowed(grids: list[Axes], given: Axes) -> list[Axes]:
+    """A word picks the grids that list it. A number, or a word that none lists, goes into all."""
+    for name in dict.fromkeys([*(name for name in grids[0] if name in given), *given]):
+        listed = {v for grid in grids for v in grid.get(name, ()) if isinstance(v, str)}
+        grids = [
+            grid | {name: [v for v in given[name] if v not in listed or v in grid.get(name, ())]}
+            for grid in grids
+        ]
+        grids = [grid for grid in grids if grid[name]]
+    return grids
+
 
 Setting = TypeVar("Setting", str, list[Any], dict[str, Any])
 
@@ -83,7 +131,7 @@ class Probe:
         if special := self._setting("GRIDS_ON", {}).get(target):
             quick = larger = _as_grids(special)
         replay = self._replay_words()
-        grids = family.grids_for(given, quick, larger, replay, full=full)
+        grids = grids_for(given, quick, larger, replay, full=full)
         facts = self._facts(is_family=bool(grids and quick))
         for form in facts.get("risky", {}).keys() & set(given.get("form", ())):
             facts["risky"][str(form)] = []  # it was asked for
@@ -95,7 +143,7 @@ class Probe:
             }
         else:
             known = facts["faults"]
-            facts["faults"] = [f for f in known if family.of_reported_kernel(f, quick, replay)]
+            facts["faults"] = [f for f in known if of_reported_kernel(f, quick, replay)]
         probe = as_case(self.path).as_probe(facts, grids)
         if grids and self._family_name:
             probe = probe.named(self._family_name)
@@ -127,7 +175,7 @@ class Probe:
     def _facts_for_own_case(self) -> ProbeFacts:
         """The user's kernel stands in for the reported ones. Nothing is known of what it covers."""
         quick, replay = self._grids("GRIDS"), self._replay_words()
-        faults = [fault for fault in self.faults if family.of_reported_kernel(fault, quick, replay)]
+        faults = [fault for fault in self.faults if of_reported_kernel(fault, quick, replay)]
         for fault in faults:
             fault.pop("where", None)
             fault.pop("control", None)

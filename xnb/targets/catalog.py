@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import json
 
-from xnb.model.abilities import Kind, abilities_of
+from xnb.files import StrPath, bundled
+from xnb.model.abilities import INJECTIONS, Kind, abilities_of
 from xnb.model.axes import Axes, clean_axes
 from xnb.model.errors import XnbError, require
-from xnb.model.files import StrPath, bundled
-from xnb.model.injections import INJECTIONS
-from xnb.model.jobs import Settings
-from xnb.model.notes import brief_interrupt, say
-from xnb.model.survey import Survey
+from xnb.model.jobs import Settings, Survey
 from xnb.model.vendors import INTEL, NVIDIA, VENDORS
+from xnb.notes import brief_interrupt, say
 from xnb.targets import releases, toolchain
 from xnb.targets.python import find_python, live_vendor, survey_of
 from xnb.targets.target import Target

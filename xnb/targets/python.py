@@ -10,13 +10,13 @@ import sys
 import time
 from typing import Any
 
+from xnb.files import PACKAGE, StrPath, cache_dir, user_path
 from xnb.model.errors import XnbError
-from xnb.model.files import PACKAGE, StrPath, cache_dir, user_path
-from xnb.model.notes import say
+from xnb.model.jobs import Survey
 from xnb.model.source import Source, helper_modules
-from xnb.model.stamps import fingerprint, unchanged
-from xnb.model.survey import Survey
 from xnb.model.vendors import VENDORS, Vendor
+from xnb.notes import say
+from xnb.stamps import fingerprint, unchanged
 
 _SURVEY_HOLDS_S = 300  # not every change of a driver shows in a file that the survey watches
 _surveys: dict[str, tuple[float, Survey]] = {}

@@ -2,22 +2,126 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import os
 import re
+import subprocess
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
+import filelock
 from packaging import tags
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.requirements import Requirement
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
+from xnb.files import user_path
 from xnb.model.errors import XnbError
-from xnb.model.files import user_path
-from xnb.model.notes import say
 from xnb.model.versions import LATEST, WHEEL_MARK, is_from_wheel, is_version, version_key
-from xnb.targets import indexes, requirements, toolchain
-from xnb.targets.indexes import Index
+from xnb.notes import say
+from xnb.targets import toolchain
+from xnb.targets.deadline import seconds_left
+
+XPU_INDEX = "https://download.pytorch.org/whl/xpu"
+XPU_INDEX_VARIABLE = "XNB_XPU_INDEX"
+_UNREACHABLE = re.compile(r"Could not fetch URL \S+ (?!404|403)")  # those two mean "no such name"
+
+
+@dataclass(frozen=True)
+class Index:
+    title: str
+    projects: tuple[str, ...]  # the names that Triton has had there
+    url: str | None = None  # with none, pip's own settings decide
+
+    def pip_environment(self) -> dict[str, str]:
+        if self.url is None:
+            return dict(os.environ)
+        # The extra index too, or a stranger's package of the same name elsewhere could be taken.
+        env = os.environ | dict.fromkeys(("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"), self.url)
+        if self.url.startswith("file:"):  # also a plain folder of wheels
+            env["PIP_FIND_LINKS"] = self.url
+        return env
+
+    def releases(self, python_version: str) -> dict[str, str] | None:
+        """From each version with a wheel for that Python to its project. None if out of reach."""
+        found: dict[str, str] = {}
+        for project in self.projects:
+            versions = self._versions(project, python_version)
+            if versions is None:
+                return None
+            found |= dict.fromkeys(versions, project)
+        return found
+
+    def _versions(self, project: str, python_version: str) -> list[str] | None:
+        command = [sys.executable, "-m", "pip", "index", "versions", project, "--pre", "-vv"]
+        options = ["--only-binary=:all:", f"--python-version={python_version}", "--retries=1"]
+        try:
+            done = subprocess.run(
+                [*command, *options, "--disable-pip-version-check", "--no-input"],
+                env=self.pip_environment() | {"PIP_QUIET": "0"},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=seconds_left(),
+            )
+        except subprocess.TimeoutExpired:
+            return None
+        if listed := re.search(r"^Available versions: (.+)", done.stdout, re.MULTILINE):
+            return listed[1].strip().split(", ")
+        return None if _UNREACHABLE.search(done.stdout + done.stderr) else []
+
+
+def upstream_indexes() -> list[Index]:
+    return [Index("PyPI", ("triton",))]
+
+
+def intel_indexes() -> list[Index]:
+    """PyPI has only some betas. On PyTorch's index the name lost its prefix with 3.6."""
+    url = os.environ.get(XPU_INDEX_VARIABLE) or XPU_INDEX
+    title = "PyTorch's XPU index" if url == XPU_INDEX else f"${XPU_INDEX_VARIABLE}"
+    if "://" not in url:
+        url = user_path(url).absolute().as_uri()
+    return [Index("PyPI", ("triton-xpu",)), Index(title, ("pytorch-triton-xpu", "triton-xpu"), url)]
+
+
+# The folder comes first on sys.path, so a copy there would replace the user's own.
+_WITH_TORCH = re.compile(
+    r"(py)?torch.*|triton.*|numpy|setuptools|filelock|packaging|typing-extensions"
+    r"|(nvidia|intel|onemkl|cuda)-.*"
+)
+
+
+@functools.cache
+def install_beside(folder: Path, python_version: str) -> None:
+    """With no index in reach, the user's environment may still have them."""
+    asked: set[str] = set()
+    while missing := sorted(_missing(folder, python_version) - asked):
+        asked.update(missing)
+        try:
+            with filelock.FileLock(f"{folder}.lock"):
+                if _missing(folder, python_version).issuperset(missing):  # or another did it
+                    toolchain.download_wheels(folder, python_version, missing)
+        except (XnbError, OSError) as error:
+            say(f"Triton requires {', '.join(missing)}, which xnb could not get: {error}")
+
+
+def _missing(folder: Path, python_version: str) -> set[str]:
+    present = [metadata.Distribution.at(each) for each in folder.glob("*.dist-info")]
+    names = {canonicalize_name(each.name or "") for each in present}
+    python = {"python_version": python_version, "python_full_version": f"{python_version}.0"}
+    missing = set()
+    for each in (Requirement(text) for found in present for text in found.requires or ()):
+        name = canonicalize_name(each.name)
+        applies = not each.marker or each.marker.evaluate(python | {"extra": ""})
+        if applies and name not in names and not _WITH_TORCH.fullmatch(name):
+            missing.add(f"{name}{each.specifier}")
+    return missing
+
 
 Origin = tuple[Index, str] | None  # where a release is and its name there, unless it is installed
 
@@ -45,9 +149,9 @@ class TritonLine:
         return [version for version in versions if is_version(version)]
 
 
-UPSTREAM = TritonLine("upstream Triton", "triton", indexes.upstream_indexes)
+UPSTREAM = TritonLine("upstream Triton", "triton", upstream_indexes)
 # The wheel of 3.0.0b2 lacks its compiler, and downloads that when it is imported.
-INTEL = TritonLine("Intel's Triton", "triton-xpu", indexes.intel_indexes, oldest="3.1.0")
+INTEL = TritonLine("Intel's Triton", "triton-xpu", intel_indexes, oldest="3.1.0")
 _WHEELS = TritonLine("Triton", "triton-wheel", list)
 
 
@@ -65,7 +169,7 @@ def is_installed(version: str, family: TritonLine | None, python_version: str) -
 def install(wanted: str, family: TritonLine | None, python_version: str) -> Release:
     """`wanted` is a version, a line such as 3.5 for its newest, `latest`, or a wheel's path."""
     release = _install_alone(wanted, family, python_version)
-    requirements.install_beside(release.folder, python_version)
+    install_beside(release.folder, python_version)
     return release
 
 

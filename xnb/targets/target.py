@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from xnb.model.abilities import Abilities, Kind, abilities_of
 from xnb.model.header import TargetHeader
-from xnb.model.jobs import Settings, Setup
-from xnb.model.survey import Survey
+from xnb.model.jobs import Settings, Setup, Survey
 from xnb.model.switches import publishable
 from xnb.model.vendors import INTEL
 

@@ -9,8 +9,8 @@ from xnb.cases.programs import Subject
 from xnb.findings import known_errors
 from xnb.findings.known_errors import Match
 from xnb.findings.markdown import code, plain
-from xnb.importers.log_complaint import shows
 from xnb.importers.logs import Explanation
+from xnb.importers.logs.prose import shows
 from xnb.model.axes import Config
 from xnb.model.records import Record
 from xnb.model.vendors import VENDORS

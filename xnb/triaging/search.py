@@ -11,14 +11,14 @@ from typing import Any
 from xnb.api.results import Sweep
 from xnb.api.suite import Suite
 from xnb.api.sweeping import sweep
+from xnb.cases.case import setting
 from xnb.cases.programs import Subject, case_of, with_program
-from xnb.cases.settings import setting
-from xnb.findings import triton_versions
+from xnb.findings import known_errors
 from xnb.importers.logs import Explanation
 from xnb.model.axes import ENV_PREFIX, Axes, Config, is_int, is_tile_name, ordered
 from xnb.model.errors import UnknownAxis, XnbError
-from xnb.model.notes import say
 from xnb.model.versions import TRITON_AXIS
+from xnb.notes import say
 from xnb.triaging.attempt import Attempt
 from xnb.triaging.stack import Stack
 
@@ -77,11 +77,11 @@ class Search:
     def _with_a_triton_that_runs_it(self, script: Path) -> Attempt:
         try:
             attempt = self._as_written(script)
-            needed = triton_versions.needed(attempt.sweep.records[0].log)
+            needed = known_errors.needed(attempt.sweep.records[0].log)
             if self.is_triton_given or not needed or attempt.settles_it:
                 return attempt
         except XnbError as error:
-            needed = triton_versions.needed(str(error))
+            needed = known_errors.needed(str(error))
             if self.is_triton_given or not needed:
                 raise
         self.stack.missing.append(f"The script needs Triton {needed}, so that was taken.")

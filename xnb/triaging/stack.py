@@ -7,17 +7,17 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from xnb.files import StrPath
 from xnb.findings import known_errors
 from xnb.findings.markdown import code, plain
 from xnb.importers.attachments import kind_of, target_for, vendor_of
-from xnb.importers.log_faults import DEATHS
 from xnb.importers.logs import Explanation
+from xnb.importers.logs.errors import DEATHS
 from xnb.model.abilities import abilities_of
 from xnb.model.errors import XnbError
-from xnb.model.files import StrPath
-from xnb.model.notes import say
 from xnb.model.records import Run
 from xnb.model.vendors import INTEL, NVIDIA, VENDORS
+from xnb.notes import say
 from xnb.targets import catalog
 from xnb.targets.python import find_python, live_vendor, survey_of
 

@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from xnb.api.results import Sweep
+from xnb.capturing.capture import capture_script
 from xnb.cases.case import Case
-from xnb.importers.capture import capture_script
-from xnb.importers.log_prose import condensed
+from xnb.files import StrPath, flat_paths, read_text, user_path
 from xnb.importers.logs import LIMIT, explain_cleaned
+from xnb.importers.logs.prose import condensed
 from xnb.model.axes import clean_axes, is_number
 from xnb.model.errors import UnknownAxis, XnbError, require
-from xnb.model.files import StrPath, flat_paths, read_text, user_path
-from xnb.model.lines import plan_line
-from xnb.model.notes import brief_interrupt, say
-from xnb.model.store import Store
 from xnb.model.versions import clean_versions
+from xnb.notes import brief_interrupt, say
+from xnb.store.journal import Store
+from xnb.store.lines import plan_line
 from xnb.targets import catalog
 from xnb.triaging.material import gather, has_kernel
 from xnb.triaging.outcome import Triage

@@ -22,8 +22,17 @@ from xnb.findings.markdown import printable
 from xnb.model.axes import Value, is_pow2
 from xnb.model.records import Record, Run
 from xnb.model.statuses import GOOD
-from xnb.views.layout import STYLES, Cells, Layout, figure, label, status_of, title_of, versions
-from xnb.views.sections import ROW_AXIS
+from xnb.views.layout import (
+    ROW_AXIS,
+    STYLES,
+    Cells,
+    Layout,
+    figure,
+    label,
+    status_of,
+    title_of,
+    versions,
+)
 
 WIDTH_IN, DPI = 8.2, 200
 STYLE: Any = {"text.parse_math": False, "font.size": 10, "font.family": "DejaVu Sans"}

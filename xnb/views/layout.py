@@ -4,19 +4,123 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from xnb.findings.markdown import code, plain
 from xnb.findings.toolchain_notes import is_old_intel
-from xnb.model.axes import Axes, Config, Key, Value, describe, is_number, key_of, tile_axis
+from xnb.model.axes import (
+    Axes,
+    Config,
+    Key,
+    Value,
+    describe,
+    grid,
+    is_number,
+    key_of,
+    parse_values,
+    tile_axis,
+)
 from xnb.model.errors import XnbError, require
 from xnb.model.records import Record, Run
 from xnb.model.vendors import INTEL, MAIN_OPTIONS
 from xnb.model.versions import TRITON_AXIS
-from xnb.views.listed import LIST_AXIS, as_list, folded, listed_names
 from xnb.views.scratch import grid_note, spill_of
-from xnb.views.sections import ROW_AXIS, in_rows, sections_of
+
+LIST_AXIS = "listed values"  # no axis of a case has a space
+
+
+def listed_names(run: Run) -> list[str]:
+    """The axes that become one, if any do."""
+    tuned = run.header["case"].get("tuned_configs")
+    if not tuned or LIST_AXIS in run.header["axes"]:
+        return []
+    axes = run.axes
+    names = [
+        n
+        for n in axes
+        if n in tuned[0] and len(axes[n]) > 1 and all(len(plan[n]) == 1 for plan in run.plans)
+    ]
+    used = {tuple(plan[name][0] for name in names) for plan in run.plans}
+    return names if len(names) > 1 and len(used) < math.prod(len(axes[n]) for n in names) else []
+
+
+def folded(config: Config, names: list[str]) -> Config:
+    if not names or not set(names) <= config.keys():
+        return config
+    rest = {name: value for name, value in config.items() if name not in names}
+    return {LIST_AXIS: ",".join(str(config[name]) for name in names), **rest}
+
+
+def unfolded(config: Config, names: list[str]) -> Config:
+    rest = {name: value for name, value in config.items() if name != LIST_AXIS}
+    return dict(zip(names, parse_values(str(config.get(LIST_AXIS, ""))))) | rest
+
+
+def as_list(run: Run) -> Run:
+    """The same run, for drawing only."""
+    names = listed_names(run)
+    if not names:
+        return run
+    header = run.header.copy()
+    header["axes"] = [LIST_AXIS, *(name for name in header["axes"] if name not in names)]
+    records = [dataclasses.replace(r, config=folded(r.config, names)) for r in run.cells.values()]
+    plans = []
+    for plan in run.plans:
+        row = folded({name: plan[name][0] for name in names}, names)[LIST_AXIS]
+        plans.append({LIST_AXIS: [row]} | {k: v for k, v in plan.items() if k not in names})
+    return Run(header, plans, {key_of(record.config): record for record in records})
+
+
+ROW_AXIS = "what is tested"  # no axis of a case has a space
+
+
+def sections_of(run: Run, across: list[str], where: Mapping[str, Value]) -> list[Run]:
+    """One run for each set of values on the axes `across`. Those with a failure come first."""
+    only: Axes = {name: [value] for name, value in where.items()}
+    plans = [plan | only for plan in run.plans if all(v in plan[k] for k, v in where.items())]
+    sections: dict[object, Run] = {}
+
+    def section_with(plan: Axes) -> Run:
+        return sections.setdefault(tuple(tuple(plan[name]) for name in across), Run(run.header))
+
+    for plan in plans:
+        section_with(plan).plans.append(plan)
+    for key, record in run.cells.items():
+        config = record.config
+        if plans and all(config[name] == value for name, value in where.items()):
+            # A configuration that refine() added is in no plan.
+            nearest = max(plans, key=lambda plan: sum(config[name] in plan[name] for name in plan))
+            section_with(nearest).cells[key] = record
+    return sorted(sections.values(), key=lambda part: not any(r.failed for r in part.records))
+
+
+def in_rows(section: Run, across: list[str]) -> tuple[Run, Config]:
+    """For drawing only: the other axes that vary as one, and the words that its rows leave out."""
+    names = [name for name, values in section.axes.items() if len(values) > 1]
+    names = [name for name in names if name not in across]
+    configs = [config for plan in section.plans for config in grid(plan)]
+    usual: Config = {}
+    for name in names[1:]:
+        value, count = Counter(config[name] for config in configs).most_common(1)[0]
+        if isinstance(value, str) and 2 * count > len(configs):
+            usual[name] = value
+
+    def folded(config: Config) -> Config:
+        row = describe({name: config[name] for name in names if config[name] != usual.get(name)})
+        rest = {name: value for name, value in config.items() if name not in names}
+        return {ROW_AXIS: row.removeprefix("form=").removeprefix("kernel="), **rest}
+
+    header = section.header.copy()
+    header["axes"] = [ROW_AXIS, *(name for name in header["axes"] if name not in names)]
+    cells: dict[Key, Record] = {}
+    for record in section.records:
+        config = folded(record.config)
+        cells[key_of(config)] = dataclasses.replace(record, config=config)
+    plans = [{name: [value] for name, value in folded(config).items()} for config in configs]
+    return Run(header, plans, cells), usual
+
 
 UNMEASURED = "not measured"
 # Okabe and Ito's palette: blues are good and warm colours fail, with any colour vision.

@@ -12,8 +12,8 @@ from typing import Any
 from tqdm import tqdm
 
 from xnb.model.axes import key_of
-from xnb.model.notes import notebook_kernel
 from xnb.model.records import Record, Run
+from xnb.notes import notebook_kernel
 
 _REDRAW_S = 2.0
 _BAR_EVERY_S, _BAR_FOR_EACH = 0.1, 500  # Jupyter drops messages above 1,000 a second

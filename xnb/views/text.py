@@ -4,12 +4,51 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from xnb.findings import coverage, faults, groups, markdown
-from xnb.findings.markdown import wrap
+from xnb.findings import changes, faults, groups, markdown
+from xnb.findings import faults as coverage
+from xnb.findings.markdown import code, fence, plain, wrap
+from xnb.model.axes import describe
 from xnb.model.records import Run
 from xnb.views import culprit
 from xnb.views.isolated import Style, isolated_blocks
-from xnb.views.layout import Layout, label, lay_out, title_of, versions
+from xnb.views.layout import Layout, label, lay_out, status_words, title_of, versions
+
+_LISTED, _DIFF_LINES, _MAX_LINE = 12, 80, 400
+
+
+def change_blocks(both: Run, sides: dict[str, Run], *, terminal: bool) -> list[str]:
+    """Return all but the verdict: the two toolchains, the source's diff, and what changed."""
+    table = markdown.aligned if terminal else markdown.table
+    blocks = [changes.context(sides), *source_blocks(both, _DIFF_LINES, terminal=terminal)]
+    for name, run in sides.items():
+        said = [f"{plain(name)}: {groups.provenance(run)} It used {plain(versions(run))}."]
+        blocks.append(" ".join(said + groups.caveats(run)))
+    for kind, cells in changes.cell_changes(*sides.values()).items():
+        rows = [
+            [code(describe(cell["config"])), _side(cell["a"]), _side(cell["b"])]
+            for cell in cells[:_LISTED]
+        ]
+        if len(cells) > _LISTED:
+            rows.append([f"and {len(cells) - _LISTED} more", "", ""])
+        if cells:
+            blocks.append(table([[kind, *map(plain, sides)], *rows]))
+    return [block for block in blocks if block]
+
+
+def source_blocks(both: Run, room: int, *, terminal: bool = False) -> list[str]:
+    lines = [line[:_MAX_LINE] for line in changes.source_diff(both).splitlines()]
+    if len(lines) > room:
+        lines[max(room, 8) :] = [
+            f"... and {len(lines) - room:,} more lines, in an export's changes.diff"
+        ]
+    text = "\n".join(lines)
+    return [markdown.printable(text) if terminal else fence(text, "diff")] if lines else []
+
+
+def _side(outcome: changes.Outcome) -> str:
+    figures = {name: value for name, value in outcome.items() if name not in ("status", "cause")}
+    words = plain(status_words(str(outcome["status"]), str(outcome["cause"] or "")))
+    return words + (f", {plain(describe(figures))}" if figures else "")
 
 
 def grid_blocks(layout: Layout, *, terminal: bool) -> list[str]:

@@ -39,10 +39,10 @@ def survey() -> None:
 
 def helpers() -> None:
     from xnb.model.source import Source
-    from xnb.worker import helpers
+    from xnb.worker import survey
 
     source, by_content = json.load(sys.stdin)
-    reply(helpers.stamp_helpers(Source(**source), by_content))
+    reply(survey.stamp_helpers(Source(**source), by_content))
 
 
 def detect() -> None:
@@ -52,7 +52,7 @@ def detect() -> None:
 
 
 def capture(request: str) -> None:
-    from xnb.worker.capture import script
+    from xnb.capturing import script
 
     script.run_script(request)
 

@@ -12,7 +12,7 @@ from typing import Any
 import triton
 from triton._C.libtriton import ir
 
-from xnb.model import mlir
+from xnb.ir import mlir
 from xnb.model.axes import Config
 from xnb.model.errors import XnbError
 from xnb.model.grf import spell_grf_mode

@@ -15,7 +15,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
-from xnb.model.stamps import ImportReport, stamp_files
+from xnb.stamps import ImportReport, stamp_files
 
 _RECENT_S = 3
 _NOT_HARDWARE = re.compile(r"/dev/(null|zero|u?random|tty.*|ptmx|pts/.*)")

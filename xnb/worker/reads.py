@@ -18,10 +18,10 @@ from typing import Any
 import torch
 import triton
 
-from xnb.model.files import PACKAGE
+from xnb.files import PACKAGE
 from xnb.model.jobs import FileRead
 from xnb.model.source import Source, helper_modules
-from xnb.model.stamps import EXISTS, IMPORTED, LISTING, VARIABLE, WRITTEN, FileStamps, stamp_of
+from xnb.stamps import EXISTS, IMPORTED, LISTING, VARIABLE, WRITTEN, FileStamps, stamp_of
 
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
 _WRITING = os.O_WRONLY | os.O_RDWR

@@ -34,11 +34,10 @@ from xnb.worker import compare, tensors
 from xnb.worker.backends.base import Backend
 from xnb.worker.compare import Difference, Outputs
 from xnb.worker.compile_only import Compiler
-from xnb.worker.lanes import digest
+from xnb.worker.lanes import digest, stored_block
 from xnb.worker.loaded_case import LoadedCase
 from xnb.worker.references import References
 from xnb.worker.refusal import Refusal
-from xnb.worker.values import stored_block
 
 MAX_DIGESTS = 4
 
@@ -53,7 +52,7 @@ class Jobs:
         self.watch = backend.watch
         if not backend.abilities.compiles:
             # A vendor's interpreter is imported only where it is used.
-            from xnb.worker.backends.interpreter.stores import watch_stores
+            from xnb.worker.backends.interpreter.ops import watch_stores
 
             watch_stores(self.watch)
 
@@ -92,7 +91,7 @@ class Jobs:
     @contextlib.contextmanager
     def _recording(self, folder: str | None) -> Iterator[None]:
         if folder:
-            from xnb.worker.freezing.recording import Recording  # it imports slowly
+            from xnb.worker.freezing.frozen import Recording  # it imports slowly
 
             self.backend.recording = Recording(folder)
         try:

@@ -20,12 +20,53 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from xnb.model.errors import XnbError
-from xnb.model.jobs import FOR_PROGRAMS, Job, Refused, Select, Setup, Start
+from xnb.model.jobs import (
+    END_OF_LOG,
+    FOR_PROGRAMS,
+    Job,
+    Message,
+    Refused,
+    Select,
+    Setup,
+    Start,
+    decode,
+    encode,
+)
 from xnb.model.source import Source
-from xnb.model.stamps import fingerprint
+from xnb.stamps import fingerprint
 from xnb.worker import backends, loaded_files
-from xnb.worker.channel import Channel
 from xnb.worker.fork_server import fork_workers
+
+
+class Channel:
+    """It takes the standard streams over, so that no print can break a message."""
+
+    def __init__(self) -> None:
+        self._requests = os.fdopen(os.dup(0), "rb")
+        self._answers = os.fdopen(os.dup(1), "wb")
+        self._log = os.dup(2)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+
+    def receive(self) -> Message:
+        line = self._requests.readline()
+        if not line:
+            os._exit(0)  # the parent is gone
+        return decode(line)
+
+    def send(self, message: Message) -> None:
+        # The leading newline ends a line that Python's start-up may have left unfinished.
+        self._answers.write(b"\n" + encode(message) + b"\n")
+        self._answers.flush()
+
+    def finish(self, message: Message) -> None:
+        """Close the job's log, and send its last message."""
+        for stream in (sys.stdout, sys.stderr):
+            if not stream.closed:
+                stream.flush()
+        os.write(self._log, END_OF_LOG)
+        self.send(message)
+
 
 _NICENESS = 5
 _PROGRAMS = "xnb.worker.program.runner"

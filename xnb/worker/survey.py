@@ -15,10 +15,11 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from xnb.model.stamps import fingerprint, stamp_files
-from xnb.model.survey import Survey
+from xnb.model.jobs import Survey
+from xnb.model.source import Source, helper_modules
 from xnb.model.switches import may_be_switch
 from xnb.model.vendors import VENDORS
+from xnb.stamps import content_stamp, fingerprint, stamp_files
 
 _VISIBILITY = {name for vendor in VENDORS.values() for name in vendor.visibility}
 _TRITONS = (
@@ -212,3 +213,25 @@ def read_if_there(file: Path) -> str:
 def sizes_and_times(files: Iterable[Path]) -> list[str]:
     stats = ((file, file.stat()) for file in sorted(files) if file.exists())
     return [f"{file.name} {stat.st_size} {stat.st_mtime_ns}" for file, stat in stats]
+
+
+def stamp_helpers(case: Source, by_content: bool) -> list[str]:
+    sys.path.insert(0, str(case.folder()))
+    seen = {"__main__"}
+    stamps: list[str] = []
+    pending = [case.whole_text]
+    while pending:
+        for name in sorted(helper_modules(pending.pop()) - seen):
+            seen.add(name)
+            spec = importlib.util.find_spec(name)
+            if spec and spec.submodule_search_locations:
+                folders = map(Path, spec.submodule_search_locations)
+                files = [file for each in folders for file in each.rglob("*.py")]
+                stamps += (
+                    sorted(map(content_stamp, files)) if by_content else sizes_and_times(files)
+                )
+            elif spec and spec.origin and spec.origin.endswith(".py"):
+                source = read_if_there(Path(spec.origin))
+                stamps.append(source)
+                pending.append(source)
+    return stamps

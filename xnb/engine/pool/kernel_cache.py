@@ -16,9 +16,9 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
+from xnb.files import cache_dir
 from xnb.model.errors import XnbError
-from xnb.model.files import cache_dir
-from xnb.model.stamps import fingerprint
+from xnb.stamps import fingerprint
 
 LIMIT_VARIABLE = "XNB_KERNEL_CACHE_GB"
 DEFAULT_LIMIT_GB = 2.0

@@ -12,16 +12,15 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from xnb.engine.pool import kernel_cache, machine, reaper, warm
-from xnb.engine.pool.launcher import Launcher
 from xnb.engine.pool.process import Worker
 from xnb.engine.pool.recipe import Recipe, environment, recipe_for
-from xnb.findings import triton_versions
+from xnb.engine.pool.warm import Launcher
+from xnb.findings import known_errors
 from xnb.model.errors import XnbError
-from xnb.model.jobs import Answer, Device, FileRead, Hello, Job, Refused, Start
-from xnb.model.pipeline import Steering
+from xnb.model.jobs import Answer, Device, FileRead, Hello, Job, Refused, Start, Steering
 from xnb.model.source import Source
-from xnb.model.stamps import FileStamps, fingerprint, merged_stamp, stamp_of
 from xnb.model.statuses import FAILING, GOOD
+from xnb.stamps import FileStamps, fingerprint, merged_stamp, stamp_of
 from xnb.targets import catalog
 from xnb.targets.target import Target
 
@@ -293,7 +292,7 @@ class Pool:
 
 
 def _refusal(refused: Refused) -> XnbError:
-    return XnbError(f"{refused.reason} {triton_versions.explain(refused.reason) or ''}".strip())
+    return XnbError(f"{refused.reason} {known_errors.explain(refused.reason) or ''}".strip())
 
 
 def _start_message(

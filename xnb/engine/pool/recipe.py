@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xnb.engine.pool import kernel_cache
-from xnb.model.files import cache_dir
+from xnb.files import cache_dir
 from xnb.model.jobs import FOR_PROGRAMS
-from xnb.model.stamps import fingerprint
+from xnb.stamps import fingerprint
 from xnb.targets.python import boot_command, inherited_environment
 from xnb.targets.target import Target
 from xnb.version import __version__

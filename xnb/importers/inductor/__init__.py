@@ -7,14 +7,14 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+from xnb.files import StrPath, numbered, read_text, user_path, write_new
 from xnb.importers.inductor.arguments import bind, typed_plan
 from xnb.importers.inductor.case import case_text
 from xnb.importers.inductor.dump import find_kernels
 from xnb.importers.inductor.tiles import choose_tiles
 from xnb.importers.logs import clean
 from xnb.model.errors import XnbError
-from xnb.model.files import StrPath, numbered, read_text, user_path, write_new
-from xnb.model.notes import say
+from xnb.notes import say
 
 LIMIT = 16 << 20
 _MAX_STEM = 100  # fused names outgrow what file systems allow

@@ -8,9 +8,9 @@ import re
 from typing import Any
 
 from xnb.importers.inductor.accesses import stores_collide
+from xnb.importers.inductor.case import CAPTURE, PREFIXES, WHOLE_FILE, LaunchPlan, block_name
 from xnb.importers.inductor.dtypes import DTYPES, POINTER_TO, TypeGuesses
 from xnb.importers.inductor.dump import PastedKernel
-from xnb.importers.inductor.plan import CAPTURE, PREFIXES, WHOLE_FILE, LaunchPlan, block_name
 from xnb.importers.inductor.ranges import Ranges, Span
 from xnb.importers.inductor.wrapper import GUESSED_SIZE, View
 from xnb.model.errors import XnbError

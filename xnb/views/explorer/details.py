@@ -11,7 +11,7 @@ import ipywidgets as w
 from xnb.model.axes import Config, describe, key_of
 from xnb.model.errors import XnbError
 from xnb.views import culprit
-from xnb.views.explorer.markup import as_text, from_markdown
+from xnb.views.explorer.grid import as_text, from_markdown
 from xnb.views.isolated import Style
 from xnb.views.lanes import draw_lanes
 

@@ -2,21 +2,48 @@
 
 from __future__ import annotations
 
+import html
 import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import anywidget
+import mistune
 import traitlets
 from matplotlib.colors import to_hex
 
+from xnb.findings.markdown import printable
 from xnb.model.axes import Value
 from xnb.model.records import Record
 from xnb.model.statuses import GOOD
-from xnb.views.explorer.markup import escape
+from xnb.views.code import code_html
 from xnb.views.heatmap import cell_colours, ink_on, opposed
 from xnb.views.layout import STYLES, Layout, figure, label, status_of, title_of
+
+_MAX_TEXT = 200_000
+
+
+class _Renderer(mistune.HTMLRenderer):
+    def block_code(self, code: str, info: str | None = None) -> str:
+        return code_html(code, info or "text")
+
+
+_markdown = mistune.create_markdown(renderer=_Renderer(escape=True), plugins=["table"])
+
+
+def escape(text: str) -> str:
+    return html.escape(printable(text))
+
+
+def as_text(text: str) -> str:
+    return f'<pre class="xnb-text">{escape(text[:_MAX_TEXT])}</pre>'
+
+
+def from_markdown(*blocks: str) -> str:
+    markup = _markdown("\n\n".join(blocks))
+    return f'<div class="xnb-words">{markup}</div>'
+
 
 _WIDTH_PX, _CELL_PX, _LETTER_PX = 740, 61, 8  # what a window of 1100 px leaves for the grid
 

@@ -3,30 +3,93 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as w
-from IPython.display import display
+from IPython.display import DisplayHandle, display
 
 from xnb.engine.identity import is_out_of_date
 from xnb.findings import groups
 from xnb.findings.isolated import isolated_findings
 from xnb.model.axes import Config, Value, describe, key_of
 from xnb.model.errors import XnbError, require
-from xnb.views.explorer.actions import on_main_thread, outcome_of
+from xnb.notes import notebook_kernel
+from xnb.views import text
 from xnb.views.explorer.details import TABS, content_of
-from xnb.views.explorer.grid import Grid, grid_html
-from xnb.views.explorer.markup import as_text, escape, from_markdown
-from xnb.views.explorer.saved import PICTURE_SIZE, SavedOutput, picture_of
+from xnb.views.explorer.grid import Grid, as_text, escape, from_markdown, grid_html
+from xnb.views.heatmap import WIDTH_IN
 from xnb.views.isolated import isolated_blocks
-from xnb.views.layout import label, lay_out, metrics_of, status_of, status_words
-from xnb.views.listed import as_list, folded, listed_names, unfolded
+from xnb.views.layout import (
+    as_list,
+    folded,
+    label,
+    lay_out,
+    listed_names,
+    metrics_of,
+    status_of,
+    status_words,
+    unfolded,
+)
+from xnb.views.progress import bars_sent_to
 
 if TYPE_CHECKING:
     from xnb.api.results import Sweep
+
+
+def on_main_thread(work: Callable[[], None]) -> None:
+    """JupyterLab's clicks arrive on a thread of their own, which no interrupt reaches."""
+    kernel = notebook_kernel()
+    if kernel is None or threading.current_thread() is threading.main_thread():
+        work()
+    else:
+        kernel.io_loop.add_callback(work)
+
+
+def outcome_of(action: Callable[[], str], show_bar: Callable[[str], None]) -> str:
+    """The action's notes and its answer, or why there is none."""
+    notes = io.StringIO()
+    # Between cells the kernel ignores interrupts.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with bars_sent_to(show_bar), contextlib.redirect_stdout(notes):
+            answer = action()
+    except KeyboardInterrupt:
+        answer = "Interrupted. What was finished is kept."
+    except XnbError as error:
+        answer = str(error)
+    except Exception as error:  # a widget's traceback would go to a log that nobody has open
+        answer = f"{type(error).__name__}: {error}"
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    return notes.getvalue() + answer
+
+
+PICTURE_SIZE = {"image/png": {"width": int(100 * WIDTH_IN)}}
+
+
+def picture_of(sweep: Sweep) -> dict[str, Any]:
+    return {"image/png": sweep.plot().png(), "text/plain": str(sweep)}
+
+
+class SavedOutput:
+    def __init__(self, sweep: Sweep, explorer_id: str) -> None:
+        self._sweep, self._explorer_id = sweep, explorer_id
+        self._summary, self._picture = DisplayHandle(), DisplayHandle()
+
+    def show(self, *, update: bool = False) -> None:
+        sweep = self._sweep
+        summary = from_markdown(*text.summary_blocks(sweep.run, sweep.findings()))
+        place = f'<div class="xnb-{self._explorer_id}"><div class="xnb-saved">{summary}</div></div>'
+        picture = picture_of(sweep)
+        self._summary.display({"text/html": place}, raw=True, update=update)
+        self._picture.display(picture, raw=True, metadata=PICTURE_SIZE, update=update)
+
 
 _NO_AXIS = ""  # a Dropdown shows None as a blank
 _MAX_SIDE = 64

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
+import inspect
+import json
 import os
 import re
 import sys
 import time
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -15,26 +19,85 @@ from typing import Any
 
 import torch
 import triton
+import triton.language as tl
+from triton.runtime.cache import FileCacheManager
 from triton.runtime.jit import JITFunction, KernelInterface
 
-from xnb.model.abilities import abilities_of
+from xnb.model.abilities import Injection, abilities_of
 from xnb.model.controls import ZEROS_SWITCH
-from xnb.model.injections import Injection
 from xnb.model.jobs import Device, Setup
 from xnb.model.statuses import Phase, Status
 from xnb.worker.backends import intel, kernel_errors, shortcuts
-from xnb.worker.backends.cache import verify_entries
 from xnb.worker.backends.intel import Keywords
 from xnb.worker.backends.shortcuts import Launch
 from xnb.worker.backends.steering import Steerer, checksum
 from xnb.worker.backends.watch import KEPT_STAGES, Announce, Watch
-from xnb.worker.backends.zeros import define_masked_lanes
 from xnb.worker.guards import Guards
 from xnb.worker.inject.ir import rewrite
 from xnb.worker.locks import locked
 from xnb.worker.overrides import spare_own_work
 from xnb.worker.poison import PoisonMode
 from xnb.worker.refusal import Refusal
+
+
+def verify_entries() -> None:
+    plain_put = FileCacheManager.put
+    plain_has_file = FileCacheManager.has_file
+    plain_get_group = FileCacheManager.get_group
+
+    def put(cache: Any, *args: Any, **options: Any) -> str:
+        path = plain_put(cache, *args, **options)
+        if path.startswith(os.environ.get("TRITON_CACHE_DIR", os.devnull)):  # and is no dump
+            Path(f"{path}.crc32").write_bytes(_checksum(path))
+        return path
+
+    def has_file(cache: Any, filename: str) -> bool:
+        return plain_has_file(cache, filename) and _is_whole(
+            os.path.join(cache.cache_dir, filename)
+        )
+
+    def get_group(cache: Any, filename: str) -> dict[str, str] | None:
+        group = plain_get_group(cache, filename)
+        if group is None:
+            return None
+        # Older Tritons leave a missing member out of the group, and fail on that later.
+        listed = json.loads(Path(cache.cache_dir, f"__grp__{filename}").read_bytes())["child_paths"]
+        return group if len(group) == len(listed) and all(map(_is_whole, group.values())) else None
+
+    FileCacheManager.put = put
+    FileCacheManager.has_file = has_file
+    FileCacheManager.get_group = get_group
+
+
+def _checksum(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return b"%d" % zlib.crc32(file.read())
+
+
+def _is_whole(path: str) -> bool:
+    try:
+        with open(f"{path}.crc32", "rb") as file:
+            return file.read() == _checksum(path)
+    except FileNotFoundError:  # something other than xnb wrote it
+        return True
+
+
+def define_masked_lanes() -> None:
+    plain = tl.load
+
+    @functools.wraps(plain)  # which also keeps the mark of a builtin
+    def load(*args: Any, **named: Any) -> Any:
+        given = inspect.signature(plain).bind(*args, **named).arguments
+        unwrapped = {k: v.value if isinstance(v, tl.constexpr) else v for k, v in given.items()}
+        has = {name for name, value in unwrapped.items() if value is not None}
+        if "mask" in has and "other" not in has:
+            given["other"] = 0.0
+        if "boundary_check" in has and not unwrapped.get("padding_option"):
+            given["padding_option"] = "zero"
+        return plain(**given)
+
+    tl.load = tl.core.load = load
+
 
 NOT_IMPLEMENTED = "not_implemented"
 _NO_SUCH_DTYPE = re.compile("not supported (in this architecture|on CUDA arch)")

@@ -15,9 +15,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from xnb.model.grf import has_numeric_grf_modes, spell_grf_mode
-from xnb.model.guesses import NOT_FOUND
 from xnb.model.jobs import Settings
-from xnb.model.stamps import fingerprint
+from xnb.model.vendors import NOT_FOUND
+from xnb.stamps import fingerprint
 from xnb.worker.locks import locked
 from xnb.worker.refusal import Refusal
 from xnb.worker.survey import read_if_there

@@ -13,7 +13,7 @@ from typing import Any
 
 from triton.runtime.cache import get_cache_manager
 
-from xnb.model import spirv
+from xnb.ir import spirv
 from xnb.model.jobs import Device, Settings, Setup
 from xnb.worker.backends import intel
 from xnb.worker.backends.emulator.module import Module

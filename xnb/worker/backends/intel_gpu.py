@@ -15,9 +15,9 @@ from typing import Any
 
 from triton.runtime.cache import get_cache_manager
 
-from xnb.model import spirv
+from xnb.ir import spirv
+from xnb.ir.ocloc import Build, arguments, read_build
 from xnb.model.jobs import Device, Setup
-from xnb.model.ocloc import Build, arguments, read_build
 from xnb.model.records import Metrics
 from xnb.worker.backends import intel
 from xnb.worker.backends.off_switches import IGC_OPTIONS

@@ -13,8 +13,7 @@ import triton
 from triton._C import libtriton
 
 from xnb.model.abilities import abilities_of
-from xnb.model.jobs import Setup
-from xnb.model.pipeline import Setting
+from xnb.model.jobs import Setting, Setup
 from xnb.worker.survey import read_if_there
 
 IGC_OPTIONS = "IGC_ExtraOCLOptions"  # IGC itself reads it

@@ -17,9 +17,8 @@ from typing import Any, NamedTuple
 import triton
 from triton._C import libtriton
 
-from xnb.model.jobs import Setup
-from xnb.model.mlir import without_locations
-from xnb.model.pipeline import Steering
+from xnb.ir.mlir import without_locations
+from xnb.model.jobs import Setup, Steering
 from xnb.worker.backends.off_switches import IGC_OPTIONS, settings_of
 from xnb.worker.backends.watch import Watch
 

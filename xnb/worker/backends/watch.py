@@ -13,8 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+from xnb.ir.mlir import without_locations
 from xnb.model.jobs import Position
-from xnb.model.mlir import without_locations
 from xnb.model.records import ASSEMBLY, FOR_FAILURES, KernelEntry, Metrics
 from xnb.model.statuses import Phase
 from xnb.model.strays import OUT_OF_BOUNDS, Stray, describe

@@ -10,12 +10,12 @@ import torch
 from xnb.model.jobs import Answer, FrozenJob, Job, ReplayJob
 from xnb.model.launches import frozen_source
 from xnb.worker import tensors
-from xnb.worker.capture.flow import KernelFlow
-from xnb.worker.capture.recorder import compilable, layers
 from xnb.worker.freezing import watching
 from xnb.worker.freezing.frozen import Frozen, outputs_of
 from xnb.worker.freezing.sketches import sketches
+from xnb.worker.hook.recorder import compilable, layers
 from xnb.worker.loaded_case import LoadedCase
+from xnb.worker.tiles.flow import KernelFlow
 
 if TYPE_CHECKING:
     from xnb.worker.runner import Runner

@@ -12,10 +12,10 @@ import torch
 
 from xnb.model.axes import Config, is_pow2
 from xnb.model.launches import Sketch
-from xnb.model.source_writer import dict_text, function_text, listed, tuple_text
-from xnb.worker.capture.data import Data
-from xnb.worker.capture.flow import KernelFlow
+from xnb.pysource.live import dict_text, function_text, listed, tuple_text
+from xnb.worker.freezing.data import Data
 from xnb.worker.freezing.frozen import Frozen
+from xnb.worker.tiles.flow import KernelFlow
 
 _DEFAULTS = {"num_ctas": 1, "debug": False}
 

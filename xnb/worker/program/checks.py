@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from xnb.model.program import MAIN
 from xnb.model.source import is_jit
 from xnb.worker import compare, tensors
-from xnb.worker.capture.recorder import users_frames
+from xnb.worker.hook.recorder import users_frames
 from xnb.worker.poison import PoisonMode
 
 _GPUS = ("cuda", "xpu")

@@ -20,18 +20,18 @@ import triton
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
+from xnb.capturing.run import grid_function
 from xnb.model.axes import Config
 from xnb.model.errors import XnbError
 from xnb.model.program import AS_WRITTEN, MAIN, Piece
 from xnb.model.source import Source
-from xnb.model.stamps import fingerprint
 from xnb.model.vendors import is_compiler_option
+from xnb.stamps import fingerprint
 from xnb.worker.backends.base import Backend
-from xnb.worker.capture import block_pointers, recorder
-from xnb.worker.capture.no_gpu.device import ShownDevice
-from xnb.worker.capture.recorder import Launch
-from xnb.worker.capture.run import grid_function
 from xnb.worker.freezing.frozen import padded, piece_file, run_piece
+from xnb.worker.hook import block_pointers, recorder
+from xnb.worker.hook.recorder import Launch
+from xnb.worker.no_gpu.device import ShownDevice
 from xnb.worker.program import tiles
 from xnb.worker.program.checks import Checks, OnThisGpu, forgiving
 from xnb.worker.program.testing import Tests

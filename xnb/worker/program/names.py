@@ -18,11 +18,11 @@ from xnb.model.source import assigned_by, own_statements, parameters, scopes, si
 from xnb.model.strays import Place
 from xnb.model.vendors import usual_value
 from xnb.worker import autotune
-from xnb.worker.capture.call_site import written_arguments
-from xnb.worker.capture.recorder import Launch, users_frames
-from xnb.worker.freezing.recording import place_of
+from xnb.worker.freezing.frozen import place_of
+from xnb.worker.hook.recorder import Launch, users_frames
 from xnb.worker.program import tiles
 from xnb.worker.program.variables import is_plain, like
+from xnb.worker.tiles.call_site import written_arguments
 
 # A tensor decides these, and would not follow a change.
 _OF_A_TENSOR = re.compile(r"\.(shape|ndim|dtype|device)\b|\.(numel|size|stride|dim)\(|\blen\(")

@@ -20,10 +20,10 @@ from xnb.model.source import Source
 from xnb.model.vendors import usual_value
 from xnb.model.versions import TRITON_AXIS
 from xnb.worker.backends.base import Backend
-from xnb.worker.capture.no_gpu.blame import fault_of_stand_in
-from xnb.worker.capture.recorder import Launch, users_frames
 from xnb.worker.compare import Outputs
-from xnb.worker.freezing.recording import place_of
+from xnb.worker.freezing.frozen import place_of
+from xnb.worker.hook.recorder import Launch, users_frames
+from xnb.worker.no_gpu.card import fault_of_stand_in
 from xnb.worker.overrides import own_work
 from xnb.worker.program.checks import is_check
 from xnb.worker.program.launching import ProgramLauncher

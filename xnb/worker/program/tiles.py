@@ -9,13 +9,12 @@ from typing import Any
 import triton
 
 from xnb.model.axes import Config, is_int, is_tile_name
-from xnb.worker.capture.call_site import follow_tiles
-from xnb.worker.capture.flow import KernelFlow
-from xnb.worker.capture.formula import Function, inputs_of
-from xnb.worker.capture.grids import Grids
-from xnb.worker.capture.recorder import Launch, users_frames
-from xnb.worker.capture.space import dimensions
+from xnb.worker.hook.recorder import Launch, users_frames
 from xnb.worker.program.variables import like
+from xnb.worker.tiles.call_site import follow_tiles
+from xnb.worker.tiles.flow import KernelFlow
+from xnb.worker.tiles.formula import Function, inputs_of
+from xnb.worker.tiles.space import Grids, dimensions
 
 
 @functools.lru_cache(maxsize=64)

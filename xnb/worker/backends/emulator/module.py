@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from xnb.model import spirv
+from xnb.ir import spirv
 
 Instruction = tuple[int, tuple[int, ...]]  # an opcode and its operands
 BRANCH, BRANCH_IF, SWITCH = 249, 250, 251

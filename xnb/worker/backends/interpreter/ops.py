@@ -10,6 +10,8 @@ import numpy as np
 import triton.language as tl
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
+from xnb.worker.backends.watch import Watch
+
 
 def tensor_of(data: np.ndarray, dtype: Any, *, is_block: bool = True) -> Any:
     kind = tl.block_type(dtype, list(data.shape)) if is_block else dtype
@@ -51,3 +53,19 @@ def note_unmasked() -> Callable[[], bool]:
             depth -= 1
 
     return lambda: depth > 0
+
+
+def watch_stores(watch: Watch) -> None:
+    def note(pointers: Any) -> None:
+        bits = pointers.get_element_ty().primitive_bitwidth
+        watch.current.stores.add((bits, pointers.data.shape))
+
+    @around("create_masked_store")
+    def store(plain: Any, pointers: Any, *rest: Any, **more: Any) -> Any:
+        note(pointers)
+        return plain(pointers, *rest, **more)
+
+    @around("create_atomic_rmw")
+    def update(plain: Any, how: Any, pointers: Any, *rest: Any) -> Any:
+        note(pointers)
+        return plain(how, pointers, *rest)

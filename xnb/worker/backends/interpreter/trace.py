@@ -10,12 +10,67 @@ from triton.runtime.interpreter import TensorHandle
 
 from xnb.model.controls import TraceFacts
 from xnb.model.strays import Place
-from xnb.worker.backends.interpreter import places, races
+from xnb.worker.backends.interpreter import places
 from xnb.worker.backends.interpreter.bounds import Bounds, element_size
 from xnb.worker.backends.interpreter.language import ControlFlow
 from xnb.worker.backends.interpreter.ops import around, as_handle
 from xnb.worker.backends.interpreter.undefined import UndefinedResults
 from xnb.worker.backends.interpreter.variants import is_tf32
+
+# The rows of a table with a column for each access. Programs are numbered in the order they ran.
+ADDRESS, PROGRAM, EPOCH, LANE, ACTION, BITS, RELEASES, ACQUIRED, PLACE = ROWS = range(9)
+READ, WRITE, ATOMIC = range(3)
+_CONFLICTING = [(WRITE, READ), (WRITE, WRITE), (WRITE, ATOMIC), (ATOMIC, READ)]
+_NEVER = np.iinfo(np.int64).max
+
+
+class _Groups:
+    """Accesses that agree in some rows."""
+
+    def __init__(self, table: np.ndarray, together: list[int]) -> None:
+        self.table = table = table[:, np.lexsort(table[together])]
+        self._starts = np.flatnonzero(np.r_[True, np.diff(table[together], axis=1).any(axis=0)])
+        only_writes = ~np.logical_or.reduceat(table[ACTION] != WRITE, self._starts)
+        self.harmless = only_writes & (self.least(BITS, True) == self.most(BITS, True))
+
+    def least(self, row: int, among: np.ndarray | bool) -> np.ndarray:
+        return np.minimum.reduceat(np.where(among, self.table[row], _NEVER), self._starts)
+
+    def most(self, row: int, among: np.ndarray | bool) -> np.ndarray:
+        return np.maximum.reduceat(np.where(among, self.table[row], -_NEVER), self._starts)
+
+    def racing(self, row: int, earlier: np.ndarray | bool, later: np.ndarray | bool) -> set[int]:
+        """The places whose values depend on a conflict: a read's, or else a write's.
+
+        The conflict is of an access among `earlier` with one among `later` that is greater in `row`.
+        """
+        action, places = self.table[ACTION], set()
+        sizes = np.diff(np.r_[self._starts, len(action)])
+        for pair in _CONFLICTING:
+            for first, second in {pair, pair[::-1]}:
+                low = self.least(row, earlier & (action == first))
+                clash = (low < self.most(row, later & (action == second))) & ~self.harmless
+                affected = np.repeat(clash, sizes) & (action == min(pair))
+                places |= set(np.unique(self.table[PLACE, affected]).tolist())
+        return places
+
+
+def between_lanes(table: np.ndarray) -> set[int]:
+    """Of one program, with no barrier between."""
+    return _Groups(table, [ADDRESS, PROGRAM, EPOCH]).racing(LANE, True, True)
+
+
+def between_programs(table: np.ndarray, releases: np.ndarray) -> set[int]:
+    """Unless the first then releases with an atomic, and the second has waited on one.
+
+    `releases` has the count of them that each program made in all.
+    """
+    groups = _Groups(table, [ADDRESS])
+    table = groups.table
+    released = (table[RELEASES] < releases[table[PROGRAM]]) | (table[ACTION] == ATOMIC)
+    acquired = table[ACQUIRED] == 1
+    return groups.racing(PROGRAM, ~released, True) | groups.racing(PROGRAM, True, ~acquired)
+
 
 MAX_ACCESSES = 4_000_000  # for each tensor
 
@@ -72,7 +127,7 @@ class Trace:
             polls = is_volatile and pointers.data.size == 1
             if polls:
                 self._waited_on = pointers.data
-            allowed = self._note(pointers, mask, races.ATOMIC if polls else races.READ)
+            allowed = self._note(pointers, mask, ATOMIC if polls else READ)
             result = plain(pointers, allowed, other, *rest, **more)
             if allowed is not mask:
                 stray = mask.data & ~allowed.data
@@ -90,7 +145,7 @@ class Trace:
             mask = as_handle(mask)
             unlocks = pointers.data.size == 1 and pointers.data.item() in self._locks
             self._releases[-1] += unlocks
-            allowed = self._note(pointers, mask, races.ATOMIC if unlocks else races.WRITE, value)
+            allowed = self._note(pointers, mask, ATOMIC if unlocks else WRITE, value)
             return plain(pointers, self._raced(value), allowed, *rest, **more)
 
     def _raced(self, value: Any) -> Any:
@@ -100,7 +155,7 @@ class Trace:
     def _watch_atomics(self) -> None:
         def atomic(pointers: Any, mask: Any, order: Any) -> Any:
             self.facts["atomics"] = True
-            allowed = self._note(pointers, mask, races.ATOMIC)
+            allowed = self._note(pointers, mask, ATOMIC)
             self._releases[-1] += "RELEASE" in str(order)
             self._waited_on = pointers.data if "ACQUIRE" in str(order) else None
             return allowed
@@ -161,40 +216,40 @@ class Trace:
         action: int,
         value: Any,
     ) -> None:
-        if action != races.ATOMIC:
+        if action != ATOMIC:
             self._waited_on = None
         self._counts[owner] += len(lanes)
         self._actions[owner].add(action)
         if self._counts[owner] > MAX_ACCESSES:
             return
-        table = np.zeros((len(races.ROWS), len(lanes)), np.int64)
-        table[races.ADDRESS], table[races.ACTION] = addresses, action
-        table[races.PROGRAM], table[races.EPOCH] = len(self._releases) - 1, self._epoch
+        table = np.zeros((len(ROWS), len(lanes)), np.int64)
+        table[ADDRESS], table[ACTION] = addresses, action
+        table[PROGRAM], table[EPOCH] = len(self._releases) - 1, self._epoch
         if (place := places.here()) not in self._places:
             self._places.append(place)
-        table[races.PLACE] = self._places.index(place)
-        table[races.RELEASES], table[races.ACQUIRED] = self._releases[-1], self._acquired
+        table[PLACE] = self._places.index(place)
+        table[RELEASES], table[ACQUIRED] = self._releases[-1], self._acquired
         # Every thread reads a scalar and one writes it, so those two are never the same lane.
-        threads = (shape, np.prod(shape) == 1 and action == races.READ)
-        table[races.LANE] = lanes + (hash(threads) % 2**30 << 32)
+        threads = (shape, np.prod(shape) == 1 and action == READ)
+        table[LANE] = lanes + (hash(threads) % 2**30 << 32)
         if value is not None:
             stored = np.broadcast_to(value.data, shape).reshape(-1)[lanes]
-            table[races.BITS] = stored.view(f"i{stored.itemsize}")
+            table[BITS] = stored.view(f"i{stored.itemsize}")
         self._accesses[owner].append(table)
 
     def finish(self) -> TraceFacts:
         for owner, actions in self._actions.items():
-            if actions in ({races.READ}, {races.ATOMIC}):
+            if actions in ({READ}, {ATOMIC}):
                 continue
             if self._counts[owner] > MAX_ACCESSES:
                 self.facts["incomplete"] = True
             if not self._accesses[owner]:
                 continue
             table = np.concatenate(self._accesses[owner], axis=1)
-            if racing := races.between_lanes(table):
+            if racing := between_lanes(table):
                 self.facts["between_lanes"] = True
                 self._hazard("One lane writes what another uses, with no barrier between", racing)
-            if racing := races.between_programs(table, np.array(self._releases)):
+            if racing := between_programs(table, np.array(self._releases)):
                 self.facts["between_programs"] = True
                 self._hazard("One program writes what another uses, with no lock", racing)
         self.facts["undefined"] = list(self.undefined.found.values())

@@ -1,0 +1,1 @@
+"""Write a case for each Triton launch of running code."""

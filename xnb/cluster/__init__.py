@@ -1,0 +1,1 @@
+"""Run sweeps and hunts on other machines, through Dask."""

@@ -1,0 +1,1 @@
+"""Read and edit MLIR, SPIR-V and ELF."""

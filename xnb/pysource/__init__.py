@@ -1,0 +1,1 @@
+"""Read, edit and write Python source, without running it."""

@@ -1,0 +1,1 @@
+"""Read and write results files and hunts' logs."""

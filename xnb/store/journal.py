@@ -1,0 +1,268 @@
+"""The results file: JSON Lines, only ever appended to. Reading one never runs code."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import math
+import os
+import threading
+import zipfile
+import zlib
+
+import filelock
+
+from xnb.files import StrPath, decode, read_bytes, user_path
+from xnb.model.axes import MAX_CELLS, Config, key_of
+from xnb.model.errors import XnbError
+from xnb.model.isolation import Isolation
+from xnb.model.launches import WrongLaunch
+from xnb.model.records import Json, Record, Run
+from xnb.store.lines import FORMAT, Damage, Line, checked
+
+MAX_BYTES = 1 << 30
+NAME_IN_ZIP = "results.jsonl"
+_LINE_START = '{"kind":'
+
+
+def read_runs(path: StrPath) -> list[Run]:
+    """The runs in a file, the most recently used last."""
+    raw = read_bytes(path, what="results file", limit=MAX_BYTES)
+    text = decode(_unzipped(raw, path) if raw.startswith(b"PK\x03\x04") else raw)
+    if text.lstrip().startswith("["):  # as `jq -s` leaves it
+        with contextlib.suppress(ValueError, RecursionError):
+            text = "".join(json.dumps(line) + "\n" for line in json.loads(text))
+    return list(_parse(text, path)[0].values())
+
+
+def _unzipped(raw: bytes, path: StrPath) -> bytes:
+    try:
+        with zipfile.ZipFile(io.BytesIO(raw)) as archive, archive.open(NAME_IN_ZIP) as member:
+            if archive.getinfo(NAME_IN_ZIP).file_size <= MAX_BYTES:
+                return member.read(MAX_BYTES)
+    except (KeyError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        raise XnbError(
+            f"{path} is a zip with no readable {NAME_IN_ZIP}. Name the results.zip of an export."
+        ) from None
+    raise XnbError(
+        f"{path} holds results of over {MAX_BYTES >> 20} MiB, the limit. Export a smaller sweep."
+    )
+
+
+def _parse(text: str, path: StrPath) -> tuple[dict[str, Run], bool]:
+    """The runs, and whether the last line is torn."""
+    runs: dict[str, Run] = {}
+    decoder = _PLAIN
+    lines = text.split("\n")
+    for number, raw in enumerate(lines, 1):
+        raw = raw.strip(" \t\ufeff\x00\x1a")
+        if not raw or raw.startswith(("```", "#", "//")):  # what pasting and notes add
+            continue
+        try:
+            try:
+                apply(runs, _checked(decoder.decode(raw.removesuffix(","))))
+            except Damage:  # some tools write 24 as 24.0
+                if not runs:  # this one did it to the header, so it did it to the axes too
+                    decoder = _WHOLE_NUMBERS
+                apply(runs, _checked(_WHOLE_NUMBERS.decode(raw.removesuffix(","))))
+        except XnbError as error:
+            raise XnbError(f"{path} {error}") from None
+        except (Damage, ValueError, KeyError, TypeError, RecursionError) as error:
+            unfinished = number == len(lines) and isinstance(error, json.JSONDecodeError)
+            start = _LINE_START if runs else _LINE_START + '"header"'
+            if unfinished and start.startswith(raw[: len(start)]):
+                return runs, True
+            if not runs and '"header"' not in raw:
+                break
+            what = error if isinstance(error, Damage) else "it is no line that xnb writes"
+            fix = "Delete that line, and the rest will open" if runs else "Restore it from a copy"
+            raise XnbError(f"Line {number} of {path} is damaged: {what}. {fix}.") from None
+    if text.strip() and not runs:
+        raise XnbError(
+            f"{path} is not an xnb results file: it does not start with xnb's header. "
+            "It was left as it is; name another file."
+        )
+    return runs, False
+
+
+def _finite(digits: str) -> float:
+    number = float(digits)
+    if not math.isfinite(number):
+        raise Damage(f"{digits} is no finite number")
+    return number
+
+
+def _int_if_whole(digits: str) -> float:
+    number = _finite(digits)
+    return int(number) if number.is_integer() else number
+
+
+_PLAIN = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+_WHOLE_NUMBERS = json.JSONDecoder(parse_float=_int_if_whole, parse_constant=_finite)
+
+
+def _checked(line: Json) -> Line:
+    if line["kind"] == "header" and type(line["format"]) is int and line["format"] > FORMAT:
+        raise XnbError(
+            f"has format {line['format']}, and this xnb reads up to {FORMAT}. Upgrade xnb."
+        )
+    return checked(line)
+
+
+def apply(runs: dict[str, Run], line: Line) -> None:
+    """Add one line to the runs, or raise if it does not fit them."""
+    if line["kind"] == "header":
+        runs.setdefault(line["id"], Run(line))
+        return
+    run = runs[line["run"]]
+    if line["kind"] == "artifact":
+        run.artifacts[line["id"]] = line["data"]
+        return
+    named = line["axes"] if line["kind"] == "plan" else line["config"]
+    if named.keys() != set(run.header["axes"]):
+        raise Damage("its axes are not the header's")
+    if line["kind"] == "plan" and "trials" in line:
+        if not run.plans or any(each["config"].keys() != named.keys() for each in line["trials"]):
+            raise Damage("its trials do not fit the plan")
+        run.trials = line["trials"]
+    elif line["kind"] == "plan" and "isolation" in line:
+        isolation = line["isolation"]
+        if not run.plans or isolation["config"].keys() != named.keys():
+            raise Damage("its isolation does not fit the plan")
+        _check_isolation(isolation)
+        run.isolations.pop(key_of(isolation["config"]), None)  # the latest comes last
+        run.isolations[key_of(isolation["config"])] = isolation
+    elif line["kind"] == "plan":
+        if not 0 < math.prod(map(len, line["axes"].values())) <= MAX_CELLS:
+            raise Damage("its grid is empty or too large")
+        run.plans = [plan for plan in run.plans if plan != line["axes"]] + [line["axes"]]
+        run.reads |= line.get("reads", {})
+        run.stands_alone = line.get("stands_alone", False)
+        run.modules |= line.get("modules", {})
+        runs[run.id] = runs.pop(run.id)  # it is now the latest
+    elif line["kind"] == "controls":
+        if "launch" in line["controls"]:
+            _check_launch(line["controls"]["launch"])
+        run.controls[key_of(line["config"])] = line["controls"]
+    else:
+        record = Record.from_json(line)
+        # In the header's order, since `jq -S` sorts them.
+        record.config = {name: line["config"][name] for name in run.header["axes"]}
+        run.cells[key_of(record.config)] = record
+        run.controls.pop(key_of(record.config), None)  # they explained the record before this one
+
+
+def _check_launch(launch: WrongLaunch) -> None:
+    checked({**launch["record"], "kind": "cell"})
+    if "controls" in launch:
+        checked({"kind": "controls", "run": "", "config": {}, "controls": launch["controls"]})
+    if "case" in launch:
+        launch_run(launch)
+
+
+def _check_isolation(isolation: Isolation) -> None:
+    small, shrinking = small_run(isolation), isolation["shrinking"]
+    if small.isolations or not small.plans:
+        raise Damage("its small case is no plain sweep")
+    offending = shrinking["offending_line"]
+    marked = shrinking["kept_lines"] + ([] if offending is None else [offending])
+    lines = shrinking["original"].count("\n") + 1
+    if not all(1 <= number <= lines for number in marked):
+        raise Damage("it marks a line that the original does not have")
+
+
+def small_run(isolation: Isolation) -> Run:
+    """The small case, with its failing configuration and its passing one."""
+    return _inner_run(isolation["small"], isolation["failing"], isolation["passing"])
+
+
+def launch_run(launch: WrongLaunch) -> Run:
+    """The first wrong launch as a case that stands alone. It must have one."""
+    return _inner_run(launch["case"], launch["failing"], launch["passing"])
+
+
+def _inner_run(lines: list[Json], failing: Config, passing: Config | None) -> Run:
+    runs: dict[str, Run] = {}
+    for line in lines:
+        apply(runs, _checked(line))
+    if len(runs) != 1:
+        raise Damage("it does not hold one small case")
+    (run,) = runs.values()
+    configs = [failing, passing or failing]
+    if any(key_of(config) not in run.cells for config in configs):
+        raise Damage("its small case lacks a configuration")
+    return run
+
+
+def dump(*lines: Line) -> str:
+    return "".join(
+        json.dumps(line, separators=(",", ":"), allow_nan=False) + "\n" for line in lines
+    )
+
+
+class Store:
+    """A results file held for appending. Only one Store holds a file at a time."""
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = user_path(path).resolve()
+        if self.path.exists() and not self.path.is_file():
+            raise XnbError(f"{self.path} is not a file. Give a file name, such as results.jsonl.")
+        self.runs: dict[str, Run] = {}
+        self._lock = filelock.FileLock(self.path.with_name(f".{self.path.name}.lock"))
+        self._turn, self._is_open = threading.Lock(), True  # the tests of a suite share it
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise XnbError(
+                f"Another sweep is writing to {path}. Wait for it, or name another file."
+            ) from None
+        except OSError as error:
+            raise XnbError(
+                f"Cannot write to {path}: {error.strerror}. Name another file."
+            ) from None
+        try:
+            self._read()
+        except BaseException:
+            self.close()
+            raise
+
+    def _read(self) -> None:
+        raw = b""
+        if self.path.exists():
+            raw = read_bytes(self.path, what="results file", limit=MAX_BYTES)
+        self.runs, torn = _parse(decode(raw), self.path)
+        if b"\x00" in raw[:4]:
+            raise XnbError(f"{self.path} was saved as UTF-16. Save it as UTF-8 to add to it.")
+        self._size = raw.rfind(b"\n") + 1 if torn else len(raw)
+        self._separator = "" if raw[: self._size][-1:] in (b"", b"\n") else "\n"
+
+    def append(self, *lines: Line) -> None:
+        with self._turn:
+            if not self._is_open:
+                raise XnbError("The sweep was stopped.")
+            self._append(lines)
+
+    def _append(self, lines: tuple[Line, ...]) -> None:
+        data = (self._separator + dump(*lines)).encode()
+        try:
+            with open(self.path, "ab") as file:
+                file.truncate(self._size)  # drops a torn last line, and nothing else
+                file.write(data)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                os.truncate(self.path, self._size)
+            raise XnbError(
+                f"Cannot write to {self.path}: {error.strerror}. The results written so far are "
+                "safe. Fix the problem, then repeat the call to continue."
+            ) from None
+        self._size += len(data)
+        self._separator = ""
+        for line in lines:
+            apply(self.runs, line)
+
+    def close(self) -> None:
+        with self._turn:
+            self._is_open = False
+        self._lock.release()

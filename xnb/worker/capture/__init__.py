@@ -1,1 +1,0 @@
-"""Records the Triton launches of running code, and writes each as a case."""

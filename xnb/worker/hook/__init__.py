@@ -1,0 +1,1 @@
+"""Hook each Triton launch of the user's code."""
