@@ -19,7 +19,7 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_examples(page, tmp_path):
-    case = blocks(ROOT / "docs" / "cases.md", "python")[0]
+    case = blocks(ROOT / "docs" / "write-a-case.md", "python")[0]
     (tmp_path / "case.py").write_text(case)
     script = case.replace("make_inputs", "draw").replace("def launch", "def double_of")
     (tmp_path / "train.py").write_text(script + "double_of(draw(256, 'cuda'), BLOCK=64)")
