@@ -8,7 +8,7 @@ import pytest
 from helpers import made_up, write_case, write_results
 
 import xnb
-from xnb.findings.scope import trial_of
+from xnb.findings.signature import trial_of
 from xnb.findings.trials import next_trials
 from xnb.model.axes import key_of
 from xnb.model.records import Record

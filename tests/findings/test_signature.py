@@ -75,3 +75,39 @@ REFUSED = {"status": "compile_error", "phase": "compile", "message": PASS_FAILED
 )  # fmt: skip
 def test_a_script_shows_the_same_failure(fields, ending, output, same):
     assert shows_same_failure(Record({}, **fields), ending, output) is same
+
+
+def raised(message, **fields):
+    return {"status": "runtime_error", "cause": "case_error", "message": message} | fields
+
+
+WRONG, STRAYED = {"status": "wrong"}, raised("illegal access", cause="illegal_access")
+IN_KERNEL = 'In k, line {}, "x = f(y)": NameError: {}'
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "same_across"),
+    [
+        (aborted(assertion("Scan.cpp:10")), aborted(assertion("Scan.cpp:10")), "configs edits versions"),
+        (aborted(assertion("Scan.cpp:10")), aborted(assertion("Scan.cpp:99")), "versions"),
+        (aborted(ON_WINDOWS.format(12)), aborted(ON_WINDOWS.format(99)), "versions"),
+        (aborted(assertion("Scan.cpp:10")), aborted(assertion("Sort.cpp:10")), ""),
+        (aborted(assertion("Cast.h:1")), aborted(assertion("Cast.h:1"), stage="ttgir"), ""),
+        (aborted("LLVM ERROR: no %3"), aborted("LLVM ERROR: no %7"), "configs edits versions"),
+        (aborted("LLVM ERROR: one"), aborted("LLVM ERROR: another"), "configs edits"),
+        (raised("KeyError: 3 in /a/big.py"), raised("KeyError: 4 in small.py"), "configs edits versions"),
+        (raised("KeyError: 3"), raised("ImportError: x"), "configs"),
+        (raised(IN_KERNEL.format(9, "f")), raised(IN_KERNEL.format(2, "g")), "configs"),
+        (WRONG, STRAYED, ""),
+    ],
+)  # fmt: skip
+def test_what_is_the_same_failure_depends_on_what_differs(a, b, same_across):
+    one, other = (signature_of(Record({}, **fields)) for fields in (a, b))
+    same = [across for across in ("configs", "edits", "versions") if one.matches(other, across)]
+    assert same == same_across.split()
+
+
+def test_where_results_vary_a_wrong_value_and_a_wrong_address_are_one_failure():
+    wrong, strayed, died = (signature_of(Record({}, **f)) for f in (WRONG, STRAYED, aborted("")))
+    assert wrong.matches(strayed, varies=True) and strayed.matches(wrong, "versions", varies=True)
+    assert not wrong.matches(died, varies=True)

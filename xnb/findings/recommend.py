@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, TypedDict
 from xnb.findings import edges, markdown
 from xnb.findings.groups import Finding, Findings, find
 from xnb.findings.markdown import code
-from xnb.findings.scope import signature_in
-from xnb.findings.signature import signature_of
+from xnb.findings.signature import signature_in, signature_of
 from xnb.model.axes import Config, Key, Value, describe, is_int, is_number, key_of
 from xnb.model.records import Record, Run
 from xnb.model.vendors import MAIN_OPTIONS

@@ -12,7 +12,8 @@ from xnb.findings.evidence import results_vary
 from xnb.findings.faults import is_for_another_fault
 from xnb.findings.markdown import code
 from xnb.findings.rules import Rule, find_rule
-from xnb.findings.signature import Signature, signature_of
+from xnb.findings.signature import signature_in, signature_of
+from xnb.findings.signature import trial_of as trial_of
 from xnb.findings.wording import counted, outcome
 from xnb.model.axes import Axes, Config, describe, key_of
 from xnb.model.faults import FORM_AXES
@@ -61,24 +62,6 @@ def scope_of(run: Run, judged: list[Record], group: list[Record]) -> Scope:
         scope = min(scope, fitted(unhidden), key=penalty)
     _weigh_trials(scope, list(_trials(run, group[0])), at_build)
     return scope
-
-
-def trial_of(record: Record) -> Trial:
-    signature = signature_of(record)
-    return Trial(
-        config=record.config,
-        status=signature.status,
-        cause=signature.cause,
-        stage=signature.stage,
-        compiler_pass=signature.compiler_pass,
-        place=signature.place,
-    )
-
-
-def signature_in(trial: Trial) -> Signature:
-    return Signature(
-        trial["status"], trial["cause"], trial["stage"], trial["compiler_pass"], trial["place"]
-    )
 
 
 def _trials(run: Run, example: Record) -> Iterator[Trial]:

@@ -1,76 +1,114 @@
-"""What makes two failures the same one. Grouping and trying a reproducer both ask this."""
+"""Decide whether two failures are the same one."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from xnb.findings import known_errors
-from xnb.model.records import Record
+from xnb.findings import compiler_text, known_errors
+from xnb.model.records import Record, Trial
 from xnb.model.statuses import Status
 from xnb.model.strays import OUT_OF_BOUNDS
 from xnb.model.versions import TRITON_AXIS
 
+Across = Literal["configs", "edits", "versions"]
 # All that can be told of a failure from outside its process.
 Ending = Literal["wrong", "timeout", "died", "raised"]
 
-_WRONG_ADDRESS = ("illegal_access", "misaligned_address")
+WRONG_VALUES = ("wrong", "flaky")
 SILENT_DEATHS = ("segfault", "abort", "exit", "signal")  # causes that only the exit status gives
-# MLIR names each level of a nested pipeline. The last is the pass that failed.
-FAILED_PASS = (
-    r"while executing \[(?:`[\w:]{1,100}` on '[\w.]{1,60}' operation(?:: @\w{1,300})?, ){0,4}"
-    r"`(?:[\w:]{0,100}::)?(\w{1,100})`"
-)
-_PASS_NAMES = (
-    FAILED_PASS,
-    r"Running pass ['\"]([^'\"\n]{1,80})['\"]",
-    r"failed to (?:legalize|lower) operation '([\w.]+)'",
-    r"/(\w+)\.cpp:\d+: [^\n]{0,2000}Assertion",
-    r"Assertion failed: [^\n]{0,2000}[/\\](\w+)\.cpp, line \d",
-)
-_PLACES = (
-    r"Assertion failed: [^\n]{0,2000}?\b(\w{1,100}\.(?:cpp|cc|c|h|hpp|inc), line \d+)",  # Windows
-    r"\b(\w{1,100}\.(?:cpp|cc|c|h|hpp|inc):\d+): [^\n]{0,2000}Assertion",
-    r"UNREACHABLE executed at (?:\S{0,500}/)?(\w+\.\w+:\d+)",
-)
+_WRONG_ADDRESS = ("illegal_access", "misaligned_address")
+# Locations, paths, names of values, addresses and numbers change with an edit or a version.
+_INCIDENTAL = re.compile(r"\bloc\(.*\)|(?<!\S)\S*(?:[/\\]|\.py\b)\S*|%[\w.]+|0x\w+|\d+|\s")
 
 
 @dataclass(frozen=True)
 class Signature:
+    """What identifies a failure. Equal signatures in one sweep make one finding."""
+
     status: Status
     cause: str | None
     stage: str | None = None
     compiler_pass: str | None = None
     place: str | None = None  # of the compiler's assertion, as it is printed: File.cpp:123
+    message: str = field(default="", compare=False, repr=False)
+    compiler_output: str = field(default="", compare=False, repr=False)
 
+    def matches(self, other: Signature, across: Across = "configs", varies: bool = False) -> bool:
+        """Return whether `other` is the same failure.
 
-def corrupts_values(status: Status, cause: str | None) -> bool:
-    """One fault may give wrong values in one run, and use a wrong address in the next."""
-    return (status in ("wrong", "flaky") and cause != OUT_OF_BOUNDS) or cause in _WRONG_ADDRESS
+        `across` says what differs between the two: the configuration, the source, or the version
+        of Triton. If the results vary from run to run, it is chance in which way a run is wrong.
+        """
+        if varies and all(corrupts_values(each.status, each.cause) for each in (self, other)):
+            return True
+        if across == "configs" or self.status in (*WRONG_VALUES, "timeout"):
+            return self == other
+        if across == "versions":
+            return self._matches_across_versions(other)
+        # An edit can bring a new error of the same cause. Then only the words tell them apart.
+        is_told = self.place or self.cause in SILENT_DEATHS or self.status == "out_of_resources"
+        ours, theirs = (_words(_unplaced_gist(each.message)) for each in (self, other))
+        return self == other and bool(is_told or ours == theirs)
+
+    @property
+    def complaint(self) -> str:
+        """The compiler's own words. Unlike wrong values or a silent death, they identify a fault."""
+        return _words(compiler_text.complaint(self.compiler_output) or "")
+
+    def _matches_across_versions(self, other: Signature) -> bool:
+        """Compare the compiler's words, since lines move and passes are renamed."""
+        if self.complaint != other.complaint:
+            return False
+        if self.complaint:
+            file, other_file = (compiler_text.file_of(each.place) for each in (self, other))
+            is_shared = file.endswith(".h")  # any pass can trip an assertion in a header of LLVM
+            return file == other_file and (self.stage == other.stage or not is_shared)
+        ours, theirs = (_words(known_errors.gist(each.message)) for each in (self, other))
+        return self == other and (self.cause not in (None, "case_error") or ours == theirs)
 
 
 def signature_of(record: Record) -> Signature:
     # Where the time or the memory ran out is chance.
     by_chance = record.status == "timeout" or record.cause == "host_memory"
     if record.phase != "compile" or by_chance:
-        return Signature(record.status, record.cause)
+        return Signature(record.status, record.cause, message=record.message)
     text = f"{record.log}\n{record.message}"
-    compiler_pass, place = _first_match(_PASS_NAMES, text), _first_match(_PLACES, text)
-    if place and TRITON_AXIS in record.config:  # the line moves from one version to the next
-        place = re.split("[:,]", place)[0]
-    return Signature(record.status, record.cause, record.stage, compiler_pass, place)
+    name, place = compiler_text.failed_pass(text), compiler_text.assertion_place(text)
+    if place and TRITON_AXIS in record.config:
+        place = compiler_text.file_of(place)
+    return Signature(record.status, record.cause, record.stage, name, place, record.message, text)
 
 
-def _first_match(patterns: tuple[str, ...], text: str) -> str | None:
-    matches = (re.search(pattern, text) for pattern in patterns)
-    return next((match[1] for match in matches if match), None)
+def trial_of(record: Record) -> Trial:
+    """Return what is stored of a cell outside the grid: its configuration and signature."""
+    signature = signature_of(record)
+    return Trial(
+        config=record.config,
+        status=signature.status,
+        cause=signature.cause,
+        stage=signature.stage,
+        compiler_pass=signature.compiler_pass,
+        place=signature.place,
+    )
+
+
+def signature_in(trial: Trial) -> Signature:
+    return Signature(
+        trial["status"], trial["cause"], trial["stage"], trial["compiler_pass"], trial["place"]
+    )
+
+
+def corrupts_values(status: Status, cause: str | None) -> bool:
+    """Return whether it is a wrong value or a wrong address. One fault may give either."""
+    return (status in WRONG_VALUES and cause != OUT_OF_BOUNDS) or cause in _WRONG_ADDRESS
 
 
 def shows_same_failure(record: Record, ending: Ending, output: str) -> bool:
-    """For a plain script, which has no record: does all of the signature that it can show fit?"""
+    """Return whether a plain script, of which only the output is known, fails as `record` did."""
     wanted = signature_of(record)
-    if wanted.status in ("wrong", "flaky"):
+    if wanted.status in WRONG_VALUES:
         return ending == "wrong"
     if wanted.status == "timeout":
         return ending == "timeout"
@@ -82,9 +120,15 @@ def shows_same_failure(record: Record, ending: Ending, output: str) -> bool:
         return ending == "died"
     # The words decide, and not the ending: an abort that says why is stored as that error.
     seen = known_errors.recognise(output)
-    if seen and seen.cause == wanted.cause:
-        return True
-    gist = known_errors.gist(record.message)
-    if known_errors.PLACED.match(record.message):  # the script's lines have other numbers
-        gist = gist.partition('": ')[2] or gist
-    return gist in output
+    return bool(seen and seen.cause == wanted.cause) or _unplaced_gist(record.message) in output
+
+
+def _unplaced_gist(message: str) -> str:
+    """Return the gist without the kernel's line, which has another number in another file."""
+    gist = known_errors.gist(message)
+    placed = known_errors.PLACED.match(gist)
+    return (placed and gist[placed.end("place") :].removeprefix(": ")) or gist
+
+
+def _words(text: str) -> str:
+    return _INCIDENTAL.sub("", text)

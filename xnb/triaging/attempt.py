@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from xnb.api.results import Sweep
 from xnb.cases.programs import Subject
-from xnb.findings import known_errors
+from xnb.findings import compiler_text, known_errors
 from xnb.findings.known_errors import Match
 from xnb.findings.markdown import code, plain
 from xnb.importers.logs import Explanation
@@ -141,6 +141,6 @@ def _can_cause(record: Record, error: Match) -> bool:
         return True
     text = f"{record.message}\n{record.log}"
     details = {key: str(error.figures.get(key, "")) for key in ("place", "pass", "name")}
-    detail = details["place"].partition(":")[0] or details["pass"] or details["name"]
+    detail = compiler_text.file_of(details["place"]) or details["pass"] or details["name"]
     is_same = record.cause != error.cause or detail in text
     return is_same and known_errors.explains(record.cause or "", error.cause)

@@ -10,9 +10,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from xnb.findings import known_errors
+from xnb.findings import compiler_text, known_errors
 from xnb.findings.known_errors import Figures, Hit, KnownError
-from xnb.findings.signature import FAILED_PASS
 from xnb.importers.logs import launch, prose, stack
 from xnb.model.axes import Config
 
@@ -86,8 +85,7 @@ def _exception_ends(text: str, start: int, end: int) -> Iterator[int]:
 DEATHS = ("segfault", "abort")
 _CANDIDATES = 8  # roots tried for each cause that an error may follow; it keeps time linear
 _PASS = re.compile(
-    FAILED_PASS + r"|Running pass ['\"]([\w -]{1,80})['\"]"
-    r"|'([A-Z]\w{5,100})' pass\b"
+    "|".join(compiler_text.NAMED_PASSES) + r"|'([A-Z]\w{5,100})' pass\b"
     # In a sentence, or on a line of its own under the error:
     r"|\b((?:Triton|Convert)[A-Z]\w{3,100}|triton\w{0,12}-[a-z-]{3,80})`?(?: is the)? pass\b"
     r"|\b[Pp]ass:?\s{1,20}(?:is )?`?((?:Triton|Convert)[A-Z]\w{3,100})"
@@ -99,10 +97,6 @@ _STAGE = re.compile(
 _TOP_FRAME = re.compile(
     r"(?:Current thread|Stack) [^\n]{0,100}most recent call first\):\s{1,20}"
     r"File \"[^\n\"]{0,500}\", line \d{1,6} in (\w{1,100})"
-)
-_PLACE = re.compile(r"(?<!\w)(\w{1,100}\.(?:cpp|cc|h|inc))(?::|, line )(\d{1,6})")
-_ASSERTED = re.compile(
-    r"Assertion (?:[`\u2018'](.{1,2000})['\u2019`] failed|failed: (.{1,2000}), file)"
 )
 _PRINTED = re.compile(r"[\w.]{0,200}Error\b|[^`]{0,300}error: ")
 _QUOTED = re.compile(r"(?<!Assertion )(?<!\S)`([^`\n]{20,300})`")
@@ -231,9 +225,9 @@ def _fault(entry: KnownError, hit: Hit, scene: Scene) -> LoggedError:
     quoted = _QUOTED.findall(hit.whole_line)  # a sentence may quote the error
     line = next((q for q in quoted if entry["cause"] in known_errors.causes_in(q)), line)
     if entry["cause"] == "compiler_assertion":
-        if place := _PLACE.search(hit.whole_line):
+        if place := compiler_text.PLACE.search(hit.whole_line):
             figures["place"] = f"{place[1]}:{place[2]}"
-        if asserted := _ASSERTED.search(hit.whole_line):
+        if asserted := compiler_text.ASSERTION.search(hit.whole_line):
             figures["assertion"] = asserted[1] or asserted[2]
             if asserted[0] not in line:  # a C++ signature filled the line
                 line = f"... {asserted[0]}"[: known_errors.LINE_CHARS]
