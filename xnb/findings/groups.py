@@ -113,6 +113,10 @@ class Finding:
 
 
 class Findings(list[Finding]):
+    def __call__(self) -> Findings:
+        """Return this list, so that `sweep.findings()` works as `sweep.findings` does."""
+        return self
+
     @property
     def axes(self) -> list[str]:
         """The axes that the rules are about. A picture opens on them."""
