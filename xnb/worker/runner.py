@@ -71,6 +71,7 @@ class Jobs:
 
     def do(self, job: Job) -> Answer:
         self.watch.reset()
+        self.watch.wants_assembly = isinstance(job, CellJob) and job.assembly
         seconds = job.emulate_s if isinstance(job, CellJob) else None
         self.backend.emulate_until = time.monotonic() + seconds if seconds else None
         try:
@@ -198,7 +199,6 @@ class Runner(Jobs):
 
     def _cell(self, job: CellJob) -> Answer:
         config = job.config
-        self.watch.wants_assembly = job.assembly
         if job.arch is not None:
             self.backend.settings["arch"] = job.arch
         if self._compiler:
