@@ -5,11 +5,9 @@ from __future__ import annotations
 import base64
 import json
 import math
-import pprint
 import re
-import textwrap
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +19,7 @@ from xnb.model.errors import XnbError
 from xnb.model.grf import spell_grf_mode
 from xnb.model.header import FORM_NAMES, Form
 from xnb.notes import say
+from xnb.pysource.writing import CaseFile, dict_text, function_text
 
 MAX_CASES = 50
 MAX_VARIANTS = 3  # of one kernel in one form
@@ -161,23 +160,6 @@ def _other_options(kernel: IrKernel) -> tuple[Config, Axes]:
     return {name: each[0] for name, each in values.items() if name not in varied}, varied
 
 
-_HEAD = '''\
-"""{name}, imported as {form}. It is compiled, and never run."""
-
-{imports}
-
-import triton
-
-COMPILE_ONLY = {facts}
-SPACE = {space}
-{constant}
-
-
-def make_inputs(n, device):
-    return None
-
-
-'''
 _IR = """\
 def launch(inputs, **options):
     with tempfile.TemporaryDirectory() as folder:
@@ -225,8 +207,8 @@ def _case_text(kernel: IrKernel) -> str:
     facts |= {"vendor": kernel.vendor} if kernel.vendor else {}
     facts |= {"assertion": kernel.assertion} if kernel.assertion else {}
     if isinstance(kernel.content, bytes):
-        imports, code = "import base64\nimport inspect\nimport zlib", _SPIRV
-        constant = f"FLAGS = {json.dumps(_FLAGS, indent=4)}"
+        imports, launch = ["import base64", "import inspect", "import zlib"], _SPIRV
+        constant = f"FLAGS = {_literal(_FLAGS)}"
         # Base 32 has no signs, so an export cannot take a part of it for a path or a name.
         packed = base64.b32encode(zlib.compress(spirv.without_folders(kernel.content))).decode()
         lines = (packed[at : at + 96] for at in range(0, len(packed), 96))
@@ -234,30 +216,25 @@ def _case_text(kernel: IrKernel) -> str:
     else:
         options, varied = _other_options(kernel)
         space |= varied
-        imports = (
-            "import hashlib\n" * kernel.unfinished + "import tempfile\nfrom pathlib import Path"
-        )
-        code = (_UNFINISHED_IR if kernel.unfinished else _IR).format(name=name, form=kernel.form)
+        imports = ["import hashlib"] if kernel.unfinished else []
+        imports += ["import tempfile", "from pathlib import Path"]
+        launch = (_UNFINISHED_IR if kernel.unfinished else _IR).format(name=name, form=kernel.form)
         constant = f"OPTIONS = {_literal(options)}"
         data = "IR = " + string_literal(kernel.content)
-    head = _HEAD.format(
-        name=name,
-        form=FORM_NAMES[kernel.form],
-        imports=imports,
-        facts=json.dumps(facts),
-        space=_literal(space),
-        constant=constant,
-    )
-    return f"{head}{code}\n\n{data}\n"
+    return CaseFile(
+        about=[f"{name}, imported as {FORM_NAMES[kernel.form]}. It is compiled, and never run."],
+        imports=[*imports, "", "import triton"],
+        settings=[f"COMPILE_ONLY = {json.dumps(facts)}", f"SPACE = {_literal(space)}", constant],
+        blocks=[function_text("make_inputs(n, device)", ["return None"]), launch, data],
+    ).text()
 
 
-def _literal(value: Config | Axes) -> str:
-    """Its strings are plain words."""
-    text = pprint.pformat(value, width=88, sort_dicts=False).replace("'", '"')
-    return f"{{\n{textwrap.indent(' ' + text[1:-1], '   ')},\n}}" if "\n" in text else text
+def _literal(table: Mapping[str, object]) -> str:
+    """Write a dict whose strings are plain words."""
+    return dict_text({name: repr(value) for name, value in table.items()}).replace("'", '"')
 
 
 def string_literal(text: str) -> str:
-    """A literal in ASCII, with a line for each line. Nothing in the text can end it."""
+    """Write a literal in ASCII, with a line for each line. Nothing in the text can end it."""
     lines = (line.encode("unicode_escape").decode() for line in text.rstrip("\n").split("\n"))
     return '"""\\\n' + "\n".join(lines).replace('"""', r"\"\"\"") + '\n"""'

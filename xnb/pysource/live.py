@@ -8,7 +8,6 @@ from __future__ import annotations
 import ast
 import inspect
 import math
-import symtable
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -16,6 +15,8 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from xnb.model.errors import XnbError
+from xnb.pysource.reading import global_names, top_statements
+from xnb.pysource.writing import dict_text, function_text, listed, tuple_text  # noqa: F401
 
 
 class SourceWriter:
@@ -123,11 +124,7 @@ class SourceWriter:
     def _from_history(self, name: str) -> str:
         # inspect finds no source for a notebook's classes, nor a whole one for lambdas.
         for cell in reversed(self.namespaces[0].get("_ih", [])):
-            try:
-                statements = ast.parse(cell).body
-            except SyntaxError:
-                continue
-            for node in reversed(statements):
+            for node in reversed(top_statements(cell)):
                 if isinstance(node, ast.ClassDef) and node.name == name:
                     return ast.unparse(node)
                 if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == name:
@@ -148,24 +145,6 @@ class SourceWriter:
         )
 
 
-def tuple_text(items: list[str]) -> str:
-    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
-
-
-def listed(brackets: str, items: list[str]) -> str:
-    line = ", ".join(items)
-    inside = line if len(line) <= 72 else "\n" + "".join(f"    {item},\n" for item in items)
-    return brackets[0] + inside + brackets[1]
-
-
-def dict_text(entries: dict[str, str]) -> str:
-    return listed("{}", [f"{key!r}: {text}" for key, text in entries.items()])
-
-
-def function_text(signature: str, body: list[str]) -> str:
-    return f"def {signature}:\n" + textwrap.indent("\n".join(body), "    ")
-
-
 def _unwrap(value: Any) -> Any:
     """The plain function under triton.jit, autotune, heuristics and functools.wraps."""
     while type(value).__module__.startswith("triton") and hasattr(value, "fn"):
@@ -176,17 +155,6 @@ def _unwrap(value: Any) -> Any:
 def scope_of(function: FunctionType) -> dict[str, Any]:
     cells = zip(function.__code__.co_freevars, function.__closure__ or ())
     return function.__globals__ | {name: cell.cell_contents for name, cell in cells}
-
-
-def global_names(source: str) -> list[str]:
-    """The names that the source reads from outside its functions."""
-    names, tables = set(), [symtable.symtable(source, "case", "exec")]
-    for table in tables:
-        tables += table.get_children()
-        for symbol in table.get_symbols():
-            if symbol.is_referenced() and (symbol.is_global() or table is tables[0]):
-                names.add(symbol.get_name())
-    return sorted(names)
 
 
 def _submodules(source: str, scope: Mapping[str, Any]) -> Iterator[str]:

@@ -12,19 +12,11 @@ import re
 import subprocess
 import sys
 import tokenize
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 
+from xnb.pysource.reading import all_nodes, parsed
+
 Change = Callable[[str], str]
-
-
-@functools.lru_cache(8)
-def parsed(source: str) -> ast.Module | None:
-    """The tree is shared, so it must not be changed."""
-    with warnings.catch_warnings(), contextlib.suppress(SyntaxError, ValueError, RecursionError):
-        warnings.simplefilter("ignore")  # of escapes such as "\d"
-        return ast.parse(source)
-    return None
 
 
 def unparsed(node: ast.AST) -> str:
@@ -74,17 +66,15 @@ def _tokens(source: str, kind: int) -> list[tokenize.TokenInfo]:
 
 @functools.lru_cache(8)
 def strings_in(source: str) -> Sequence[str]:
-    tree = parsed(source)
-    values = [n.value for n in ast.walk(tree) if isinstance(n, ast.Constant)] if tree else []
+    values = [node.value for node in all_nodes(source) if isinstance(node, ast.Constant)]
     return [value for value in values if isinstance(value, str)]
 
 
 @functools.lru_cache(8)
 def identifiers_in(source: str) -> frozenset[str]:
     """Also those inside f-strings, and those of a program that the source keeps in a string."""
-    tree = parsed(source)
     names = {token.string for token in _tokens(source, tokenize.NAME)}
-    for node in ast.walk(tree) if tree else ():
+    for node in all_nodes(source):
         if isinstance(node, ast.Name | ast.Attribute):
             names.add(node.id if isinstance(node, ast.Name) else node.attr)
     for text in strings_in(source):

@@ -10,11 +10,10 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
-from xnb.model.source import is_jit
+from xnb.pysource.reading import BLOCKS, is_jit, name_bound_by
 
 Node = TypeVar("Node", bound=ast.AST)
 Changes = Mapping[Any, Any]  # from a node to another, or to a list of them, which may be empty
-_BLOCKS = ("body", "orelse", "finalbody", "handlers")
 
 
 def parse(text: str, lines: Mapping[int, int] = {}) -> ast.Module:
@@ -78,7 +77,7 @@ def statements(node: ast.AST) -> list[ast.stmt]:
 
 def blocks(node: ast.AST) -> Iterator[list[ast.stmt]]:
     for each in (node, *statements(node)):
-        yield from (block for name in _BLOCKS[:2] if (block := getattr(each, name, None)))
+        yield from (block for name in ("body", "orelse") if (block := getattr(each, name, None)))
 
 
 def own_nodes(statement: ast.stmt) -> Iterator[ast.AST]:
@@ -86,7 +85,7 @@ def own_nodes(statement: ast.stmt) -> Iterator[ast.AST]:
     yield statement
     for name, value in ast.iter_fields(statement):
         for child in value if isinstance(value, list) else [value]:
-            if name not in _BLOCKS and isinstance(child, ast.AST):
+            if name not in BLOCKS and isinstance(child, ast.AST):
                 yield from ast.walk(child)
 
 
@@ -110,15 +109,7 @@ def reads(nodes: Iterable[ast.AST]) -> set[str]:
 
 
 def writes(nodes: Iterable[ast.AST]) -> set[str]:
-    names = set()
-    for node in nodes:
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            names.add(node.id)
-        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
-            names.add(node.name)
-        elif isinstance(node, ast.alias):
-            names.add((node.asname or node.name).partition(".")[0])
-    return names
+    return {name for node in nodes if (name := name_bound_by(node))}
 
 
 def uses_of(name: str, nodes: Iterable[ast.AST]) -> list[ast.Name]:

@@ -10,6 +10,8 @@ import os
 import threading
 import zipfile
 import zlib
+from collections.abc import Callable
+from pathlib import Path
 
 import filelock
 
@@ -33,7 +35,9 @@ def read_runs(path: StrPath) -> list[Run]:
     if text.lstrip().startswith("["):  # as `jq -s` leaves it
         with contextlib.suppress(ValueError, RecursionError):
             text = "".join(json.dumps(line) + "\n" for line in json.loads(text))
-    return list(_parse(text, path)[0].values())
+    runs: dict[str, Run] = {}
+    _parse(text, path, runs)
+    return list(runs.values())
 
 
 def _unzipped(raw: bytes, path: StrPath) -> bytes:
@@ -50,9 +54,8 @@ def _unzipped(raw: bytes, path: StrPath) -> bytes:
     )
 
 
-def _parse(text: str, path: StrPath) -> tuple[dict[str, Run], bool]:
-    """The runs, and whether the last line is torn."""
-    runs: dict[str, Run] = {}
+def _parse(text: str, path: StrPath, runs: dict[str, Run]) -> bool:
+    """Add the runs of a file to `runs`, and return whether its last line is torn."""
     decoder = _PLAIN
     lines = text.split("\n")
     for number, raw in enumerate(lines, 1):
@@ -72,7 +75,7 @@ def _parse(text: str, path: StrPath) -> tuple[dict[str, Run], bool]:
             unfinished = number == len(lines) and isinstance(error, json.JSONDecodeError)
             start = _LINE_START if runs else _LINE_START + '"header"'
             if unfinished and start.startswith(raw[: len(start)]):
-                return runs, True
+                return True
             if not runs and '"header"' not in raw:
                 break
             what = error if isinstance(error, Damage) else "it is no line that xnb writes"
@@ -83,7 +86,7 @@ def _parse(text: str, path: StrPath) -> tuple[dict[str, Run], bool]:
             f"{path} is not an xnb results file: it does not start with xnb's header. "
             "It was left as it is; name another file."
         )
-    return runs, False
+    return False
 
 
 def _finite(digits: str) -> float:
@@ -201,68 +204,86 @@ def dump(*lines: Line) -> str:
     )
 
 
-class Store:
-    """A results file held for appending. Only one Store holds a file at a time."""
+class Journal:
+    """A file of JSON lines that one writer at a time appends to.
 
-    def __init__(self, path: StrPath) -> None:
-        self.path = user_path(path).resolve()
-        if self.path.exists() and not self.path.is_file():
-            raise XnbError(f"{self.path} is not a file. Give a file name, such as results.jsonl.")
-        self.runs: dict[str, Run] = {}
-        self._lock = filelock.FileLock(self.path.with_name(f".{self.path.name}.lock"))
-        self._turn, self._is_open = threading.Lock(), True  # the tests of a suite share it
+    `writer` and `place` are words for messages: a sweep names a file, and a hunt a folder.
+    """
+
+    def __init__(self, path: Path, writer: str, place: str) -> None:
+        self.path = path
+        self._writer = writer
+        self._lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
+        self._turn, self._is_open = threading.RLock(), True  # the tests of a suite share it
+        self._size, self._separator = 0, b""
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             self._lock.acquire(timeout=0)
         except filelock.Timeout:
             raise XnbError(
-                f"Another sweep is writing to {path}. Wait for it, or name another file."
+                f"Another {writer} is writing to {path}. Wait for it, or name another {place}."
             ) from None
         except OSError as error:
             raise XnbError(
-                f"Cannot write to {path}: {error.strerror}. Name another file."
+                f"Cannot write to {path}: {error.strerror}. Name another {place}."
             ) from None
+
+    def resume(self, parse: Callable[[str], bool]) -> None:
+        """Give the text so far to `parse`, which returns whether a kill tore the last line.
+
+        Call this before the first write. If it fails, the journal is closed.
+        """
         try:
-            self._read()
+            exists = self.path.exists()
+            raw = read_bytes(self.path, what="results file", limit=MAX_BYTES) if exists else b""
+            is_torn = parse(decode(raw))
+            if b"\x00" in raw[:4]:
+                raise XnbError(f"{self.path} was saved as UTF-16. Save it as UTF-8 to add to it.")
         except BaseException:
             self.close()
             raise
+        self._size = raw.rfind(b"\n") + 1 if is_torn else len(raw)
+        self._separator = b"" if raw[: self._size][-1:] in (b"", b"\n") else b"\n"
 
-    def _read(self) -> None:
-        raw = b""
-        if self.path.exists():
-            raw = read_bytes(self.path, what="results file", limit=MAX_BYTES)
-        self.runs, torn = _parse(decode(raw), self.path)
-        if b"\x00" in raw[:4]:
-            raise XnbError(f"{self.path} was saved as UTF-16. Save it as UTF-8 to add to it.")
-        self._size = raw.rfind(b"\n") + 1 if torn else len(raw)
-        self._separator = "" if raw[: self._size][-1:] in (b"", b"\n") else "\n"
-
-    def append(self, *lines: Line) -> None:
+    def write(self, lines: bytes) -> None:
+        """Append whole lines. If that fails, none of them is left in the file."""
         with self._turn:
             if not self._is_open:
-                raise XnbError("The sweep was stopped.")
-            self._append(lines)
-
-    def _append(self, lines: tuple[Line, ...]) -> None:
-        data = (self._separator + dump(*lines)).encode()
-        try:
-            with open(self.path, "ab") as file:
-                file.truncate(self._size)  # drops a torn last line, and nothing else
-                file.write(data)
-        except OSError as error:
-            with contextlib.suppress(OSError):
-                os.truncate(self.path, self._size)
-            raise XnbError(
-                f"Cannot write to {self.path}: {error.strerror}. The results written so far are "
-                "safe. Fix the problem, then repeat the call to continue."
-            ) from None
-        self._size += len(data)
-        self._separator = ""
-        for line in lines:
-            apply(self.runs, line)
+                raise XnbError(f"The {self._writer} was stopped.")
+            data = self._separator + lines
+            try:
+                with open(self.path, "ab") as file:
+                    file.truncate(self._size)  # drops a torn last line, and nothing else
+                    file.write(data)
+            except OSError as error:
+                with contextlib.suppress(OSError):
+                    os.truncate(self.path, self._size)
+                raise XnbError(
+                    f"Cannot write to {self.path}: {error.strerror}. The results written so far "
+                    "are safe. Fix the problem, then repeat the call to continue."
+                ) from None
+            self._size += len(data)
+            self._separator = b""
 
     def close(self) -> None:
         with self._turn:
             self._is_open = False
         self._lock.release()
+
+
+class Store(Journal):
+    """A results file that is held for appending, with the runs that are in it."""
+
+    def __init__(self, path: StrPath) -> None:
+        file = user_path(path).resolve()
+        if file.exists() and not file.is_file():
+            raise XnbError(f"{file} is not a file. Give a file name, such as results.jsonl.")
+        super().__init__(file, "sweep", "file")
+        self.runs: dict[str, Run] = {}
+        self.resume(lambda text: _parse(text, file, self.runs))
+
+    def append(self, *lines: Line) -> None:
+        with self._turn:
+            self.write(dump(*lines).encode())
+            for line in lines:
+                apply(self.runs, line)

@@ -8,7 +8,6 @@ from __future__ import annotations
 import ast
 import json
 import re
-import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,7 +15,7 @@ from typing import Any
 from xnb.importers.inductor.dtypes import DTYPES
 from xnb.importers.inductor.wrapper import View
 from xnb.model.errors import XnbError
-from xnb.pysource.live import tuple_text
+from xnb.pysource.writing import CaseFile, function_text, tuple_text
 
 PREFIXES = ("z", "y", "x", "r", "r0_", "r1_")  # outermost first
 WHOLE_FILE = "Import the whole output_code.py."
@@ -123,14 +122,10 @@ def case_text(plan: LaunchPlan) -> str:
     imports += ["import torch", "import triton", "import triton.language as tl"]
     used = f"{code} libdevice." if calls else code
     imports += [line for use, line in _IMPORTS.items() if use in used]
-    about = "A kernel that Inductor generated, imported by `xnb import`."
-    if plan.notes:
-        about += "".join(f"\n\n{textwrap.fill(note, 96)}" for note in plan.notes) + "\n"
-    axes = f"SPACE = {json.dumps(plan.space)}\nSIZES = [{plan.part_size or plan.size}]"
-    axes += f"\nFULL_SIZE = {plan.size}" if plan.part_size else ""
-    axes += f"\nFAILING = {json.dumps(plan.failing)}" if plan.failing else ""
-    parts = [
-        "\n\n".join([f'"""{about}"""', "\n".join(imports), axes]),
+    settings = [f"SPACE = {json.dumps(plan.space)}", f"SIZES = [{plan.part_size or plan.size}]"]
+    settings += [f"FULL_SIZE = {plan.size}"] if plan.part_size else []
+    settings += [f"FAILING = {json.dumps(plan.failing)}"] if plan.failing else []
+    blocks = [
         code,
         "\n    ".join([_LIBDEVICE, *map(_stand_in, sorted(calls))]) if calls else "",
         _BF16_DOT if bf16_dot else "",
@@ -140,7 +135,8 @@ def case_text(plan: LaunchPlan) -> str:
         _make_inputs(plan),
         _launch(plan),
     ]
-    text = "\n\n\n".join(filter(None, parts)) + "\n"
+    about = ["A kernel that Inductor generated, imported by `xnb import`.", *plan.notes]
+    text = CaseFile(about, imports, settings, blocks).text()
     try:
         compile(text, "case", "exec", dont_inherit=True)
     except (SyntaxError, ValueError, MemoryError):
@@ -157,8 +153,7 @@ def _stand_in(name: str) -> str:
 def _function(node: ast.FunctionDef, parameters: list[str], body: list[ast.stmt]) -> str:
     """With a new header, since Python runs annotations and defaults on import."""
     kept = body[1:] if ast.get_docstring(node) else body
-    header = f"def {node.name}({', '.join(parameters)}):\n"
-    return header + textwrap.indent("\n".join(map(ast.unparse, kept)), "    ")
+    return function_text(f"{node.name}({', '.join(parameters)})", map(ast.unparse, kept))
 
 
 def _helper(node: ast.FunctionDef) -> str:
@@ -196,11 +191,8 @@ def _make_inputs(plan: LaunchPlan) -> str:
     test, also = f"n != {plan.size}", ""
     if plan.part_size:
         test, also = f"n not in ({plan.part_size}, FULL_SIZE)", f"; {plan.part_size} is a part"
-    lines = [
-        "def make_inputs(n, device):",
-        f"if {test}:",
-        f'    raise ValueError("the kernel was generated for n = {plan.size}{also}")',
-    ]
+    problem = f"the kernel was generated for n = {plan.size}{also}"
+    lines = [f"if {test}:", f'    raise ValueError("{problem}")']
     for number, ((_, kind), names) in enumerate(sharing.items()):
         whole = max(plan.values[name].end for name in names)
         part = max(plan.values[name].offset + plan.part_reach.get(name, whole) for name in names)
@@ -216,7 +208,7 @@ def _make_inputs(plan: LaunchPlan) -> str:
             entries[name] = f"buffer{number}.as_strided({view.size}, {view.stride}, {view.offset})"
             entries[name] += f" if n == FULL_SIZE else buffer{number}[{view.offset}:]" * is_cut
     lines += ["return {", *(f'    "{name}": {value},' for name, value in entries.items()), "}"]
-    return "\n    ".join(lines)
+    return function_text("make_inputs(n, device)", lines)
 
 
 def _ruled_out(plan: LaunchPlan, code: str) -> Iterator[tuple[str, str]]:
@@ -236,7 +228,7 @@ def _ruled_out(plan: LaunchPlan, code: str) -> Iterator[tuple[str, str]]:
 
 
 def _launch(plan: LaunchPlan) -> str:
-    lines = ["def launch(inputs, **config):"]
+    lines = []
     code = ast.unparse(plan.function)
     for test, reason in _ruled_out(plan, code):
         lines += [f"if {test}:", f'    raise NotImplementedError("{reason}")']
@@ -262,4 +254,4 @@ def _launch(plan: LaunchPlan) -> str:
         f"{plan.function.name}[grid](**inputs, **config)",
         f"return {{name: inputs[name] for name in {json.dumps(plan.outputs)}}}",
     ]
-    return "\n    ".join(lines)
+    return function_text("launch(inputs, **config)", lines)
