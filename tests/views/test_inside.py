@@ -13,7 +13,7 @@ from xnb.engine.evaluate import Evaluator
 from xnb.engine.options import Options
 from xnb.engine.tensors import run_once
 from xnb.targets import catalog
-from xnb.views.code import MAX_SHOWN, Highlighted
+from xnb.views.code import MAX_SHOWN, Highlighted, record_html
 
 RECORDED = "intel-cpu-running_total_miscompile"
 
@@ -21,7 +21,7 @@ RECORDED = "intel-cpu-running_total_miscompile"
 def test_displays_keep_the_released_types():
     sweep = xnb.recorded(RECORDED)
     record, files, diff = sweep.cell(), sweep.ir(), sweep.ir_diff()
-    assert record in sweep.records and "mismatch" in record._repr_html_()
+    assert record in sweep.records and "mismatch" in record_html(record)
     plain = json.loads(json.dumps([files, diff]))
     assert plain == [files, diff] == pickle.loads(pickle.dumps([files, diff]))
     assert '<span class="k">tt.func</span>' in files._repr_html_()
@@ -33,7 +33,7 @@ def test_users_text_stays_text_and_long_ir_is_cut():
     record = xnb.recorded("intel-bmg-register-spill").cell()
     record.message = record.log = record.cause = record.config["dtype"] = "</pre><img src=x>"
     record.metrics["<img src=x>"] = 1
-    assert "<img" not in record._repr_html_() and "&lt;img" in record._repr_html_()
+    assert "<img" not in record_html(record) and "&lt;img" in record_html(record)
     shown = Highlighted("%1 = add i32 %0, 1\n" * 100_000, "llir")._repr_html_()
     assert "of 100,000 lines" in shown and len(shown) < 8 * MAX_SHOWN
 

@@ -9,18 +9,19 @@ from xnb.api.loading import load
 from xnb.api.results import Sweep
 from xnb.files import StrPath
 from xnb.findings import changes
+from xnb.findings.blocks import Block, Shown
 from xnb.model.errors import XnbError
 from xnb.model.records import Json
 from xnb.store.join import join
 from xnb.views.layout import Layout, lay_out
-from xnb.views.text import change_blocks, grid_blocks
+from xnb.views.text import diff_blocks
 
 if TYPE_CHECKING:
     from xnb.export.folder import Export
     from xnb.views.heatmap import Picture
 
 
-class Diff:
+class Diff(Shown):
     """`fixed`, `broken` and `changed` list configurations; `environment` maps a name to [a, b]."""
 
     def __init__(self, a: Sweep, b: Sweep, names: Sequence[str] = changes.SIDES) -> None:
@@ -61,15 +62,9 @@ class Diff:
         """As a sweep's export. The comment starts with what was fixed or broken."""
         return self.both.export(folder, form=form, run_repro=run_repro)
 
-    def _blocks(self, *, terminal: bool) -> list[str]:
-        return [self.verdict, *change_blocks(self.both.run, self._sides, terminal=terminal)]
-
-    def __repr__(self) -> str:
-        grids = grid_blocks(self._layout("status"), terminal=True)
-        return "\n\n".join(self._blocks(terminal=True) + grids)
-
-    def _repr_markdown_(self) -> str:
-        return "\n\n".join(self._blocks(terminal=False))
+    def _blocks(self) -> list[Block]:
+        details = diff_blocks(self.both.run, self._sides, self._layout("status"))
+        return [Block(self.verdict, self.verdict), *details]
 
 
 def diff(a: Sweep | StrPath, b: Sweep | StrPath, *, names: Sequence[str] | None = None) -> Diff:

@@ -20,7 +20,7 @@ from xnb.store.join import split
 from xnb.version import __version__
 from xnb.views import culprit
 from xnb.views.layout import Layout, lay_out, versions
-from xnb.views.text import grid_blocks, source_blocks
+from xnb.views.text import grid_blocks, source_diff
 
 MAX_LINES, MAX_OPEN_LINES = 150, 40  # the second does not count the kernel, or a diff
 MAX_CHARACTERS = 65_536  # GitHub's limit
@@ -67,7 +67,8 @@ def comment(report: Report, form: str) -> str:
             break
     folded = _checks(report) + _build_alone(first)
     room = MAX_LINES - _lines([assemble([*before, *after, *folded], report.run, form)])
-    middle = source_blocks(report.run, room // 2) if sides else []
+    diff = source_diff(report.run, room // 2).markdown if sides else ""
+    middle = [diff] if diff else []
     if first:
         kernel, script = _code(first, room - _lines(middle), shows_kernel=not middle)
         middle, folded = middle + kernel, [script, *folded]
@@ -108,7 +109,8 @@ def _open_parts(report: Report, sides: dict[str, Run], side: int) -> tuple[list[
     elif not sides:
         before += [_all_good(run)]
     if layout := _grid(report, side):
-        after += grid_blocks(layout, terminal=False)
+        tables, legend = grid_blocks(layout)
+        after += [each.markdown for each in (*tables, legend)]
     if layout or (len(run.cells) > 1 and any(record.failed for record in run.cells.values())):
         after += [f"![{report.pictures['heatmap.png']}](heatmap.png)"]
     after += [_further(texts[1:], sides), _footer(report)]

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import html
-import itertools
+import sys
 from typing import Any
-
-from pygments.lexer import Lexer, RegexLexer
-from pygments.lexers import get_lexer_by_name
-from pygments.token import Comment, Generic, Keyword, Name, Number, String, Text
 
 from xnb.findings import lanes
 from xnb.findings.markdown import printable
@@ -18,21 +14,6 @@ from xnb.views.layout import STYLES
 
 MAX_SHOWN = 60_000  # characters of one text: a notebook keeps all that it shows
 
-# Pygments' own class names, which JupyterLab also colours when it distrusts a notebook's styles.
-_CLASSES = {
-    Comment: "c",
-    Keyword.Type: "ow",
-    Keyword: "k",
-    Name.Builtin: "k",
-    Name.Exception: "k",
-    String: "s",
-    Number: "m",
-    Generic.Inserted: "gi",
-    Generic.Deleted: "gd",
-    Generic.Subheading: "c",
-    Generic.Error: "gd",
-    Generic.Strong: "gd",  # the `!` of a diff
-}
 # Outside Jupyter the second colour applies, which reads on white and on black.
 _STYLE = """<style>
 .xnb-code .c {color: var(--jp-mirror-editor-comment-color, #7d8590)}
@@ -49,42 +30,14 @@ _BOX = (
 )
 
 
-class _IrLexer(RegexLexer):
-    """For MLIR, which Pygments does not know, and for GPU assembly."""
-
-    tokens = {
-        "root": [
-            (r"//.*|/\*.*?\*/", Comment),
-            (r'"[^"\n]*"', String),
-            (r"[%#@^][\w.$]+", Text),
-            (r"(?:tensor|[su]?i\d+|b?f\d\w*)\b|![\w.]+", Keyword.Type),
-            (r"[a-z_]{2,}\.[a-z_][\w.]*|module\b|[A-Z][A-Z0-9]{2,}\b(?<!\d)[\w.]*", Keyword),
-            (r"0x[\da-fA-F]+|\d+(?:\.\d+)?(?:e[-+]?\d+)?x?", Number),
-            (r"\w+|\s+|.", Text),
-        ]
-    }
-
-
-def _lexer(language: str) -> Lexer:
-    known = {"llir": "llvm", "diff": "diff", "log": "pytb", "text": "text", "python": "python"}
-    return get_lexer_by_name(known[language]) if language in known else _IrLexer()
-
-
-def _class_of(token: Any) -> str | None:
-    return next((name for kind, name in _CLASSES.items() if token in kind), None)
-
-
 def code_html(text: str, language: str) -> str:
-    """`language` is a compiler's stage, `python`, `diff`, `log` or `text`."""
+    """Highlight a text. `language` is a compiler's stage, `python`, `diff`, `log` or `text`."""
+    from xnb.views.highlight import spans
+
     shown, note = _beginning(text)
-    pieces = []
-    tokens = _lexer(language).get_tokens(shown)
-    for name, group in itertools.groupby(tokens, lambda token: _class_of(token[0])):
-        words = html.escape("".join(value for _, value in group), quote=False)
-        # MathJax leaves a <pre> alone, so a dollar sign is safe here.
-        pieces.append(f'<span class="{name}">{words}</span>' if name else words)
     wrap = "pre-wrap" if language in ("log", "text") else "pre"
-    box = f'<pre style="{_BOX}; white-space: {wrap}">{"".join(pieces)}</pre>'
+    # MathJax leaves a <pre> alone, so a dollar sign is safe here.
+    box = f'<pre style="{_BOX}; white-space: {wrap}">{spans(shown, language)}</pre>'
     return f'{_STYLE}<div class="highlight xnb-code">{box}</div>{note and f"<p>{note}</p>"}'
 
 
@@ -149,6 +102,13 @@ class Listings(dict[str, str]):
 
 def _stage(file_name: str) -> str:
     return file_name.rpartition(".")[2]
+
+
+def show_records_as_html() -> None:
+    """Tell IPython, if it is running, how to show a Record. A worker's Record has no views."""
+    ipython = sys.modules.get("IPython")
+    if shell := ipython and ipython.get_ipython():
+        shell.display_formatter.formatters["text/html"].for_type(Record, record_html)
 
 
 def record_html(record: Record) -> str:

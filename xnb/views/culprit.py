@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from xnb.findings.blocks import Block, paragraph, table
 from xnb.findings.groups import Finding
 from xnb.findings.markdown import code
 from xnb.model import lanes
 from xnb.model.program import Piece
 from xnb.model.records import Run
-from xnb.views.isolated import Style
+from xnb.views.isolated import excerpt
 
 MARK = "  # <- here"
 _AROUND, _MAX_VALUES = 3, 4
@@ -33,18 +34,18 @@ def marked(piece: Piece, finding: Finding) -> list[tuple[int, str]]:
     ]
 
 
-def blocks(run: Run, finding: Finding, style: Style) -> list[str]:
+def blocks(run: Run, finding: Finding) -> list[Block]:
     for piece in pieces_of(run, finding) if finding.line else ():
         lines = marked(piece, finding)
         if at := [index for index, (_, text) in enumerate(lines) if text.endswith(MARK)]:
             shown = lines[max(0, at[0] - _AROUND) : at[-1] + _AROUND + 1]
             listing = "\n".join(f"{number:>4}  {text}".rstrip() for number, text in shown)
-            title = style.words(f"In {code(piece['file'])}:")
-            return [title, style.listing(listing.rstrip(), "python"), *values(finding, style)]
+            title = paragraph(f"In {code(piece['file'])}:")
+            return [title, excerpt(listing.rstrip(), "python"), *values(finding)]
     return []
 
 
-def values(finding: Finding, style: Style) -> list[str]:
+def values(finding: Finding) -> list[Block]:
     line = finding.basis.diagnosis.line
     if not line or "lanes" not in line:
         return []
@@ -53,4 +54,4 @@ def values(finding: Finding, style: Style) -> list[str]:
     pairs = [lanes.numbers(got, want, digest["dtype"]) for _, got, want in wrong]
     positions = [code(str(lanes.index_in(digest["shape"], at))) for at, _, _ in wrong]
     rows = [[code(digest["output"]), *positions], ["result", *(got for got, _ in pairs)]]
-    return [style.table([*rows, ["Triton's interpreter", *(want for _, want in pairs)]])]
+    return [table([*rows, ["Triton's interpreter", *(want for _, want in pairs)]]).indented()]

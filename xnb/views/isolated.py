@@ -9,9 +9,9 @@ import re
 import textwrap
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from xnb.findings import groups, known_errors, markdown
+from xnb.findings import groups, known_errors
+from xnb.findings.blocks import Block, bullets, listing, paragraph, table
 from xnb.findings.changes import MAX_IR_LINES
 from xnb.findings.isolated import Isolated, isolated_findings
 from xnb.findings.markdown import code, wrap
@@ -152,68 +152,58 @@ def pass_diff(run: Run, name: str | None = None) -> Highlighted:
 
 
 _MAX_VALUES = 4
+_MAX_CHARACTERS = 8000
 _MAX_OUTPUTS = 2
 _MAX_LAUNCH_LINES = 30
 _MAX_LAUNCH_CHARACTERS = 2000
 _RIGHT = {"interpreter": "Triton's interpreter", "repeat": "another run"}
 
 
-@dataclass(frozen=True)
-class Style:
-    terminal: bool = False
-    size: int = 8000  # the most characters of one piece of code
-
-    def words(self, text: str, bold: str = "", bullet: str = "") -> str:
-        if self.terminal:
-            return wrap(f"{bold} {text}".strip(), bullet)
-        return bullet + f"{bold and f'**{bold}**'} {text}".strip()
-
-    def listing(self, text: str, language: str) -> str:
-        if len(text) > self.size:
-            shown = text[: self.size].rpartition("\n")[0]
-            more = text.count("\n") - shown.count("\n")
-            text = f"{shown}\n# ... and {more:,} more lines"
-        return textwrap.indent(text, "    ") if self.terminal else markdown.fence(text, language)
-
-    def table(self, rows: list[list[str]]) -> str:
-        if self.terminal:
-            return textwrap.indent(markdown.aligned(rows), "    ")
-        return markdown.table(rows)
+def excerpt(text: str, language: str) -> Block:
+    """Show code that is set off from the words around it, and cut if it is long."""
+    if len(text) > _MAX_CHARACTERS:
+        shown = text[:_MAX_CHARACTERS].rpartition("\n")[0]
+        more = text.count("\n") - shown.count("\n")
+        text = f"{shown}\n# ... and {more:,} more lines"
+    return listing(text, language).indented()
 
 
-def isolated_blocks(run: Run, findings: groups.Findings, *, terminal: bool = False) -> list[str]:
-    """A section for each isolated finding."""
-    style, blocks = Style(terminal), []
+def isolated_blocks(run: Run, findings: groups.Findings) -> list[Block]:
+    """Return a section for each isolated finding."""
+    blocks = []
     for each in isolated_findings(run, findings):
         title = f"Failure {each.number} of {len(findings)}" if len(findings) > 1 else "The failure"
-        blocks.append(f"{title}, isolated:" if terminal else f"#### {title}, isolated")
-        blocks += small_case_blocks(each, style) + original_blocks(each, style)
+        blocks.append(Block(f"#### {title}, isolated", f"{title}, isolated:"))
+        blocks += _small_case_blocks(each) + _original_blocks(each)
     return blocks
 
 
-def small_case_blocks(isolated: Isolated, style: Style) -> list[str]:
-    """The kernel, its result beside the right one, the passes and the versions."""
+def _small_case_blocks(isolated: Isolated) -> list[Block]:
+    """Show the kernel, its result beside the right one, the passes and the versions."""
     source = isolated.small.source.text
-    blocks = [style.words(" ".join(isolated.setting()), isolated.headline())]
+    blocks = [paragraph(" ".join(isolated.setting()), bold=isolated.headline())]
     kernel, launch = kernel_text(source), launch_text(source)
     is_short = launch.count("\n") < _MAX_LAUNCH_LINES and len(launch) < _MAX_LAUNCH_CHARACTERS
     if kernel:
         whole = f"{kernel}\n\n\n{launch}" if is_short and kernel not in launch else kernel
-        blocks.append(style.listing(whole.strip(), "python"))
+        blocks.append(excerpt(whole.strip(), "python"))
     if types := argument_types(isolated.small, isolated.failing):
-        blocks.append(style.words(f"Its arguments were compiled as {code(types)}."))
-    blocks += _result_blocks(isolated.failing, style)
-    answers = isolated.answers().items()
-    items = (style.words(" ".join(said), f"{heading}:", "- ") for heading, said in answers)
-    return [*blocks, "\n".join([style.words(" ".join(isolated.cause()), bullet="- "), *items])]
+        blocks.append(paragraph(f"Its arguments were compiled as {code(types)}."))
+    cause = " ".join(isolated.cause())
+    answers = [(f"{heading}:", " ".join(said)) for heading, said in isolated.answers().items()]
+    items = Block(
+        bullets([cause, *(f"**{heading}** {said}" for heading, said in answers)]).markdown,
+        "\n".join(wrap(item, "- ") for item in [cause, *map(" ".join, answers)]),
+    )
+    return [*blocks, *_result_blocks(isolated.failing), items]
 
 
-def _result_blocks(record: Record, style: Style) -> list[str]:
+def _result_blocks(record: Record) -> list[Block]:
     if not record.failed:
         return []
     if not record.lanes:
         error = known_errors.gist(record.message)
-        return [style.words(f"The error is: {code(error, 600)}")] if error else []
+        return [paragraph(f"The error is: {code(error, 600)}")] if error else []
     blocks = []
     for digest in record.lanes[:_MAX_OUTPUTS]:
         stored, against = digest["output"], digest.get("against", "")
@@ -229,15 +219,15 @@ def _result_blocks(record: Record, style: Style) -> list[str]:
         differ = "differs" if count == 1 else "differ"
         said = f"In {name} ({kind}), {share} {differ} from {right}"
         said += ", which can be wrong too:" if against == "interpreter" else ":"
-        blocks += [style.words(said), style.table(rows)]
+        blocks += [paragraph(said), table(rows).indented()]
     return blocks
 
 
-def original_blocks(isolated: Isolated, style: Style) -> list[str]:
+def _original_blocks(isolated: Isolated) -> list[Block]:
     shrinking = isolated.stored["shrinking"]
     marked = marked_original(shrinking)
     if not marked:
         return []
     said = f"In the original, `+` marks the lines that are left in {isolated.name}, in some form"
     said += ", and `!` the line that the checks point to:" if shrinking["offending_line"] else ":"
-    return [style.words(said), style.listing(marked, "diff")]
+    return [paragraph(said), excerpt(marked, "diff")]

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from tqdm import tqdm
-
 from xnb.model.axes import key_of
 from xnb.model.records import Record, Run
 from xnb.notes import notebook_kernel
@@ -51,6 +49,8 @@ class Bar:
     """How far some work is. It leaves nothing behind."""
 
     def __init__(self, title: str, total: int | None, unit: str, show: bool, done: int = 0) -> None:
+        from tqdm import tqdm  # slow to import, and `xnb show` needs no bar
+
         self._title, self._total, self._unit, self._done = title, total, unit, done
         self._remark = ""
         show = show and total != 0

@@ -1,120 +1,121 @@
-"""The grid and the findings, as Markdown and for a terminal."""
+"""A sweep or a diff as blocks of text: the verdict, the grid and the findings."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from xnb.findings import changes, faults, groups, markdown
-from xnb.findings import faults as coverage
-from xnb.findings.markdown import code, fence, plain, wrap
+from xnb.findings.blocks import Block, as_terminal, bullets, listing, paragraph, stacked, table
+from xnb.findings.markdown import code, plain, printable, wrap
 from xnb.model.axes import describe
 from xnb.model.records import Run
 from xnb.views import culprit
-from xnb.views.isolated import Style, isolated_blocks
-from xnb.views.layout import Layout, label, lay_out, status_words, title_of, versions
+from xnb.views.isolated import isolated_blocks
+from xnb.views.layout import Cells, Layout, label, lay_out, status_words, title_of, versions
 
-_LISTED, _DIFF_LINES, _MAX_LINE = 12, 80, 400
+_MAX_CHANGES, _MAX_DIFF_LINES, _MAX_LINE = 12, 80, 400
 
 
-def change_blocks(both: Run, sides: dict[str, Run], *, terminal: bool) -> list[str]:
-    """Return all but the verdict: the two toolchains, the source's diff, and what changed."""
-    table = markdown.aligned if terminal else markdown.table
-    blocks = [changes.context(sides), *source_blocks(both, _DIFF_LINES, terminal=terminal)]
+def sweep_blocks(run: Run, findings: groups.Findings, metric: str | None = None) -> list[Block]:
+    """Describe a sweep. Only a terminal gets the grid, since a notebook draws the picture."""
+    grid, legend = grid_blocks(lay_out(run, metric, about=findings.axes))
+    verdict, provenance = groups.verdict(run, findings), groups.provenance(run)
+    head = "\n".join(map(wrap, [verdict, provenance, versions(run)]))
+    caveats = (Block(f"> {note}", wrap(note)) for note in groups.caveats(run))
+    blocks = [
+        stacked(Block(f"**{verdict}** {provenance}", head), *caveats),
+        Block(terminal=as_terminal([*grid, paragraph(legend.terminal)])),
+    ]
+    for finding in findings:
+        words = stacked(paragraph(finding.headline), bullets(finding.evidence))
+        blocks.append(Block(groups.Findings([finding])._repr_markdown_(), words.terminal))
+        blocks += culprit.blocks(run, finding)
+    if checks := faults.check_faults(run):
+        blocks.append(fault_table(checks))
+    return [*blocks, *map(paragraph, faults.sentences(run)), *isolated_blocks(run, findings)]
+
+
+def fault_table(checks: list[faults.FaultCheck]) -> Block:
+    """Tabulate a probe's known faults. A terminal shows each note below its row."""
+    rows = faults.fault_rows(checks)
+    heading, *lines = markdown.aligned([row[:-1] for row in rows]).splitlines()
+    notes = ("\n" + wrap(row[-1], "    ") if row[-1] else "" for row in rows[1:])
+    return Block(markdown.table(rows), "\n".join([heading, *map(str.__add__, lines, notes)]))
+
+
+def diff_blocks(both: Run, sides: dict[str, Run], layout: Layout) -> list[Block]:
+    """Describe a diff, but for its verdict: the toolchains, the source and what changed."""
+    context = changes.context(sides)
+    blocks = [Block(context, context), source_diff(both, _MAX_DIFF_LINES)]
     for name, run in sides.items():
-        said = [f"{plain(name)}: {groups.provenance(run)} It used {plain(versions(run))}."]
-        blocks.append(" ".join(said + groups.caveats(run)))
+        said = f"{plain(name)}: {groups.provenance(run)} It used {plain(versions(run))}."
+        said = " ".join([said, *groups.caveats(run)])
+        blocks.append(Block(said, said))
     for kind, cells in changes.cell_changes(*sides.values()).items():
         rows = [
-            [code(describe(cell["config"])), _side(cell["a"]), _side(cell["b"])]
-            for cell in cells[:_LISTED]
+            [code(describe(cell["config"])), _outcome(cell["a"]), _outcome(cell["b"])]
+            for cell in cells[:_MAX_CHANGES]
         ]
-        if len(cells) > _LISTED:
-            rows.append([f"and {len(cells) - _LISTED} more", "", ""])
+        if len(cells) > _MAX_CHANGES:
+            rows.append([f"and {len(cells) - _MAX_CHANGES} more", "", ""])
         if cells:
             blocks.append(table([[kind, *map(plain, sides)], *rows]))
-    return [block for block in blocks if block]
+    grid, legend = grid_blocks(layout)
+    return [*blocks, Block(terminal=as_terminal([*grid, legend]))]
 
 
-def source_blocks(both: Run, room: int, *, terminal: bool = False) -> list[str]:
+def source_diff(both: Run, room: int) -> Block:
     lines = [line[:_MAX_LINE] for line in changes.source_diff(both).splitlines()]
     if len(lines) > room:
-        lines[max(room, 8) :] = [
-            f"... and {len(lines) - room:,} more lines, in an export's changes.diff"
-        ]
-    text = "\n".join(lines)
-    return [markdown.printable(text) if terminal else fence(text, "diff")] if lines else []
+        more = f"... and {len(lines) - room:,} more lines, in an export's changes.diff"
+        lines[max(room, 8) :] = [more]
+    return listing("\n".join(lines), "diff") if lines else Block()
 
 
-def _side(outcome: changes.Outcome) -> str:
+def _outcome(outcome: changes.Outcome) -> str:
     figures = {name: value for name, value in outcome.items() if name not in ("status", "cause")}
     words = plain(status_words(str(outcome["status"]), str(outcome["cause"] or "")))
     return words + (f", {plain(describe(figures))}" if figures else "")
 
 
-def grid_blocks(layout: Layout, *, terminal: bool) -> list[str]:
-    quote: Callable[[str], str] = markdown.printable if terminal else markdown.plain
-    blocks = [b for part in layout.sections or [layout] for b in _tables(part, quote, terminal)]
-    symbols = "; ".join(f"{symbol} {quote(words)}" for symbol, words in layout.legend())
-    return [*blocks, " ".join([f"{symbols}.", *layout.notes()])]
+def grid_blocks(layout: Layout) -> tuple[list[Block], Block]:
+    """Return a table for each panel, and the legend."""
+
+    def legend(quote: Callable[[str], str]) -> str:
+        symbols = "; ".join(f"{symbol} {quote(words)}" for symbol, words in layout.legend())
+        return " ".join([f"{symbols}.", *layout.notes()])
+
+    tables = []
+    for part in layout.sections or [layout]:
+        for facet, cells in part.panels:
+            title = ", ".join(filter(None, [title_of(facet), part.heading]))
+            grid = Block(
+                markdown.table(_rows(part, cells, plain), centred=True),
+                markdown.aligned(_rows(part, cells, printable), right=True),
+            )
+            tables.append(stacked(Block(title and code(title), title), grid))
+    return tables, Block(legend(plain), legend(printable))
 
 
-def _tables(layout: Layout, quote: Callable[[str], str], terminal: bool) -> list[str]:
+def _rows(layout: Layout, cells: Cells, quote: Callable[[str], str]) -> list[list[str]]:
     corner = " \\ ".join(quote(name) for name in (layout.y, layout.x) if name)
-    blocks = []
-    for facet, cells in layout.panels:
-        rows = [[corner, *(quote(label(value) or "''") for value in layout.xs)]]
-        for value, row in zip(layout.ys, cells):
-            texts = (" ".join(layout.text_of(record)).strip() for record in row)
-            rows.append([quote(label(value) or "''") if layout.y else "", *texts])
-        title = ", ".join(filter(None, [title_of(facet), layout.heading]))
-        if terminal:
-            blocks.append(f"{quote(title)}\n{markdown.aligned(rows, right=True)}".lstrip("\n"))
-        else:
-            table = markdown.table(rows, centred=True)
-            blocks += [markdown.code(title), table] if title else [table]
-    return blocks
+    rows = [[corner, *(quote(label(value) or "''") for value in layout.xs)]]
+    for value, row in zip(layout.ys, cells):
+        texts = (" ".join(layout.text_of(record)).strip() for record in row)
+        rows.append([quote(label(value) or "''") if layout.y else "", *texts])
+    return rows
 
 
-def summary_blocks(run: Run, findings: groups.Findings) -> list[str]:
-    """What a notebook shows above the picture."""
-    return sweep_blocks(run, findings) + isolated_blocks(run, findings)
-
-
-def sweep_blocks(run: Run, findings: groups.Findings, limit: int | None = None) -> list[str]:
-    """The verdict, what ran where, and the findings, as Markdown."""
-    blocks = [f"**{groups.verdict(run, findings)}** {groups.provenance(run)}"]
-    blocks += [f"> {note}" for note in groups.caveats(run)]
-    shown = groups.Findings(findings[:limit])
-    if shown:
-        blocks.append(shown._repr_markdown_())
-        blocks += [block for each in shown for block in culprit.blocks(run, each, Style())]
-    if len(shown) < len(findings):
-        blocks.append(f"There are {len(findings) - len(shown)} more findings.")
-    if checks := faults.check_faults(run):
-        blocks.append(markdown.table(faults.fault_rows(checks)))
-    return blocks + coverage.sentences(run)
+# What api/ and cli/ still call.
 
 
 def for_terminal(run: Run, findings: groups.Findings, metric: str | None = None) -> str:
-    head = [groups.verdict(run, findings), groups.provenance(run), versions(run)]
-    blocks = ["\n".join(map(wrap, head + groups.caveats(run)))]
-    *grids, notes = grid_blocks(lay_out(run, metric, about=findings.axes), terminal=True)
-    blocks += [*grids, wrap(notes)]
-    for finding in findings:
-        blocks.append(
-            "\n".join([wrap(finding.headline), *(wrap(e, "  - ") for e in finding.evidence)])
-        )
-        blocks += culprit.blocks(run, finding, Style(terminal=True))
-    if checks := faults.check_faults(run):
-        blocks.append(faults_for_terminal(checks))
-    blocks += map(wrap, coverage.sentences(run))
-    blocks += isolated_blocks(run, findings, terminal=True)
-    return markdown.printable("\n\n".join(blocks))
+    return as_terminal(sweep_blocks(run, findings, metric))
+
+
+def summary_blocks(run: Run, findings: groups.Findings) -> list[str]:
+    return [each.markdown for each in sweep_blocks(run, findings) if each.markdown]
 
 
 def faults_for_terminal(checks: list[faults.FaultCheck]) -> str:
-    """The notes are too long for a column, so they go under their rows."""
-    rows = faults.fault_rows(checks)
-    heading, *lines = markdown.aligned([row[:4] for row in rows]).splitlines()
-    notes = ("\n" + wrap(row[4], "    ") if row[4] else "" for row in rows[1:])
-    return "\n".join([heading, *(line + note for line, note in zip(lines, notes))])
+    return fault_table(checks).terminal

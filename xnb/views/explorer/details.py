@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 
 import ipywidgets as w
 
+from xnb.findings.blocks import as_markdown
 from xnb.model.axes import Config, describe, key_of
 from xnb.model.errors import XnbError
 from xnb.views import culprit
+from xnb.views.code import record_html
 from xnb.views.explorer.grid import as_text, from_markdown
-from xnb.views.isolated import Style
 from xnb.views.lanes import draw_lanes
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def _result(sweep: Sweep, config: Config) -> w.Widget:
-    return w.HTML(sweep.cell(**config)._repr_html_())
+    return w.HTML(record_html(sweep.cell(**config)))
 
 
 def _values(sweep: Sweep, config: Config) -> w.Widget:
@@ -33,9 +34,7 @@ def _line(sweep: Sweep, config: Config) -> w.Widget:
     if finding is None or finding.line is None:
         raise XnbError("No line is known. For a configuration that fails, Diagnose looks for one.")
     said = [f"With `{describe(finding.smallest)}`:", *finding.basis.diagnosis.where]
-    markup = from_markdown(
-        "\n\n".join([" ".join(said), *culprit.blocks(sweep.run, finding, Style())])
-    )
+    markup = from_markdown(" ".join(said), as_markdown(culprit.blocks(sweep.run, finding)))
     line = finding.basis.diagnosis.line
     if not line or "lanes" not in line or line["lanes"]["total"] == 1:
         return w.HTML(markup)

@@ -16,6 +16,7 @@ from IPython.display import DisplayHandle, display
 
 from xnb.engine.identity import is_out_of_date
 from xnb.findings import groups
+from xnb.findings.blocks import as_markdown
 from xnb.findings.isolated import isolated_findings
 from xnb.model.axes import Config, Value, describe, key_of
 from xnb.model.errors import XnbError, require
@@ -84,7 +85,7 @@ class SavedOutput:
 
     def show(self, *, update: bool = False) -> None:
         sweep = self._sweep
-        summary = from_markdown(*text.summary_blocks(sweep.run, sweep.findings()))
+        summary = from_markdown(as_markdown(text.sweep_blocks(sweep.run, sweep.findings())))
         place = f'<div class="xnb-{self._explorer_id}"><div class="xnb-saved">{summary}</div></div>'
         picture = picture_of(sweep)
         self._summary.display({"text/html": place}, raw=True, update=update)
@@ -237,7 +238,7 @@ class Explorer(w.VBox):
         self.notes.value = from_markdown(" ".join(layout.notes()))
         findings = self.sweep.findings()
         self.findings.value = from_markdown(findings._repr_markdown_()) if findings else ""
-        self.isolated.value = from_markdown(*isolated_blocks(run, findings))
+        self.isolated.value = from_markdown(as_markdown(isolated_blocks(run, findings)))
         self._show_details()
 
     def _renew_options(self, sliced: Config) -> None:
