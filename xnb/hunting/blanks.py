@@ -40,7 +40,7 @@ def length_of(dimension: str, m: int, n: int) -> int:
 
 
 def _count(shape: Shape) -> int:
-    """At a tile where no two dimensions are equal by chance."""
+    """Count a shape's elements at a tile where no two dimensions are equal by chance."""
     return math.prod(length_of(each, 4 * 101, 4 * 103) for each in shape)
 
 
@@ -55,11 +55,11 @@ def product(shape: Shape) -> str:
 
 
 def cells_of(shape: Shape, order: Sequence[int]) -> str:
-    """An offset of its own for each element. The axis that comes first in `order` is contiguous."""
+    """Write an offset for each element. The first axis in `order` is the contiguous one."""
     terms = {}
     for place, axis in enumerate(order):
         spread = ", ".join(":" if each == axis else "None" for each in range(len(shape)))
-        terms[axis] = f"tl.arange(0, {shape[axis]})" + f"[{spread}]" * (len(shape) > 1)
+        terms[axis] = f"tl.arange(0, {shape[axis]})" + (f"[{spread}]" if len(shape) > 1 else "")
         if place:
             terms[axis] += f" * {product(tuple(shape[each] for each in order[:place]))}"
     return " + ".join(terms[axis] for axis in sorted(terms)) or "0"
@@ -138,11 +138,11 @@ class Blanks:
         wanted = "int32" if blank == "y32" else self._dtype or "int32"
         value = self._recent([each for each in self.scope.values if each.dtype != "bool"])
         text = self._oriented(value)
-        cast = f".to(tl.{wanted})" * (value.dtype != wanted)
+        cast = "" if value.dtype == wanted else f".to(tl.{wanted})"
         return {"triton": text + cast, "numpy": text, "checked": f"exact({text}, {wanted!r})"}
 
     def _oriented(self, value: Value) -> str:
-        """A vector may stand for a column or a row."""
+        """Write a value's name. A vector may stand for a column or a row."""
         if len(value.shape) == 1 and any(len(each.shape) == 2 for each in self.scope.values):
             return value.name + self._dice.choice(["", "[:, None]", "[None, :]"])
         return value.name
@@ -211,7 +211,7 @@ class Blanks:
 
 
 def _written(shape: Shape) -> str:
-    return f"({', '.join(shape)}{',' * (len(shape) == 1)})"
+    return f"({shape[0]},)" if len(shape) == 1 else f"({', '.join(shape)})"
 
 
 def in_all_languages(text: str) -> dict[Language, str]:

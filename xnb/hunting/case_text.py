@@ -1,4 +1,4 @@
-"""Generated kernels as case files: one alone, or a batch in which the axis `kernel` chooses."""
+"""Write generated kernels as case files: one alone, or a batch in which an axis chooses."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def single(program: GeneratedKernel, space: Axes, about: str) -> str:
 
 
 def batch(programs: Mapping[int, GeneratedKernel]) -> str:
-    """One worker then serves them all, and opens the device once."""
+    """Write one case for many kernels, so that one worker serves them and opens the device once."""
     text = _head(programs.values(), {}, "Generated kernels.")
     text += "".join(_functions(program, f"_{number}") for number, program in programs.items())
     return text + _inputs(list(DTYPES), ["M", "N", "kernel"]) + _CHOOSE

@@ -1,4 +1,4 @@
-"""Which alarms have one cause, and which look like a fault that is known."""
+"""Tell which alarms have one cause, and which look like a fault that is known."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def is_plain(statement: Statement) -> bool:
 
 
 def _traits(statement: Statement) -> dict[str, str]:
-    """Its ingredients, each with its family."""
+    """Return a statement's ingredients, each with its family."""
     operation = statement.operation
     found = {operation.name: operation.family}
     if operation.family == "masked load" and statement.value:
@@ -96,7 +96,7 @@ _LOOKS_LIKE: dict[str, Callable[[Cause, str], bool]] = {  # each also gets the k
 
 
 def failure_of(record: Record) -> str:
-    """Equal for two records that fail alike. A wrong result may vary in one run and not the next."""
+    """Word a failure so that those that are alike are equal. A flaky one counts as wrong."""
     if record.status in WRONG_VALUES:
         return "wrong"
     signature = signature_of(record)
@@ -104,7 +104,7 @@ def failure_of(record: Record) -> str:
 
 
 def _places(record: Record) -> list[str]:
-    """The pass, and its assertion or else what its error names, such as an instruction."""
+    """Name the pass, and its assertion or else what its error names, such as an instruction."""
     signature = signature_of(record)
     places = [each for each in (signature.compiler_pass, signature.place) if each]
     if signature.place or record.phase != "compile" or not (error := recognise(record.message)):
@@ -113,7 +113,7 @@ def _places(record: Record) -> list[str]:
 
 
 def cause_of(program: GeneratedKernel, record: Record, passes: list[str] | None = None) -> Cause:
-    """`program` is reduced, so that all that is left in it is needed."""
+    """Describe the cause of a reduced kernel's failure. All that is left in it is needed."""
     found = _ingredients(program)
     found = {name: each for name, each in found.items() if each not in _INCIDENTAL} or found
     families = set(found.values()) - {"arithmetic"} or set(found.values())

@@ -1,4 +1,4 @@
-"""What a hunt does next: examine an alarm, reduce one, or try more kernels."""
+"""Decide what a hunt does next: examine an alarm, reduce one, or try more kernels."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Driver:
         self._ingredients = functools.cache(lambda number: ingredients(plan.kernel(number)))
 
     def steps(self, machines: Machines) -> Iterator[None]:
-        """It yields whenever a task is done."""
+        """Hand out tasks, and yield whenever one is done."""
         with contextlib.suppress(OutOfTime):
             while True:
                 while len(self._running) < machines.size and (task := self._next_task()):
@@ -85,7 +85,7 @@ class Driver:
         return _Task(numbers, work, finish)
 
     def _avoided(self) -> list[set[str]]:
-        """The ingredients of each cause that has come up again."""
+        """Return the ingredients of each cause that has come up again."""
         outcomes = [each for each in self._log.outcomes.values() if each.cause]
         counts = Counter(_first_of(each) for each in outcomes)
         repeated = (each.cause for each in outcomes if counts[_first_of(each)] >= _ENOUGH)
@@ -131,7 +131,7 @@ class Driver:
         return None
 
     def _earlier(self, cause: Cause) -> Outcome | None:
-        """What was set apart gets a second chance, since its next kernel may be a better one."""
+        """Find the outcome that a cause repeats. What was set apart gets a second chance."""
         firsts = [each for each in self._log.outcomes.values() if each.verdict != "repeat"]
         alike = [each for each in firsts if each.cause and are_alike(cause, each.cause)]
         faults = [each for each in alike if each.finding]

@@ -1,4 +1,4 @@
-"""From a reduced kernel to a verdict. A fault is swept, diagnosed, isolated and exported."""
+"""Judge a reduced kernel. A fault is swept, diagnosed, isolated and exported."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def case_of(plan: HuntPlan, number: int, reduced: Reduced) -> str:
 
 
 def _axes_around(plan: HuntPlan, reduced: Reduced) -> Axes:
-    """A few tiles at which it is exact too, and the vendor's main option at values that suit them."""
+    """Choose a few tiles at which the kernel is exact too, and options that suit them."""
     option, values = plan.main_option
     m, n, value = (int(reduced.record.number(name)) for name in ("M", "N", option))
     ms, ns = [m], [n]
@@ -98,7 +98,7 @@ def examine(
 
 
 def _doubt(session: Session, reduced: Reduced, record: Record) -> tuple[Verdict, str] | None:
-    """Why this one configuration does not accuse the compiler."""
+    """Say why this one configuration does not accuse the compiler, if it does not."""
     emulated = session.target.abilities.emulates
     if not record.failed or failure_of(record) != failure_of(reduced.record):
         if emulated:
@@ -130,7 +130,7 @@ def _undiagnosed(run: Run, record: Record) -> list[Config]:
 
 
 def _finding(isolated: Isolated, generated: Source) -> tuple[SmallFinding, bytes]:
-    """The small case, unless its own checks no longer point to the compiler."""
+    """Describe the small case, or the generated one if the small one no longer shows the blame."""
     is_sound = blame.of_group(isolated.small, [isolated.failing]).blame == "compiler"
     source = isolated.small.source if is_sound else generated
     record = isolated.failing if is_sound else isolated.start

@@ -1,4 +1,4 @@
-"""From a seed and a number to a kernel that is well defined and exact in its configurations."""
+"""Generate a kernel from a seed and a number. It is well defined and exact in its configurations."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def _configs(dice: random.Random, tiles: list[Tile]) -> tuple[Config, ...]:
 
 
 class Builder:
-    """It adds a statement only after NumPy has run it, for each program at each tile."""
+    """Builds a kernel. It adds a statement only after NumPy has run it at each tile."""
 
     def __init__(
         self, dice: random.Random, tiles: list[Tile], families: list[list[Operation]]
@@ -170,7 +170,7 @@ class Builder:
         return Statement(operation, texts, output=blanks.output, body=body)
 
     def _body(self, blanks: Blanks, triton: str, numpy: str) -> tuple[Statement, ...]:
-        """It is chosen for the first iteration. The whole loop is checked afterwards."""
+        """Choose a body for the first iteration. The whole loop is checked afterwards."""
         first_line = blanks.fill(numpy.partition("\n")[0], "numpy")
         blanks.fill(triton.partition("\n")[0], "triton")
         step = blanks.fill("{step}", "numpy") if "{step}" in triton else None
@@ -215,7 +215,7 @@ class Builder:
         self.statements.append(statement)
 
     def _value(self, name: str, dtype: str, all_variables: list[program.Variables]) -> Value:
-        """Its shape is named after the lengths that it has at the tiles."""
+        """Describe a variable. Its shape is named after the lengths that it has at the tiles."""
         shapes = [np.shape(variables[name]) for variables in all_variables]
         if len(shapes[0]) > 3 or any(np.prod(shape) > _MAX_ELEMENTS for shape in shapes):
             raise Unfit("the result is too large")

@@ -158,7 +158,7 @@ class HuntLog:
 
     @property
     def waiting(self) -> list[Tried]:
-        """The alarms that have no outcome yet."""
+        """Return the alarms that have no outcome yet."""
         alarmed = (each for each in self.tried.values() if each.alarm and not each.alarm.verdict)
         return [each for each in alarmed if each.kernel not in self.outcomes]
 

@@ -70,7 +70,7 @@ class Statement:
 
     @property
     def names(self) -> set[str]:
-        """Those in its own lines."""
+        """Return the names in its own lines."""
         return set(re.findall(r"\w+", f"{self.texts['triton']} {self.texts['checked']}"))
 
 
@@ -85,7 +85,7 @@ class GeneratedKernel:
         return list(walk(self.statements))
 
     def holds_at(self, tile: Tile) -> bool:
-        """Whether it is well defined and exact there."""
+        """Tell whether the kernel is well defined and exact at this tile."""
         try:
             run(self.statements, start([tile]))
         except Unfit:
@@ -117,7 +117,7 @@ def without_dead(
 
 
 def drawing(dtype: str, length: object) -> str:
-    """The NumPy expression for an input. RandomState gives the same numbers in every version."""
+    """Write the NumPy expression for an input. RandomState's numbers are the same in any version."""
     drawn = DTYPES[dtype].drawn
     seed = list(DTYPES).index(dtype)
     return f"np.random.RandomState({seed}).randint({drawn.start}, {drawn.stop}, {length})"
@@ -146,7 +146,7 @@ def _require(condition: object) -> None:
 
 
 def _spreads(part: Any, whole: Any) -> bool:
-    """As a mask must over its addresses. Older Tritons add no axis for that."""
+    """Tell if a mask broadcasts over its addresses. Older Tritons add no axis for that."""
     shape = np.shape(part)
     return len(shape) in (0, whole.ndim) and np.broadcast_shapes(shape, whole.shape) == whole.shape
 
@@ -171,7 +171,7 @@ def start(tiles: Iterable[Tile]) -> list[Variables]:
 
 
 def run(statements: Iterable[Statement], before: list[Variables]) -> list[Variables]:
-    """The variables afterwards. Raises Unfit."""
+    """Run the statements in NumPy, and return the variables afterwards. Raise Unfit if they fail."""
     statements = list(statements)
     outputs = [each.output for each in walk(statements) if each.output]
     text = "".join(f"{out.name} = np.zeros({out.shape[0]}, int)\n" for out in outputs)

@@ -45,7 +45,10 @@ class Reduced:
 def reduce(
     plan: HuntPlan, earlier: AlarmProgress, config: Config, seconds: float, target: Target
 ) -> Reduced | None:
-    """Go on from `earlier`. The record is good if it does not fail again, and None if there was no time."""
+    """Go on reducing from `earlier`, or return None if there was no time.
+
+    The result's record is good if the kernel does not fail again.
+    """
     clock, program = plan.clock(seconds), replace(plan.kernel(earlier.kernel), configs=(config,))
     for step in earlier.steps:
         program = next((each for each in _candidates(program) if _checksum(each) == step), program)
@@ -69,7 +72,7 @@ def reduce(
 
 
 def _untried(best: Reduced) -> list[GeneratedKernel]:
-    """The well-defined candidates, with the simplest first."""
+    """Return the well-defined candidates, the simplest first."""
     tile = (int(best.record.number("M")), int(best.record.number("N")))
     found, rejected = (
         {_checksum(each): each for each in _candidates(best.program)},
@@ -104,7 +107,7 @@ def _candidates(program: GeneratedKernel) -> Iterator[GeneratedKernel]:
 
 
 def _edits(block: Statements, whole: Statements) -> Iterator[Statements]:
-    """With one statement, at any depth, gone or plainer."""
+    """Offer the block with one statement, at any depth, gone or plainer."""
     for at, statement in enumerate(block):
         before, after = block[:at], block[at + 1 :]
         if statement.output:
@@ -121,14 +124,14 @@ def _edits(block: Statements, whole: Statements) -> Iterator[Statements]:
 
 
 def _operands(statement: Statement, whole: Statements) -> list[Value]:
-    """Those that could stand in its place."""
+    """Return the operands that could stand in a statement's place."""
     own, values = statement.value, [each.value for each in walk(whole) if each.value]
     used = [each for each in values if each.name in statement.names and each != own]
     return [each for each in used if own and each.shape == own.shape]
 
 
 def _orders(value: Value) -> list[str]:
-    """Offsets for its elements, by rows and by columns."""
+    """Write offsets for a value's elements, by rows and by columns."""
     axes = list(range(len(value.shape)))
     return list(dict.fromkeys(cells_of(value.shape, order) for order in (axes[::-1], axes)))
 
@@ -174,7 +177,7 @@ def _renamed(block: Statements, old: str, new: str) -> Statements:
 
 
 def _unwrapped(block: Statements) -> Iterator[Statements]:
-    """With the body of a loop or a branch in its place, as in the first iteration."""
+    """Put the body of a loop or a branch in its place, as in the first iteration."""
     for at, statement in enumerate(block):
         if statement.value and statement.body:
             first = {key: statement.texts[key].partition("\n")[0] for key in statement.texts}
@@ -185,7 +188,7 @@ def _unwrapped(block: Statements) -> Iterator[Statements]:
 
 
 def _stored_earlier(block: Statements) -> Iterator[Statements]:
-    """Each ends at one of its stores, or with a store of one of its values."""
+    """End the block at one of its stores, or with a store of one of its values."""
     for at, statement in enumerate(block):
         start = (*(each for each in block[:at] if not each.output), statement)
         if (value := statement.value) and statement.operation.family != "tile":

@@ -51,7 +51,7 @@ class HuntedFault:
 
     @property
     def sweep(self) -> Sweep:
-        """That of the reduced kernel, with what `isolate` found."""
+        """Open the sweep of the reduced kernel, with what `isolate` found."""
         own = self.case.with_name("results.jsonl")
         return load(own if own.exists() else own.with_suffix(".zip"))
 
@@ -121,7 +121,7 @@ class Hunt:
 
     @property
     def set_apart(self) -> list[Json]:
-        """The alarms that do not accuse the compiler, merged by their reason."""
+        """List the alarms that do not accuse the compiler, merged by their reason."""
         merged: dict[tuple[Verdict, str], Json] = {}
 
         def add(verdict: Verdict, reason: str, kernels: list[int], case: str | None) -> None:
@@ -139,7 +139,7 @@ class Hunt:
 
     @property
     def covered(self) -> dict[str, int]:
-        """For each family of operations, the kernels with it that were good in some configuration."""
+        """Count the kernels that were good in some configuration, by family of operations."""
         good = [each for each in self._log.tried.values() if set(each.statuses) & set(GOOD)]
         return dict(sorted(Counter(name for each in good for name in each.families).items()))
 
@@ -172,7 +172,7 @@ class Hunt:
             verb = "is" if waiting == 1 else "are"
             text += f" {counted(waiting, 'kernel')} failed and {verb} not yet examined."
             text += " Run this again, for a minute or more, to go on."
-        return "SIMULATED: " * bool(self._start.inject) + text
+        return f"SIMULATED: {text}" if self._start.inject else text
 
     def _setting(self) -> list[str]:
         start, tried = self._start, self._log.tried.values()

@@ -52,7 +52,7 @@ class HuntPlan:
         return Clock(time.monotonic() + seconds, self.options.jobs or default_jobs())
 
     def evaluator(self, target: Target) -> Evaluator:
-        """Intel's CPU runtime crashes or hangs on about half of the kernels that scan or sort."""
+        """Open the emulator where there is one: Intel's CPU runtime fails on many scans and sorts."""
         if target.abilities.emulates:
             target = replace(target, settings=target.settings | {"emulate": True})
         return Evaluator(target, self.options, many_sources=True)
@@ -61,7 +61,10 @@ class HuntPlan:
 def screen(
     plan: HuntPlan, numbers: Sequence[int], avoided: list[set[str]], seconds: float, target: Target
 ) -> list[Tried]:
-    """Those that the time was enough for. A kernel with all that one of `avoided` has is skipped."""
+    """Return the kernels that ran before the deadline.
+
+    Most kernels that have all the ingredients of one of `avoided` are skipped.
+    """
     clock = plan.clock(seconds)
     found, programs = [], {}
     for number in numbers:
@@ -81,7 +84,7 @@ def screen(
 def run_all(
     evaluator: Evaluator, programs: Mapping[int, GeneratedKernel], clock: Clock, repeats: int = 1
 ) -> Iterator[tuple[int, Record]]:
-    """Each program in each of its configurations, as they finish."""
+    """Run each kernel in each of its configurations, and yield the records as they finish."""
     if not programs:
         return
     source = Source("generated", case_text.batch(programs))
@@ -117,14 +120,14 @@ def _tried(number: int, program: GeneratedKernel, records: list[Record]) -> Trie
 
 
 def reason_of(record: Record) -> str:
-    """With no place in the batch and no folder, so that equal reasons merge and can be shared."""
+    """Word a failure with no line and no folder, so that equal reasons merge and can be shared."""
     is_runtimes = record.cause == "cpu_runtime"  # its last line says so, whatever the error
     line = record.message.rpartition("\n")[2] if is_runtimes else gist(record.message)
     return re.sub(r'^In \w+, line \d+, ".*?": |\S*[/\\](?=[\w-]+\.\w)', "", line)[:200]
 
 
 def _set_apart(record: Record) -> Verdict | None:
-    """Where the record itself shows that no examination could accuse the compiler."""
+    """Give a verdict where the record shows that no examination could accuse the compiler."""
     if record.status == "timeout" or record.cause == "host_memory":
         return "slow"
     if record.cause in ("not_emulated", "cpu_runtime"):

@@ -18,7 +18,7 @@ def host_functions(tree: ast.Module) -> list[ast.FunctionDef]:
 
 
 def _items(literal: _Literal) -> dict[str | int, list[ast.expr | None]]:
-    """The nodes of each element, by its index or its key."""
+    """Return the nodes of each element, by its index or its key."""
     if isinstance(literal, ast.Dict):
         pairs = zip(literal.keys, literal.values)
         return {key.value: [key, value] for key, value in pairs if isinstance(key, ast.Constant)}  # type: ignore[misc]
@@ -38,7 +38,7 @@ def _returned(tree: ast.Module, *names: str) -> list[_Literal]:
 
 
 def fewer_outputs(tree: ast.Module) -> Iterator[Edit]:
-    """Only one, and then all but one. The reference loses the same."""
+    """Keep only one output, and then all but one. The reference loses the same."""
     literals = [each for each in _returned(tree, "launch", "reference") if len(_items(each)) > 1]
     names = list(dict.fromkeys(name for each in literals for name in _items(each)))
     choices = [[name] for name in names] + [[n for n in names if n != name] for name in names]
@@ -56,7 +56,7 @@ def fewer_outputs(tree: ast.Module) -> Iterator[Edit]:
 
 
 def fewer_launches(tree: ast.Module) -> Iterator[Edit]:
-    """Also the kernels that a table holds, and the branches that choose among them."""
+    """Drop a launch, or a kernel that a table holds."""
     names = {kernel.name for kernel in trees.kernels(tree)}
     launches = [
         statement
@@ -108,7 +108,7 @@ def _without_arguments(draft: Draft, kernel: ast.FunctionDef, names: list[str]) 
 
 
 def _spread(arguments: list[ast.expr], count: int) -> list[ast.expr]:
-    """With `*inputs` written as its elements."""
+    """Return the arguments with `*inputs` written as its elements."""
     values = []
     for argument in arguments:
         if isinstance(argument, ast.Starred):
@@ -140,7 +140,7 @@ def fewer_inputs(tree: ast.Module) -> Iterator[Edit]:
 
 
 def dead_host_code(tree: ast.Module) -> Iterator[Edit]:
-    """No other statement may go: a stand-in for a GPU would not miss `x = x.to(device)`."""
+    """Drop only dead statements: a stand-in for a GPU would not miss `x = x.to(device)`."""
     dead = [each for function in host_functions(tree) for each in dead_code.dead_on_host(function)]
     yield Edit(without(dead))
     yield from (Edit(without([each])) for each in reversed(dead))
@@ -161,7 +161,7 @@ def fewer_host_branches(tree: ast.Module) -> Iterator[Edit]:
 
 
 def smaller_constants(tree: ast.Module) -> Iterator[Edit]:
-    """Such as ROWS = 4."""
+    """Make a global size such as ROWS = 4 smaller."""
     for statement in tree.body:
         if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Constant):
             size = statement.value.value
@@ -175,7 +175,7 @@ def one_program(tree: ast.Module) -> Iterator[Edit]:
 
 
 def smaller_passing_sizes(failing: Config, passing: Config | None) -> Iterator[Edit]:
-    """Where it is the size that makes the difference."""
+    """Shrink the passing size, where it is the size that makes the difference."""
     if passing and passing["n"] != failing["n"]:
         tiles = [value for name, value in failing.items() if is_tile_name(name) and is_int(value)]
         for n in sorted({1, 16, *tiles, *(2 * tile for tile in tiles)}):

@@ -1,4 +1,4 @@
-"""Whether a smaller case still shows the same fault, and no other that shrinking has made."""
+"""Check that a smaller case still shows the same fault, and no other that shrinking has made."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Checked:
 
 @dataclass(frozen=True)
 class Checker:
-    """The cheap checks come first, and nothing runs on the target before it was traced."""
+    """Checks drafts, the cheap steps first. Nothing runs on the target before it was traced."""
 
     evaluator: Evaluator
     original: Subject
@@ -61,7 +61,7 @@ class Checker:
         resized: bool = False,
         is_wanted: Callable[[], bool] = lambda: True,
     ) -> Checked | None:
-        """With no `parent`, the draft is the original, and sets what the others are held to."""
+        """Return the draft if it shows the fault. The original has no `parent`, and sets the bar."""
         try:
             return self._check(draft, parent, resized, is_wanted)
         except XnbError:  # it does not load
@@ -135,7 +135,7 @@ class Checker:
 
 
 def _defects(trace: Answer) -> set[str]:
-    """The kinds of thing that keep a kernel from being well defined."""
+    """Name the kinds of thing that keep a kernel from being well defined."""
     facts = trace.facts or {}
     found = {name for name in _DEFECTS if facts.get(name)}
     found |= {each["rule"] for each in facts.get("undefined", [])}

@@ -1,4 +1,4 @@
-"""Work in parallel that keeps to a deadline."""
+"""Do work in parallel, and keep to a deadline."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _POLL_S = 0.5  # lets Ctrl-C through on Windows
 
 
 class OutOfTime(Exception):
-    """Whoever catches it closes the evaluator, which ends the work that is still under way."""
+    """The deadline has passed. Closing the evaluator then ends the work that is under way."""
 
 
 def check_seconds(seconds: object) -> None:

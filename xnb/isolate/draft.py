@@ -24,7 +24,7 @@ class Edit:
 
     @property
     def key(self) -> str:
-        """The same when the same edit is offered for a later draft."""
+        """Identify the edit, so that it is known again when it is offered for a later draft."""
         parts = [f"{_brief(old)} {_brief(new)}" for old, new in self.changes.items()]
         return f"{parts} {self.config} {self.passing}"
 
@@ -65,9 +65,9 @@ class Draft:
         text = formatted(unparsed(module))
         lines = text.split("\n")
         for line, _, came_from in self._origins_in(text):
-            plural = "s" * (len(came_from) > 1)
             if came_from:
-                lines[line - 1] += f"  # line{plural} {', '.join(map(str, came_from))}"
+                word = "lines" if len(came_from) > 1 else "line"
+                lines[line - 1] += f"  # {word} {', '.join(map(str, came_from))}"
         return "\n".join(lines)
 
     def _about(self) -> str:
@@ -85,7 +85,7 @@ class Draft:
         return ast.parse(f"SPACE = {space!r}\nSIZES = {sizes!r}").body
 
     def _origins_in(self, text: str) -> list[tuple[int, int, list[int]]]:
-        """For each statement of a kernel: its first and last line there, and its original lines."""
+        """List each statement of a kernel: its first and last line, and its original lines."""
         written, ours = (
             [each for kernel in trees.kernels(tree) for each in trees.statements(kernel)]
             for tree in (ast.parse(text), self.tree)
@@ -97,13 +97,13 @@ class Draft:
         ]
 
     def origins_of(self, line: int) -> list[int]:
-        """From a line of `text` to those of the original."""
+        """Return the original's lines for a line of `text`."""
         spans = self._origins_in(self.text)
         return next((found for first, last, found in spans if first <= line <= last), [])
 
 
 def last_line(statement: ast.stmt) -> int:
-    """For a loop or a branch, that of its head."""
+    """Return a statement's last line. For a loop or a branch, that is the last of its head."""
     inside = [statement] if not trees.statements(statement) else trees.own_nodes(statement)
     ends = [node.end_lineno for node in inside if isinstance(node, ast.expr)]
     return max(filter(None, ends), default=statement.end_lineno or statement.lineno)

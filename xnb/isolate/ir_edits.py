@@ -1,4 +1,4 @@
-"""Smaller texts of a case that holds TTIR or TTGIR. The compiler judges whether each is valid."""
+"""Make a case that holds TTIR or TTGIR smaller. The compiler judges whether each text is valid."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ _NUMBER = re.compile(r"(tensor<(?:\d+x)*)?(i\d+|b?f\d+\w*)(?(1)[,>].*)")
 
 
 def operations(case_text: str) -> int:
-    """In the functions, with none of those that only end a block."""
+    """Count the operations in the functions, but for those that only end a block."""
     held = _held_ir(case_text)
     return _size(held[1])[0] if held else 0
 
 
 def smaller_texts(case_text: str) -> Iterator[str]:
-    """The boldest first. Each has fewer operations, or as many in less text."""
+    """Offer texts with fewer operations, or as many in less text, the boldest first."""
     held = _held_ir(case_text)
     if not held:
         return
@@ -35,7 +35,7 @@ def smaller_texts(case_text: str) -> Iterator[str]:
 
 
 def _held_ir(case_text: str) -> tuple[str, Lines, str] | None:
-    """The text before the IR's literal, the IR, and the text after it."""
+    """Split a case into the text before the IR's literal, the IR, and the text after it."""
     for node in ast.parse(case_text).body:
         match node:
             case ast.Assign([ast.Name("IR")], ast.Constant(str(ir)) as value):
@@ -73,7 +73,7 @@ def _without(lines: Lines, ops: list[IrOperation]) -> Lines:
 
 
 def _pruned(lines: Lines, before: Lines) -> Lines:
-    """Without what has become dead. What was dead before may be the fault."""
+    """Remove what has become dead. What was dead before stays, since it may be the fault."""
     was_dead = {(op.name, *op.results) for op in operations_in(before) if not op.is_used(before)}
     while True:
         ops = (op for op in operations_in(lines) if (op.name, *op.results) not in was_dead)
@@ -92,7 +92,7 @@ def _renamed(lines: Lines, names: dict[str, str]) -> Lines:
 
 
 def _spliced(lines: Lines, op: IrOperation, new: Lines, values: list[str]) -> Lines:
-    """With new lines in the operation's place, and other values for its results."""
+    """Put new lines in an operation's place, and use other values for its results."""
     users = _renamed(lines[op.end : op.scope_end], dict(zip(op.results, values)))
     return [*lines[: op.start], *new, *users, *lines[op.scope_end :]]
 
@@ -112,7 +112,7 @@ def _replaced(lines: Lines, op: IrOperation, ops: list[IrOperation]) -> Iterator
     if all(number or kind in earlier for number, kind in zip(numbers, op.types)):
         new, values = [], []
         for result, kind, number in zip(op.results, op.types, numbers):
-            values.append(result.replace("%", "%v", "#" in result).replace("#", "_"))
+            values.append(re.sub(r"%(.*)#", r"%v\1_", result))
             if number:  # one, since the compiler folds more away around a zero
                 one = "1" if number[2][0] == "i" else "1.0"
                 one = f"dense<{one}>" if number[1] else one
@@ -123,7 +123,7 @@ def _replaced(lines: Lines, op: IrOperation, ops: list[IrOperation]) -> Iterator
 
 
 def _unwrapped(lines: Lines, op: IrOperation) -> Iterator[Lines]:
-    """A loop's first round, or one side of a branch, in the place of the whole."""
+    """Put a loop's first round, or one side of a branch, in the place of the whole."""
     if op.name not in ("scf.for", "scf.if"):
         return
     header = lines[op.start].partition(op.name)[2]
@@ -139,7 +139,7 @@ def _unwrapped(lines: Lines, op: IrOperation) -> Iterator[Lines]:
 
 
 def _without_unused_arguments(lines: Lines, ops: list[IrOperation]) -> Lines:
-    """The case passes none, so the kernel's own may go."""
+    """Drop the kernel's unused arguments. The case passes none."""
     lines = [*lines]
     for op in ops:
         found = re.fullmatch(r"(\s*tt\.func (?:public )?@[^(]+\()(.*)(\)[^()]*)", lines[op.start])

@@ -13,7 +13,7 @@ _MAX_LINE = 72  # it then fits on one line, with its indent and its comment
 
 
 def fewer_statements(function: ast.FunctionDef) -> Iterator[Edit]:
-    """All but one of those that act, and then runs of any. What they needed goes with them."""
+    """Keep only one statement that acts, and then drop runs of statements."""
     acting = [each for each in trees.statements(function) if isinstance(each, ast.Expr)]
     for kept in acting if len(acting) > 2 else []:
         yield Edit(without(each for each in acting if each is not kept))
@@ -44,6 +44,7 @@ def settled_branches(tree: ast.Module) -> Edit:
 
 
 def unwrapped(function: ast.FunctionDef) -> Iterator[Edit]:
+    """Put the body of a loop or a branch in its place."""
     for statement in trees.statements(function):
         match statement:
             case ast.If():
@@ -58,7 +59,7 @@ def unwrapped(function: ast.FunctionDef) -> Iterator[Edit]:
 
 
 def earlier_values_stored(kernel: ast.FunctionDef) -> Iterator[Edit]:
-    """One step can cut off a long chain of arithmetic."""
+    """Store an earlier value, which can cut off a long chain of arithmetic."""
     names: dict[str, None] = {}
     for statement in trees.statements(kernel):
         for node in own_nodes(statement):
@@ -71,7 +72,7 @@ def earlier_values_stored(kernel: ast.FunctionDef) -> Iterator[Edit]:
 
 
 def simpler_values(kernel: ast.FunctionDef) -> Iterator[Edit]:
-    """The last statement first, since more of the others may then go."""
+    """Simplify expressions, the last first, since more of the others may then go."""
     variables = writes(ast.walk(kernel)) | trees.parameters(kernel).keys()
     for statement in reversed(trees.statements(kernel)):
         if isinstance(statement, ast.AugAssign) and isinstance(statement.target, ast.Name):
@@ -89,7 +90,7 @@ def _is_access(node: ast.AST) -> bool:
 
 
 def _replacements(node: ast.expr, variables: set[str], is_address: bool) -> Iterator[Edit]:
-    """One of its operands, or a constant. A bare name gets simpler where it is assigned."""
+    """Replace an expression by one of its operands, or by a constant."""
 
     def varies(part: ast.expr) -> bool:
         return not isinstance(part, ast.Tuple | ast.List) and bool(
@@ -129,7 +130,7 @@ def _operands(node: ast.expr, variables: set[str]) -> list[ast.expr]:
 
 
 def fewer_targets(kernel: ast.FunctionDef) -> Iterator[Edit]:
-    """From `i, j = a, b` to `i = a`, where nothing reads j."""
+    """Turn `i, j = a, b` into `i = a`, where nothing reads j."""
     used = reads(ast.walk(kernel))
     for statement in trees.statements(kernel):
         match statement:
@@ -176,7 +177,7 @@ def inlined_variables(kernel: ast.FunctionDef, *, copies_only: bool) -> Iterator
 def _substituted(
     name: str, value: ast.expr, later: list[ast.stmt]
 ) -> tuple[dict[ast.stmt, ast.stmt], int]:
-    """The statements that use it until it is assigned again, each with its new form."""
+    """Put the value into each statement that uses it, and count the uses."""
     changes, count = {}, 0
     for statement in later:
         new = statement
@@ -193,7 +194,7 @@ def _substituted(
 
 
 def inlined_helpers(tree: ast.Module) -> Iterator[Edit]:
-    """All the calls of one helper at once, since only then can it go."""
+    """Inline all the calls of one helper at once, since only then can it go."""
     every = trees.kernels(tree)
     for helper in every:
         changes = {}

@@ -1,4 +1,4 @@
-"""The passes that a failure needs, and the settings that make it go away.
+"""Find the passes that a failure needs, and the settings that make it go away.
 
 A pass whose absence cures a failure need not be the faulty one: it may only expose the fault.
 """
@@ -41,7 +41,7 @@ class _Experiment:
 def find_passes(
     evaluator: Evaluator, small: Subject, original: Subject, clock: Clock
 ) -> Iterator[Passes]:
-    """The whole result so far, after each trial."""
+    """Yield the whole result so far, after each trial."""
     return map(copy.deepcopy, _PassSearch(evaluator, small, original, clock).run())
 
 
@@ -94,7 +94,7 @@ class _PassSearch:
         return self._try(self._small, Steering("", stepwise=stepwise))
 
     def _plan(self, stepwise: _Experiment, plain: _Experiment) -> list[_Change]:
-        """A pass that left the IR as it was needs no trial."""
+        """List the passes and settings to try. A pass that left the IR as it was needs no trial."""
         journal, names = plain.journal, list(plain.journal.added)
         self._stages = journal.added
         self._binaries = set() if journal.unfinished else journal.binaries
@@ -151,13 +151,13 @@ class _PassSearch:
         return (reached_it or record.cause != "stopped_early") and not self._is_vital(change.name)
 
     def _is_vital(self, name: str) -> bool:
-        """Without such a pass a kernel may still build, having lost its work, barriers or memory."""
+        """Tell if a kernel needs the pass. It may build without, but lose its work or barriers."""
         steps = self._turns_of(name)
         stages = {step.stage for step in steps} or self._stages.get(name)
         return stages == {_LOWERING} or any(map(_describes_module, steps))
 
     def _turns_of(self, name: str) -> list[Step]:
-        """Those that acted, and first the one that did not return."""
+        """Return the runs of a pass that changed the IR, and first one that did not return."""
         steps = [step for step in self._steps if step.name == name and step.changed]
         return sorted(steps, key=lambda step: step.after is not None)
 
@@ -174,7 +174,7 @@ class _PassSearch:
             yield self._found
 
     def _find_turns(self, cures: list[tuple[_Change, Cure]]) -> Iterator[Passes]:
-        """Of a pass that acts several times, show the first turn whose absence is enough."""
+        """Find the first turn whose absence is enough, for a pass that acts several times."""
 
         def first_needed(change: _Change) -> Step | None:
             steps = self._turns_of(change.name)
@@ -194,7 +194,7 @@ class _PassSearch:
 
 
 def _timeout_for(failure: Record) -> float | None:
-    """Only a failure that came after the whole compilation tells how long a good trial takes."""
+    """Return the limit for a trial. Only a failure after compiling tells how long one takes."""
     if failure.phase == "compile":
         return None
     seconds = sum(failure.metrics.get(name, 0) for name in ("compile_s", "cell_s"))
@@ -211,7 +211,7 @@ def _change_for(setting: Setting) -> _Change:
 
 
 def _describes_module(step: Step) -> bool:
-    """Later stages and the driver rely on what such a pass says, such as the memory to reserve."""
+    """Tell if a pass notes what later stages rely on, such as the memory to reserve."""
     find = _MODULE_ATTRIBUTES.findall
     return step.after is not None and find(step.before) != find(step.after)
 

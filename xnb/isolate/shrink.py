@@ -22,6 +22,7 @@ from xnb.stamps import fingerprint
 
 
 def edits(draft: Draft, keep_reference: bool, offending: int | None) -> Iterator[Edit]:
+    """Offer the ways to make a draft smaller, the most promising first."""
     tree, kernels = draft.tree, trees.kernels(draft.tree)
     yield kernel_edits.settled_branches(tree)
     # Sizes come next, since all that follows is then quicker.
@@ -51,7 +52,7 @@ def edits(draft: Draft, keep_reference: bool, offending: int | None) -> Iterator
 
 
 def _harmless(draft: Draft) -> Iterator[Edit]:
-    """Those that should change no result."""
+    """Offer the edits that should change no result."""
     for kernel in trees.kernels(draft.tree):
         yield from kernel_edits.fewer_targets(kernel)
         yield from kernel_edits.folded_constants(kernel)
@@ -63,7 +64,7 @@ def _harmless(draft: Draft) -> Iterator[Edit]:
 
 
 def _all_at_once(draft: Draft, offending: int | None) -> Edit:
-    """One run then does for many."""
+    """Join all harmless edits into one, so that one run checks them."""
     last = draft
     while new := next(filter(None, (applied(last, e, offending) for e in _harmless(last))), None):
         last = new
@@ -71,7 +72,7 @@ def _all_at_once(draft: Draft, offending: int | None) -> Edit:
 
 
 def applied(draft: Draft, edit: Edit, offending: int | None) -> Draft | None:
-    """None if it is no smaller, cannot work, or touches the offending line."""
+    """Apply an edit. Return None if it is no smaller, cannot work, or touches the offending line."""
     tree = replaced(draft.tree, edit.changes)
     # If dead code is still there, the fault needs it.
     for find_dead in (dead_code.dead_in_kernels, dead_code.unused_globals):
@@ -106,7 +107,7 @@ def _from_line(tree: ast.Module, line: int | None) -> list[str]:
 
 
 def _undefined(tree: ast.Module) -> set[str]:
-    """The names that a kernel reads before anything has given them a value."""
+    """Return the names that a kernel reads before anything has given them a value."""
     found = set()
     outside = [each for each in tree.body if not isinstance(each, ast.FunctionDef)]
     known_to_all = trees.writes(node for each in outside for node in ast.walk(each))
@@ -126,7 +127,7 @@ def first_draft(
     checker: Checker, start: ShrinkStart, is_ir: bool, blame: Blame | None
 ) -> Checked | None:
     """Return where shrinking starts, if that shows the fault. A copy must also have that `blame`."""
-    for _ in range(1 + (start.subject.repeats > 1)):
+    for _ in range(2 if start.subject.repeats > 1 else 1):
         checked = checker.check(start.draft(is_ir))
         if checked and blame in (None, checked.blame, _as_reported(checked)):
             for keeps_loads in (False, True):
@@ -138,7 +139,7 @@ def first_draft(
 
 
 def _as_reported(checked: Checked) -> Blame:
-    """With no good configuration and no reference, a report is less sure than the checker."""
+    """Return the blame that a report gives, which is less sure than the checker's."""
     return of_group(checked.run, [checked.record]).blame
 
 
@@ -154,7 +155,7 @@ class Shrinker:
         self._rejected: set[str] = set()  # drafts
 
     def steps(self, clock: Clock) -> Iterator[Checked]:
-        """The best after each candidate. It ends after a whole round in which no edit works."""
+        """Yield the best draft after each candidate, until a whole round finds no edit that works."""
         while True:
             at_start = self.best
             failed: set[str] = set()  # edits, which wait for the next round
@@ -164,7 +165,7 @@ class Shrinker:
                 return
 
     def _improve(self, clock: Clock, failed: set[str]) -> Generator[Checked, None, bool]:
-        """The earliest candidate that works is taken, so the result does not depend on timing."""
+        """Move to the earliest candidate that works, so the result does not depend on timing."""
         parent, under_way = self.best, set()
         works: dict[int, Checked] = {}
 

@@ -1,4 +1,4 @@
-"""What shrinking starts from: the first wrong launch, frozen, or else the case as it is."""
+"""Choose what shrinking starts from: the first wrong launch, frozen, or else the case as it is."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class ShrinkStart:
 def starts(
     evaluator: Evaluator, run: Run, own: Subject, launch: WrongLaunch | None
 ) -> Iterator[ShrinkStart]:
-    """`launch` is what the diagnosis found."""
+    """Offer the starting points, the best first. `launch` is what the diagnosis found."""
     if launch and "case" in launch:
         frozen = Portable(launch_run(launch), launch["failing"], launch["passing"], launch["lines"])
         yield _of(frozen, launch, own, launch.get("line"))
@@ -50,7 +50,7 @@ def starts(
 def _frozen_now(
     evaluator: Evaluator, run: Run, own: Subject, line: WrongLine | None
 ) -> Iterator[ShrinkStart]:
-    """A case is frozen only if some of its kernel's source is outside it."""
+    """Freeze a case's launch, if some of its kernel's source is outside the case."""
     text = own.source.text
     is_whole = trees.kernels(ast.parse(text)) and not helper_modules(text)
     if "compile_only" in run.header["case"] or (is_whole and not run.program):
@@ -66,7 +66,10 @@ def _frozen_now(
 
 
 def _of(frozen: Portable, launch: FrozenFacts, own: Subject, line: WrongLine | None) -> ShrinkStart:
-    """Lines are numbered as in the kernel's own file. A helper from another file gets no numbers."""
+    """Start from a frozen launch, with the line numbers of the kernel's own file.
+
+    A helper from another file gets no numbers.
+    """
     record = frozen.run.cells[key_of(frozen.failing)]
     subject = Subject(frozen.run.source, record, frozen.passing, own.repeats)
     by_name = {re.findall(r"def (\w+)", each["source"])[0]: each for each in launch["functions"]}

@@ -48,7 +48,7 @@ _NO_TIME = "It was not shrunk, because it was stopped before the first step."
 
 
 def unshrunk(run: Run, group: list[Record]) -> Isolation:
-    """Its small case is the sweep's own."""
+    """Return the isolation that a finding starts with, whose small case is the sweep's own."""
     record = _starting_point(run, group)
     passing = _good_neighbour(run, record)
     configs = [each.config for each in (record, passing) if each]
@@ -79,7 +79,7 @@ def unshrunk(run: Run, group: list[Record]) -> Isolation:
 def shrunk(
     earlier: Isolation, best: Checked, original: str, candidates: int, seconds: float
 ) -> Isolation:
-    """Unless an earlier call got further."""
+    """Return the isolation with `best` as its small case, unless an earlier call got further."""
     count, before = count_statements(best.run, best.draft.text), earlier["shrinking"]
     if before["candidates"] and before["statements_after"] < count:
         return earlier
@@ -108,7 +108,7 @@ def count_statements(run: Run, text: str) -> int:
 
 
 def _starting_point(run: Run, group: list[Record]) -> Record:
-    """The smallest of the configurations from which the finding has its blame."""
+    """Return the smallest configuration from which the finding has its blame."""
     wanted = blame.of_group(run, group).blame
     for record in group:
         found = run.controls.get(key_of(record.config))
@@ -118,7 +118,7 @@ def _starting_point(run: Run, group: list[Record]) -> Record:
 
 
 def _good_neighbour(run: Run, record: Record) -> Record | None:
-    """One with the same inputs if there is one, since only that can confirm the interpreter."""
+    """Return a passing neighbour. One with the same inputs can confirm the interpreter."""
     run = run.on_triton(run.triton_of(record.config))
     problem = {name: value for name, value in record.config.items() if edges.is_problem(run, name)}
     alike = [key for key, other in run.cells.items() if problem.items() <= other.config.items()]
@@ -148,7 +148,7 @@ def isolate_findings(
     progress: bool,
     only: list[Record] | None = None,
 ) -> None:
-    """`only` is one finding's group."""
+    """Isolate each finding of the session's sweep, or `only` the one with those records."""
     check_seconds(seconds)
     clock = Clock(time.monotonic() + seconds, session.options.jobs or default_jobs())
     wanted = None
@@ -161,7 +161,9 @@ def isolate_findings(
         say("no configuration fails, so there is nothing to isolate.")
     try:
         for done, group in enumerate(found):
-            title = session.source.name + f" ({done + 1} of {len(found)})" * (len(found) > 1)
+            title = session.source.name
+            if len(found) > 1:
+                title += f" ({done + 1} of {len(found)})"
             share = clock.share(1 / (len(found) - done))
             with Bar(f"Diagnosing {title}", None, "configurations", progress) as bar:
                 _diagnose(session, group, share.share(0.5), bar)
@@ -172,7 +174,7 @@ def isolate_findings(
 
 
 def _diagnose(session: Session, group: list[Record], clock: Clock, bar: Bar) -> None:
-    """As Sweep.diagnose does, but for one finding, and within the time."""
+    """Diagnose one finding as Sweep.diagnose does, but within the time."""
     run, members = session.result(), {key_of(record.config) for record in group}
     missing = [config for config in controls.undiagnosed(run) if key_of(config) in members]
     with contextlib.suppress(OutOfTime):
@@ -187,7 +189,7 @@ def _diagnose(session: Session, group: list[Record], clock: Clock, bar: Bar) -> 
 
 
 class _Job:
-    """For one finding. What an earlier call has finished is not done again."""
+    """Isolates one finding. What an earlier call has finished is not done again."""
 
     def __init__(self, session: Session, group: list[Record], title: str, progress: bool) -> None:
         self._session, self._title, self._progress = session, title, progress
@@ -291,7 +293,7 @@ def _without_version(config: Config) -> Config:
 
 
 def write_case(small: Run, number: int, folder: StrPath) -> Path:
-    """`number` is its finding's. A file that holds anything else is left as it is."""
+    """Write the small case of finding `number`. A file that holds anything else is kept."""
     source = small.source
     stem = "".join(c if c.isalnum() else "_" for c in source.name.removesuffix("_small"))[:100]
     stem += "_small" if number == 1 else f"_small_{number}"

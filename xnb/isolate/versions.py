@@ -29,7 +29,10 @@ MAX_DOWNLOADS = 6
 def versions_to_try(
     own: str, known: Collection[str], at_hand: Collection[str], results: Mapping[str, VersionResult]
 ) -> Iterator[str]:
-    """The caller adds each one to `results` before it takes the next."""
+    """Choose versions so that few downloads find where a failure comes and goes.
+
+    The caller adds each one to `results` before it takes the next.
+    """
     ordered = sorted(known, key=version_key)
     # The last release of each line stands for it, since a patch may hold the fix.
     lines = list({line_of(version): version for version in ordered}.values())
@@ -45,7 +48,7 @@ def versions_to_try(
 
 
 def _most_telling_gap(untried: list[str], results: Mapping[str, VersionResult]) -> list[str]:
-    """Untried releases in a row. A fix comes first, and then the failure's start."""
+    """Return the untried releases in which a fix lies, or else the failure's start."""
     tried = {v: verdict_of(results[v]) for v in results if is_release(v) or results[v]["same"]}
     rows = itertools.groupby(sorted([*tried, *untried], key=version_key), key=tried.get)
     groups = [(verdict, list(versions)) for verdict, versions in rows]
@@ -77,7 +80,7 @@ _COMPLAINTS = (
 
 
 def check_wanted(target: Target, wanted: Sequence[str]) -> list[str]:
-    """The exact versions. It raises for one that cannot be had, and downloads nothing."""
+    """Return the exact versions, with no download. Raise for one that cannot be had."""
     family, python = catalog.family_of(target.name), target.survey.python_version
     own = _own_version(target)
     exact = (v if v == own else releases.exact(v, family, python) for v in clean_versions(wanted))
@@ -87,7 +90,7 @@ def check_wanted(target: Target, wanted: Sequence[str]) -> list[str]:
 def find_versions(
     target: Target, options: Options, small: Subject, wanted: Sequence[str] | None, clock: Clock
 ) -> Iterator[Versions]:
-    """All that is known so far, after each version. `wanted` comes from `check_wanted`."""
+    """Yield all that is known after each version. `wanted` comes from `check_wanted`."""
     own = _own_version(target)
     results = {own: _result(small.record.status, gist(small.record.message), same=True)}
     family, python = catalog.family_of(target.name), target.survey.python_version
@@ -122,7 +125,7 @@ def find_versions(
 
 
 def _own_version(target: Target) -> str:
-    """A build that is not one of the target's releases gets a mark, so it is not taken for one."""
+    """Name the target's Triton. A build that is no release gets a mark, such as +own."""
     facts, family = target.survey.environment, catalog.family_of(target.name)
     project, _, version = (facts.get("triton_distribution") or "").rpartition(" ")
     if target.triton or ("+" in version and is_version(version)):
