@@ -5,7 +5,7 @@ import math
 import random
 
 import pytest
-from helpers import ROOT, assert_no_workers, write_case
+from helpers import CASES, ROOT, assert_no_workers, write_case
 
 import xnb
 from xnb.hunting import log
@@ -136,11 +136,15 @@ def test_the_same_call_goes_on_after_a_torn_line(shell, tmp_path):
     assert file.read_bytes() == before
 
 
-def test_a_hunt_ends_when_its_time_is_up(tmp_path):
-    hangs = "@triton.jit\ndef hangs(x):\n    while tl.max(x) == tl.max(x):\n        pass\n    return x\n"
+def test_a_hunt_ends_when_its_time_is_up(hunt_of, tmp_path):
+    began = tmp_path / "began"
+    hangs = f"def hangs(x):\n    open({str(began)!r}, 'w').close()\n    while True:\n        pass\n"
     row = xnb.Operation("mine", "hang", "hangs({x})", "{x}", helper=hangs)
-    found = xnb.hunt("interpreter", seconds=5, timeout=3600, operations=[row], out=tmp_path, jobs=1)
-    assert not found.findings and "mine" not in found.covered
+    xnb.sweep(
+        CASES / "increment.py", target="interpreter"
+    )  # the hunt's seconds are not for imports
+    found = hunt_of("interpreter", ["load", row], seconds=8, timeout=3600)
+    assert began.exists() and found.verdict == "No kernel was tried in the time."
     assert_no_workers()
 
 

@@ -1,4 +1,4 @@
-"""Generate a kernel from a seed and a number. It is well defined and exact in its configurations."""
+"""Generate a well-defined and exact kernel from a seed and a number."""
 
 from __future__ import annotations
 

@@ -117,7 +117,7 @@ def without_dead(
 
 
 def drawing(dtype: str, length: object) -> str:
-    """Write the NumPy expression for an input. RandomState's numbers are the same in any version."""
+    """Write the NumPy expression for an input. RandomState is the same in any version."""
     drawn = DTYPES[dtype].drawn
     seed = list(DTYPES).index(dtype)
     return f"np.random.RandomState({seed}).randint({drawn.start}, {drawn.stop}, {length})"
@@ -171,7 +171,7 @@ def start(tiles: Iterable[Tile]) -> list[Variables]:
 
 
 def run(statements: Iterable[Statement], before: list[Variables]) -> list[Variables]:
-    """Run the statements in NumPy, and return the variables afterwards. Raise Unfit if they fail."""
+    """Run the statements in NumPy, and return the variables afterwards, or raise Unfit."""
     statements = list(statements)
     outputs = [each.output for each in walk(statements) if each.output]
     text = "".join(f"{out.name} = np.zeros({out.shape[0]}, int)\n" for out in outputs)

@@ -52,7 +52,7 @@ class HuntPlan:
         return Clock(time.monotonic() + seconds, self.options.jobs or default_jobs())
 
     def evaluator(self, target: Target) -> Evaluator:
-        """Open the emulator where there is one: Intel's CPU runtime fails on many scans and sorts."""
+        """Open the emulator if there is one: Intel's CPU runtime fails on many scans."""
         if target.abilities.emulates:
             target = replace(target, settings=target.settings | {"emulate": True})
         return Evaluator(target, self.options, many_sources=True)

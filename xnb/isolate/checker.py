@@ -61,7 +61,7 @@ class Checker:
         resized: bool = False,
         is_wanted: Callable[[], bool] = lambda: True,
     ) -> Checked | None:
-        """Return the draft if it shows the fault. The original has no `parent`, and sets the bar."""
+        """Return the draft if it shows the fault. The original has no `parent`."""
         try:
             return self._check(draft, parent, resized, is_wanted)
         except XnbError:  # it does not load

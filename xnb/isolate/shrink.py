@@ -72,7 +72,7 @@ def _all_at_once(draft: Draft, offending: int | None) -> Edit:
 
 
 def applied(draft: Draft, edit: Edit, offending: int | None) -> Draft | None:
-    """Apply an edit. Return None if it is no smaller, cannot work, or touches the offending line."""
+    """Apply an edit, unless it is no smaller, cannot work, or touches the offending line."""
     tree = replaced(draft.tree, edit.changes)
     # If dead code is still there, the fault needs it.
     for find_dead in (dead_code.dead_in_kernels, dead_code.unused_globals):
@@ -155,7 +155,7 @@ class Shrinker:
         self._rejected: set[str] = set()  # drafts
 
     def steps(self, clock: Clock) -> Iterator[Checked]:
-        """Yield the best draft after each candidate, until a whole round finds no edit that works."""
+        """Yield the best draft after each candidate, until a whole round finds none better."""
         while True:
             at_start = self.best
             failed: set[str] = set()  # edits, which wait for the next round
