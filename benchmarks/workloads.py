@@ -36,7 +36,7 @@ def empty_the_kernel_cache():
 
 
 def edit():
-    page = (HERE.parent / "docs" / "cases.md").read_text()
+    page = (HERE.parent / "docs" / "write-a-case.md").read_text()
     source = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
 
     def investigate(factor):

@@ -86,8 +86,9 @@ def test_a_diff(same, tmp_path):
 
 
 @pytest.mark.parametrize("target", ["cuda", "intel-cpu"])
-def test_hunts(target, same):
-    hunt = xnb.Hunt(HUNTS / target)
+def test_hunts(target, same, monkeypatch):
+    monkeypatch.chdir(HUNTS)
+    hunt = xnb.Hunt(target)
     same(f"results/hunt-{target}", repr(hunt), as_json(hunt.to_json()))
 
 

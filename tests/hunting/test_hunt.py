@@ -8,12 +8,12 @@ import pytest
 from helpers import CASES, ROOT, assert_no_workers, write_case
 
 import xnb
+from xnb.findings.signature import WRONG_VALUES
 from xnb.hunting import log
 from xnb.hunting.generate import Builder
 from xnb.hunting.operations import OPERATIONS, RANGES
 from xnb.hunting.program import GeneratedKernel
 from xnb.hunting.screen import run_all
-from xnb.isolate.subject import WRONG_VALUES
 
 ROWS = {each.name: each for each in OPERATIONS}
 RECORDED = ROOT / "data" / "hunts"

@@ -11,9 +11,10 @@ from helpers import CASES
 
 from xnb.engine.evaluate import Evaluator
 from xnb.engine.options import Options
+from xnb.engine.parallel import OutOfTime
 from xnb.findings.isolated import sentences
 from xnb.isolate import versions
-from xnb.isolate.clock import Clock, OutOfTime
+from xnb.isolate.clock import Clock
 from xnb.isolate.subject import Subject
 from xnb.isolate.versions import MAX_DOWNLOADS, versions_to_try
 from xnb.model.errors import XnbError

@@ -16,33 +16,10 @@ from xnb.hunting.program import (
     render,
 )
 from xnb.model.axes import Axes
+from xnb.pysource.writing import CaseFile, function_text
 
-_HEAD = '''"""{about}"""
-
-import numpy as np
-import torch
-import triton
-import triton.language as tl
-
-SPACE = {space}
-SIZES = [{length}]
-TOL = {{"rtol": 0.0, "atol": 0.0}}
-'''
-_FUNCTIONS = """
-
-@triton.jit
-def generated{suffix}({parameters}):
-{kernel}
-
-def launch{suffix}(inputs, M, N, {option}):
-{launch}
-
-def reference{suffix}(inputs):
-{reference}
-"""
-_CHOOSE = """
-
-FAULTS = []  # as in a probe, what the vendor never implemented is skipped
+_IMPORTS = ["import numpy as np", "import torch", "import triton", "import triton.language as tl"]
+_CHOOSE = """FAULTS = []  # as in a probe, what the vendor never implemented is skipped
 
 
 def launch(inputs, kernel, M, N, **option):
@@ -55,15 +32,15 @@ def reference(inputs):
 
 
 def single(program: GeneratedKernel, space: Axes, about: str) -> str:
-    text = _head([program], space, about) + _functions(program, "")
-    return text + _inputs(_dtypes(program) or ["int32"], ["M", "N"])
+    blocks = [*_functions(program, ""), _inputs(_dtypes(program) or ["int32"], ["M", "N"])]
+    return _case([program], space, about, blocks)
 
 
 def batch(programs: Mapping[int, GeneratedKernel]) -> str:
     """Write one case for many kernels, so that one worker serves them and opens the device once."""
-    text = _head(programs.values(), {}, "Generated kernels.")
-    text += "".join(_functions(program, f"_{number}") for number, program in programs.items())
-    return text + _inputs(list(DTYPES), ["M", "N", "kernel"]) + _CHOOSE
+    blocks = [text for number, each in programs.items() for text in _functions(each, f"_{number}")]
+    blocks += [_inputs(list(DTYPES), ["M", "N", "kernel"]), _CHOOSE]
+    return _case(programs.values(), {}, "Generated kernels.", blocks)
 
 
 def _words(program: GeneratedKernel) -> set[str]:
@@ -75,10 +52,10 @@ def _dtypes(program: GeneratedKernel) -> list[str]:
     return [dtype for dtype in DTYPES if f"src_{dtype}" in words]
 
 
-def _head(programs: Iterable[GeneratedKernel], space: Axes, about: str) -> str:
+def _case(programs: Iterable[GeneratedKernel], space: Axes, about: str, blocks: list[str]) -> str:
     helpers = dict.fromkeys(each.operation.helper for p in programs for each in p.parts)
-    text = _HEAD.format(about=about, space=space, length=INPUT_LENGTH)
-    return text + "".join(f"\n\n{helper}" for helper in helpers if helper)
+    settings = [f"SPACE = {space}", f"SIZES = [{INPUT_LENGTH}]", 'TOL = {"rtol": 0.0, "atol": 0.0}']
+    return CaseFile([about], _IMPORTS, settings, [*helpers, *blocks]).text()
 
 
 def _inputs(dtypes: list[str], axes: list[str]) -> str:
@@ -86,11 +63,10 @@ def _inputs(dtypes: list[str], axes: list[str]) -> str:
     for dtype in dtypes:
         tensor = f"torch.tensor({drawing(dtype, 'n')}).to(torch.{dtype})"
         lines.append(f'inputs["src_{dtype}"] = {tensor}.to(device)')
-    body = _indented([*lines, "return inputs"])
-    return f"\n\ndef make_inputs(n, device, {', '.join(axes)}):\n{body}\n"
+    return function_text(f"make_inputs(n, device, {', '.join(axes)})", [*lines, "return inputs"])
 
 
-def _functions(program: GeneratedKernel, suffix: str) -> str:
+def _functions(program: GeneratedKernel, suffix: str) -> list[str]:
     words = _words(program)
     sources = [f"src_{dtype}" for dtype in _dtypes(program)]
     outputs = [each.output for each in program.parts if each.output]
@@ -114,19 +90,13 @@ def _functions(program: GeneratedKernel, suffix: str) -> str:
         *(f'{name} = inputs["{name}"].long().numpy()' for name in sources),
         *(f"{output.name} = np.zeros({output.shape[0]}, int)" for output in outputs),
         f"for pid in range({PROGRAMS}):",
-        _indented([render(program.statements, "numpy").rstrip()]),
+        textwrap.indent(render(program.statements, "numpy").rstrip(), "    "),
         "return {" + ", ".join(results) + "}",
     ]
     parameters = [*sources, *names, *scalars, "M: tl.constexpr", "N: tl.constexpr"]
-    return _FUNCTIONS.format(
-        suffix=suffix,
-        option=program.option,
-        parameters=", ".join(parameters),
-        kernel=_indented(["pid = tl.program_id(0)", render(program.statements, "triton")]),
-        launch=_indented(launch) + "\n",
-        reference=_indented(reference),
-    )
-
-
-def _indented(lines: list[str]) -> str:
-    return textwrap.indent("\n".join(lines), "    ")
+    kernel = ["pid = tl.program_id(0)", render(program.statements, "triton")]
+    return [
+        "@triton.jit\n" + function_text(f"generated{suffix}({', '.join(parameters)})", kernel),
+        function_text(f"launch{suffix}(inputs, M, N, {program.option})", launch),
+        function_text(f"reference{suffix}(inputs)", reference),
+    ]

@@ -6,11 +6,10 @@ import re
 from collections.abc import Callable
 
 from xnb.findings.known_errors import recognise
-from xnb.findings.signature import signature_of
+from xnb.findings.signature import WRONG_VALUES, signature_of
 from xnb.hunting.log import Cause
 from xnb.hunting.operations import OFFSETS
 from xnb.hunting.program import GeneratedKernel, Statement, render
-from xnb.isolate.subject import WRONG_VALUES
 from xnb.model.faults import REAL_FAULTS
 from xnb.model.records import Record
 

@@ -8,19 +8,19 @@ import itertools
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
 
+from xnb.engine.parallel import OutOfTime, as_finished
 from xnb.hunting.causes import are_alike, cause_of, ingredients
 from xnb.hunting.examine import EXPORT_S, Examined, case_of, examine
 from xnb.hunting.log import AlarmProgress, Cause, HuntLog, Outcome, Tried
 from xnb.hunting.machines import Machines
 from xnb.hunting.reduce import Reduced, reduce
 from xnb.hunting.screen import HuntPlan, screen
-from xnb.isolate.clock import Clock, OutOfTime
+from xnb.isolate.clock import Clock
 from xnb.targets.target import Target
 
 _BATCH_S, _FIRST_BATCH, _MAX_BATCH = 25.0, 8, 200
@@ -43,7 +43,7 @@ class Driver:
         self._plan, self._log, self._clock, self._limit = plan, log, clock, limit
         # An alarm that comes in the last moments could not be examined.
         self._reserve = min(clock.left / 8, 75)
-        self._running: dict[Future[tuple[Any, str | None]], _Task] = {}
+        self._running: list[_Task] = []
         self._reduced: dict[int, tuple[Reduced, Cause]] = {}
         self._put_off: set[int] = set()  # there was no time to reduce them
         self._batch = _FIRST_BATCH
@@ -51,19 +51,23 @@ class Driver:
 
     def steps(self, machines: Machines) -> Iterator[None]:
         """Hand out tasks, and yield whenever one is done."""
+
+        def run(task: _Task) -> tuple[Any, str | None]:
+            return machines.call(task.work)
+
+        done = as_finished(self._next, run, machines.size, self._clock.deadline, machines.threads)
         with contextlib.suppress(OutOfTime):
-            while True:
-                while len(self._running) < machines.size and (task := self._next_task()):
-                    self._running[machines.submit(task.work)] = task
-                if not self._running:
-                    return
-                for future in self._clock.wait(self._running):
-                    self._running.pop(future).finish(*future.result())
+            for task, (result, machine) in done:
+                self._running.remove(task)
+                task.finish(result, machine)
                 yield
 
-    def _next_task(self) -> _Task | None:
-        busy = {number for task in self._running.values() for number in task.kernels}
-        return self._examining(busy) or self._reducing(busy) or self._screening(busy)
+    def _next(self) -> _Task | None:
+        busy = {number for task in self._running for number in task.kernels}
+        task = self._examining(busy) or self._reducing(busy) or self._screening(busy)
+        if task:
+            self._running.append(task)
+        return task
 
     def _seconds(self, most: float) -> float:
         return min(most, self._clock.left - _MARGIN_S)
@@ -119,7 +123,7 @@ class Driver:
         return _Task([number], work, finish)
 
     def _examining(self, busy: set[int]) -> _Task | None:
-        under_way = [task.cause for task in self._running.values() if task.cause]
+        under_way = [task.cause for task in self._running if task.cause]
         for number, (reduced, cause) in list(self._reduced.items()):
             if number in busy or any(are_alike(cause, other) for other in under_way):
                 continue

@@ -144,7 +144,7 @@ class Builder:
             except KeyError as blank:
                 raise XnbError(
                     f"The operation {operation.name!r} needs the blank {blank}, which is unknown "
-                    "or missing. docs/hunt.md lists the blanks."
+                    "or missing. docs/test-a-compiler.md lists the blanks."
                 ) from None
         return False
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-import filelock
 import msgspec
 from msgspec import Struct
 
@@ -17,7 +16,7 @@ from xnb.model.axes import Config
 from xnb.model.controls import Blame
 from xnb.model.errors import XnbError
 from xnb.model.statuses import Status
-from xnb.store.journal import MAX_BYTES
+from xnb.store.journal import MAX_BYTES, Journal
 
 NAME = "hunt.jsonl"
 Verdict = Literal["fault", "repeat", "stand-in", "interpreter", "refused", "slow", "unexplained"]
@@ -98,33 +97,34 @@ Line = HuntStart | Tried | AlarmProgress | Outcome
 
 
 class HuntLog:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """The lines of a hunt's log. Only one that is `opened` can be added to."""
+
+    def __init__(self, path: Path, journal: Journal | None = None) -> None:
+        self.path, self._journal = path, journal
         self.start: HuntStart | None = None
         self.tried: dict[int, Tried] = {}
         self.progress: dict[int, AlarmProgress] = {}
         self.outcomes: dict[int, Outcome] = {}
-        text = read_text(path, what="log of a hunt", limit=MAX_BYTES) if path.exists() else ""
+        if journal:
+            journal.resume(self._parse)
+        elif path.exists():
+            self._parse(read_text(path, what="log of a hunt", limit=MAX_BYTES))
+
+    def _parse(self, text: str) -> bool:
+        """Take in the lines, and tell whether a kill tore the last one."""
         lines = text.split("\n")
         for number, line in enumerate(lines, 1):
             try:
                 if line.strip():
                     self._note(msgspec.json.decode(line, type=Line))
             except msgspec.MsgspecError as error:
-                if number < len(lines) or not self.start:
-                    raise XnbError(
-                        f"Line {number} of {path} is damaged: {error}. Delete that line, or name "
-                        "another folder."
-                    ) from None
-                lines[-1] = ""  # a kill tore it
-        self._whole = "".join(f"{line}\n" for line in lines if line.strip()).encode()
-
-    def mend(self) -> None:
-        """So that lines can be added after a torn one, or to a file that an editor saved."""
-        if self.path.exists() and self.path.read_bytes() != self._whole:
-            spare = self.path.with_suffix(".new")
-            spare.write_bytes(self._whole)
-            spare.replace(self.path)
+                if number == len(lines) and self.start:
+                    return True
+                raise XnbError(
+                    f"Line {number} of {self.path} is damaged: {error}. Delete that line, or name "
+                    "another folder."
+                ) from None
+        return False
 
     def _note(self, line: Line) -> None:
         if isinstance(line, HuntStart):
@@ -137,8 +137,8 @@ class HuntLog:
             self.outcomes[line.kernel] = line
 
     def add(self, *lines: Line) -> None:
-        with open(self.path, "ab") as file:
-            file.write(msgspec.json.Encoder().encode_lines(lines))
+        assert self._journal
+        self._journal.write(msgspec.json.Encoder().encode_lines(lines))
         for line in lines:
             self._note(line)
 
@@ -169,16 +169,6 @@ class HuntLog:
 
 @contextlib.contextmanager
 def opened(folder: Path) -> Iterator[HuntLog]:
-    """For one hunt at a time."""
-    path = folder / NAME
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(folder / f".{NAME}.lock").acquire(timeout=0)
-    except filelock.Timeout:
-        raise XnbError(f"Another hunt is writing to {folder}. Name another folder.") from None
-    except OSError as error:
-        raise XnbError(f"Cannot write to {folder}: {error.strerror}. Name another.") from None
-    with lock:
-        log = HuntLog(path)
-        log.mend()
-        yield log
+    """Open a folder's log for adding to it. Only one hunt at a time may."""
+    with contextlib.closing(Journal(folder / NAME, "hunt", "folder")) as journal:
+        yield HuntLog(folder / NAME, journal)

@@ -3,32 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import ThreadPoolExecutor
 
 from xnb.cluster.machines import Cluster
+from xnb.engine.parallel import Result
 from xnb.engine.pool.machine import default_jobs
 from xnb.engine.pool.pool import HALT
 from xnb.targets.target import Target
 
-Result = TypeVar("Result")
 _JOBS_FOR_TASK = 4  # most steps of an examination cannot use more
 _MAX_TASKS_ON_DEVICE = 6  # each of their workers takes some of its memory
 _MAX_THREADS = 1024
 
 
 def _enough_jobs() -> int:
-    """Tasks leave cores idle between their steps, so where several run, there are more of them."""
+    """Count the workers. Several tasks get more than the cores, since they idle between steps."""
     jobs = default_jobs()
     return jobs if jobs < 2 * _JOBS_FOR_TASK else default_jobs(per_core=1.5)
 
 
 class Machines:
-    """A context manager. Its end stops the tasks that are under way."""
+    """Runs tasks. As a context manager, it stops those that are under way at its end."""
 
     def __init__(self, target: Target, cluster: Cluster | None, jobs: int | None) -> None:
         self._target, self._cluster = target, cluster
-        self._threads = ThreadPoolExecutor(_MAX_THREADS)
+        self.threads = ThreadPoolExecutor(_MAX_THREADS)
         self._tasks, self.jobs = 1, jobs  # the jobs are for each task
         if cluster is None:
             jobs, vendor = jobs or _enough_jobs(), target.abilities.vendor
@@ -47,18 +46,15 @@ class Machines:
         else:
             HALT.set()
         try:
-            self._threads.shutdown()
+            self.threads.shutdown()
         finally:
             if not self._cluster:
                 HALT.clear()
 
-    @property
     def size(self) -> int:
-        """With none left, one task waits for a machine to come back."""
+        """Count the tasks that may run. With no machine left, one waits for it to come back."""
         return max(1, self._cluster.size) if self._cluster else self._tasks
 
-    def submit(self, work: Callable[[Target], Result]) -> Future[tuple[Result, str | None]]:
-        """The result comes with the name of the cluster's machine."""
-        if self._cluster:
-            return self._threads.submit(self._cluster.call, work)
-        return self._threads.submit(lambda: (work(self._target), None))
+    def call(self, work: Callable[[Target], Result]) -> tuple[Result, str | None]:
+        """Return the work's result, with the name of the cluster's machine."""
+        return self._cluster.call(work) if self._cluster else (work(self._target), None)

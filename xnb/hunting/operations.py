@@ -1,4 +1,6 @@
-"""What generated kernels are made of. docs/hunt.md explains the blanks, and how to add a row.
+"""What generated kernels are made of.
+
+docs/test-a-compiler.md explains the blanks, and how to add a row.
 
 A row needs no rule for shapes or overflow. Its NumPy form is run on the real inputs, in int64,
 and the row is used only where that works and the result is exact in its dtype.

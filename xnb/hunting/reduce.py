@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from xnb.engine.controls import REPEATS
+from xnb.engine.parallel import OutOfTime
 from xnb.hunting.blanks import cells_of, in_all_languages, product
 from xnb.hunting.causes import failure_of, is_plain
 from xnb.hunting.log import AlarmProgress
@@ -25,7 +26,6 @@ from xnb.hunting.program import (
     without_dead,
 )
 from xnb.hunting.screen import HuntPlan, run_all
-from xnb.isolate.clock import OutOfTime
 from xnb.model.axes import Config
 from xnb.model.records import Record
 from xnb.stamps import fingerprint

@@ -11,8 +11,9 @@ from xnb.api.loading import load
 from xnb.api.results import Sweep
 from xnb.files import StrPath, user_path
 from xnb.findings import groups
+from xnb.findings.blocks import Block, Shown, listing, paragraph, table
 from xnb.findings.evidence import CPU_RUNTIME
-from xnb.findings.markdown import aligned, code, fence, plain, printable, table, wrap
+from xnb.findings.markdown import code, plain
 from xnb.findings.wording import FAILURES, counted
 from xnb.hunting.causes import KNOWN
 from xnb.hunting.log import NAME, HuntLog, Outcome, Verdict
@@ -86,8 +87,15 @@ def tally(log: HuntLog) -> str:
     return ", ".join(counts)
 
 
-class Hunt:
-    """Opens a hunt's folder. No code is run."""
+class HuntedFaults(list[HuntedFault]):
+    """`hunt.findings` and `hunt.findings()` are the same, as for a sweep."""
+
+    def __call__(self) -> HuntedFaults:
+        return self
+
+
+class Hunt(Shown):
+    """The faults in a hunt's folder. Opening it runs no code."""
 
     def __init__(self, folder: StrPath) -> None:
         self.folder = user_path(folder)
@@ -96,7 +104,7 @@ class Hunt:
             raise XnbError(f"{self.folder} holds no hunt. Name the folder that has {NAME}.")
         self._start = self._log.start
         self.kernels = self._log.kernels
-        self.findings = [self._fault(each) for each in self._log.faults]
+        self.findings = HuntedFaults(map(self._fault, self._log.faults))
 
     def _repeats(self, first: Outcome) -> list[int]:
         return [o.kernel for o in self._log.outcomes.values() if o.repeats == first.kernel]
@@ -197,15 +205,14 @@ class Hunt:
             said.append(f"They ran on the Dask workers {', '.join(map(code, machines))}.")
         return said
 
-    def _blocks(self, *, terminal: bool) -> list[str]:
-        sentence = wrap if terminal else str
-        blocks = [sentence(" ".join(self._setting()))]
+    def _blocks(self) -> list[Block]:
+        blocks = [paragraph(bold=self.verdict), paragraph(" ".join(self._setting()))]
         for number, fault in enumerate(self.findings, 1):
-            title = f"Fault {number}." if terminal else f"**Fault {number}.**"
-            comment = code(fault.case.with_name("comment.md"))
-            blocks.append(sentence(f"{title} {fault.text} The comment is {comment}."))
-            text = fault.kernel_text
-            blocks.append(printable(text) if terminal else fence(text, "python"))
+            said = f"{fault.text} The comment is {code(fault.case.with_name('comment.md'))}."
+            blocks += [
+                paragraph(said, bold=f"Fault {number}."),
+                listing(fault.kernel_text, "python"),
+            ]
         if apart := self.set_apart:
             rows = [["set apart", "kernels", "reason", "case"]] + [
                 [
@@ -216,19 +223,13 @@ class Hunt:
                 ]
                 for each in apart[:_MAX_APART]
             ]
-            blocks.append(aligned(rows) if terminal else table(rows))
+            blocks.append(table(rows))
             if more := len(apart[_MAX_APART:]):
-                blocks.append(f"`set_apart` (`--json`) lists {more:,} more.")
+                blocks.append(paragraph(f"`set_apart` (`--json`) lists {more:,} more."))
         if covered := self.covered:
             counts = ", ".join(f"{plain(name)} {count:,}" for name, count in covered.items())
-            blocks.append(sentence(f"Good kernels, by the operations in them: {counts}."))
+            blocks.append(paragraph(f"Good kernels, by the operations in them: {counts}."))
         return blocks
-
-    def __repr__(self) -> str:
-        return "\n\n".join([wrap(self.verdict), *self._blocks(terminal=True)])
-
-    def _repr_markdown_(self) -> str:
-        return "\n\n".join([f"**{self.verdict}**", *self._blocks(terminal=False)])
 
     def to_json(self) -> Json:
         start = self._start

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from xnb.engine.evaluate import Evaluator
 from xnb.engine.options import Options
+from xnb.engine.parallel import OutOfTime
 from xnb.engine.pool.machine import default_jobs
 from xnb.findings.known_errors import gist
 from xnb.hunting import case_text
@@ -18,7 +19,7 @@ from xnb.hunting.generate import generate
 from xnb.hunting.log import Alarm, Tried, Verdict
 from xnb.hunting.operations import Operation
 from xnb.hunting.program import INPUT_LENGTH, GeneratedKernel, render
-from xnb.isolate.clock import Clock, OutOfTime
+from xnb.isolate.clock import Clock
 from xnb.model.axes import Config
 from xnb.model.records import Record
 from xnb.model.source import Source

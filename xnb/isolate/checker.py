@@ -9,11 +9,10 @@ from pathlib import Path
 
 from xnb.engine.controls import run_controls, with_witness
 from xnb.engine.evaluate import Evaluation, Evaluator
-from xnb.findings import blame, known_errors
+from xnb.findings import blame
 from xnb.findings.evidence import RAN
-from xnb.findings.signature import SILENT_DEATHS, signature_of
 from xnb.isolate.draft import Draft
-from xnb.isolate.subject import WRONG_VALUES, Subject
+from xnb.isolate.subject import Subject
 from xnb.model.axes import Config, key_of
 from xnb.model.controls import Blame, Controls
 from xnb.model.errors import XnbError
@@ -80,7 +79,7 @@ class Checker:
         if parent and keeps_values and _values(trace.lanes) - _values(parent.trace.lanes):
             return None
         failing = self._evaluate(source, draft.failing)
-        if not (self._fails_alike(failing.record) and is_wanted()):
+        if not (self.original.fails_alike(failing.record, "edits") and is_wanted()):
             return None
         keeps_values = keeps_values and self.original.repeats == 1
         if parent and keeps_values and _values(failing.record.lanes) - _values(parent.record.lanes):
@@ -104,13 +103,6 @@ class Checker:
 
     def _evaluate(self, source: Source, config: Config) -> Evaluation:
         return self.evaluator.evaluate(source, config, repeats=self.original.repeats)
-
-    def _fails_alike(self, record: Record) -> bool:
-        like = self.original.record
-        has_other_face = record.status != like.status
-        return self.original.fails_alike(record) and (
-            has_other_face or _error(record) == _error(like)
-        )
 
     def _diagnosed(
         self,
@@ -144,19 +136,6 @@ def _defects(trace: Answer) -> set[str]:
 
 def _values(lanes: list[LaneDigest]) -> set[str]:
     return {repr((each["count"], each["total"], each["samples"])) for each in lanes}
-
-
-def _error(record: Record) -> str:
-    """What tells two errors apart where their signature cannot: their words."""
-    signature = signature_of(record)
-    is_told = signature.place or signature.cause in SILENT_DEATHS
-    if is_told or record.status in (*WRONG_VALUES, "timeout", "out_of_resources"):
-        return ""
-    words = known_errors.gist(record.message)
-    if placed := known_errors.PLACED.match(words):
-        words = words[placed.end("place") :]
-    # A smaller case has another file name, and other lines and addresses.
-    return re.sub(r"\S*(?:[/\\]|\.py\b)\S*|0x\w+|\d+|loc\(.*\)", "", words)
 
 
 def _offending_line(source: Source, record: Record, controls: Controls | None) -> int | None:

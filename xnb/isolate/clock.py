@@ -2,24 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from typing import TypeVar
 
+from xnb.engine.parallel import Item, Result, as_finished
 from xnb.model.axes import is_number
 from xnb.model.errors import XnbError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-_POLL_S = 0.5  # lets Ctrl-C through on Windows
-
-
-class OutOfTime(Exception):
-    """The deadline has passed. Closing the evaluator then ends the work that is under way."""
 
 
 def check_seconds(seconds: object) -> None:
@@ -39,33 +29,12 @@ class Clock:
     def share(self, fraction: float) -> Clock:
         return Clock(time.monotonic() + fraction * self.left, self.jobs)
 
-    def wait(self, futures: Iterable[Future[Result]]) -> set[Future[Result]]:
-        """Those that are done, once any is."""
-        while self.left:
-            if done := wait(futures, min(self.left, _POLL_S), FIRST_COMPLETED).done:
-                return done
-        raise OutOfTime
-
     def each(
         self, items: Iterable[Item], work: Callable[[Item], Result]
     ) -> Iterator[tuple[Item, Result]]:
-        """Each item with its result, as it finishes. An item is taken only when a job is free."""
-        items = iter(items)
-        running: dict[Future[Result], Item] = {}
-        threads = ThreadPoolExecutor(self.jobs)
-        try:
-            while True:
-                for item in itertools.islice(items, self.jobs - len(running)):
-                    if not self.left:
-                        raise OutOfTime
-                    running[threads.submit(work, item)] = item
-                if not running:
-                    return
-                for future in self.wait(running):
-                    yield running.pop(future), future.result()
-        finally:
-            threads.shutdown(wait=False)
+        """Yield each item with its result as it finishes, or raise OutOfTime."""
+        return as_finished(items, work, self.jobs, self.deadline)
 
     def call(self, work: Callable[[], Result]) -> Result:
-        ((_, result),) = self.each([None], lambda _: work())
+        ((_, result),) = self.each([work], lambda each: each())
         return result

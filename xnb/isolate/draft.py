@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 import functools
 import math
-import textwrap
 from dataclasses import dataclass, field
 
 from xnb.model.axes import Config, describe, is_number, ordered
 from xnb.pysource import trees
 from xnb.pysource.text import formatted, unparsed
+from xnb.pysource.writing import docstring_text
 
 _SETTINGS = ("SPACE", "SIZES")
 
@@ -76,7 +76,7 @@ class Draft:
             changed = {k: v for k, v in self.passing.items() if self.failing[k] != v}
             words += f" It does not fail with {describe(changed)}."
         words += " The comments give the lines of the original."
-        return f"A small case, made by xnb.\n\n{textwrap.fill(words, 96)}\n"
+        return docstring_text(["A small case, made by xnb.", words])
 
     def _settings(self) -> list[ast.stmt]:
         configs = [self.failing, self.passing or self.failing]

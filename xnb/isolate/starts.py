@@ -16,8 +16,8 @@ from xnb.isolate.subject import Subject
 from xnb.model.axes import key_of
 from xnb.model.launches import FrozenFacts, WrongLaunch, WrongLine
 from xnb.model.records import Run
-from xnb.model.source import helper_modules
 from xnb.pysource import trees
+from xnb.pysource.reading import helper_modules
 from xnb.store.journal import launch_run
 
 

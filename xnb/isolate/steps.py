@@ -16,6 +16,7 @@ from xnb.engine import controls
 from xnb.engine.diagnosis import diagnose
 from xnb.engine.evaluate import Evaluator
 from xnb.engine.identity import note_swept_here, require_same_reads, target_as_swept
+from xnb.engine.parallel import OutOfTime
 from xnb.engine.pool.machine import default_jobs
 from xnb.engine.session import Session
 from xnb.files import StrPath, user_path, write_new
@@ -23,7 +24,7 @@ from xnb.findings import blame, edges, groups
 from xnb.findings.evidence import results_vary
 from xnb.findings.wording import counted
 from xnb.isolate.checker import Checked, Checker
-from xnb.isolate.clock import Clock, OutOfTime, check_seconds
+from xnb.isolate.clock import Clock, check_seconds
 from xnb.isolate.draft import last_line
 from xnb.isolate.ir_edits import operations
 from xnb.isolate.passes import find_passes
@@ -34,10 +35,10 @@ from xnb.isolate.versions import check_wanted, find_versions
 from xnb.model.axes import Config, clean_values, key_of
 from xnb.model.isolation import Isolation, Shrinking
 from xnb.model.records import Record, Run
-from xnb.model.source import helper_modules
 from xnb.model.versions import TRITON_AXIS
 from xnb.notes import explain_interrupt, say
 from xnb.pysource import trees
+from xnb.pysource.reading import helper_modules
 from xnb.store import lines
 from xnb.store.journal import small_run
 from xnb.store.lines import lines_of

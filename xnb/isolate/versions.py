@@ -8,11 +8,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from xnb.engine.evaluate import Evaluator
 from xnb.engine.options import Options
+from xnb.engine.parallel import OutOfTime
 from xnb.findings.isolated import is_release, line_of, verdict_of
 from xnb.findings.known_errors import PLACED, gist
-from xnb.findings.signature import signature_of
-from xnb.isolate.clock import Clock, OutOfTime
-from xnb.isolate.subject import WRONG_VALUES, Subject
+from xnb.findings.signature import WRONG_VALUES, signature_of
+from xnb.isolate.clock import Clock
+from xnb.isolate.subject import Subject
 from xnb.model.axes import Config
 from xnb.model.errors import XnbError
 from xnb.model.isolation import VersionResult, Versions
@@ -71,12 +72,6 @@ _NOT_FOR_OTHER_VERSIONS = {
     "ttgir": "TTGIR is the work of one Triton's passes, so other versions cannot show a fix.",
     "spirv": "Triton takes no part in building SPIR-V, so other versions cannot show a fix.",
 }
-_COMPLAINTS = (
-    r"Assertion [`'](.{1,2000})' failed",
-    r"(?m)^(.{1,300})\nUNREACHABLE executed",
-    r"LLVM ERROR: (.{1,300})",
-    r"\berror: (?!Failures have been detected)(.{1,300})",
-)
 
 
 def check_wanted(target: Target, wanted: Sequence[str]) -> list[str]:
@@ -193,9 +188,9 @@ def _measure(evaluator: Evaluator, small: Subject) -> VersionResult:
         return _result("invalid", why.partition('": ')[2] if PLACED.match(why) else why)
     if record.good:
         return _result(record.status, "")
-    same, said = _fails_alike(small, record), gist(record.message)
+    same, said = small.fails_alike(record, "versions"), gist(record.message)
     # Wrong values or a silent death look alike whatever their cause. A compiler's words do not.
-    is_certain = same and _complaint(record)
+    is_certain = same and signature_of(record).complaint
     if small.passing is not None and not is_certain and not measure(small.passing).good:
         return _result("invalid", f"The good configuration fails too. The failing one: {said}")
     return _result(record.status, said, same=same)
@@ -203,34 +198,3 @@ def _measure(evaluator: Evaluator, small: Subject) -> VersionResult:
 
 def _result(status: Status, message: str, *, same: bool = False) -> VersionResult:
     return {"status": status, "same": same, "message": message[:500]}
-
-
-def _fails_alike(small: Subject, other: Record) -> bool:
-    """Lines move and passes are renamed between versions, so the compiler's words decide."""
-    ours = small.record
-    if ours.status in WRONG_VALUES or ours.status == "timeout":
-        return small.fails_alike(other)
-    complaint = _complaint(ours)
-    if complaint != _complaint(other):
-        return False
-    one, another = signature_of(ours), signature_of(other)
-    if complaint:
-        file, other_file = ((each.place or "").partition(":")[0] for each in (one, another))
-        is_shared = file.endswith(".h")  # any pass can trip an assertion in one of LLVM's headers
-        return file == other_file and (one.stage == another.stage or not is_shared)
-    if ours.cause in (None, "case_error"):
-        return one == another and _words(gist(ours.message)) == _words(gist(other.message))
-    return one == another
-
-
-def _complaint(record: Record) -> str:
-    if record.phase != "compile":
-        return ""
-    text = f"{record.log}\n{record.message}"
-    matches = (re.search(pattern, text) for pattern in _COMPLAINTS)
-    return next((_words(match[1]) for match in matches if match), "")
-
-
-def _words(text: str) -> str:
-    """Without the numbers, paths and names of values, which differ between versions."""
-    return re.sub(r"%[\w.]+|0x\w+|\d+|\S*/\S+|\s", "", text)
