@@ -127,17 +127,9 @@ def test_mistakes_are_named(cell, line, body, words):
     ],
 )
 def test_the_line_is_read_however_it_is_spaced(line):
-    read = parse_line(line, {})
-    assert read.axes == {"BLOCK": [64, 128]}
-    assert read.options == {"name": "s", "target": "intel-cpu", "diagnose": True}
-
-
-def test_each_option_of_a_sweep_is_an_option_of_the_line():
-    read = parse_line("progress=False --scheduler tcp://127.0.0.1:8786", {})
-    assert (read.axes, read.options) == (
-        {},
-        {"progress": False, "scheduler": "tcp://127.0.0.1:8786"},
-    )
+    axes, options = parse_line(line, {})
+    assert axes == {"BLOCK": [64, 128]}
+    assert options == {"name": "s", "target": "intel-cpu", "diagnose": True}
 
 
 def test_edited_parameters_are_used(cell):

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 
 class Diff(Shown):
-    """`fixed`, `broken` and `changed` list configurations; `environment` maps a name to [a, b]."""
+    """What changed between two sweeps.
+
+    `fixed`, `broken` and `changed` list configurations, and `environment` maps a name to [a, b].
+    """
 
     def __init__(self, a: Sweep, b: Sweep, names: Sequence[str] = changes.SIDES) -> None:
         self.a, self.b = a, b
@@ -41,13 +44,12 @@ class Diff(Shown):
         return {
             "verdict": self.verdict,
             "shared": self.shared,
-            **self._cells(),
+            "fixed": self.fixed,
+            "broken": self.broken,
+            "changed": self.changed,
             "environment": self.environment,
             "source": changes.source_diff(self.both.run),
         }
-
-    def _cells(self) -> dict[str, list[changes.CellChange]]:
-        return {"fixed": self.fixed, "broken": self.broken, "changed": self.changed}
 
     def plot(self, metric: str = "status") -> Picture:
         from xnb.views.heatmap import draw
@@ -55,11 +57,11 @@ class Diff(Shown):
         return draw(self.both.run, self._layout(metric), self.verdict)
 
     def _layout(self, metric: str) -> Layout:
-        about = [*self.b.findings().axes, *self.a.findings().axes]
+        about = [*self.b.findings.axes, *self.a.findings.axes]
         return lay_out(self.both.run, metric, about=about)
 
     def export(self, folder: StrPath, *, form: str | None = None, run_repro: bool = True) -> Export:
-        """As a sweep's export. The comment starts with what was fixed or broken."""
+        """Export both sides as one sweep. The comment starts with what was fixed or broken."""
         return self.both.export(folder, form=form, run_repro=run_repro)
 
     def _blocks(self) -> list[Block]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from xnb.api.checkup import Checkup
 from xnb.api.results import Sweep
-from xnb.api.suite import Suite
+from xnb.api.suite import Suite, sweeps_of
 from xnb.files import StrPath, bundled, flat_paths, user_path
 from xnb.model.errors import XnbError, require
 from xnb.model.records import Run
@@ -39,13 +39,12 @@ def load(
     files = flat_paths(paths)
     if not files:
         raise XnbError("load needs a results file.")
-    by_file = [_sweeps_in(file, run, trust, scheduler) for file in files]
-    sweeps = [sweep for each in by_file for sweep in each]
-    if (
-        len(files) == 1
-        and all(map(_is_in_checkup, (sweep.run for sweep in sweeps)))
-        and run is None
-    ):
+    sweeps = []
+    for file in files:
+        runs, path = _runs_in(file, run), user_path(file).resolve()
+        kept_in = None if zipfile.is_zipfile(path) else path
+        sweeps += [Sweep(each, kept_in, trust=trust, scheduler=scheduler) for each in runs]
+    if len(files) == 1 and run is None and all(_is_in_checkup(each.run) for each in sweeps):
         return Checkup(sweeps)
     if len(sweeps) == 1:
         return sweeps[0]
@@ -54,41 +53,38 @@ def load(
     return Sweep(join([sweep.run for sweep in sweeps]), trust=trust, scheduler=scheduler)
 
 
-def _sweeps_in(
-    file: StrPath, run: int | None, trust: bool, scheduler: str | Client | None
-) -> list[Sweep]:
+def _runs_in(file: StrPath, number: int | None) -> list[Run]:
     runs = read_runs(file)
     if not runs:
         raise XnbError(f"{file} holds no results yet. Run a sweep with it as `out`.")
-    if run is not None and not -len(runs) <= run < len(runs):
-        raise XnbError(f"{file} holds {len(runs)} sweep(s), so run is 0 to {len(runs) - 1}.")
-    chosen = _latest(runs) if run is None else [runs[run]]
-    if run is None and len(chosen) < len(runs):
-        which = "This is the latest" if len(chosen) == 1 else "These are each case's latest"
+    if number is not None:
+        if not -len(runs) <= number < len(runs):
+            raise XnbError(f"{file} holds {len(runs)} sweep(s), so run is 0 to {len(runs) - 1}.")
+        return [runs[number]]
+    latest = _latest(runs)
+    if len(latest) < len(runs):
+        which = "This is the latest" if len(latest) == 1 else "These are each case's latest"
         say(f"{file} holds {len(runs)} sweeps. {which}; run 0 is the oldest.")
-    path = user_path(file).resolve()
-    kept_in = None if zipfile.is_zipfile(path) else path
-    return [Sweep(each, kept_in, trust=trust, scheduler=scheduler) for each in chosen]
+    return latest
 
 
 def _latest(runs: list[Run]) -> list[Run]:
-    """Return each case's latest. Of checkups, only the last one counts."""
+    """Return each case's latest run. Of checkups, only the last one counts."""
     if runs[-1].stands_alone:
         return runs[-1:]
-    checkups = [
-        (run.header["target"], run.header["environment"]) for run in runs if _is_in_checkup(run)
-    ]
+    checkups = [run.header for run in runs if _is_in_checkup(run)]
     latest: dict[tuple[str, object], Run] = {}
     for run in runs:
-        if (
-            not _is_in_checkup(run)
-            or (run.header["target"], run.header["environment"]) == checkups[-1]
+        if _is_in_checkup(run) and (
+            run.header["target"] != checkups[-1]["target"]
+            or run.header["environment"] != checkups[-1]["environment"]
         ):
-            # A scrubbed copy has only its file's name, and stands for any case of that name.
-            folder = PureWindowsPath(run.source.path or "").parent
-            if not folder.name:
-                latest = {key: each for key, each in latest.items() if key[0] != run.name}
-            latest[run.name, folder] = run
+            continue
+        # A scrubbed copy has only its file's name, and stands for any case of that name.
+        folder = PureWindowsPath(run.source.path or "").parent
+        if not folder.name:
+            latest = {key: each for key, each in latest.items() if key[0] != run.name}
+        latest[run.name, folder] = run
     return list(latest.values())
 
 
@@ -97,14 +93,14 @@ def _is_in_checkup(run: Run) -> bool:
 
 
 def _is_alike(one: Run, other: Run) -> bool:
-    """Whether two sweeps test the same thing, so that one picture can hold both."""
+    """Return whether two sweeps test the same thing, so that one picture can hold both."""
     kernels = [{k["name"] for r in run.cells.values() for k in r.kernels} for run in (one, other)]
     same_axes = set(one.header["axes"]) == set(other.header["axes"])
     return same_axes and (one.name == other.name or bool(kernels[0] & kernels[1]))
 
 
 def recorded(*names: str) -> Any:
-    """Sweeps that ship with xnb, joined if there are several. With no name, their names."""
+    """Open sweeps that ship with xnb, joined if there are several. With no name, list them."""
     folder = bundled("data") / "sweeps"
     known = sorted(file.stem for file in folder.glob("*.jsonl"))
     if not names:
@@ -112,6 +108,6 @@ def recorded(*names: str) -> Any:
     for name in names:
         require("recorded sweep", name, known)
     result = load((folder / f"{name}.jsonl" for name in names), trust=True)  # they are xnb's own
-    for sweep in result.sweeps.values() if isinstance(result, Suite) else [result]:
+    for sweep in sweeps_of(result):
         sweep.path = None  # never written to
     return result

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from xnb.api.options import parse_axes
 from xnb.model.axes import clean_values, is_int, is_number
 from xnb.model.errors import XnbError, require
 from xnb.model.versions import TRITON_AXIS
+from xnb.pysource.reading import all_nodes
 
 _MARK = "# Parameters"  # starts the notebook's own cell, and the one that papermill adds
 _KINDS = {str: "text", bool: "True or False", int: "a whole number", float: "a number above 0"}
 
 
 def parameters(namespace: Mapping[str, Any], **kinds: type) -> SimpleNamespace:
-    """The named parameters from `globals()`, each a list, dict of axes, str, Path, number or bool.
+    """Return the named parameters from `globals()`, checked and converted to their kinds.
 
-    None leaves the choice to the case or the probe, but a Path must be given. They are read anew
-    after the parameters cell is run again.
+    A kind is list, dict (of axes), str, Path, int, float or bool. None leaves the choice to the
+    case or the probe, but a Path must be given. They are read anew after the parameters cell runs.
     """
     last_run = _last_run(namespace)
 
@@ -38,25 +39,19 @@ def parameters(namespace: Mapping[str, Any], **kinds: type) -> SimpleNamespace:
 
 
 def _last_run(namespace: Mapping[str, Any]) -> tuple[int, str]:
-    """The latest run of a parameters cell: its place in the history, and its text."""
+    """Return the latest run of a parameters cell: its place in the history, and its text."""
     history = enumerate(namespace.get("_ih", []))
     return max(((i, cell) for i, cell in history if cell.startswith(_MARK)), default=(0, ""))
 
 
 def _read(namespace: Mapping[str, Any], kinds: Mapping[str, type]) -> dict[str, Any]:
-    for name in _assigned(_last_run(namespace)[1]):
-        require("notebook parameter", name, kinds)
+    for node in all_nodes(_last_run(namespace)[1]):
+        match node:
+            case ast.Name(name, ast.Store()) if not name.startswith("PAPERMILL_"):
+                require("notebook parameter", name, kinds)
     if missing := [name for name in kinds if name not in namespace]:
         raise XnbError(f"The parameter {missing[0]} is not set. Run the parameters cell first.")
     return {name: _convert(name, namespace[name], kind) for name, kind in kinds.items()}
-
-
-def _assigned(cell: str) -> list[str]:
-    with contextlib.suppress(SyntaxError):
-        names = (node for node in ast.walk(ast.parse(cell)) if isinstance(node, ast.Name))
-        assigned = [node.id for node in names if isinstance(node.ctx, ast.Store)]
-        return [name for name in assigned if not name.startswith("PAPERMILL_")]
-    return []
 
 
 def _convert(name: str, value: Any, kind: type) -> Any:
@@ -73,8 +68,10 @@ def _convert(name: str, value: Any, kind: type) -> Any:
         return None
     if kind is list:
         return clean_values(name, value)
+    if kind is dict and isinstance(value, Mapping):
+        return dict(value)
     if kind is dict:
-        return _axes(name, value)
+        return parse_axes(str(value).split(), f"the parameter {name}")
     if kind is str and (isinstance(value, str) or is_number(value)):
         return str(value) or None
     if kind is bool and str(value).lower() in ("true", "false", "1", "0"):
@@ -84,12 +81,3 @@ def _convert(name: str, value: Any, kind: type) -> Any:
     if kind is int and is_int(value):
         return value
     raise XnbError(f"The parameter {name} must be {_KINDS[kind]}, not {value!r}.")
-
-
-def _axes(name: str, value: Any) -> dict[str, Any]:
-    if isinstance(value, Mapping):
-        return dict(value)
-    pairs = [word.partition("=") for word in str(value).split()]
-    if not all(equals for _, equals, _ in pairs):
-        raise XnbError(f'Write the parameter {name} as "BLOCK=64,128 num_warps=4", not {value!r}.')
-    return {axis: values for axis, _, values in pairs}

@@ -1,207 +1,50 @@
-"""Sweep: the object that users hold. It keeps a run, and leaves the work to the other folders."""
+"""Sweep: the object that users hold. It keeps a run, and leaves the work to the other folders.
+
+Opening and printing results must be quick, so the methods that draw, export or run a case import
+what they need themselves.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import copy
 import dataclasses
-import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from xnb.cluster.batches import ClusterEvaluator
-from xnb.cluster.machines import cluster_of
-from xnb.engine.controls import undiagnosed
-from xnb.engine.diagnosis import to_locate
-from xnb.engine.evaluate import Evaluator
-from xnb.engine.identity import (
-    identity,
-    is_out_of_date,
-    require_own,
-    require_same_reads,
-    target_as_swept,
-    with_source,
-)
+from xnb.api.options import takes_options
 from xnb.engine.options import Options
-from xnb.engine.session import Session
-from xnb.engine.tensors import Tensors, failure, run_once
 from xnb.files import StrPath
-from xnb.findings import changes, edges, faults, groups, strays, trials
-from xnb.findings import faults as coverage
+from xnb.findings import changes, edges, groups, strays, trials
+from xnb.findings.blocks import Block, Shown
+from xnb.findings.faults import Covered, FaultCheck, check_faults, coverage
 from xnb.findings.recommend import Recommendation, recommend
-from xnb.isolate.steps import DEFAULT_SECONDS, isolate_findings
 from xnb.model.axes import Axes, Config, Value, check_refinable, describe
 from xnb.model.errors import XnbError, require
-from xnb.model.isolation import Isolation
 from xnb.model.records import ASSEMBLY, Json, Record, Run
-from xnb.model.source import Source
-from xnb.model.versions import TRITON_AXIS
-from xnb.notes import brief_interrupt, notebook_kernel, say
-from xnb.store import lines
-from xnb.views import table, text
-from xnb.views.code import Highlighted, Listings, record_html
+from xnb.notes import brief_interrupt, say
+from xnb.views import table
+from xnb.views.code import Highlighted, Listings
 from xnb.views.isolated import pass_diff
 from xnb.views.layout import lay_out
 from xnb.views.progress import Bar, Progress, is_watched
+from xnb.views.text import sweep_blocks
 
-if TYPE_CHECKING:  # matplotlib takes a second to import
+if TYPE_CHECKING:
     import pandas as pd
     from distributed import Client
 
+    from xnb.engine.evaluate import Evaluator
+    from xnb.engine.session import Session
+    from xnb.engine.tensors import Tensors
     from xnb.export.folder import Export
     from xnb.views.heatmap import Picture
 
-Tritons = str | Iterable[str] | None
-
-
-def isolate(session: Session, triton: Tritons, seconds: float, progress: bool) -> None:
-    run = session.result()
-    if not isinstance(session.evaluator, ClusterEvaluator):
-        isolate_findings(session, triton, seconds, progress)
-        return
-    require_same_reads(run)
-    if not any(record.failed for record in run.records):
-        say("no configuration fails, so there is nothing to isolate.")
-        return
-    if progress:
-        say("a Dask worker is isolating. What it finds comes back at the end.")
-    listed = triton if triton is None or isinstance(triton, str) else list(triton)
-    done = session.evaluator.run(functools.partial(_isolate_there, run, listed, seconds))
-    for key, controls in done.result.controls.items():
-        if key not in run.controls:
-            session.keep(lines.controls_line(run, dict(key), controls))
-    for key, found in done.result.isolations.items():
-        found = _beside(found, run.source)
-        for line in found["small"]:
-            if line["kind"] == "header":
-                line["target"] |= {"cluster": run.header["target"]["cluster"]}
-            elif line["kind"] == "cell" and "worker" not in line:
-                line |= {"worker": done.worker, "host": done.host}
-        if found != run.isolations.get(key):
-            session.keep(lines.isolation_line(run, found))
-
-
-def _isolate_there(
-    run: Run, triton: Tritons, seconds: float, evaluator: Evaluator, source: Source
-) -> Run:
-    """The machine has been found to be like the run's, so it takes the run as its own."""
-    target, helpers = evaluator.target, evaluator.helpers_stamp(source)
-    evaluator.close()
-    header = copy.deepcopy(with_source(run, source).header)
-    del header["target"]["cluster"]
-    header["target"]["python"] = target.python
-    header["identity"] = identity(source, helpers, target, by_version=TRITON_AXIS in header["axes"])
-    isolations = {key: _beside(found, source) for key, found in run.isolations.items()}
-    own = dataclasses.replace(run, header=header, reads={}, isolations=isolations)
-    with Session.resume(own, source.folder() / ".isolating.jsonl") as session:
-        isolate_findings(session, triton, seconds, progress=False)
-        return dataclasses.replace(session.result(), artifacts={})
-
-
-def _beside(isolation: Isolation, source: Source) -> Isolation:
-    """With its small case in that source's folder, where the modules that it imports are."""
-    moved = copy.deepcopy(isolation)
-    for line in moved["small"]:
-        if line["kind"] == "header":
-            line["case"]["path"] = source.path
-    return moved
-
-
 _WITH_ASSEMBLY = "Assembly comes from the targets intel-bmg, intel-pvc, cuda-sm90 and their kin."
 
-# Set from here, since a worker imports Record and has no views.
-Record._repr_html_ = record_html
 
-
-class CellViews:
-    run: Run
-    _trust: bool
-
-    def cell(self, **config: Value) -> Record:
-        self._check_axes(config)
-        fitting = [r for r in self.run.records if all(r.config[k] == v for k, v in config.items())]
-        if not fitting:
-            raise XnbError(
-                f"No measured configuration has {describe(config)}. `.df` lists those that were."
-            )
-        return min(fitting, key=lambda record: (not record.failed, edges.size_of(record)))
-
-    def ir(self, **config: Value) -> Listings:
-        """A configuration's stored IR, by file name."""
-        return Listings(_texts(self.run, self.cell(**config)))
-
-    @brief_interrupt()
-    def assembly(self, **config: Value) -> Listings:
-        """Compile a configuration again, for all its stages and the GPU's assembly."""
-        config = self._complete(config)
-        name = self.run.header["target"]["name"]
-        if not self.run.abilities.compiles:
-            raise XnbError(f"{name} compiles nothing. {_WITH_ASSEMBLY}")
-        with self._evaluator(config) as evaluator:
-            done = evaluator.assemble(self.run.source, config)
-        files = _texts(dataclasses.replace(self.run, artifacts=done.artifacts), done.record)
-        if not files:
-            raise XnbError(f"The compiler left nothing to show. {failure(done.record)}")
-        if not any(file.rpartition(".")[2] in ASSEMBLY for file in files):
-            reason = _WITH_ASSEMBLY if done.record.good else failure(done.record)
-            say(f"{name} gave no assembly, so this is only the IR. {reason}")
-        return Listings(files, opened=None)
-
-    def ir_diff(self, stage: str | None = None, /, **config: Value) -> Highlighted:
-        """A failing configuration's IR against that of its nearest passing neighbour."""
-        record = self.cell(**config)
-        neighbour = edges.nearest_passing(self.run, record) if record.failed else None
-        if neighbour is None:
-            raise XnbError("An IR diff needs a configuration that fails and one that does not.")
-        return Highlighted(changes.ir_diff(self.run, neighbour, record, stage), "diff")
-
-    def pass_diff(self, name: str | None = None) -> Highlighted:
-        """What a pass that `isolate` named does to the small kernel's IR. The default is the first."""
-        return pass_diff(self.run, name)
-
-    def plot_lanes(self, **config: Value) -> Picture:
-        """A wrong output beside its reference, with the error and the first wrong values."""
-        from xnb.views.lanes import draw_lanes
-
-        record = self.cell(**config)
-        if not (record.lanes or record.stray):
-            raise XnbError(
-                f"{describe(record.config)} has no wrong values to draw: its status is {record.status}."
-            )
-        return draw_lanes(self.run, record)
-
-    @brief_interrupt()
-    def tensors(self, **config: Value) -> Tensors:
-        """Run a configuration again, for its inputs, result and reference on the CPU."""
-        config = self._complete(config)
-        with self._evaluator(config) as evaluator:
-            return run_once(evaluator, self.run.source, config, ask_interpreter=True)
-
-    def _complete(self, config: Config) -> Config:
-        """With every axis given, it need not have been measured."""
-        self._check_axes(config)
-        return config if config.keys() == self.run.axes.keys() else self.cell(**config).config
-
-    def _evaluator(self, config: Config) -> Evaluator:
-        if not self._trust:
-            require_own(self.run)
-        target = target_as_swept(self.run, config, install=True)
-        require_same_reads(self.run)
-        return Evaluator(target, Options(**self.run.header["options"]))
-
-    def _check_axes(self, names: Iterable[str]) -> None:
-        for name in names:
-            require("axis", name, self.run.header["axes"])
-
-
-def _texts(run: Run, record: Record) -> dict[str, str]:
-    files = run.ir(record).items()
-    return {name: ir.decode(errors="replace") for name, ir in files if not name.endswith(".spv")}
-
-
-class Sweep(CellViews):
+class Sweep(Shown):
     """The records of one sweep, and all that can be made from them.
 
     Methods that take a configuration take its axes as keywords. Those left out come from the
@@ -222,6 +65,9 @@ class Sweep(CellViews):
         self._trust = trust
         self._findings: groups.Findings | None = None
 
+    def __len__(self) -> int:
+        return len(self.run.cells)
+
     @property
     def records(self) -> list[Record]:
         return self.run.records
@@ -234,9 +80,16 @@ class Sweep(CellViews):
     def failed(self) -> bool:
         return any(record.failed for record in self.run.cells.values())
 
-    def check(self) -> None:
-        """Raise XnbError if a configuration fails, or if none was judged."""
-        groups.check([self.run], self.verdict)
+    @property
+    def findings(self) -> groups.Findings:
+        """The distinct failures, the largest first. `findings()` gives the same list."""
+        if self._findings is None:
+            self._findings = groups.find(self.run)
+        return self._findings
+
+    @property
+    def verdict(self) -> str:
+        return groups.verdict(self.run, self.findings)
 
     @property
     def df(self) -> pd.DataFrame:
@@ -246,25 +99,44 @@ class Sweep(CellViews):
         rows = table.cell_rows(self.records)
         return pd.DataFrame(rows, columns=None if rows else [*self.axes, "status", "cause"])
 
-    def findings(self) -> groups.Findings:
-        if self._findings is None:
-            self._findings = groups.find(self.run)
-        return self._findings
+    def check(self) -> None:
+        """Raise XnbError if a configuration fails, or if none was judged."""
+        groups.check([self.run], self.verdict)
 
-    @property
-    def verdict(self) -> str:
-        return groups.verdict(self.run, self.findings())
+    def faults(self) -> list[FaultCheck]:
+        """Say of each of a probe's known faults whether it is present."""
+        return check_faults(self.run)
 
-    def faults(self) -> list[faults.FaultCheck]:
-        """For a probe: is each of its known faults present?"""
-        return faults.check_faults(self.run)
-
-    def coverage(self) -> list[coverage.Covered]:
-        """For a probe: which parts of its family were tested?"""
-        return coverage.coverage(self.run)
+    def coverage(self) -> list[Covered]:
+        """Say which parts of a probe's family were tested."""
+        return coverage(self.run)
 
     def recommend(self) -> Recommendation:
-        return recommend(self.run, self.findings())
+        """Return the tiles that are safe, and the fastest configuration among them."""
+        return recommend(self.run, self.findings)
+
+    def to_json(self) -> Json:
+        """Return what `xnb show --json` prints."""
+        return {
+            "case": self.run.name,
+            "target": self.run.header["target"],
+            "environment": self.run.environment,
+            "verdict": self.verdict,
+            "unmeasured": self.run.unmeasured,
+            "cells": [record.to_json() for record in self.records],
+            "findings": [finding.to_json() for finding in self.findings],
+            "faults": [check.row() for check in self.faults()],
+            "coverage": self.coverage(),
+        }
+
+    def to_csv(self) -> str:
+        return table.as_csv(table.cell_rows(self.records))
+
+    def _blocks(self) -> list[Block]:
+        return sweep_blocks(self.run, self.findings)
+
+    def _shown_below(self) -> list[object]:
+        return [self.plot()]
 
     def plot(
         self,
@@ -274,20 +146,20 @@ class Sweep(CellViews):
         y: str | None = None,
         where: Mapping[str, Value] | None = None,
     ) -> Picture:
-        """A matplotlib Figure of "status" or a metric, with a panel for each other axis's value."""
+        """Draw "status" or a metric as a heat map, with a panel for each other axis's value."""
         from xnb.views.heatmap import draw
 
-        layout = lay_out(self.run, metric, x, y, where, about=self.findings().axes)
+        layout = lay_out(self.run, metric, x, y, where, about=self.findings.axes)
         return draw(self.run, layout, self.verdict)
 
     def plot_spills(self) -> Picture:
-        """Spill bytes against the tile for each warp, with the scratch limit as a line."""
+        """Draw spill bytes against the tile for each warp, with the scratch limit as a line."""
         from xnb.views.spills import draw_spills
 
         return draw_spills(self.run)
 
     def explore(self) -> Any:
-        """Widgets in JupyterLab. A batch run gets the sweep's ordinary display."""
+        """Show widgets in JupyterLab. A batch run gets the sweep's ordinary display."""
         if not is_watched():
             return self
         from xnb.views.explorer.widget import Explorer
@@ -314,10 +186,84 @@ class Sweep(CellViews):
 
         save_scrubbed(self.run, path)
 
-    # These four run the case again, so they need its target and toolchain, and trust in its code.
+    # One configuration
+
+    def cell(self, **config: Value) -> Record:
+        """Return a configuration's record."""
+        for name in config:
+            require("axis", name, self.run.header["axes"])
+        fitting = [r for r in self.records if all(r.config[k] == v for k, v in config.items())]
+        if not fitting:
+            raise XnbError(
+                f"No measured configuration has {describe(config)}. `.df` lists those that were."
+            )
+        return min(fitting, key=lambda record: (not record.failed, edges.size_of(record)))
+
+    def _complete(self, config: Config) -> Config:
+        """Fill in the axes that are left out. With all given, it need not have been measured."""
+        return config if config.keys() == self.axes.keys() else self.cell(**config).config
+
+    def ir(self, **config: Value) -> Listings:
+        """Return a configuration's stored IR, by file name."""
+        return Listings(_ir_texts(self.run, self.cell(**config)))
+
+    def ir_diff(self, stage: str | None = None, /, **config: Value) -> Highlighted:
+        """Compare a failing configuration's IR with that of its nearest passing neighbour."""
+        record = self.cell(**config)
+        neighbour = edges.nearest_passing(self.run, record) if record.failed else None
+        if neighbour is None:
+            raise XnbError("An IR diff needs a configuration that fails and one that does not.")
+        return Highlighted(changes.ir_diff(self.run, neighbour, record, stage), "diff")
+
+    def pass_diff(self, name: str | None = None) -> Highlighted:
+        """Show what a pass that `isolate` named does to the small kernel; by default the first."""
+        return pass_diff(self.run, name)
+
+    def plot_lanes(self, **config: Value) -> Picture:
+        """Draw a wrong output beside its reference, with the error and the first wrong values."""
+        from xnb.views.lanes import draw_lanes
+
+        record = self.cell(**config)
+        if not (record.lanes or record.stray):
+            raise XnbError(
+                f"{describe(record.config)} has no wrong values to draw: its status is {record.status}."
+            )
+        return draw_lanes(self.run, record)
+
+    # The rest runs the case again, so it needs the target, the toolchain, and trust in the code.
+
+    @brief_interrupt()
+    def assembly(self, **config: Value) -> Listings:
+        """Compile a configuration again, and return all its stages and the GPU's assembly."""
+        from xnb.engine.tensors import failure
+
+        config, name = self._complete(config), self.run.header["target"]["name"]
+        if not self.run.abilities.compiles:
+            raise XnbError(f"{name} compiles nothing. {_WITH_ASSEMBLY}")
+        with self._evaluator(config) as evaluator:
+            done = evaluator.assemble(self.run.source, config)
+        files = _ir_texts(dataclasses.replace(self.run, artifacts=done.artifacts), done.record)
+        if not files:
+            raise XnbError(f"The compiler left nothing to show. {failure(done.record)}")
+        if not any(file.rpartition(".")[2] in ASSEMBLY for file in files):
+            reason = _WITH_ASSEMBLY if done.record.good else failure(done.record)
+            say(f"{name} gave no assembly, so this is only the IR. {reason}")
+        return Listings(files, opened=None)
+
+    @brief_interrupt()
+    def tensors(self, **config: Value) -> Tensors:
+        """Run a configuration again, and return its inputs, result and reference on the CPU."""
+        from xnb.engine.tensors import run_once
+
+        config = self._complete(config)
+        with self._evaluator(config) as evaluator:
+            return run_once(evaluator, self.run.source, config, ask_interpreter=True)
 
     def diagnose(self, *, progress: bool = True) -> Sweep:
         """Run controls at the boundary for the blame, and test the rules on new configurations."""
+        from xnb.engine.controls import undiagnosed
+        from xnb.engine.diagnosis import to_locate
+
         if configs := to_locate(self.run):
             bar = Bar("Finding the first wrong launch", len(configs), "configurations", progress)
             with bar, self._resumed() as session:
@@ -342,23 +288,26 @@ class Sweep(CellViews):
                 say(f"the rules were not tested on new configurations. {error}")
         return self
 
+    @takes_options(triton="the versions to try, or none; by default, enough to find the edges")
     def isolate(
         self,
         *,
         triton: str | Iterable[str] | None = None,
-        seconds: float = DEFAULT_SECONDS,
+        seconds: float = 600.0,
         progress: bool = True,
     ) -> Sweep:
-        """For each finding: the smallest kernel, the passes that it needs, and the versions.
+        """Find for each failure the smallest kernel, the passes that it needs, and the versions."""
+        from xnb.api.isolating import isolate
 
-        `triton` lists the versions to try. The default finds the edges, and [] tries none.
-        """
+        listed = triton if triton is None or isinstance(triton, str) else list(triton)
         with self._resumed() as session:
-            isolate(session, triton, seconds, progress)
+            isolate(session, [] if listed == "none" else listed, seconds, progress)
         return self
 
     def refine(self, axis: str = "n", *, progress: bool = True) -> Sweep:
         """Bisect each edge along an axis, down to adjacent passing and failing values."""
+        from xnb.engine.identity import require_same_reads
+
         check_refinable(self.axes, axis)
         with (
             self._resumed() as session,
@@ -370,14 +319,30 @@ class Sweep(CellViews):
 
     def rerun(self, **config: Value) -> Record:
         """Measure a configuration again. Its record is replaced, and a diagnosis is kept."""
+        from xnb.engine.identity import is_out_of_date
+
         config = self._complete(config)
         if is_out_of_date(self.run):
             say(f"{self.run.name} has changed since this sweep. This runs its old source.")
         with self._resumed() as session:
             return session.rerun(config)
 
+    def _evaluator(self, config: Config) -> Evaluator:
+        from xnb.engine.evaluate import Evaluator
+        from xnb.engine.identity import require_own, require_same_reads, target_as_swept
+
+        if not self._trust:
+            require_own(self.run)
+        target = target_as_swept(self.run, config, install=True)
+        require_same_reads(self.run)
+        return Evaluator(target, Options(**self.run.header["options"]))
+
     @contextlib.contextmanager
     def _resumed(self, max_timeout: float = math.inf) -> Iterator[Session]:
+        from xnb.cluster.machines import cluster_of
+        from xnb.engine.identity import require_own
+        from xnb.engine.session import Session
+
         if not self._trust:
             require_own(self.run)
         with brief_interrupt(), contextlib.ExitStack() as stack:
@@ -390,36 +355,7 @@ class Sweep(CellViews):
             finally:  # an interrupt keeps what was measured
                 self.run, self._findings = session.result(), None
 
-    def to_json(self) -> Json:
-        """What `xnb show --json` prints."""
-        header = self.run.header
-        return {
-            "case": self.run.name,
-            "target": header["target"],
-            "environment": self.run.environment,
-            "verdict": self.verdict,
-            "unmeasured": self.run.unmeasured,
-            "cells": [record.to_json() for record in self.records],
-            "findings": [finding.to_json() for finding in self.findings()],
-            "faults": [check.row() for check in self.faults()],
-            "coverage": self.coverage(),
-        }
 
-    def to_csv(self) -> str:
-        return table.as_csv(table.cell_rows(self.records))
-
-    def __len__(self) -> int:
-        return len(self.run.cells)
-
-    def __repr__(self) -> str:
-        return text.for_terminal(self.run, self.findings())
-
-    def _ipython_display_(self) -> None:
-        from IPython.display import display
-
-        if notebook_kernel() is None:
-            print(self)
-            return
-        summary = "\n\n".join(text.summary_blocks(self.run, self.findings()))
-        display({"text/markdown": summary, "text/plain": repr(self)}, raw=True)
-        display(self.plot())
+def _ir_texts(run: Run, record: Record) -> dict[str, str]:
+    files = run.ir(record).items()
+    return {name: ir.decode(errors="replace") for name, ir in files if not name.endswith(".spv")}

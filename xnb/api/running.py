@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from xnb.api.options import takes_options
 from xnb.capturing.capture import require_triton
 from xnb.engine.evaluate import Evaluator
 from xnb.engine.options import DEFAULT_TIMEOUT_S, Options
@@ -22,6 +23,7 @@ Result = TypeVar("Result")
 
 
 @brief_interrupt()
+@takes_options()
 def run(
     fn: Callable[[], Result],
     *,
@@ -56,9 +58,9 @@ def run(
         launches += 1
 
     with (
-        Evaluator(ready, Options(timeout, 1, 1, None)) as evaluator,
+        Evaluator(ready, Options(timeout, jobs=1)) as evaluator,
         recorder.recording(launch_there, on_device=False),
     ):
         result = fn()
-    say(f"{launches} launch{'es' * (launches != 1)} ran on {ready.name}.")
+    say(f"{launches} {'launch' if launches == 1 else 'launches'} ran on {ready.name}.")
     return result

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from xnb.api.options import takes_options
 from xnb.api.results import Sweep
 from xnb.api.suite import Suite
+from xnb.capturing.capture import check_grid
 from xnb.cases.case import MAX_BYTES
-from xnb.cases.programs import Subject, case_of
+from xnb.cases.programs import Subject, case_of, with_program
 from xnb.cluster.machines import reach
 from xnb.engine.identity import note_latest
 from xnb.engine.options import DEFAULT_TIMEOUT_S, Options
+from xnb.engine.parallel import as_finished
 from xnb.engine.session import Session
 from xnb.files import StrPath, read_text
-from xnb.model.axes import Axes, check_size, clean_axes, clean_values, grid, ordered
+from xnb.model.axes import Axes, check_size, clean_axes, clean_values, ordered
+from xnb.model.axes import grid as configs_of
 from xnb.model.errors import ClusterError, XnbError
 from xnb.model.program import Program, Test
 from xnb.model.source import Source
@@ -33,78 +35,16 @@ if TYPE_CHECKING:
     from distributed import Client
 
 Result = TypeVar("Result")
-_MAX_AT_ONCE = 8
-
-
-def source_of(test: Test, whole: Source) -> Source:
-    assert whole.program
-    kept: Any = {name: value for name, value in whole.program.items() if name != "nodes"}
-    path = whole.folder() / test["path"]
-    program = kept | Program(kind="test", file=path.name, test=test["test"])
-    program["selected"] = fingerprint(test["parameters"], test["problem"])
-    text = read_text(path, what="test file", limit=MAX_BYTES) if path.is_file() else ""
-    return Source(test["name"], text, str(path), program)
-
-
-def sweep_tests(
-    whole: Session,
-    tests: list[Test],
-    given: Axes,
-    measure: Callable[[Session, Axes], Result],
-    progress: bool,
-) -> list[Result]:
-    """An axis that a test lacks is left out there. One that all tests lack is an error."""
-    sessions = [whole.beside(source_of(test, whole.source)) for test in tests]
-    at_once = min(whole.jobs_at_once, _MAX_AT_ONCE)
-
-    def learn(number: int) -> dict[str, str]:
-        try:
-            if problem := tests[number]["problem"]:
-                raise XnbError(problem)
-            return sessions[number].learn(given)["case"].get("unknown", {})
-        except ClusterError:
-            raise
-        except XnbError as error:  # it costs one row
-            sessions[number].give_up(given, str(error))
-            return {}
-
-    unknown = _each(learn, range(len(tests)), at_once, "Reading tests", progress)
-    working = [each for each, session in zip(unknown, sessions) if not session.has_given_up]
-    for name in ("kernel", *given) if working else ():
-        if all(name in each for each in working):
-            raise XnbError(max((each[name] for each in working), key=len))
-
-    def run(number: int) -> Result:
-        return measure(
-            sessions[number], {k: v for k, v in given.items() if k not in unknown[number]}
-        )
-
-    chosen = [number for number in range(len(tests)) if "kernel" not in unknown[number]]
-    return _each(run, chosen, at_once, "Sweeping tests", progress)
-
-
-def _each(
-    work: Callable[[int], Result], numbers: Any, at_once: int, title: str, progress: bool
-) -> list[Result]:
-    with _threads(at_once) as threads, Bar(title, len(numbers), "tests", progress) as bar:
-        futures = [threads.submit(work, number) for number in numbers]
-        bar.follow(each.result() for each in as_completed(futures))
-        return [each.result() for each in futures]
-
-
-@contextlib.contextmanager
-def _threads(count: int) -> Iterator[ThreadPoolExecutor]:
-    threads = ThreadPoolExecutor(count)
-    try:
-        yield threads
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)  # closing the session ends what runs
-
-
-SEARCHES = ("full", "boundary")
+EVERY_INTEL_GPU = "intel-gpus"
+_MAX_TESTS_AT_ONCE = 8
 
 
 @brief_interrupt()
+@takes_options(
+    axes="names in the code, each with the values to try. They replace or add to a case's SPACE",
+    out="the results file, which gets each configuration as it finishes",
+    triton="the Triton to use: a version, latest or a wheel's path. Several are compared",
+)
 def sweep(
     case: Subject,
     axes: Mapping[str, Any] | None = None,
@@ -121,32 +61,27 @@ def sweep(
     memory_gb: float | None = None,
     progress: bool = True,
     again: bool = False,
+    diagnose: bool = False,
     triton: StrPath | Iterable[StrPath] | None = None,
     scheduler: str | Client | None = None,
     kernel: str | None = None,
+    grid: str | None = None,
     args: Sequence[str] = (),
 ) -> Any:
     """Run some code at every combination of the axes, and return a Sweep. The same call resumes.
 
     case: a script, a function, a case, or pytest's files, folders and node ids. Several test
         functions give a Suite.
-    axes: names in the code, with their values. For a case they replace or add to its SPACE.
-    out: the results file, which is appended to as configurations finish.
-    timeout: seconds for one configuration, compiling included.
-    jobs: workers; by default one for each core.
-    python: the interpreter of another environment, which need not have xnb.
-    inject: simulate a known fault in the target.
-    search: "boundary" measures only the configurations that trace the edge.
-    refine: then bisect the edges along this axis, as Sweep.refine does.
-    repeats: launches of each configuration; they give the best time, and `flaky` if they disagree.
-    memory_gb: what one configuration may take; by default 80% of the free memory.
-    again: measure anew the configurations that `out` already holds.
-    triton: a version, "latest" or a wheel's path, to install in xnb's cache. Several are an axis.
-    scheduler: a Dask scheduler's address, or a Client. Its workers then measure, and need the target.
-    kernel: the kernel whose launches the axes are for, if the code has several.
     args: more arguments for pytest, or the script's own.
     """
+    if target == EVERY_INTEL_GPU:
+        return build_everywhere(**{k: v for k, v in locals().items() if k != "target"})
     case = case_of(case, kernel, args)
+    if grid:
+        check_grid(grid)
+        if not case.read().program:
+            raise XnbError("grid= is for a script or tests. A case's launch decides that itself.")
+        case = with_program(case, {"grid": grid})
     source = case.read()
     given = clean_axes({} if axes is None else axes)
     wanted = [] if triton is None else clean_values(TRITON_AXIS, triton)
@@ -155,16 +90,34 @@ def sweep(
     if len(wanted) > 1:
         given[TRITON_AXIS] = wanted
     check_size(given)
-    options = Options(timeout, jobs, repeats, memory_gb)
-    if search not in SEARCHES:
-        raise XnbError(f"search is {' or '.join(SEARCHES)}, not {search!r}.")
     fallback = (case.probe or {}).get("fallback", catalog.DEFAULT_FALLBACK)
     versions = [str(version) for version in given.get(TRITON_AXIS, wanted)]
     first = versions[0] if versions else None
-    with contextlib.ExitStack() as stack:
-        ready, cluster = stack.enter_context(
-            reach(scheduler, target, python=python, inject=inject, fallback=fallback, triton=first)
-        )
+
+    def measure(session: Session, given: Axes, progress: bool) -> Sweep:
+        planned = session.plan(given, case.probe, refine, case.grids)
+        for doubt in session.source.facts.get("doubts", []):
+            say(doubt)
+        if again:
+            session.measure_anew()
+        name = session.source.name
+        resumed = sum(session.is_done(record.config) for record in session.result().records)
+        if search == "full":
+            configs = [config for plan in planned for config in configs_of(plan)]
+            records, total = session.measure(configs), len(configs)
+        else:
+            records, total = session.trace_boundary(planned), None
+        with Progress(name, total, session.result, progress, resumed=resumed) as bar:
+            bar.follow(records)
+        if refine:
+            with Progress(name, None, session.result, progress) as bar:
+                bar.follow(session.refine(refine))
+        session.rest()
+        return Sweep(session.result(), session.path, trust=True, scheduler=scheduler)
+
+    with reach(
+        scheduler, target, python=python, inject=inject, fallback=fallback, triton=first
+    ) as (ready, cluster):
         tritons = []
         if TRITON_AXIS in given:
             # All are installed first, so that a bad one stops nothing half way.
@@ -172,46 +125,75 @@ def sweep(
             others = map(cluster.with_triton if cluster else here, versions[1:])
             tritons = [str(each.triton) for each in [ready, *others]]
             given[TRITON_AXIS] = ordered(tritons)
-        session = stack.enter_context(Session(source, ready, options, out, tritons, cluster))
-        note_latest(source.name, case)
-
-        def measure(session: Session, given: Axes, progress: bool = False) -> Sweep:
-            planned = session.plan(given, case.probe, refine, case.grids)
-            for doubt in session.source.facts.get("doubts", []):
-                say(doubt)
-            _measure(session, planned, search, refine, again, progress)
-            session.rest()
-            return Sweep(session.result(), session.path, trust=True, scheduler=scheduler)
-
-        if not source.program or source.program["kind"] != "test":
-            return measure(session, given, progress)
-        tests = session.tests()
-        if not tests:
-            raise XnbError("pytest selected no test. Check the names, and arguments such as -k.")
-        if len(tests) > 1:
-            return Suite(sweep_tests(session, tests, given, measure, progress))
-        if tests[0]["problem"]:
-            raise XnbError(f"{tests[0]['name']}: {tests[0]['problem']}")
-        return measure(session.beside(source_of(tests[0], source)), given, progress)
+        options = Options(timeout, jobs, repeats, memory_gb)
+        with Session(source, ready, options, out, tritons, cluster) as session:
+            note_latest(source.name, case)
+            if source.facts["kind"] == "test":
+                result = _sweep_tests(session, given, measure, progress)
+            else:
+                result = measure(session, given, progress)
+    return result.diagnose(progress=progress) if diagnose else result
 
 
-def _measure(
-    session: Session, planned: list[Axes], search: str, refine: str | None, again: bool, show: bool
-) -> None:
-    name = session.source.name
-    if again:
-        session.measure_anew()
-    resumed = sum(session.is_done(record.config) for record in session.result().records)
-    if search == "full":
-        configs = [config for plan in planned for config in grid(plan)]
-        records, total = session.measure(configs), len(configs)
-    else:
-        records, total = session.trace_boundary(planned), None
-    with Progress(name, total, session.result, show, resumed=resumed) as bar:
-        bar.follow(records)
-    if refine:
-        with Progress(name, None, session.result, show) as bar:
-            bar.follow(session.refine(refine))
+def _sweep_tests(
+    whole: Session, given: Axes, measure: Callable[[Session, Axes, bool], Sweep], progress: bool
+) -> Sweep | Suite:
+    """Sweep each test that pytest collects.
+
+    An axis that a test lacks is left out there. One that all tests lack is an error.
+    """
+    tests = whole.tests()
+    if not tests:
+        raise XnbError("pytest selected no test. Check the names, and arguments such as -k.")
+    if len(tests) == 1 and tests[0]["problem"]:
+        raise XnbError(f"{tests[0]['name']}: {tests[0]['problem']}")
+    sessions = {whole.beside(_source_of(test, whole.source)): test for test in tests}
+    if len(tests) == 1:
+        return measure(next(iter(sessions)), given, progress)
+
+    def for_each(
+        title: str, chosen: list[Session], work: Callable[[Session], Result]
+    ) -> dict[Session, Result]:
+        done = {}
+        at_once = min(whole.jobs_at_once, _MAX_TESTS_AT_ONCE)
+        with Bar(title, len(chosen), "tests", progress) as bar:
+            for session, result in as_finished(chosen, work, at_once):
+                done[session] = result
+                bar.step()
+        return {session: done[session] for session in chosen}
+
+    def unknown_names(session: Session) -> dict[str, str]:
+        """Return the names that the test lacks, each with the message that says so."""
+        try:
+            if problem := sessions[session]["problem"]:
+                raise XnbError(problem)
+            return session.learn(given)["case"].get("unknown", {})
+        except ClusterError:
+            raise
+        except XnbError as error:  # it costs one row
+            session.give_up(given, str(error))
+            return {}
+
+    def measure_test(session: Session) -> Sweep:
+        known = {name: values for name, values in given.items() if name not in unknown[session]}
+        return measure(session, known, False)
+
+    unknown = for_each("Reading tests", list(sessions), unknown_names)
+    working = [each for session, each in unknown.items() if not session.has_given_up]
+    for name in ("kernel", *given):
+        if working and all(name in each for each in working):
+            raise XnbError(max((each[name] for each in working), key=len))
+    chosen = [session for session in sessions if "kernel" not in unknown[session]]
+    return Suite(list(for_each("Sweeping tests", chosen, measure_test).values()))
+
+
+def _source_of(test: Test, whole: Source) -> Source:
+    kept: Any = {name: value for name, value in whole.facts.items() if name != "nodes"}
+    path = whole.folder() / test["path"]
+    program = kept | Program(kind="test", file=path.name, test=test["test"])
+    program["selected"] = fingerprint(test["parameters"], test["problem"])
+    text = read_text(path, what="test file", limit=MAX_BYTES) if path.is_file() else ""
+    return Source(test["name"], text, str(path), program)
 
 
 def build_everywhere(
@@ -222,7 +204,7 @@ def build_everywhere(
     out: StrPath | None = None,
     **how: Any,
 ) -> Sweep:
-    """One sweep with the axis `target`. `how` is for xnb.sweep.
+    """Build for each Intel GPU, and return one sweep with the axis `target`. `how` is for xnb.sweep.
 
     A joined sweep cannot be diagnosed, so `diagnose` does that for each GPU first.
     """

@@ -58,7 +58,7 @@ def describe() -> str:
 
 
 def remove(names: list[str]) -> int:
-    """The bytes that were freed."""
+    """Delete the named parts of the cache, and return the bytes that were freed."""
     parts = _parts()
     parts["all"] = [path for paths in parts.values() for path in paths]
     parts["toolchains"] = [path for paths in _toolchains().values() for path in paths]

@@ -30,12 +30,12 @@ class Examination(TypedDict):
     environment: dict[str, str | None]
     cache: str
     targets: dict[str, TargetState]
-    checks: dict[str, list[Check]]  # xnb's of itself, on one target of each kind that works
+    checks: dict[str, list[Check]]  # the self-checks, on one target of each kind that works
     warnings: list[str]
 
 
 def examine(python: StrPath | None = None) -> Examination:
-    """It installs nothing."""
+    """List the environment and the targets that work here. This installs nothing."""
     python = find_python(python)
     survey = survey_of(python)
     warnings = []
@@ -135,7 +135,7 @@ def describe(found: Examination) -> str:
 
 
 def set_up(python: StrPath | None = None) -> str:
-    """Install all that can be, even if one part cannot."""
+    """Install Intel's toolchains. One that cannot be installed does not stop the other."""
     problems, lines = [], []
     for name in ("intel-cpu", "intel-bmg"):
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -13,6 +12,12 @@ from xnb.model.header import StoredOptions
 DEFAULT_TIMEOUT_S = 120.0
 
 
+def check_positive(name: str, value: object, *, whole: bool = False) -> None:
+    if not (is_number(value) and 0 < value < math.inf) or (whole and not is_int(value)):
+        kind = "a whole number" if whole else "a number"
+        raise XnbError(f"{name} must be {kind} above 0, not {value!r}.")
+
+
 @dataclass(frozen=True)
 class Options:
     timeout: float = DEFAULT_TIMEOUT_S
@@ -20,15 +25,10 @@ class Options:
     repeats: int = 1
     memory_gb: float | None = None
 
-    def __post_init__(self) -> None:
-        for name, value in dataclasses.asdict(self).items():
-            if value is None and name in ("jobs", "memory_gb"):
-                continue
-            whole = name in ("jobs", "repeats")
-            has_type = is_int(value) if whole else is_number(value)
-            if not (has_type and 0 < value < math.inf):
-                kind = "a whole number" if whole else "a number"
-                raise XnbError(f"{name} must be {kind} above 0, not {value!r}.")
+    def __post_init__(self) -> None:  # they may come from a results file
+        for name, value in vars(self).items():
+            if value is not None or name not in ("jobs", "memory_gb"):
+                check_positive(name, value, whole=name in ("jobs", "repeats"))
 
     def stored(self) -> StoredOptions:
         return StoredOptions(

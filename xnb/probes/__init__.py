@@ -52,7 +52,7 @@ ALL = {
 
 
 def find(name: StrPath) -> Probe:
-    """A probe by its name on the command line, or a user's own by its path."""
+    """Return a probe by its name on the command line, or a user's own by its path."""
     word = str(name).replace("_", "-")
     if word in ALL:
         return ALL[word]
@@ -72,6 +72,7 @@ def checkup(target: str = "auto", *, extra: Iterable[StrPath] = (), **options: A
         raise XnbError(
             f"A checkup sets its own axes, and takes no {min(unknown)}. To set it, run a single probe."
         )
+    diagnose = options.pop("diagnose", False)
     wanted = [] if options.get("triton") is None else clean_values("triton", options["triton"])
     if len(wanted) > 1:
         raise XnbError("A checkup takes one version of Triton. Run it for each, or run one probe.")
@@ -88,4 +89,5 @@ def checkup(target: str = "auto", *, extra: Iterable[StrPath] = (), **options: A
         if probe not in useful
         for fault in probe.faults
     ]
-    return Checkup([probe.small(ready.name, skipped, options) for probe in useful])
+    result = Checkup([probe.small(ready.name, skipped, options) for probe in useful])
+    return result.diagnose(progress=options.get("progress", True)) if diagnose else result

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
-import inspect
 from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 import msgspec
 
+from xnb.api.options import options_of
 from xnb.api.results import Sweep
 from xnb.api.sweeping import sweep
 from xnb.cases.case import SIGNATURES, Case, as_case
@@ -83,13 +83,8 @@ class Probe:
     `probes.sum_lanes("intel-cpu", BLOCK=[1024, 32768], n=100_000, out="lanes.jsonl")`
     """
 
-    OPTIONS = frozenset(inspect.signature(sweep).parameters) - {
-        "case",
-        "axes",
-        "target",
-        "kernel",
-        "args",
-    }
+    # `kernel` and `grid` are options for scripts. In a probe they may be axes.
+    OPTIONS = frozenset(options_of(sweep)) - {"axes", "target", "kernel", "grid"}
 
     def __init__(
         self,
