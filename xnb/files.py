@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import re
@@ -16,7 +17,7 @@ _ENCODINGS = ("utf-8", "gb18030", "windows-1252", "latin-1")
 
 
 def bundled(folder: str) -> Path:
-    """`data` or `notebooks`: inside the package in a wheel, beside it in a checkout."""
+    """Return the folder `data` or `notebooks`, which only a wheel has inside the package."""
     return PACKAGE / folder if (PACKAGE / folder).is_dir() else PACKAGE.parent / folder
 
 
@@ -44,10 +45,13 @@ def cache_dir() -> Path:
 
 def decode(raw: bytes) -> str:
     """Return text with plain newlines. A byte order mark decides, or else the first code that fits."""
-    from bs4.dammit import UnicodeDammit  # workers import this module, and may not have it
+    try:
+        text = raw.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        from bs4.dammit import UnicodeDammit  # it is slow to import, and workers may not have it
 
-    text = UnicodeDammit(raw, user_encodings=_ENCODINGS).unicode_markup if raw else ""
-    return re.sub("\r\n?", "\n", str(text).replace("\0", ""))
+        text = str(UnicodeDammit(raw, user_encodings=_ENCODINGS).unicode_markup)
+    return re.sub("\r\n?", "\n", text.replace("\0", ""))
 
 
 def read_bytes(path: StrPath, *, what: str, limit: int) -> bytes:
@@ -68,8 +72,20 @@ def read_bytes(path: StrPath, *, what: str, limit: int) -> bytes:
 
 
 def read_text(path: StrPath, *, what: str, limit: int) -> str:
-    """A user's text file, however it was saved. `limit` is in bytes."""
+    """Read a user's text file, however it was saved. `limit` is in bytes."""
     return decode(read_bytes(path, what=what, limit=limit))
+
+
+@contextlib.contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Make the folder, and report any failure to write there as an XnbError."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise XnbError(
+            f"Cannot write to {folder}: {error.strerror}. Choose another folder."
+        ) from None
 
 
 def write_new(paths: Iterator[Path], text: str) -> Path:
@@ -89,7 +105,7 @@ def write_new(paths: Iterator[Path], text: str) -> Path:
 
 
 def numbered(folder: Path, stem: str, mark: str = "_") -> Iterator[Path]:
-    """stem.py, stem_2.py, stem_3.py and so on."""
+    """Yield stem.py, stem_2.py, stem_3.py and so on."""
     yield folder / f"{stem}.py"
     for number in itertools.count(2):
         yield folder / f"{stem}{mark}{number}.py"

@@ -9,25 +9,25 @@ from typing import Any
 
 
 def notebook_kernel() -> Any:
-    """The Jupyter kernel that this runs in, if any."""
+    """Return the Jupyter kernel that this runs in, if any."""
     ipython = sys.modules.get("IPython")
     return getattr(ipython and ipython.get_ipython(), "kernel", None)
 
 
 def say(note: str) -> None:
-    """In a shell, stdout is for results. In a notebook, stderr is red as if something failed."""
+    """Print a note: to stderr in a shell, and to stdout in a notebook, where stderr is red."""
     print(f"xnb: {note}", file=sys.stderr if notebook_kernel() is None else sys.stdout, flush=True)
 
 
 def explain_interrupt(interrupt: BaseException, line: str) -> None:
-    """A notebook then shows this line in place of the traceback. The first line given holds."""
+    """Make a notebook show this line in place of the traceback. The first line given holds."""
     if notebook_kernel() is not None:
         vars(interrupt).setdefault("_render_traceback_", lambda: [line])
 
 
 @contextlib.contextmanager
 def brief_interrupt() -> Iterator[None]:
-    """For slow calls, also as a decorator. The KeyboardInterrupt still stops the caller."""
+    """Show an interrupt of a slow call without its traceback. It still stops the caller."""
     try:
         yield
     except KeyboardInterrupt as interrupt:

@@ -29,12 +29,12 @@ class ImportReport(TypedDict):
 
 
 def fingerprint(*parts: object) -> str:
-    """Stored ids are made with it, so it must give the same in every release."""
+    """Return a short hash of the values. Stored ids are made with it, so it must never change."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def stamp_files(paths: Iterable[StrPath]) -> FileStamps:
-    """A folder's stamp changes when an entry comes or goes. A missing file has one too."""
+    """Stamp each path by its size and times. A folder and a missing file get a stamp too."""
     return {os.fspath(path): _stamp(path) for path in paths}
 
 
@@ -62,7 +62,7 @@ def stamp_of(folder: Path, name: str) -> str:
 
 
 def _is_by_product(path: Path) -> bool:
-    """Whether a sweep leaves it behind: its results, their lock and their export, or bytecode."""
+    """Return whether a sweep made it: results, their lock, their export, or bytecode."""
     if path.suffix == ".jsonl":
         with open(path, "rb") as file:
             return file.read(16) == b'{"kind":"header"'
@@ -70,7 +70,7 @@ def _is_by_product(path: Path) -> bool:
 
 
 def content_stamp(path: StrPath) -> str:
-    """By content, so that saving a file again or undoing an edit changes nothing."""
+    """Stamp a file by its content, so that saving a file again or undoing an edit changes nothing."""
     try:
         if not os.path.isfile(path):
             return "missing"

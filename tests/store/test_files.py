@@ -34,8 +34,53 @@ def test_format_1_opens_whole():
     assert [finding.blame for finding in sweep.findings()] == ["compiler", "compiler"]
     assert sweep.cell(GRAND_TOTAL=True).lanes[0]["count"] == 24
     assert "tt.func" in sweep.ir()["totals_so_far.ttir"]
-    stored = [json.loads(line) for line in FORMAT_1.read_text().splitlines()]
-    assert all(line in list(lines_of(sweep.run)) for line in stored)
+
+
+@pytest.mark.parametrize(
+    "file", [FORMAT_1, *sorted(ROOT.glob("data/sweeps/*.jsonl"))], ids=lambda file: file.stem
+)
+def test_loading_keeps_every_stored_line_and_adds_only_bounds(file):
+    opened = [line for run in journal.read_runs(file) for line in lines_of(run)]
+    as_stored = json.loads(json.dumps(opened))
+    for digest in (each for line in as_stored for each in line.get("lanes", [])):
+        if "first" not in digest:  # it is older than `bounds`
+            digest.pop("bounds", None)
+    assert all(json.loads(line) in as_stored for line in file.read_text().splitlines())
+
+
+def loaded_record(tmp_path, **fields):
+    sweep = made_up({"n": [1]}, lambda n: fields)
+    return xnb.load(write_results(sweep, tmp_path / "out.jsonl")).cell()
+
+
+@pytest.mark.parametrize(
+    ("runs", "count", "bounds"),
+    [
+        ([[65, 66], [130, 131]], 4, [(1, 2), (1, 3)]),
+        ([[62, 65]], 4, [(0, 1), (0, 63)]),
+        ([[65, 66]], 4, None),  # there are more runs than were stored
+    ],
+)
+def test_an_older_digest_gets_the_bounds_that_its_runs_prove(runs, count, bounds, tmp_path):
+    digest = xnb.load(FORMAT_1).cell(GRAND_TOTAL=True).lanes[0]
+    digest |= {"shape": [4, 64], "total": 256, "runs": runs, "count": count}
+    digest.pop("bounds", None)
+    assert loaded_record(tmp_path, status="wrong", lanes=[digest]).lanes[0].get("bounds") == bounds
+
+
+def test_an_older_failure_of_the_cpu_runtime_is_no_fault(tmp_path):
+    record = loaded_record(tmp_path, status="compile_error", stage="opencl")
+    assert (record.status, record.cause) == ("invalid", "cpu_runtime")
+
+
+@pytest.mark.parametrize("how", SAVED_AS)
+def test_a_file_that_an_editor_saved_can_be_added_to(how, tmp_path):
+    sweep = made_up({"n": [1, 2]}, lambda n: "pass")
+    *lines, last = lines_of(sweep.run)
+    (file := tmp_path / "out.jsonl").write_bytes(SAVED_AS[how](journal.dump(*lines)))
+    with contextlib.closing(journal.Store(file)) as store:
+        store.append(last)
+    assert len(xnb.load(file)) == 2
 
 
 @pytest.mark.parametrize("how", SAVED_AS)

@@ -1,9 +1,8 @@
-"""One way in for what people attach: it looks at a file, a folder or a zip, and never runs it."""
+"""Import the kernels in a file, a folder or an archive, without running any of it."""
 
 from __future__ import annotations
 
 import re
-import tempfile
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,6 @@ from typing import Literal
 from xnb.cases.case import setting
 from xnb.files import StrPath, decode, read_bytes, user_path
 from xnb.importers import cache, ir
-from xnb.importers import ir as spirv
 from xnb.importers.compile_only import (
     MAX_CASES,
     MAX_VARIANTS,
@@ -21,12 +19,10 @@ from xnb.importers.compile_only import (
     write_kernels,
     write_texts,
 )
-from xnb.importers.inductor import NoInductorKernel, import_inductor
+from xnb.importers.inductor import NoInductorKernel, cases_in, import_inductor
 from xnb.ir import mlir
 from xnb.model.errors import XnbError
 from xnb.notes import say
-
-__all__ = ["NothingToImport", "OtherFormat", "import_cases", "kind_of", "target_for", "vendor_of"]
 
 _TAKES = (
     "xnb imports Inductor's output (TORCH_LOGS=output_code), TTIR, TTGIR, an MLIR dump or crash "
@@ -39,6 +35,7 @@ _NEAR_MISSES = {
     b"; ModuleID": "is LLVM IR. Ask for the .ttir or the .spv beside it in Triton's cache",
 }
 _MAX_NOTES = 10
+_IN_A_WRAPPER = "async_compile.triton("
 
 
 class OtherFormat(NothingToImport):
@@ -63,8 +60,8 @@ def import_cases(path: StrPath, out: StrPath) -> list[Path]:
 
 def _import_one(path: Path, out: Path) -> list[Path]:
     content = read_bytes(path, what="file to import", limit=cache.MAX_FILE_BYTES)
-    if spirv.is_spirv(content):
-        return write_kernels([spirv.kernel_in(content)], out)
+    if ir.is_spirv(content):
+        return write_kernels([ir.spirv_kernel(content)], out)
     for start, what in _NEAR_MISSES.items():
         if content.startswith(start):
             raise OtherFormat(f"{path} {what}.")
@@ -83,8 +80,7 @@ def _import_one(path: Path, out: Path) -> list[Path]:
     except XnbError as error:
         problems.append(str(error))
     try:
-        if kernels := ir.kernels_in(text):
-            cases += write_kernels(kernels, out)
+        cases += write_kernels(ir.kernels_in(text), out)
     except XnbError as error:
         problems.append(str(error))
     _report(problems, found_any=bool(cases))
@@ -92,23 +88,23 @@ def _import_one(path: Path, out: Path) -> list[Path]:
 
 
 def _may_be_inductors(text: str) -> bool:
-    """A dump of IR can be larger than that importer takes."""
+    """Tell cheaply, since a dump of IR can be larger than Inductor's importer takes."""
     return "triton" in text and bool(re.search(r"def \w+\(", text))
 
 
 def _import_many(files: cache.Files, out: Path) -> list[Path]:
     kernels: list[IrKernel] = []
-    generated: dict[bytes, str] = {}
+    generated: dict[str, str] = {}  # from a text to the name of its file
     problems = []
     for name in files.worth_reading():
         try:
             content = files.read(name)
             kernels += files.kernels_in(name, content)
-            if not spirv.is_spirv(content) and _may_be_inductors(decode(content)):
-                generated.setdefault(content, str(name))
+            if not ir.is_spirv(content) and _may_be_inductors(text := decode(content)):
+                generated.setdefault(text, str(name))
         except XnbError as error:
             problems.append(f"Skipped {str(name)!r}. {error}")
-    texts = _inductor_cases(generated, out, problems) if generated else []
+    texts = _inductor_cases(generated, problems)
     # A kernel's source can be run, and its tiles can move, so its IR adds nothing.
     with_source = {name for _, text in texts for name in re.findall(r"(?m)^def (\w+)", text)}
     kernels = [kernel for kernel in kernels if kernel.failed or kernel.name not in with_source]
@@ -121,40 +117,37 @@ def _import_many(files: cache.Files, out: Path) -> list[Path]:
             "import its own file."
         )
     _report(problems, found_any=bool(texts or kernels))
-    cases = write_texts(texts[:room], out) if texts else []
-    return cases + (write_kernels(kernels, out, MAX_CASES - len(cases)) if kernels else [])
+    cases = write_texts(texts[:room], out, "_v")
+    return cases + write_kernels(kernels, out, MAX_CASES - len(cases))
 
 
-def _inductor_cases(
-    generated: dict[bytes, str], out: Path, problems: list[str]
-) -> list[tuple[str, str]]:
-    """Each case's name and text. A cache has a kernel twice, and only its wrapper has the sizes."""
+def _inductor_cases(generated: dict[str, str], problems: list[str]) -> list[tuple[str, str]]:
+    """Return each case's name and text.
+
+    A cache has each kernel twice: alone, and in a wrapper, which also has the sizes and goes first.
+    """
     cases: dict[str, str] = {}
-    imported: list[bytes] = []
-    tried: Counter[bytes] = Counter()
-    write_texts([], out)
-    with tempfile.TemporaryDirectory(dir=out) as folder:
-        copy = Path(folder, "output_code.py")
-        for content in sorted(generated, key=lambda each: b"async_compile.triton(" not in each):
-            if b"async_compile.triton(" not in content and b"@triton.jit" in content:
-                code = content.rpartition(b"@triton.jit")[2].strip()
-                if any(code in earlier for earlier in imported):
-                    continue
-                name = code.partition(b"(")[0]  # two graphs may use one name
-                tried[name] += 1
-                if tried[name] > MAX_VARIANTS:
-                    continue
-            if len(cases) > MAX_CASES:
-                break
-            copy.write_bytes(content)
-            try:
-                for case in import_inductor(copy, Path(folder, "cases")):
-                    cases.setdefault(case.read_text("utf-8"), case.stem)
-                imported.append(content)
-            except NoInductorKernel:
-                pass
-            except XnbError as error:
-                problems.append(str(error).replace(str(copy), repr(generated[content])))
+    imported: list[str] = []
+    tried: Counter[str] = Counter()
+    for dump in sorted(generated, key=lambda each: _IN_A_WRAPPER not in each):
+        if _IN_A_WRAPPER not in dump and "@triton.jit" in dump:
+            code = dump.rpartition("@triton.jit")[2].strip()
+            if any(code in earlier for earlier in imported):
+                continue
+            name = code.partition("(")[0]  # two graphs may use one name
+            tried[name] += 1
+            if tried[name] > MAX_VARIANTS:
+                continue
+        if len(cases) > MAX_CASES:
+            break
+        try:
+            for stem, text in cases_in(dump, repr(generated[dump])):
+                cases.setdefault(text, stem)
+            imported.append(dump)
+        except NoInductorKernel:
+            pass
+        except XnbError as error:
+            problems.append(str(error))
     if left_out := sum(max(0, count - MAX_VARIANTS) for count in tried.values()):
         say(
             f"Left out {left_out:,} of Inductor's kernels: the limit is {MAX_VARIANTS} of one name."
@@ -173,18 +166,18 @@ def _report(problems: list[str], found_any: bool) -> None:
 
 
 def kind_of(case: StrPath) -> Literal["kernel", "ir", "spirv"]:
-    """What a case file holds. It is read, and not run."""
+    """Return what a case file holds, without running it."""
     form = setting(case, "COMPILE_ONLY", {}).get("form")
     return "kernel" if form is None else "spirv" if form == "spirv" else "ir"
 
 
 def vendor_of(case: StrPath) -> str | None:
-    """Whose back end wrote the IR or SPIR-V, if that shows: xpu (Intel's), cuda or hip."""
+    """Return whose back end wrote the IR or SPIR-V, if that shows: xpu (Intel's), cuda or hip."""
     return setting(case, "COMPILE_ONLY", {}).get("vendor")
 
 
 def target_for(case: StrPath) -> str | None:
-    """The GPU-free target that suits a case that only compiles. None for other cases, and AMD's."""
+    """Return the GPU-free target for a case that only compiles. None for others, and for AMD's."""
     vendor = vendor_of(case)
     if kind_of(case) == "kernel" or vendor == "hip":
         return None

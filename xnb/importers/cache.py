@@ -20,7 +20,6 @@ from typing import Any
 
 from xnb.files import decode
 from xnb.importers import ir
-from xnb.importers import ir as spirv
 from xnb.importers.compile_only import IrKernel
 from xnb.model.errors import XnbError
 
@@ -40,13 +39,13 @@ Opener = Callable[[], Any]  # gives a file of bytes
 
 @dataclass
 class Files:
-    """By their names, which are only ever looked up, and never become paths to write to."""
+    """The files of a folder or an archive. Their names never become paths to write to."""
 
     openers: dict[PurePosixPath, Opener]
     bytes_read: int = 0
 
     def read(self, name: PurePosixPath) -> bytes:
-        """A zip may state a false size, so what comes out is counted."""
+        """Return a file's content. A zip may state a false size, so what comes out is counted."""
         try:
             with self.openers[name]() as file:
                 content = file.read(MAX_FILE_BYTES + 1)
@@ -58,7 +57,7 @@ class Files:
         return content
 
     def worth_reading(self) -> Iterator[PurePosixPath]:
-        """Of the stages of one kernel, only the best. Binaries and pickles are never opened."""
+        """Yield the files to import: only a kernel's best stage, and never a binary or a pickle."""
         for name in sorted(self.openers):
             if name.suffix.lower() not in _SUFFIXES or "__MACOSX" in name.parts:
                 continue
@@ -72,9 +71,9 @@ class Files:
                 )
 
     def kernels_in(self, name: PurePosixPath, content: bytes) -> list[IrKernel]:
-        """With what the files beside it say."""
-        if spirv.is_spirv(content):
-            return [spirv.kernel_in(content)]
+        """Return the kernels in a file, with what the files beside it say about them."""
+        if ir.is_spirv(content):
+            return [ir.spirv_kernel(content)]
         if name.suffix not in _STAGES:
             return ir.kernels_in(decode(content))
         options = self._metadata(name)
@@ -135,7 +134,7 @@ def open_files(path: Path) -> Iterator[Files]:
 
 
 def _in_tar(archive: tarfile.TarFile, path: Path) -> Iterator[tuple[str, Opener]]:
-    """A packed tar file can only be read from its start, so its files are kept in memory."""
+    """Read the files into memory, since a packed tar file can only be read from its start."""
     size = 0
     for member in archive:
         size += member.size
@@ -149,7 +148,7 @@ def _in_tar(archive: tarfile.TarFile, path: Path) -> Iterator[tuple[str, Opener]
 
 
 def _in_folder(folder: Path) -> Iterator[tuple[str, Opener]]:
-    """Links are not followed: they could lead to a private file."""
+    """Yield the plain files. Links are not followed: they could lead to a private file."""
     for parent, _, names in os.walk(folder):
         for file in (Path(parent, name) for name in names):
             with suppress(OSError):  # a cache that is in use changes

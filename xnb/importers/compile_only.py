@@ -7,12 +7,12 @@ import json
 import math
 import re
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from xnb.cases.case import MAX_BYTES
-from xnb.files import numbered, write_new
+from xnb.files import numbered, write_new, writing_to
 from xnb.ir import spirv
 from xnb.model.axes import Axes, Config, is_int, is_pow2, ordered
 from xnb.model.errors import XnbError
@@ -23,7 +23,12 @@ from xnb.pysource.writing import CaseFile, dict_text, function_text
 
 MAX_CASES = 50
 MAX_VARIANTS = 3  # of one kernel in one form
-_GRF_MODES = ["default", "small", "large", "auto"]
+_FLAGS = {  # by grf_mode
+    "default": "",
+    "small": "-cl-intel-128-GRF-per-thread",
+    "large": "-cl-intel-256-GRF-per-thread",
+    "auto": "-cl-intel-enable-auto-large-GRF-mode",
+}
 _LARGE_GRF_WARPS = 32
 _AXES = ("num_warps", "num_stages", "num_ctas", "threads_per_warp", "warp_size", "grf_mode")
 # Triton's metadata also has results, facts of its machine, and options that only its front end reads.
@@ -50,7 +55,7 @@ class IrKernel:
 
 
 def write_kernels(kernels: Iterable[IrKernel], out: Path, room: int = MAX_CASES) -> list[Path]:
-    """The likeliest to show a fault come first."""
+    """Write a case for each kernel that there is room for, those likeliest to show a fault first."""
     cases = []
     too_large = []
     for kernel in _chosen(kernels, room):
@@ -69,13 +74,13 @@ def write_kernels(kernels: Iterable[IrKernel], out: Path, room: int = MAX_CASES)
     return write_texts(cases, out)
 
 
-def write_texts(cases: Iterable[tuple[str, str]], out: Path) -> list[Path]:
-    """Each is a name and a text. No file is overwritten."""
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        return list(dict.fromkeys(write_new(numbered(out, stem), text) for stem, text in cases))
-    except OSError as error:
-        raise XnbError(f"Cannot write to {out}: {error.strerror}. Choose another folder.") from None
+def write_texts(cases: Sequence[tuple[str, str]], out: Path, mark: str = "_") -> list[Path]:
+    """Write each text under its name. If that is taken, add the mark and a number."""
+    if not cases:
+        return []
+    with writing_to(out):
+        paths = (write_new(numbered(out, stem, mark), text) for stem, text in cases)
+        return list(dict.fromkeys(paths))
 
 
 def _chosen(kernels: Iterable[IrKernel], room: int) -> list[IrKernel]:
@@ -118,14 +123,14 @@ def _stem(kernel: IrKernel) -> str:
 
 
 def _space(kernel: IrKernel) -> Axes:
-    """Every configuration that the kernel was seen with is in it."""
+    """Return the default axes, which hold every configuration that the kernel was seen with."""
 
     def seen(*names: str) -> list[int]:
         values = (options.get(name) for options in kernel.seen_with for name in names)
         return [value for value in values if is_int(value) and 0 <= value <= 1024]
 
     warps = list(filter(is_pow2, seen("num_warps")))
-    modes = [mode for mode in _GRF_MODES if mode != "large" or max([0, *warps]) <= _LARGE_GRF_WARPS]
+    modes = [mode for mode in _FLAGS if mode != "large" or max([0, *warps]) <= _LARGE_GRF_WARPS]
     if kernel.form == "spirv":
         return {"grf_mode": [*modes]}
     if kernel.form == "ttgir":
@@ -143,13 +148,13 @@ def _space(kernel: IrKernel) -> Axes:
     if kernel.vendor == "xpu" and set(lanes) - {32}:
         space["threads_per_warp"] = ordered(lanes)
     spelt = {spell_grf_mode(each.get("grf_mode"), numeric=False) for each in kernel.seen_with}
-    if spelt & set(_GRF_MODES[1:]):
-        space["grf_mode"] = [mode for mode in _GRF_MODES if mode in (*spelt, "default")]
+    if spelt & (_FLAGS.keys() - {"default"}):
+        space["grf_mode"] = [mode for mode in _FLAGS if mode in (*spelt, "default")]
     return space
 
 
 def _other_options(kernel: IrKernel) -> tuple[Config, Axes]:
-    """Those with one value, and those with several. No text is kept: it could name a file."""
+    """Return the options with one value, and those with several. Strings could name files, and go."""
     values: Axes = {}
     for options in kernel.seen_with:
         for name, value in options.items():
@@ -193,12 +198,6 @@ def launch(inputs, grf_mode="default"):
     name, device = COMPILE_ONLY["kernel"], driver.get_current_device()
     return driver.utils.load_binary(name, binary, 0, FLAGS[grf_mode], *is_spirv, device)
 """
-_FLAGS = {
-    "default": "",
-    "small": "-cl-intel-128-GRF-per-thread",
-    "large": "-cl-intel-256-GRF-per-thread",
-    "auto": "-cl-intel-enable-auto-large-GRF-mode",
-}
 
 
 def _case_text(kernel: IrKernel) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 
 def as_text(text: str) -> str:
-    """Return any other text as it is."""
+    """Return the text of a notebook or an issue. Any other text is returned as it is."""
     try:
         document: Any = json.loads(text) if text.lstrip()[:1] in ("{", "[") else None
         is_notebook = isinstance(document, dict) and "cells" in document
@@ -26,7 +26,7 @@ def _of_issue(issue: Any) -> list[str]:
 
 
 def _of_notebook(cells: list[Any]) -> list[str]:
-    """The code cells make one script, since each may need all that came before it."""
+    """Return the prose, the code as one script (a cell may need those before it), and the output."""
     prose = ["".join(cell["source"]) for cell in cells if cell["cell_type"] != "code"]
     code = "\n\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
     outputs = [output for cell in cells for output in cell.get("outputs", [])]

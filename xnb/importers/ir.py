@@ -1,15 +1,16 @@
-"""Turn TTIR and TTGIR into cases that only compile."""
+"""Turn TTIR, TTGIR and SPIR-V into cases that only compile."""
 
 from __future__ import annotations
 
+import itertools
 import re
 import struct
 import textwrap
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from xnb.findings import compiler_text
 from xnb.importers.compile_only import IrKernel, NothingToImport, write_kernels
 from xnb.importers.logs import clean
 from xnb.ir import spirv
@@ -21,11 +22,12 @@ _MODULE = re.compile(
     r'(?:\bmodule(?: @\w+)?(?: attributes \{.*\})? \{|"builtin\.module"\(\).*\(\{)$'
 )
 _FUNCTION = re.compile(r"\s*tt\.func (?:public )?@")
+# A diagnostic quotes single lines, with no body.
+_STARTS_A_KERNEL = re.compile(r"(?m)^[ \t]*tt\.func (?:public )?@.* \{[ \t]*\n\s*%")
 _ALIAS = re.compile(r"\s*[#!][\w.$]+ = [#!a-z]")
 _STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*"|//.*')
 _DUMP_HEADER = re.compile(r"// -+// .*IR Dump ")
 _PIPELINE = re.compile(r'\s*pipeline: "(.*)')
-_ASSERTION = re.compile(r"\b(\w{1,100}\.(?:cpp|cc|h)):\d+: .{0,2000}Assertion")
 _ENTRY = re.compile(
     r'tt\.func (?:public )?@"?([\w.$-]+)|sym_name = "([\w.$-]+)"(?!, sym_visibility = "pri)'
 )
@@ -58,17 +60,8 @@ class _Module:
         self.has_layouts = bool(_LAYOUT.search(self.text))
 
 
-def mentions_ir(text: str) -> bool:
-    return "tt.func" in text
-
-
-def starts_a_kernel(text: str) -> bool:
-    """Whether one begins, even if it is cut off. A diagnostic quotes single lines, with no body."""
-    return bool(re.search(r"(?m)^[ \t]*tt\.func (?:public )?@.* \{[ \t]*\n\s*%", text))
-
-
 def find_kernels(text: str) -> list[IrKernel]:
-    """One for each time that a kernel was compiled."""
+    """Return an entry for each time that a kernel was compiled."""
     modules = [module for module in _modules(text) if module.name and "tt.func" in module.text]
     kernels = [_kernel(steps) for steps in _compilations(modules)]
     if kernels and modules[-1].header:  # a dump that ends early ends in the kernel that failed
@@ -77,7 +70,7 @@ def find_kernels(text: str) -> list[IrKernel]:
 
 
 def _modules(text: str) -> list[_Module]:
-    """Those whose braces close, each with the aliases above it."""
+    """Return the modules whose braces close, each with the aliases above it."""
     modules: list[_Module] = []
     aliases: list[str] = []
     body: list[str] = []
@@ -108,33 +101,29 @@ def _modules(text: str) -> list[_Module]:
                 aliases.append(line.strip())
         elif modules and (pipeline := _PIPELINE.match(line)):
             modules[-1].pipeline = pipeline[1]
-        elif "Assertion" in line and (failed := _ASSERTION.search(line)):
-            assertion, aliases = failed[1], []
+        elif "Assertion" in line and (place := compiler_text.assertion_place(line)):
+            assertion, aliases = compiler_text.file_of(place), []
         elif line.lstrip().startswith("```"):
             aliases = []
     return modules
 
 
-def _compilations(modules: list[_Module]) -> Iterator[list[_Module]]:
-    """A dump prints a kernel before each pass. Any other module stands alone."""
-    steps: list[_Module] = []
-    for module in modules:
-        if steps:
-            last = steps[-1]
-            goes_on = module.header and last.header and module.name == last.name
-            if not goes_on or last.has_layouts > module.has_layouts:
-                yield steps
-                steps = []
-        steps.append(module)
-    if steps:
-        yield steps
+def _compilations(modules: list[_Module]) -> list[list[_Module]]:
+    """Group the modules that a dump printed for one compilation. Any other module stands alone."""
+    groups = [modules[:1]] if modules else []
+    for last, module in itertools.pairwise(modules):
+        goes_on = module.header and last.header and module.name == last.name
+        if not goes_on or (last.has_layouts and not module.has_layouts):
+            groups.append([])
+        groups[-1].append(module)
+    return groups
 
 
 def _kernel(steps: list[_Module]) -> IrKernel:
-    """From the step at which Triton can start, and do again what it did."""
+    """Return the kernel at the step from which Triton can do again what it did."""
     first, last = steps[0], steps[-1]
     passes = " ".join(step.header + step.pipeline for step in steps)
-    vendor = vendor_in(last.text + passes)
+    marked = (name for name, marks in _VENDORS.items() if re.search(marks, last.text + passes))
     if first.has_layouts:
         lowered = [step for step in steps if _LOWERING.search(step.header + step.pipeline)]
         start = lowered[0] if lowered else first
@@ -151,16 +140,12 @@ def _kernel(steps: list[_Module]) -> IrKernel:
         name=first.name,
         form="ttgir" if first.has_layouts else "ttir",
         content=text,
-        vendor=vendor,
+        vendor=next(marked, None),
         seen_with=[_options(last.text, passes)],
         unfinished=unfinished,
         failed=bool(last.pipeline),
         assertion=last.assertion,
     )
-
-
-def vendor_in(ir: str) -> str | None:
-    return next((name for name, marks in _VENDORS.items() if re.search(marks, ir)), None)
 
 
 def _options(ir: str, passes: str) -> Config:
@@ -185,11 +170,11 @@ def write_cases(text: str, out: Path, options: dict[str, Any] | None = None) -> 
 
 
 def kernels_in(text: str, options: dict[str, Any] | None = None) -> list[IrKernel]:
-    if not mentions_ir(text):
+    if "tt.func" not in text:
         return []
     text = clean(text)
     kernels = find_kernels(text)
-    if not kernels and starts_a_kernel(text):
+    if not kernels and _STARTS_A_KERNEL.search(text):
         raise XnbError(
             "The IR is cut off: its braces do not close. Ask for the whole file, as an attachment."
         )
@@ -201,11 +186,11 @@ def kernels_in(text: str, options: dict[str, Any] | None = None) -> list[IrKerne
 
 
 def is_spirv(content: bytes) -> bool:
-    """By its first bytes, since GitHub makes people rename such a file."""
+    """Tell SPIR-V by its first bytes, since GitHub makes people rename such a file."""
     return content.startswith(struct.pack("<I", spirv.MAGIC))
 
 
-def kernel_in(content: bytes) -> IrKernel:
+def spirv_kernel(content: bytes) -> IrKernel:
     try:
         names, (warps, _) = spirv.kernel_names(content), spirv.group_shape(content)
     except (ValueError, struct.error):

@@ -15,7 +15,7 @@ def without_locations(ir: str) -> str:
 
 
 def module_number(ir: str, name: str) -> int | None:
-    """An attribute of the module, such as num-warps. Its dialect was renamed in Triton 3.3."""
+    """Return an attribute of the module, such as num-warps. Triton 3.3 renamed its dialect."""
     found = re.search(rf'"(?:ttg|triton_gpu)\.{name}" = (\d{{1,9}})', ir)
     return int(found[1]) if found else None
 
@@ -59,12 +59,12 @@ class IrOperation:
         return self.name == "tt.func" or (bool(self.results) and not has_effect)
 
     def arguments(self, lines: Lines) -> dict[str, str]:
-        """A function's, with their types."""
+        """Return a function's arguments, with their types."""
         return dict(re.findall(r"(%[\w.$-]+): ([\w!.<>]+)", lines[self.start]))
 
 
 def operations_in(lines: Lines) -> list[IrOperation]:
-    """With functions, and without the module and those that end a block."""
+    """Return the operations and functions, but not the module or those that end a block."""
     ops: list[IrOperation] = []
     around: list[tuple[IrOperation | None, int, list[IrOperation]]] = [(None, 0, [])]
     for at, line in enumerate(lines):
@@ -114,7 +114,7 @@ def _types(op: IrOperation, code: str) -> list[str]:
 
 
 def split_list(text: str, separator: str = ", ") -> list[str]:
-    """At the separators that are in no brackets."""
+    """Split at the separators that are in no brackets."""
     parts: list[str] = []
     depth = 0
     for piece in text.split(separator):

@@ -57,7 +57,7 @@ def read_build(code: int, log: str, zebin: bytes, register_bytes: int) -> Build:
 
 
 def _missing_functions(zebin: bytes) -> list[str]:
-    """The built-in functions that the ELF file calls, and does not define."""
+    """Return the built-in functions that the ELF file calls, and does not define."""
     if not zebin.startswith(b"\x7fELF\x02"):
         return []
     first, size, count = struct.unpack_from("<Q10xHH", zebin, 0x28)

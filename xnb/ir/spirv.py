@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 MAGIC = 0x07230203
 _HEADER_BYTES = 20
 _OP_STRING, _OP_EXTENSION, _OP_EXECUTION_MODE, _OP_CAPABILITY = 7, 10, 16, 17
-_OP_CONSTANT, _OP_CONTROL_BARRIER = 43, 224
+_OP_TYPE_INT, _OP_CONSTANT, _OP_CONTROL_BARRIER = 21, 43, 224
 _OPS_ACROSS_LANES = range(333, 367)  # OpGroupNonUniform*: shuffles, votes and reductions
 _OP_ENTRY_POINT, _OP_TYPE_POINTER, _OP_FUNCTION, _OP_PARAMETER = 15, 32, 54, 55
 _WORKGROUP = 4  # a storage class
@@ -20,7 +20,7 @@ _LOCAL_SIZE, _SUBGROUP_SIZE = 17, 35  # execution modes
 
 
 def instructions(module: bytes) -> Iterator[tuple[int, bytes]]:
-    """Each instruction's opcode and operands."""
+    """Yield each instruction's opcode and operands."""
     if len(module) < _HEADER_BYTES or len(module) % 4 or module[:4] != struct.pack("<I", MAGIC):
         raise ValueError("not a SPIR-V module")
     at = _HEADER_BYTES
@@ -41,7 +41,7 @@ def kernel_names(module: bytes) -> list[str]:
 
 
 def group_shape(module: bytes) -> tuple[int, int]:
-    """A work group's warps, and their lanes. One warp of 32, if the module does not say."""
+    """Return a work group's warps and their lanes: one warp of 32, if the module does not say."""
     modes = dict(
         struct.unpack_from("<II", operands, 4)
         for opcode, operands in instructions(module)
@@ -53,7 +53,7 @@ def group_shape(module: bytes) -> tuple[int, int]:
 
 
 def takes_shared_memory(module: bytes, kernel: str) -> bool:
-    """Whether one of the kernel's parameters points to the work group's memory."""
+    """Return whether one of the kernel's parameters points to the work group's memory."""
     shared_pointers, entry, function = set(), None, None
     for opcode, operands in instructions(module):
         if opcode == _OP_ENTRY_POINT and operands[8:].startswith(kernel.encode() + b"\0"):
@@ -81,7 +81,7 @@ def _instruction(opcode: int, operands: bytes) -> bytes:
 
 
 def for_cpu(module: bytes) -> bytes:
-    """Without the work-group size hint, which the CPU runtime refuses."""
+    """Remove the work-group size hint, which the CPU runtime refuses."""
     unwanted = {
         _OP_CAPABILITY: (0, struct.pack("<I", _KERNEL_ATTRIBUTES)),
         _OP_EXTENSION: (0, b"SPV_INTEL_kernel_attributes"),
@@ -97,12 +97,12 @@ def for_cpu(module: bytes) -> bytes:
 
 
 def has_narrow_integers(module: bytes) -> bool:
-    """Of less than a byte. LLVM packs a few masks into one."""
-    return any(opcode == 21 and raw[4] < 8 for opcode, raw in instructions(module))
+    """Return whether an integer type has less than a byte. LLVM packs a few masks into one."""
+    return any(opcode == _OP_TYPE_INT and raw[4] < 8 for opcode, raw in instructions(module))
 
 
 def with_barriers(module: bytes) -> bytes:
-    """With a sub-group barrier after each exchange between lanes.
+    """Add a sub-group barrier after each exchange between lanes.
 
     The CPU runtime would otherwise move a shuffle into a branch that only some lanes take.
     """
@@ -137,7 +137,7 @@ def map_strings(module: bytes, change: Callable[[str], str]) -> bytes:
 
 
 def without_folders(module: bytes) -> bytes:
-    """The debug strings keep only the names of source files."""
+    """Remove the folders from the debug strings, and keep only the names of source files."""
 
     def shorten(text: str) -> str:
         *folders, name = re.split(r"[/\\]", text)

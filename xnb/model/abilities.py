@@ -20,6 +20,7 @@ class Abilities:
     runs: bool = True
     on_device: bool = False
     emulates: bool = False  # it can run a binary without its stand-in for a GPU
+    without_running: str = "compiled"  # in place of the summary, for a case that only compiles
 
     @property
     def main_option(self) -> tuple[str, tuple[int, ...]]:
@@ -27,7 +28,11 @@ class Abilities:
 
 
 _KINDS: dict[Kind, Abilities] = {
-    "live": Abilities("compiled for and run on {hardware}", on_device=True),
+    "live": Abilities(
+        "compiled for and run on {hardware}",
+        on_device=True,
+        without_running="compiled for {hardware}",
+    ),
     "intel-gpu": Abilities(
         "compiled for Intel {hardware} by Intel's GPU compiler; nothing was run", INTEL, runs=False
     ),
@@ -36,6 +41,7 @@ _KINDS: dict[Kind, Abilities] = {
         INTEL,
         builds_for_gpu=False,
         emulates=True,
+        without_running="compiled by Intel's Triton as far as SPIR-V",
     ),
     "cuda-sm": Abilities(
         "compiled for NVIDIA {hardware} by ptxas; nothing was run", NVIDIA, runs=False

@@ -26,7 +26,7 @@ _NUMBER = re.compile(r"[+-]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.A
 
 
 def pow2(low: int, high: int) -> list[int]:
-    """The powers of two from 2**low to 2**high, both included."""
+    """Return the powers of two from 2**low to 2**high, both included."""
     if not (isinstance(low, int) and isinstance(high, int) and 0 <= low <= high <= 62):
         raise XnbError(
             f"pow2 takes two exponents from 0 to 62, the smaller first, not ({low}, {high}). "
@@ -48,7 +48,7 @@ def is_pow2(value: object) -> TypeGuard[int]:
 
 
 def parse_values(text: str) -> list[Value]:
-    """Values as typed in a shell: `64,128`, `[64, 128]`, `2**6..2**9`, `1e6`, `fp16,bf16`, `(2,3),(4,5)`."""
+    """Parse values as typed in a shell: `64,128`, `[64, 128]`, `2**6..2**9`, `1e6`, `(2,3),(4,5)`."""
     text = text.strip()
     if re.fullmatch(r"\[.*\]|\([^()]*\)", text, re.DOTALL):
         text = text[1:-1]
@@ -95,7 +95,7 @@ def clean_axes(axes: Mapping[str, Any]) -> Axes:
 
 
 def clean_values(name: str, values: Any) -> list[Value]:
-    """One axis as a list of distinct plain values. A single value or a string will do."""
+    """Return one axis as a list of distinct plain values. A single value or a string will do."""
     if not (isinstance(name, str) and name.removeprefix(ENV_PREFIX).isidentifier()):
         raise XnbError(f"{name!r} cannot name an axis. Use a parameter's name, or env.NAME.")
     if name == TRITON_AXIS:  # 3.10 is no number
@@ -156,12 +156,12 @@ def grid(axes: Axes) -> Iterator[Config]:
 
 
 def key_of(config: Config, *without: str) -> Key:
-    """A hashable form of a configuration, less the named axes."""
+    """Return a hashable form of a configuration, less the named axes."""
     return tuple(sorted(item for item in config.items() if item[0] not in without))
 
 
 def switches_of(config: Config) -> dict[str, str]:
-    """The environment variables that a cell sets."""
+    """Return the environment variables that a configuration sets."""
     return {
         name.removeprefix(ENV_PREFIX): str(int(value) if isinstance(value, bool) else value)
         for name, value in config.items()
@@ -170,13 +170,13 @@ def switches_of(config: Config) -> dict[str, str]:
 
 
 def for_launch(config: Config, input_axes: Iterable[str], launch_axes: Iterable[str]) -> Config:
-    """Less the switches and Triton's version, and less what make_inputs takes, unless launch names that too."""
+    """Return what `launch` gets: no switch or version, and nothing that only make_inputs takes."""
     taken = ({"n", *input_axes} - set(launch_axes)) | {TRITON_AXIS}
     return {k: v for k, v in config.items() if k not in taken and not k.startswith(ENV_PREFIX)}
 
 
 def ordered(values: Iterable[Value]) -> list[Value]:
-    """Distinct values: numbers and versions ascending, then the others in the order given."""
+    """Return the distinct values: numbers and versions ascending, then the others in the order given."""
     distinct = list(dict.fromkeys(values))
     if all(map(is_version, distinct)):
         return sorted(distinct, key=version_key)
@@ -189,7 +189,7 @@ def is_tile_name(name: str) -> bool:
 
 
 def tile_axis(axes: Axes) -> str | None:
-    """The axis that sets the tile size: by its name, or else the longest numeric one."""
+    """Return the axis that sets the tile size: by its name, or else the longest numeric one."""
     numeric = [name for name, values in axes.items() if all(map(is_number, values))]
     return max(
         (name for name in numeric if len(axes[name]) > 1),

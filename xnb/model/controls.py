@@ -10,10 +10,17 @@ from xnb.model.statuses import Status
 from xnb.model.strays import Place, Stray
 
 Blame = Literal["kernel", "compiler", "race", "precision", "resources", "unknown"]
-# The interpreter: as it is; watched; in float64; with the worst rounding that is allowed; with other results
-# for undefined operations; running its programs last to first; that for a stray access alone; and
-# with masked-off lanes left out of reductions.
-Variant = Literal["traced", "wide", "rough", "garbage", "reversed", "bounds", "neutral", "plain"]
+# The ways to run the interpreter.
+Variant = Literal[
+    "plain",  # as it is
+    "traced",  # with every operation watched
+    "wide",  # in float64
+    "rough",  # with the worst rounding that is allowed
+    "garbage",  # with other results for undefined operations
+    "reversed",  # with its programs from last to first
+    "bounds",  # only to look for a stray access
+    "neutral",  # with masked-off lanes left out of reductions
+]
 ControlName = Literal[
     "interpreter", "neighbour", "repeats", "float64", "one_warp", "wide", "rough", "garbage",
     "reversed", "runtime", "witness", "zeros", "racing", "neutral", "check",
@@ -39,7 +46,6 @@ class TraceFacts(TypedDict, total=False):
     stray: Place  # where
     misaligned: Place
     undefined: list[Undefined]  # absent if the trace did not look for these
-    undefined_lanes: bool  # in place of that, in older files
     atomics: bool
     bf16: bool
     tf32: bool
@@ -66,7 +72,6 @@ class Control(_Outcome, total=False):
     cause: str | None
     facts: TraceFacts
     stray: Stray
-    checksum: int  # of the outputs, in older files
     reach: float  # the share of the target's wrong values that this variant changes
     excess: float  # how many times the target errs by more than this variant, in its worst output
     culprit: Undefined  # the operation whose other results change them

@@ -15,7 +15,7 @@ class XnbError(ValueError):
 
 
 class ClusterError(XnbError):
-    """It is about the cluster, and says nothing of a case or a target."""
+    """The cluster has a problem. This says nothing of a case or a target."""
 
 
 class UnknownAxis(XnbError):
@@ -23,7 +23,7 @@ class UnknownAxis(XnbError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, or "" when none is near."""
+    """Return a sentence that offers the nearest choice, or "" when none is near."""
     by_lower = {choice.lower(): choice for choice in choices}
     near = difflib.get_close_matches(str(word).lower(), by_lower, n=1)
     return f" Did you mean {by_lower[near[0]]!r}?" if near else ""

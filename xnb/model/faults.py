@@ -1,4 +1,4 @@
-"""A probe's known faults. docs/probes.md describes the keys."""
+"""A probe's known faults. docs/test-a-compiler.md describes the keys."""
 
 from __future__ import annotations
 

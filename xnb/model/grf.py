@@ -5,7 +5,7 @@ repro.py holds a copy of these functions' source, so they use nothing outside th
 
 
 def has_numeric_grf_modes(intel_compiler_py: str) -> bool:
-    """By the back end's source: builds between two releases carry either version number."""
+    """Tell from the back end's source, since a build between releases has either version number."""
     return "grf_mode == '256" in intel_compiler_py.replace('"', "'")
 
 

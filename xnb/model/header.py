@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Literal, TypedDict
 
-from xnb.model.abilities import Kind
+from xnb.model.abilities import Kind, abilities_of
 from xnb.model.axes import Axes, Config
 from xnb.model.faults import ProbeFacts
 from xnb.model.program import Program
@@ -44,9 +44,7 @@ class CaseFacts(TypedDict, total=False):
     tuned_configs: list[Config]  # those of the one such kernel, which are the default grid
     compile_only: CompileOnly
     program: Program  # if the source is a script or a test
-    unknown: dict[
-        str, str
-    ]  # the axes that were asked for and are not in a program, with the reason
+    unknown: dict[str, str]  # the axes that were asked for and a program lacks, with the reason
 
 
 class _CaseText(CaseFacts):
@@ -115,13 +113,19 @@ class Header(_EveryHeader, total=False):
 
 
 def what_ran_where(header: Header) -> str:
-    """The target's summary, but that a target which runs kernels only compiled this case."""
-    summary = header["target"]["summary"]
+    """Return the target's summary, corrected for a case that is only compiled."""
     facts = header["case"].get("compile_only")
     if facts is None:
-        return summary
+        return header["target"]["summary"]
     if facts["form"] == "spirv" and header["target"]["kind"] == "joined":
         return "compiled for each GPU by Intel's GPU compiler; nothing was run"
-    summary = summary.replace(", run on the CPU; no GPU was involved", " as far as SPIR-V")
-    summary = summary.replace(" and run on ", " ")
-    return summary if summary.endswith("nothing was run") else f"{summary}; nothing was run"
+    targets = [part["target"] for part in header.get("parts", {}).values()] or [header["target"]]
+    return " / ".join(dict.fromkeys(map(_what_compiled, targets)))
+
+
+def _what_compiled(target: TargetHeader) -> str:
+    abilities = abilities_of(target["name"], target["kind"])
+    if not abilities.runs:
+        return target["summary"]
+    hardware = target["summary"].removeprefix(abilities.summary.format(hardware=""))
+    return f"{abilities.without_running.format(hardware=hardware)}; nothing was run"

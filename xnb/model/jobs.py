@@ -27,7 +27,7 @@ from xnb.stamps import FileStamps
 
 @dataclass(frozen=True)
 class Steering:
-    """It holds for a worker's life, and no kernel that was compiled without it is used."""
+    """Changes to the compiler, for a worker's life. No kernel that was compiled without them is used."""
 
     journal: str  # a new file. The notes go there at once, so that they outlive a crash
     left_out: str | None = None  # a pass
@@ -181,7 +181,7 @@ class Select:
 
 @dataclass(frozen=True)
 class Refused:
-    """In place of a Hello."""
+    """Sent in place of a Hello when the worker cannot take the case."""
 
     reason: str
 
@@ -220,7 +220,7 @@ class ReplayJob:
 
 @dataclass(frozen=True)
 class FrozenJob:
-    """For a case that is one frozen launch. Each step puts its result in `found`.
+    """Work on a case that is one frozen launch. Each step puts its result in `found`.
 
     sketches: write it as cases that stand alone.
     expect: in the interpreter, keep its values in `kept`, where the target left its wrong lanes.
@@ -294,7 +294,7 @@ class Position:
 
 @dataclass(frozen=True)
 class FileRead:
-    """Sent at once, since the cell may then die of what it read."""
+    """Says that the case read a file. It is sent at once, since the worker may then die."""
 
     name: str  # relative to the case's folder, if it is in there
     stamp: str
@@ -362,8 +362,11 @@ class Script:
 
 
 class Captured(NamedTuple):
-    """The value is the path of a case, the code that Inductor generated for a graph, the IR given
-    to `triton.compile`, or an error: of the stand-in for a GPU, or any other."""
+    """One thing that a script gave while it was captured.
+
+    The value is the path of a case, the code that Inductor generated for a graph, the IR given to
+    `triton.compile`, or an error: of the stand-in for a GPU, or any other.
+    """
 
     kind: Literal["case", "graph", "ir", "stand_in", "error"]
     value: str

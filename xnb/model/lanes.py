@@ -124,7 +124,7 @@ class LaneDigest(_Digest, total=False):
 
 
 def row_length(shape: Sequence[int]) -> int:
-    """`map` and the patterns run along the last dimension, unless that is very short."""
+    """Return the length along which `map` and the patterns run: a row, unless that is very short."""
     return shape[-1] if len(shape) > 1 and shape[-1] > 2 else math.prod(shape)
 
 
@@ -137,12 +137,12 @@ def has_all_runs(digest: LaneDigest) -> bool:
 
 
 def output_name(stored: str) -> str:
-    """The members of a tuple are stored under their numbers."""
+    """Return an output's name for a reader. The members of a tuple are stored as numbers."""
     return re.sub(r"^(\d+)(?=$|\[)", r"output[\1]", stored)
 
 
 def wrong_values(digest: LaneDigest) -> list[WrongValue]:
-    """The first few. An older record has a few from all over, which start with the first."""
+    """Return the first wrong values. An older record has only the first, and a few from all over."""
     if "first" in digest:
         return digest["first"]
     unwritten = digest["patterns"].get("never_written", {"count": 0})["count"] == digest["count"]
@@ -161,7 +161,7 @@ def number(value: Number, dtype: str, digits: int = 7) -> str:
 
 
 def numbers(got: Number | None, want: Number, dtype: str) -> tuple[str, str]:
-    """With enough digits to tell them apart."""
+    """Write a result and the right value, with enough digits to tell them apart."""
     for digits in range(5 if "16" in dtype else 7, 18):
         result = "never written" if got is None else number(got, dtype, digits)
         expected = number(want, dtype, digits)

@@ -16,7 +16,6 @@ from xnb.model.errors import XnbError
 from xnb.model.header import Header
 from xnb.model.isolation import Isolation
 from xnb.model.lanes import LaneDigest
-from xnb.model.modules import Modules
 from xnb.model.program import Program
 from xnb.model.source import Source
 from xnb.model.statuses import FAILING, GOOD, Phase, Status
@@ -26,6 +25,7 @@ from xnb.stamps import FileStamps
 
 Json = dict[str, Any]  # only for what enters or leaves xnb as JSON
 Metrics = dict[str, float]  # a case may add names of its own
+Modules = dict[str, str]  # from a name such as lib/ops.py to its text, as zlib in base64
 
 MAX_ARTIFACT_BYTES = 64 << 20
 FOR_FAILURES = ("llir", "spv")  # the stages that are too large to store for every cell
@@ -44,7 +44,7 @@ class KernelEntry(_CompiledKernel, total=False):
 
 @dataclass(slots=True)
 class Record:
-    """One cell's outcome. docs/file-format.md describes the fields."""
+    """One configuration's outcome. docs/file-format.md describes the fields."""
 
     config: Config
     status: Status
@@ -78,7 +78,7 @@ class Record:
         return len({kernel["name"] for kernel in self.kernels}) > 1
 
     def number(self, axis: str) -> float:
-        """Its value on an axis that is known to be numeric."""
+        """Return its value on an axis that is known to be numeric."""
         return cast(float, self.config[axis])
 
     def to_json(self) -> Json:
@@ -144,7 +144,7 @@ class Run:
 
     @property
     def records(self) -> list[Record]:
-        """In the order of the grid, whichever worker finished first."""
+        """The records in the order of the grid, whichever worker finished first."""
         rank = {name: {v: i for i, v in enumerate(values)} for name, values in self.axes.items()}
         return sorted(self.cells.values(), key=lambda r: [rank[a][r.config[a]] for a in rank])
 
@@ -168,13 +168,13 @@ class Run:
         return [chosen] if chosen else []
 
     def triton_of(self, config: Config) -> str | None:
-        """The version that was chosen for a cell, if any was."""
+        """Return the version that was chosen for a configuration, if any was."""
         chosen = config.get(TRITON_AXIS, self.header["target"].get("triton"))
         return None if chosen is None else str(chosen)
 
     @property
     def environment(self) -> dict[str, str]:
-        """The header's. That leaves out an axis of versions, to which a later call may add."""
+        """The header's environment, with the versions of Triton, to which a later call may add."""
         versions = {"triton": ", ".join(self.tritons)} if self.tritons else {}
         return self.header["environment"] | versions
 
@@ -189,7 +189,7 @@ class Run:
         return len(planned - self.cells.keys())
 
     def narrowed(self, plans: list[Axes], keys: Iterable[Key]) -> Run:
-        """Only some of its cells: a file may hold more than one call asked for."""
+        """Return the run with only these records, since a file may hold more than a call asked for."""
         cells = {key: self.cells[key] for key in keys if key in self.cells}
         controls = {key: found for key, found in self.controls.items() if key in cells}
         part = dataclasses.replace(self, plans=plans, cells=cells, controls=controls)
@@ -198,12 +198,12 @@ class Run:
         return part
 
     def on_triton(self, version: str | None) -> Run:
-        """Only the cells of one version."""
+        """Return the run with only the records of one version."""
         keys = [key for key, r in self.cells.items() if self.triton_of(r.config) == version]
         return self.narrowed(self.plans, keys)
 
     def trials_beside(self) -> list[Trial]:
-        """The trials that are one number away from this grid, and have not become part of it."""
+        """Return the trials that are one number away from this grid, and not part of it."""
         axes = self.axes if self.trials else {}
         beside = []
         for trial in self.trials:
@@ -223,7 +223,7 @@ class Run:
             ) from None
 
     def ir(self, record: Record) -> dict[str, bytes]:
-        """The stored compiler output of a cell, by file name."""
+        """Return the stored compiler output of a record, by file name."""
         files = {}
         for number, kernel in enumerate(record.kernels):
             repeated = any(k["name"] == kernel["name"] for k in record.kernels[:number])

@@ -29,7 +29,7 @@ class Source:
     program: Program | None = field(default=None, hash=False)  # if the text is no case
 
     def folder(self) -> Path:
-        """Where it finds its helpers: beside its file, or for a notebook's where that runs."""
+        """Return the folder of its helpers: that of its file, or else the current one."""
         return Path(self.path).parent if self.path else Path.cwd()
 
     def as_written(self) -> Source:
@@ -46,6 +46,6 @@ class Source:
 
     @property
     def whole_text(self) -> str:
-        """With the definitions that a cell or a function takes from elsewhere."""
+        """The text, after the definitions that a cell or a function takes from elsewhere."""
         earlier = self.facts.get("earlier", [])
         return "\n".join([*(piece["source"] for piece in earlier), self.text])

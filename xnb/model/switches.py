@@ -35,7 +35,7 @@ _PLAIN_VALUE = re.compile(r"-?\d{0,12}|0x[0-9a-f]{1,8}|on|off|true|false|yes|no"
 
 
 def may_be_switch(name: str) -> bool:
-    """Such a variable is part of a sweep's identity, whether or not it is published."""
+    """Return whether a variable may steer a compiler, and so is part of a sweep's identity."""
     return name.startswith(SWITCH_PREFIXES) and not _NEVER.match(name)
 
 
@@ -45,18 +45,18 @@ def _is_known(name: str, value: str) -> bool:
 
 
 def steers_compiler(name: str, value: str) -> bool:
-    """Whether it is a known switch that names no file, and does more than print."""
+    """Return whether it is a known switch that names no file, and does more than print."""
     return _is_known(name, value) and not _IDLE.search(name)
 
 
 def switches_in(environment: Mapping[str, str]) -> list[tuple[str, str]]:
-    """From the entry `switches`, which reads `A=1 B=-x -y`. A join puts ` / ` between several."""
+    """Parse the entry `switches`, which reads `A=1 B=-x -y`. A join puts ` / ` between several."""
     settings = re.split(r" (?:/ )?(?=[A-Za-z_]\w*=)", environment.get("switches", ""))
     return [(name, value) for name, _, value in (s.partition("=") for s in settings) if name]
 
 
 def publishable(environment: Mapping[str, str]) -> dict[str, str]:
-    """The environment with only the known switches. Older results files hold others too."""
+    """Return the environment with only the known switches. Older results files hold others too."""
     switches = switches_in(environment)
     known = [switch for switch in switches if _is_known(*switch)]
     if known == switches:

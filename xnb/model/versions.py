@@ -14,12 +14,12 @@ _VERSION = re.compile(r"(\d+\.\d+\.\d+)(?:(a|b|rc)(\d+))?(?:\.post(\d+))?(?:\+([
 
 
 def is_version(value: object) -> bool:
-    """Whether it names one release, as all that is stored does."""
+    """Return whether the value names one release, as every stored version does."""
     return isinstance(value, str) and len(value) < 100 and bool(_VERSION.fullmatch(value))
 
 
 def clean_versions(given: object) -> list[str]:
-    """What a user asks for, as text. A string may hold several, with commas between them."""
+    """Return the versions that a user asks for. A string may hold several, with commas."""
     if isinstance(given, str) and "," in given:
         given = [word for word in given.strip().strip("[]()").split(",") if word.strip()]
     values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
@@ -48,7 +48,7 @@ def is_from_wheel(version: str) -> bool:
 
 
 def version_key(version: object) -> tuple[tuple[int, ...], str, int, int, str]:
-    """For sorting: 3.3.0b1, 3.3.0, 3.9.0, 3.10.0. Workers import this, so it uses no library."""
+    """Return a key that sorts 3.3.0b1, 3.3.0, 3.9.0, 3.10.0. Workers may lack `packaging`."""
     match = _VERSION.fullmatch(str(version))
     if not match:
         return ((), "", 0, 0, "")

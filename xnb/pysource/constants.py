@@ -7,23 +7,25 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-_ARITHMETIC: dict[type, Callable[..., Any]] = {
+Operators = dict[object, Callable[..., Any]]  # by the type of the node
+ARITHMETIC: Operators = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
-    ast.BitAnd: operator.and_,
 }
-_SIGNS: dict[type, Callable[..., Any]] = {ast.Not: operator.not_, ast.USub: operator.neg}
-_COMPARISONS: dict[type, Callable[..., Any]] = {
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
+ORDERINGS: Operators = {
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
+}
+_BINARY = ARITHMETIC | {ast.Div: operator.truediv, ast.BitAnd: operator.and_}
+_SIGNS: Operators = {ast.Not: operator.not_, ast.USub: operator.neg}
+_COMPARISONS = ORDERINGS | {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
     ast.In: lambda item, among: item in among,
     ast.NotIn: lambda item, among: item not in among,
 }
@@ -61,7 +63,7 @@ def _value_of(node: ast.expr, names: Mapping[str, Any]) -> Any:
         case ast.BinOp(left, sign, right):
             operands = _value_of(left, names), _value_of(right, names)
             if all(isinstance(each, int | float) and abs(each) < 2**64 for each in operands):
-                return _ARITHMETIC[type(sign)](*operands)
+                return _BINARY[type(sign)](*operands)
         case ast.BoolOp(joint, parts):
             for part in parts:
                 value = _value_of(part, names)

@@ -1,4 +1,4 @@
-"""Statements that nothing needs. This goes by names alone, and a run then shows if it was right."""
+"""Find statements that nothing needs. This goes by names, and a run then shows if it was right."""
 
 from __future__ import annotations
 

@@ -8,8 +8,8 @@ from typing import Any
 
 
 class Edits:
-    def __init__(self, text: str) -> None:
-        self.tree = ast.parse(text)
+    def __init__(self, text: str, tree: ast.Module | None = None) -> None:
+        self.tree = tree or ast.parse(text)
         self._bytes = text.encode()  # ast counts columns in bytes
         self._starts = [0, *itertools.accumulate(map(len, self._bytes.splitlines(True)))]
         self._changes: list[tuple[int, int, str]] = []
@@ -17,6 +17,9 @@ class Edits:
     def _span(self, node: Any) -> tuple[int, int]:
         start = self._starts[node.lineno - 1] + node.col_offset
         return start, self._starts[node.end_lineno - 1] + node.end_col_offset
+
+    def text_of(self, node: ast.AST) -> str:
+        return self._bytes[slice(*self._span(node))].decode()
 
     def replace(self, node: ast.AST, text: str) -> None:
         self._changes.append((*self._span(node), text))

@@ -5,10 +5,12 @@ from __future__ import annotations
 import ast
 import contextlib
 import copy
+import itertools
 from collections import Counter
 from typing import Any
 
 from xnb.pysource.constants import Unknown, value_of
+from xnb.pysource.reading import bound_names
 
 _PURE_CALLS = {"len", "range", "zip", "float", "int", "getattr", "cdiv"}
 _PURE_CALLS |= {"arange", "cpu", "to", "sum", "clamp"}  # of torch
@@ -40,7 +42,7 @@ def bindings_in(function: ast.FunctionDef) -> Counter[str]:
 
 
 def is_literal(node: ast.expr) -> bool:
-    """Whether it is a constant that nothing can change."""
+    """Return whether it is a constant that nothing can change."""
     match node:
         case ast.Tuple(items):
             return all(map(is_literal, items))
@@ -52,14 +54,14 @@ def is_literal(node: ast.expr) -> bool:
 
 
 def is_pure(node: ast.expr) -> bool:
-    """Whether leaving it out changes nothing else, such as later random numbers."""
+    """Return whether leaving it out changes nothing else, such as later random numbers."""
     calls = [each.func for each in ast.walk(node) if isinstance(each, ast.Call)]
     binds = any(isinstance(each, ast.NamedExpr | ast.Yield) for each in ast.walk(node))
     return not binds and all(vars(f).get("id", vars(f).get("attr")) in _PURE_CALLS for f in calls)
 
 
 class Folder(ast.NodeTransformer):
-    """Only a name that is bound once can be known, so the order of statements does not matter."""
+    """Folds constants in a function. It knows only names that are bound once, in any order."""
 
     def __init__(
         self,
@@ -98,11 +100,8 @@ class Folder(ast.NodeTransformer):
             if kept and isinstance(kept[-1], ast.Return | ast.Raise):
                 break
             kept += self._statement(statement)
-        return [
-            one
-            for one, after in zip(kept, [*kept[1:], ast.Pass()])
-            if not _is_overwritten(one, after)
-        ]
+        pairs = itertools.pairwise([*kept, ast.Pass()])
+        return [one for one, after in pairs if not _is_overwritten(one, after)]
 
     def _statement(self, node: ast.stmt) -> list[ast.stmt]:
         for name, value in ast.iter_fields(node):
@@ -114,23 +113,14 @@ class Folder(ast.NodeTransformer):
                 setattr(node, name, self.visit(value))
         match node:
             case ast.If(test, body, otherwise) if (truth := self._truth(test)) is not None:
-                return [
-                    each
-                    for each in (body if truth else otherwise)
-                    if not isinstance(each, ast.Pass)
-                ]
-            case ast.If(_, [ast.Raise(ast.AST())] as body, []) if self._only_refuses(
-                body
-            ) and self._binds_nothing(node):
-                return []
-            case ast.For(_, items, [ast.Pass()], []) if is_pure(items) and self._binds_nothing(
-                node
-            ):
-                return []
-            case ast.Try(body, [ast.ExceptHandler(body=handling)], [], []) if self._only_refuses(
-                handling
-            ):
-                return body
+                taken = body if truth else otherwise
+                return [each for each in taken if not isinstance(each, ast.Pass)]
+            case ast.If(_, [ast.Raise(ast.AST())] as body, []) if self._only_refuses(body):
+                return [] if self._binds_nothing(node) else [node]
+            case ast.For(_, items, [ast.Pass()], []) if is_pure(items):
+                return [] if self._binds_nothing(node) else [node]
+            case ast.Try(body, [ast.ExceptHandler() as handler], [], []):
+                return body if self._only_refuses(handler.body) else [node]
             case ast.FunctionDef(name, decorator_list=[]) if name not in self._read:
                 return []
             case ast.AugAssign(_, ast.Add() | ast.Sub(), ast.Constant(False)):
@@ -154,17 +144,15 @@ class Folder(ast.NodeTransformer):
         return False
 
     def _binds_nothing(self, node: ast.stmt) -> bool:
-        """Whether no other statement reads a name that this one binds."""
-        names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
-        elsewhere = self._read - loads_in(node)
-        return not any(isinstance(name.ctx, ast.Store) and name.id in elsewhere for name in names)
+        """Return whether no other statement reads a name that this one binds."""
+        return bound_names(node).isdisjoint(self._read - loads_in(node))
 
     def _is_needed(self, name: str, value: ast.expr) -> bool:
         is_same = isinstance(value, ast.Name) and value.id == name
         return not is_same and (name in self._read or not is_pure(value))
 
     def _is_fixed(self, node: ast.expr) -> bool:
-        """Whether it means the same everywhere: a literal, or something that the module defines."""
+        """Return whether it means the same everywhere, as a literal or a name of the module does."""
         match node:
             case ast.Name(name):
                 return name in self._module_names
@@ -203,14 +191,11 @@ class Folder(ast.NodeTransformer):
         return None
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
-        """A number keeps its name, which says what it is."""
+        """Put in a known string or alias. A number keeps its name, which says what it is."""
         value = self._local.get(node.id) if isinstance(node.ctx, ast.Load) else None
         is_word = isinstance(value, ast.Constant) and isinstance(value.value, str)
-        return (
-            copy.deepcopy(value)
-            if value and (is_word or isinstance(value, ast.Name | ast.Attribute))
-            else node
-        )
+        is_alias = isinstance(value, ast.Name | ast.Attribute)
+        return copy.deepcopy(value) if value and (is_word or is_alias) else node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.generic_visit(node)
@@ -235,14 +220,12 @@ class Folder(ast.NodeTransformer):
         self.generic_visit(node)
         if not (isinstance(node.left, ast.Constant) and isinstance(node.left.value, str)):
             return node
-        with contextlib.suppress(Unknown):
-            if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
-                table = node.comparators[0]
-                if vars(table).get("id") not in self._local:  # of the inputs, only a part is known
-                    keys = [key for key, _ in self._entries(table)]
-                    return ast.Constant(
-                        (node.left.value in keys) == isinstance(node.ops[0], ast.In)
-                    )
+        sign, table = node.ops[0], node.comparators[0]
+        is_whole = vars(table).get("id") not in self._local  # of the inputs, only a part is known
+        if is_whole and len(node.ops) == 1 and isinstance(sign, ast.In | ast.NotIn):
+            with contextlib.suppress(Unknown):
+                keys = [key for key, _ in self._entries(table)]
+                return ast.Constant((node.left.value in keys) == isinstance(sign, ast.In))
         truth = self._truth(node)
         return node if truth is None else ast.Constant(truth)
 
@@ -266,25 +249,19 @@ class Folder(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
         match node:
-            case ast.Call(
-                ast.Name("getattr"), [ast.Name("torch") as owner, ast.Constant(str(name)), *_]
-            ):
-                return ast.Attribute(owner, name, ast.Load()) if name.isidentifier() else node
-            case ast.Call(
-                ast.Attribute(ast.Name(name) as table, "get"), [ast.Constant(key), default]
-            ):
+            case ast.Call(ast.Name("getattr"), [ast.Name("torch"), ast.Constant(str(name)), *_]):
+                if name.isidentifier():
+                    return ast.Attribute(node.args[0], name, ast.Load())
+            case ast.Call(ast.Attribute(ast.Name() as table, "get"), [ast.Constant(key), default]):
                 with contextlib.suppress(Unknown):
                     entry = dict(self._entries(table)).get(key, default)
-                    is_known = name not in self._local and (
-                        entry is default or self._is_fixed(entry)
-                    )
-                    return copy.deepcopy(entry) if is_known else node
+                    if table.id not in self._local and (entry is default or self._is_fixed(entry)):
+                        return copy.deepcopy(entry)
             case ast.Call(ast.Lambda(arguments, body), [], []) if not ast.unparse(arguments):
                 return body
-            case ast.Call(ast.Attribute(ast.Constant(str()))) if (
-                truth := self._truth(node)
-            ) is not None:
-                return ast.Constant(truth)
+            case ast.Call(ast.Attribute(ast.Constant(str()))):
+                if (truth := self._truth(node)) is not None:
+                    return ast.Constant(truth)
         return node
 
 
@@ -301,10 +278,8 @@ def _assignments(node: ast.AST) -> list[tuple[str, ast.expr]]:
 
 
 def _is_overwritten(statement: ast.stmt, after: ast.stmt) -> bool:
-    pairs, again = (
-        _assignments(statement),
-        dict(_assignments(after)).keys() - loads_in(after).keys(),
-    )
+    pairs = _assignments(statement)
+    again = dict(_assignments(after)).keys() - loads_in(after).keys()
     return bool(pairs) and all(name in again and is_literal(value) for name, value in pairs)
 
 

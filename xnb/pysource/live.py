@@ -15,12 +15,13 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from xnb.model.errors import XnbError
+from xnb.model.program import Piece
 from xnb.pysource.reading import global_names, top_statements
 from xnb.pysource.writing import dict_text, function_text, listed, tuple_text  # noqa: F401
 
 
 class SourceWriter:
-    """Statements in an order that runs: whatever a definition uses comes before it."""
+    """Collects statements in an order that runs: whatever a definition uses comes before it."""
 
     def __init__(self, namespaces: list[dict[str, Any]]) -> None:
         self.namespaces = namespaces
@@ -28,6 +29,12 @@ class SourceWriter:
         self.blocks: list[str] = []
         self.bound: dict[str, Any] = {}
         self.defined: dict[int, str] = {}
+        self.places: dict[str, tuple[str, int]] = {}  # by block: its file and its first line
+
+    def pieces(self) -> list[Piece]:
+        """Return the blocks, each with its place if a subclass noted one."""
+        placed = ((block, *self.places.get(block, ("", 1))) for block in self.blocks)
+        return [Piece(file=file, line=line, source=block) for block, file, line in placed]
 
     def bind(self, name: str, value: Any) -> None:
         if name in self.bound:
@@ -47,7 +54,7 @@ class SourceWriter:
             self.blocks.append(f"{name} = {expression}")
 
     def literal(self, name: str, value: Any) -> str:
-        """An expression for the value, once what it needs has been added."""
+        """Return an expression for the value, and add the statements that it needs."""
         kind = f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
         if type(value) is float and not math.isfinite(value):
             return f'float("{value}")'
@@ -107,7 +114,7 @@ class SourceWriter:
         return defined
 
     def _source(self, name: str, value: Any, inner: Any) -> tuple[str, str]:
-        """The statement that defines a function or a class, and the name that it binds."""
+        """Return the statement that defines a function or a class, and the name that it binds."""
         try:
             source = textwrap.dedent(inspect.getsource(inner))
             node = ast.parse(source).body[0]
@@ -146,7 +153,7 @@ class SourceWriter:
 
 
 def _unwrap(value: Any) -> Any:
-    """The plain function under triton.jit, autotune, heuristics and functools.wraps."""
+    """Return the plain function under triton.jit, autotune, heuristics and functools.wraps."""
     while type(value).__module__.startswith("triton") and hasattr(value, "fn"):
         value = value.fn
     return inspect.unwrap(value) if callable(value) else value
@@ -158,7 +165,7 @@ def scope_of(function: FunctionType) -> dict[str, Any]:
 
 
 def _submodules(source: str, scope: Mapping[str, Any]) -> Iterator[str]:
-    """`import a.b` binds only `a`, so the dotted uses tell which submodules are needed."""
+    """Yield the submodules that the source uses, since `import a.b` binds only `a`."""
     for node in ast.walk(ast.parse(source)):
         dotted = ast.unparse(node) if isinstance(node, ast.Attribute) else ""
         if dotted in sys.modules:

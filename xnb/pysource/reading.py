@@ -19,13 +19,15 @@ _PARSE_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
-@functools.lru_cache(8)
-def parsed(source: str | bytes) -> ast.Module | None:
-    """Return the syntax tree, or None if this is not Python. The tree is shared: do not change it."""
+def parse_quietly(source: str | bytes) -> ast.Module | None:
+    """Return the syntax tree, or None if this is not Python."""
     with warnings.catch_warnings(), contextlib.suppress(*_PARSE_ERRORS):
         warnings.simplefilter("ignore")  # of escapes such as "\d"
         return ast.parse(source)
     return None
+
+
+parsed = functools.lru_cache(8)(parse_quietly)  # the tree is shared, so it must not be changed
 
 
 def top_statements(source: str) -> list[ast.stmt]:

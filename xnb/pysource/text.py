@@ -7,13 +7,13 @@ import contextlib
 import copy
 import functools
 import io
-import itertools
 import re
 import subprocess
 import sys
 import tokenize
 from collections.abc import Callable, Iterator, Sequence
 
+from xnb.pysource.edits import Edits
 from xnb.pysource.reading import all_nodes, parsed
 
 Change = Callable[[str], str]
@@ -38,7 +38,7 @@ class _Brackets(ast.NodeTransformer):
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.BinOp:
-        """Few read `x << k + 8` rightly."""
+        """Add brackets inside bitwise operations, since few people read `x << k + 8` rightly."""
         self.generic_visit(node)
         if isinstance(node.op, ast.LShift | ast.RShift | ast.BitAnd | ast.BitOr | ast.BitXor):
             for side, operand in (("left", node.left), ("right", node.right)):
@@ -55,7 +55,7 @@ def formatted(source: str) -> str:
 
 
 def _tokens(source: str, kind: int) -> list[tokenize.TokenInfo]:
-    """Up to the first error, if there is one."""
+    """Return the tokens of one kind, up to the first error if there is one."""
     found = []
     with contextlib.suppress(tokenize.TokenError, SyntaxError):
         for token in tokenize.generate_tokens(io.StringIO(source).readline):
@@ -72,7 +72,7 @@ def strings_in(source: str) -> Sequence[str]:
 
 @functools.lru_cache(8)
 def identifiers_in(source: str) -> frozenset[str]:
-    """Also those inside f-strings, and those of a program that the source keeps in a string."""
+    """Return all identifiers, also those in f-strings and in a program that is kept in a string."""
     names = {token.string for token in _tokens(source, tokenize.NAME)}
     for node in all_nodes(source):
         if isinstance(node, ast.Name | ast.Attribute):
@@ -84,7 +84,7 @@ def identifiers_in(source: str) -> frozenset[str]:
 
 
 def map_text(source: str, change: Change) -> str:
-    """The same program on the same lines, with each string's value and each comment changed."""
+    """Change each string's value and each comment, and keep the program on the same lines."""
     if parsed(source) is None:  # a newer Python's, perhaps
         return change(source)
     lines = source.split("\n")
@@ -92,21 +92,14 @@ def map_text(source: str, change: Change) -> str:
         row, column = comment.start
         lines[row - 1] = f"{lines[row - 1][:column]}#{change(comment.string[1:])}"
     source = "\n".join(lines)
-    code = source.encode()  # the tree counts columns in bytes
-    starts = [0, *itertools.accumulate(map(len, code.splitlines(keepends=True)))]
-    literals = _literals(parsed(source) or ast.Module([], []))
-    for node in sorted(literals, key=lambda node: (node.lineno, node.col_offset), reverse=True):
-        assert node.end_lineno is not None and node.end_col_offset is not None
-        start = starts[node.lineno - 1] + node.col_offset
-        end = starts[node.end_lineno - 1] + node.end_col_offset
-        code = (
-            code[:start] + _rewritten(node, code[start:end].decode(), change).encode() + code[end:]
-        )
-    return code.decode()
+    edits = Edits(source, parsed(source) or ast.Module([], []))
+    for node in _literals(edits.tree):
+        edits.replace(node, _rewritten(node, edits.text_of(node), change))
+    return edits.text()
 
 
 def _literals(tree: ast.AST) -> Iterator[ast.expr]:
-    """An f-string is one, whatever it holds."""
+    """Yield the string literals. An f-string counts as one, whatever it holds."""
     pending = [tree]
     for node in pending:
         if isinstance(node, ast.Constant) and not isinstance(node.value, str | bytes):

@@ -17,7 +17,7 @@ Changes = Mapping[Any, Any]  # from a node to another, or to a list of them, whi
 
 
 def parse(text: str, lines: Mapping[int, int] = {}) -> ast.Module:
-    """`lines` has the original's number for a line, where the text is a copy."""
+    """Parse the text. If it is a copy, `lines` gives the original's number for each line."""
     tree = ast.parse(text)
     for statement in statements(tree):
         line = lines.get(statement.lineno, statement.lineno)
@@ -27,7 +27,7 @@ def parse(text: str, lines: Mapping[int, int] = {}) -> ast.Module:
 
 
 def expression(text: str) -> ast.expr:
-    """New code, which comes from no line."""
+    """Parse new code, which comes from no line."""
     node = ast.parse(text, mode="eval").body
     for each in ast.walk(node):
         vars(each).pop("lineno", None)
@@ -39,7 +39,7 @@ def assignment(name: str, value: ast.expr, line: int) -> ast.Assign:
 
 
 def replaced(node: Node, changes: Changes) -> Node:
-    """It shares all that did not change with `node`."""
+    """Return the node with the changes made. The two share all that did not change."""
     if node in changes:
         return changes[node]
     fields: dict[str, Any] = {}
@@ -65,7 +65,7 @@ def without(nodes: Iterable[ast.AST | None]) -> dict[Any, Any]:
 
 
 def statements(node: ast.AST) -> list[ast.stmt]:
-    """All that are inside it, in the order of the text."""
+    """Return all statements inside the node, in the order of the text."""
     found = []
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.stmt):
@@ -81,7 +81,7 @@ def blocks(node: ast.AST) -> Iterator[list[ast.stmt]]:
 
 
 def own_nodes(statement: ast.stmt) -> Iterator[ast.AST]:
-    """Of a loop or a branch, only its first line."""
+    """Yield a statement's nodes, without the statements inside a loop or a branch."""
     yield statement
     for name, value in ast.iter_fields(statement):
         for child in value if isinstance(value, list) else [value]:
@@ -117,7 +117,7 @@ def uses_of(name: str, nodes: Iterable[ast.AST]) -> list[ast.Name]:
 
 
 def called(node: ast.AST) -> str:
-    """The last name of what a call calls: `store` for tl.store(...), and `k` for k[grid](...)."""
+    """Return the last name of what is called: `store` for tl.store(), and `k` for k[grid]()."""
     if not isinstance(node, ast.Call):
         return ""
     function = node.func.value if isinstance(node.func, ast.Subscript) else node.func
@@ -129,7 +129,7 @@ def is_launch(node: ast.AST) -> bool:
 
 
 def kernels(tree: ast.Module) -> list[ast.FunctionDef]:
-    """Helpers too."""
+    """Return the kernels and their helpers."""
     return [each for each in statements(tree) if isinstance(each, ast.FunctionDef) and is_jit(each)]
 
 
@@ -138,14 +138,14 @@ def functions(tree: ast.Module) -> dict[str, ast.FunctionDef]:
 
 
 def parameters(function: ast.FunctionDef) -> dict[str, ast.expr | None]:
-    """Each with its default."""
+    """Return a function's parameters, each with its default."""
     names = [each.arg for each in function.args.args]
     missing: list[ast.expr | None] = [None] * (len(names) - len(function.args.defaults))
     return dict(zip(names, missing + list(function.args.defaults)))
 
 
 def is_idle(statement: ast.stmt) -> bool:
-    """`pass`, or a docstring."""
+    """Return whether a statement does nothing, as `pass` and a docstring do."""
     return isinstance(statement, ast.Pass) or (
         isinstance(statement, ast.Expr) and not any(map(called, ast.walk(statement)))
     )

@@ -50,5 +50,15 @@ def dict_text(entries: Mapping[str, str]) -> str:
     return listed("{}", [f"{key!r}: {text}" for key, text in entries.items()])
 
 
+def lane_offsets(sides: Sequence[object], tl: str = "tl") -> str:
+    """Write the terms that add each lane's row-major position in a tile to an address."""
+    terms = []
+    for at, side in enumerate(sides):
+        along = ", ".join(":" if dim == at else "None" for dim in range(len(sides)))
+        factors = [f"{tl}.arange(0, {side})[{along}]", *map(str, sides[at + 1 :])]
+        terms.append(f" + {' * '.join(factors)}")
+    return "".join(terms)
+
+
 def function_text(signature: str, body: Iterable[str]) -> str:
     return f"def {signature}:\n" + textwrap.indent("\n".join(body), "    ")

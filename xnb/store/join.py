@@ -1,20 +1,22 @@
-"""Several runs as one, along a new axis `target` where they differ in more than their cells."""
+"""Join several runs into one, and split such a run again."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from xnb.model.axes import Axes, Config, Value, key_of
+from xnb.model.axes import Config, Value, key_of
 from xnb.model.errors import XnbError
 from xnb.model.header import Header, Part
-from xnb.model.isolation import Isolation
-from xnb.model.modules import modules_diff
 from xnb.model.records import Record, Run
+from xnb.store.modules import modules_diff
 
 
 def join(runs: Sequence[Run], labels: Sequence[str] | None = None) -> Run:
-    """`labels` name the two sides of a diff."""
+    """Return the runs as one, with a new axis `target` if they differ in more than their cells.
+
+    `labels` name the two sides of a diff.
+    """
     first = runs[0]
     if any(set(run.header["axes"]) != set(first.header["axes"]) for run in runs):
         listed = "; ".join(dict.fromkeys(", ".join(run.header["axes"]) for run in runs))
@@ -22,31 +24,30 @@ def join(runs: Sequence[Run], labels: Sequence[str] | None = None) -> Run:
     is_diff, labels = labels is not None, labels or _labels(runs)
     several = len(set(labels)) > 1
     joined = Run(_joined_header(runs, labels) if several else first.header)
-    on_one_target = (
-        len({(r.header["target"]["name"], r.header["target"]["inject"]) for r in runs}) == 1
-    )
-    if len(runs) == 2 and several and (is_diff or on_one_target):
+    targets = {(run.header["target"]["name"], run.header["target"]["inject"]) for run in runs}
+    if len(runs) == 2 and several and (is_diff or len(targets) == 1):
         joined.header["diff"] = modules_diff(first.modules, runs[1].modules)
     for run, label in zip(runs, labels):
-        new_axis: Axes = {"target": [label]} if several else {}
-        new_value: Config = {"target": label} if several else {}
-        joined.plans += [new_axis | plan for plan in run.plans]
+        added: Config = {"target": label} if several else {}
+        joined.plans += [{"target": [label], **plan} if several else plan for plan in run.plans]
         joined.artifacts |= run.artifacts
-        for trial in run.trials:
-            joined.trials.append(trial | {"config": new_value | trial["config"]})
-        for key, record in run.cells.items():
-            config = new_value | record.config
-            joined.cells[key_of(config)] = dataclasses.replace(record, config=config)
-            if key in run.controls:
-                joined.controls[key_of(config)] = run.controls[key]
-        for isolation in run.isolations.values():
-            _add_isolation(joined, isolation, new_value | isolation["config"])
+        _copy_results(run, joined, added.__or__)
     return joined
 
 
-def _add_isolation(run: Run, isolation: Isolation, config: Config) -> None:
-    """Only its start is in the run's axes. The small case keeps its own."""
-    run.isolations[key_of(config)] = isolation | {"config": config}
+def _copy_results(source: Run, to: Run, moved: Callable[[Config], Config | None]) -> None:
+    """Copy what was measured. `moved` gives the new configuration, or None to leave one out."""
+    for key, record in source.cells.items():
+        if (config := moved(record.config)) is not None:
+            to.cells[key_of(config)] = dataclasses.replace(record, config=config)
+            if key in source.controls:
+                to.controls[key_of(config)] = source.controls[key]
+    for trial in source.trials:
+        if (config := moved(trial["config"])) is not None:
+            to.trials.append(trial | {"config": config})
+    for isolation in source.isolations.values():  # its small case keeps its own axes
+        if (config := moved(isolation["config"])) is not None:
+            to.isolations[key_of(config)] = isolation | {"config": config}
 
 
 def _labels(runs: Sequence[Run]) -> list[str]:
@@ -109,14 +110,14 @@ def _as_part(run: Run) -> Part:
 
 
 def split(run: Run) -> dict[str, Run]:
-    """The runs that a joined one was made of, by their labels. Any other run has none."""
+    """Return the runs that a joined one was made of, by their labels. Any other run has none."""
     if run.header["target"]["kind"] != "joined":
         return {}
     return {str(label): _part(run, label) for label in run.axes.get("target", [])}
 
 
 def part_with(run: Run, config: Config) -> tuple[Run, Record]:
-    """A cell as it was measured: in a run with its own source and target, and no added axis."""
+    """Return a record and its run as they were measured, before any join."""
     if run.header["target"]["kind"] != "joined" or "target" not in config:
         return run, run.cells[key_of(config)]
     part = _part(run, config["target"])
@@ -136,17 +137,9 @@ def _part(run: Run, label: Value) -> Run:
     for plan in run.plans:
         if label in plan["target"]:
             part.plans.append({name: plan[name] for name in header["axes"]})
-    for record in run.cells.values():
-        if record.config["target"] == label:
-            config = {name: record.config[name] for name in header["axes"]}
-            part.cells[key_of(config)] = dataclasses.replace(record, config=config)
-            if controls := run.controls.get(key_of(record.config)):
-                part.controls[key_of(config)] = controls
-    for trial in run.trials:
-        if trial["config"]["target"] == label:
-            part.trials.append(trial | {"config": {k: trial["config"][k] for k in header["axes"]}})
-    for isolation in run.isolations.values():
-        if isolation["config"]["target"] == label:
-            config = {name: isolation["config"][name] for name in header["axes"]}
-            _add_isolation(part, isolation, config)
+
+    def moved(config: Config) -> Config | None:
+        return {k: config[k] for k in header["axes"]} if config["target"] == label else None
+
+    _copy_results(run, part, moved)
     return part

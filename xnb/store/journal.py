@@ -13,15 +13,14 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-import filelock
-
-from xnb.files import StrPath, decode, read_bytes, user_path
+from xnb.files import StrPath, decode, read_bytes, user_path, writing_to
 from xnb.model.axes import MAX_CELLS, Config, key_of
 from xnb.model.errors import XnbError
 from xnb.model.isolation import Isolation
 from xnb.model.launches import WrongLaunch
 from xnb.model.records import Json, Record, Run
-from xnb.store.lines import FORMAT, Damage, Line, checked
+from xnb.store.lines import Damage, Line, checked
+from xnb.store.upgrade import upgrade
 
 MAX_BYTES = 1 << 30
 NAME_IN_ZIP = "results.jsonl"
@@ -29,7 +28,7 @@ _LINE_START = '{"kind":'
 
 
 def read_runs(path: StrPath) -> list[Run]:
-    """The runs in a file, the most recently used last."""
+    """Return the runs in a file, the most recently used last."""
     raw = read_bytes(path, what="results file", limit=MAX_BYTES)
     text = decode(_unzipped(raw, path) if raw.startswith(b"PK\x03\x04") else raw)
     if text.lstrip().startswith("["):  # as `jq -s` leaves it
@@ -64,11 +63,11 @@ def _parse(text: str, path: StrPath, runs: dict[str, Run]) -> bool:
             continue
         try:
             try:
-                apply(runs, _checked(decoder.decode(raw.removesuffix(","))))
+                apply(runs, checked(decoder.decode(raw.removesuffix(","))))
             except Damage:  # some tools write 24 as 24.0
                 if not runs:  # this one did it to the header, so it did it to the axes too
                     decoder = _WHOLE_NUMBERS
-                apply(runs, _checked(_WHOLE_NUMBERS.decode(raw.removesuffix(","))))
+                apply(runs, checked(_WHOLE_NUMBERS.decode(raw.removesuffix(","))))
         except XnbError as error:
             raise XnbError(f"{path} {error}") from None
         except (Damage, ValueError, KeyError, TypeError, RecursionError) as error:
@@ -103,14 +102,6 @@ def _int_if_whole(digits: str) -> float:
 
 _PLAIN = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 _WHOLE_NUMBERS = json.JSONDecoder(parse_float=_int_if_whole, parse_constant=_finite)
-
-
-def _checked(line: Json) -> Line:
-    if line["kind"] == "header" and type(line["format"]) is int and line["format"] > FORMAT:
-        raise XnbError(
-            f"has format {line['format']}, and this xnb reads up to {FORMAT}. Upgrade xnb."
-        )
-    return checked(line)
 
 
 def apply(runs: dict[str, Run], line: Line) -> None:
@@ -150,6 +141,7 @@ def apply(runs: dict[str, Run], line: Line) -> None:
         run.controls[key_of(line["config"])] = line["controls"]
     else:
         record = Record.from_json(line)
+        upgrade(record)
         # In the header's order, since `jq -S` sorts them.
         record.config = {name: line["config"][name] for name in run.header["axes"]}
         run.cells[key_of(record.config)] = record
@@ -176,19 +168,19 @@ def _check_isolation(isolation: Isolation) -> None:
 
 
 def small_run(isolation: Isolation) -> Run:
-    """The small case, with its failing configuration and its passing one."""
+    """Return the run of the small case, with its failing configuration and its passing one."""
     return _inner_run(isolation["small"], isolation["failing"], isolation["passing"])
 
 
 def launch_run(launch: WrongLaunch) -> Run:
-    """The first wrong launch as a case that stands alone. It must have one."""
+    """Return the run of the first wrong launch as a case that stands alone. It must have one."""
     return _inner_run(launch["case"], launch["failing"], launch["passing"])
 
 
 def _inner_run(lines: list[Json], failing: Config, passing: Config | None) -> Run:
     runs: dict[str, Run] = {}
     for line in lines:
-        apply(runs, _checked(line))
+        apply(runs, checked(line))
     if len(runs) != 1:
         raise Damage("it does not hold one small case")
     (run,) = runs.values()
@@ -211,6 +203,8 @@ class Journal:
     """
 
     def __init__(self, path: Path, writer: str, place: str) -> None:
+        import filelock  # it is slow to import, and reading needs no lock
+
         self.path = path
         self._writer = writer
         self._lock = filelock.FileLock(path.with_name(f".{path.name}.lock"))
@@ -236,9 +230,13 @@ class Journal:
         try:
             exists = self.path.exists()
             raw = read_bytes(self.path, what="results file", limit=MAX_BYTES) if exists else b""
-            is_torn = parse(decode(raw))
-            if b"\x00" in raw[:4]:
-                raise XnbError(f"{self.path} was saved as UTF-16. Save it as UTF-8 to add to it.")
+            text = decode(raw)
+            is_torn = parse(text)
+            if b"\x00" in raw[:4]:  # an editor saved it as UTF-16
+                raw, spare = text.encode(), self.path.with_name(f".{self.path.name}.new")
+                with writing_to(self.path.parent):
+                    spare.write_bytes(raw)
+                    spare.replace(self.path)
         except BaseException:
             self.close()
             raise

@@ -10,11 +10,11 @@ import msgspec
 
 from xnb.model.axes import Axes, Config
 from xnb.model.controls import Controls
+from xnb.model.errors import XnbError
 from xnb.model.header import Header
 from xnb.model.isolation import Isolation
 from xnb.model.lanes import LaneDigest
-from xnb.model.modules import Modules
-from xnb.model.records import RECORD_FIELDS, Json, Record, Run, Trial
+from xnb.model.records import RECORD_FIELDS, Json, Modules, Record, Run, Trial
 from xnb.stamps import FileStamps
 
 FORMAT = 1
@@ -27,7 +27,8 @@ class _Planned(TypedDict):
 
 
 class PlanLine(_Planned, total=False):
-    # These are here and in no kind of their own, which an older xnb would refuse.
+    """A grid that was asked for. Format 1 also keeps the run's other additions in such a line."""
+
     reads: FileStamps
     modules: Modules
     stands_alone: bool
@@ -36,7 +37,7 @@ class PlanLine(_Planned, total=False):
 
 
 class CellLine(TypedDict):
-    """It also has every field of a Record."""
+    """A record. Beside these keys, the line has every field of a Record."""
 
     kind: Literal["cell"]
     run: str
@@ -72,7 +73,11 @@ class Damage(Exception):
 
 
 def checked(line: Json) -> Line:
-    """The line itself, if it has the type of its kind. Keys that xnb does not know are kept."""
+    """Return the line if it has the type of its kind. Keys that xnb does not know are kept."""
+    if line["kind"] == "header" and type(line["format"]) is int and line["format"] > FORMAT:
+        raise XnbError(
+            f"has format {line['format']}, and this xnb reads up to {FORMAT}. Upgrade xnb."
+        )
     try:
         converted: object = msgspec.convert(line, _TYPES[line["kind"]])
     except msgspec.ValidationError as error:
@@ -87,7 +92,7 @@ def checked(line: Json) -> Line:
 
 
 def _is_whole(digest: LaneDigest) -> bool:
-    """What a type cannot say: that nothing is empty, and that the parts fit the output's shape."""
+    """Check that no part of a digest is empty, and that the parts fit the output's shape."""
     shape = digest["shape"]
     sizes = [*shape, digest["tile"], digest["tiles"], *digest.get("block", [])]
     checks = [digest["runs"], digest["samples"], digest.get("first", True), _is_map(digest["map"])]
@@ -135,14 +140,14 @@ def controls_line(run: Run, config: Config, controls: Controls) -> ControlsLine:
 
 
 def cell_lines(run: Run, record: Record, artifacts: dict[str, str]) -> Iterator[Line]:
-    """A record, after the IR that it refers to: a cut between them loses nothing finished."""
+    """Yield a record's IR and then the record, so that a cut between them loses nothing finished."""
     for name, data in artifacts.items():
         yield ArtifactLine(kind="artifact", run=run.id, id=name, data=data)
     yield cast(CellLine, {"kind": "cell", "run": run.id, **record.to_json()})
 
 
 def lines_of(run: Run) -> Iterator[Line]:
-    """A whole run, as it would have been written."""
+    """Yield the lines that store a whole run."""
     yield run.header
     for plan in run.plans:
         yield plan_line(run.id, plan, run.reads)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 
-from xnb.files import StrPath, numbered, read_text, user_path, write_new
+from xnb.files import StrPath, numbered, read_text, user_path, write_new, writing_to
 from xnb.importers.inductor.arguments import bind, typed_plan
 from xnb.importers.inductor.case import case_text
 from xnb.importers.inductor.dump import find_kernels
@@ -30,23 +29,31 @@ def import_inductor(path: StrPath, out: StrPath) -> list[Path]:
     `path` is an output_code.py or one kernel, or an issue or a log with either. It is parsed,
     and never run. Guesses and skipped kernels are reported on standard error.
     """
-    text = clean(read_text(path, what="kernel dump", limit=LIMIT))
+    cases = cases_in(read_text(path, what="kernel dump", limit=LIMIT), str(path))
+    folder = user_path(out)
+    paths = {stem: numbered(folder, stem, "_v") for stem, _ in cases}
+    with writing_to(folder):
+        return [write_new(paths[stem], text) for stem, text in cases]
+
+
+def cases_in(dump: str, where: str) -> list[tuple[str, str]]:
+    """Return the name and the text of each kernel's case. Messages call the dump `where`."""
+    if len(dump) > LIMIT:
+        raise XnbError(
+            f"{where} is over {LIMIT >> 20} MiB, the limit for a kernel dump. "
+            "Cut it down to the part that matters."
+        )
+    dump = clean(dump)
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Python's parser remarks on prose
-        cases, notes = _convert(text)
+        warnings.simplefilter("ignore")  # Python's compiler remarks on damaged code
+        cases, notes = _convert(dump)
     if not cases and not notes:
-        raise NoInductorKernel(f"{path} holds no Inductor kernel. {_what_to_get(text)}")
+        raise NoInductorKernel(f"{where} holds no Inductor kernel. {_what_to_get(dump)}")
     if not cases:
-        raise XnbError("\n".join([f"No kernel in {path} could be imported.", *notes[:10]]))
+        raise XnbError("\n".join([f"No kernel in {where} could be imported.", *notes[:10]]))
     for note in notes:
         say(note)
-    folder = user_path(out)
-    paths = {name: _versions(folder, name) for name in cases.values()}
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        return [write_new(paths[name], case) for case, name in cases.items()]
-    except OSError as error:
-        raise XnbError(f"Cannot write to {out}: {error.strerror}. Choose another folder.") from None
+    return [(_stem(name), text) for text, name in cases.items()]
 
 
 def _what_to_get(text: str) -> str:
@@ -66,7 +73,7 @@ def _what_to_get(text: str) -> str:
 
 
 def _convert(text: str) -> tuple[dict[str, str], list[str]]:
-    """Each case's text with its name, and the notes. Each comes once, though logs repeat."""
+    """Return each case's text with its name, and the notes. Each comes once, though logs repeat."""
     cases: dict[str, str] = {}
     notes = []
     for kernel in find_kernels(text):
@@ -82,6 +89,5 @@ def _convert(text: str) -> tuple[dict[str, str], list[str]]:
     return cases, list(dict.fromkeys(notes))
 
 
-def _versions(folder: Path, name: str) -> Iterator[Path]:
-    stem = name if len(name) <= _MAX_STEM else name[: _MAX_STEM - 10] + name[-10:]
-    return numbered(folder, stem, "_v")
+def _stem(name: str) -> str:
+    return name if len(name) <= _MAX_STEM else name[: _MAX_STEM - 10] + name[-10:]

@@ -4,28 +4,27 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from xnb.importers.inductor.dtypes import item_size
-from xnb.importers.inductor.ranges import items, operands
-from xnb.importers.inductor.wrapper import callee, evaluate
+from xnb.importers.inductor.ranges import flattened, items, operands
+from xnb.importers.inductor.wrapper import evaluate
+from xnb.pysource.constants import ARITHMETIC, ORDERINGS
+from xnb.pysource.reading import names_in
+from xnb.pysource.trees import called
 
 _DESCRIPTOR_BYTES = 16  # the least that Triton allows in a block's last dimension
 _FAR, _NEAR = 1 << 15, 4  # how many elements are tried along one dimension, and along the rest
-_ON_ARRAYS: dict[Any, Callable[..., Any]] = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
-    **{ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod},
-    **{ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge},
-    **{"div_floor_integer": operator.floordiv, "maximum": np.maximum, "minimum": np.minimum},
-}
+_ON_ARRAYS = ARITHMETIC | ORDERINGS
+_ON_ARRAYS |= {"div_floor_integer": operator.floordiv, "maximum": np.maximum, "minimum": np.minimum}
 
 
 def _statements(body: list[ast.stmt]) -> Iterator[tuple[list[str], ast.expr]]:
-    """In order, each expression with the names that it is assigned to."""
-    for statement in body:
+    """Yield each expression in order, with the names that it is assigned to."""
+    for statement in flattened(body):
         match statement:
             case (
                 ast.Assign([target], value)
@@ -35,8 +34,6 @@ def _statements(body: list[ast.stmt]) -> Iterator[tuple[list[str], ast.expr]]:
                 yield _names(target), value
             case ast.Expr(value):
                 yield [], value
-            case ast.For() | ast.While() | ast.If():
-                yield from _statements(statement.body + statement.orelse)
 
 
 def _names(node: ast.AST) -> list[str]:
@@ -44,23 +41,23 @@ def _names(node: ast.AST) -> list[str]:
 
 
 def _calls(node: ast.AST, *names: str) -> Iterator[ast.Call]:
-    return (n for n in ast.walk(node) if isinstance(n, ast.Call) and callee(n).startswith(names))
+    return (n for n in ast.walk(node) if isinstance(n, ast.Call) and called(n).startswith(names))
 
 
 def may_overrun(function: ast.FunctionDef, prefix: str) -> bool:
-    """Inductor drops a mask when every block that it would try divides the size."""
+    """Return whether a block must divide the size. Inductor drops a mask if all its own blocks do."""
     index, mask = f"{prefix}index", f"{prefix}index < {prefix}numel"
     marks = {index: {"index"}}  # what each value is made from
 
     def marks_of(*nodes: ast.AST) -> set[str]:
-        found = set().union(*(marks.get(name, ()) for node in nodes for name in _names(node)))
+        found = set().union(*(marks.get(name, ()) for name in names_in(*nodes)))
         tests = (n for node in nodes for n in ast.walk(node) if isinstance(n, ast.Compare))
         return found | {"mask" for test in tests if ast.unparse(test) == mask}
 
     for targets, value in _statements(function.body):
         for call in _calls(value, "load", "store", "atomic_"):
             address, *rest = operands(call) or [call]
-            masks = rest[callee(call) != "load" :][:1]
+            masks = rest[called(call) != "load" :][:1]
             masks += [k.value for k in call.keywords if k.arg == "mask"]
             if "index" in marks_of(address) and "mask" not in marks_of(*masks):
                 return True
@@ -75,12 +72,12 @@ def may_overrun(function: ast.FunctionDef, prefix: str) -> bool:
 def least_blocks(
     function: ast.FunctionDef, types: dict[str, str], blocks: list[str]
 ) -> dict[str, int]:
-    """The smallest value of each block that the kernel's tensor descriptors allow."""
+    """Return the smallest value of each block that the kernel's tensor descriptors allow."""
     least: dict[str, int] = {}
     for call in _calls(function, "make_tensor_descriptor"):
         kinds = [types[name] for a in operands(call)[:1] for name in _names(a) if name in types]
         for last, kind in zip(items(call, "block_shape", 3)[-1:], kinds):
-            for block in set(blocks) & set(_names(last)):
+            for block in names_in(last).intersection(blocks):
                 for size in (1 << shift for shift in range(13)):
                     count = evaluate(last, dict.fromkeys(blocks, size))
                     if isinstance(count, int) and count * item_size(kind) >= _DESCRIPTOR_BYTES:
@@ -90,7 +87,7 @@ def least_blocks(
 
 
 def stores_collide(function: ast.FunctionDef, scalars: dict[str, Any], prefixes: list[str]) -> bool:
-    """Whether two elements go to one address, as sizes that do not fit each other can cause."""
+    """Return whether two elements go to one address, as they do if the sizes do not fit together."""
     for far in prefixes:
         counts = [min(scalars[f"{p}numel"], _FAR if p == far else _NEAR) for p in prefixes]
         indices = dict(zip((f"{p}index" for p in prefixes), np.ix_(*map(np.arange, counts))))
@@ -114,7 +111,7 @@ def _repeats_an_address(
 
 
 def _computed(node: ast.expr, names: dict[str, Any]) -> Any:
-    """Index arithmetic for every element at once. None for anything else."""
+    """Compute index arithmetic for every element at once. Return None for anything else."""
     key: Any
     match node:
         case ast.Constant(int(value)) if abs(value) < 2**63:
@@ -125,10 +122,10 @@ def _computed(node: ast.expr, names: dict[str, Any]) -> Any:
             key, parts = ast.Sub, [ast.Constant(0), operand]
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
             key, parts = type(op), [left, right]
-        case ast.Call(args=[first, _]) if callee(node) == "broadcast_to":
+        case ast.Call(args=[first, _]) if called(node) == "broadcast_to":
             return _computed(first, names)
         case ast.Call(args=[_, _] as parts):
-            key = callee(node)
+            key = called(node)
         case _:
             return None
     values = [_computed(part, names) for part in parts]

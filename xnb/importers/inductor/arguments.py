@@ -8,12 +8,20 @@ import re
 from typing import Any
 
 from xnb.importers.inductor.accesses import stores_collide
-from xnb.importers.inductor.case import CAPTURE, PREFIXES, WHOLE_FILE, LaunchPlan, block_name
+from xnb.importers.inductor.case import (
+    CAPTURE,
+    PREFIXES,
+    WHOLE_FILE,
+    LaunchPlan,
+    block_name,
+    is_constexpr,
+)
 from xnb.importers.inductor.dtypes import DTYPES, POINTER_TO, TypeGuesses
 from xnb.importers.inductor.dump import PastedKernel
 from xnb.importers.inductor.ranges import Ranges, Span
 from xnb.importers.inductor.wrapper import GUESSED_SIZE, View
 from xnb.model.errors import XnbError
+from xnb.pysource.reading import names_in
 
 MAX_ARGUMENTS = 1000
 _HEURISTICS = ("", "pointwise", "reduction", "persistent_reduction", "fixed_config", "template")
@@ -23,7 +31,7 @@ _COMBINERS = {"_triton_helper_fn_add0": "+", "_triton_helper_fn_mul0": "*"}
 
 
 def typed_plan(kernel: PastedKernel) -> LaunchPlan:
-    """Raises XnbError, with the reason, for a kernel that cannot be launched soundly."""
+    """Start a plan with the parameters' types. Raise XnbError if no sound launch is possible."""
     function = kernel.function
     other_kind = function and not kernel.heuristic and _OTHER_KINDS.search(ast.unparse(function))
     if kernel.heuristic not in _HEURISTICS or other_kind:
@@ -51,8 +59,8 @@ def typed_plan(kernel: PastedKernel) -> LaunchPlan:
         else:
             kind = guesses.of(name) if guesses else ""
             guessed += [f"{name} is {DTYPES[kind]}"] if kind in DTYPES else []
-        is_constant = parameter.annotation and "constexpr" in ast.unparse(parameter.annotation)
-        if is_constant or not (kind in DTYPES or f"*{kind}" in DTYPES or kind == "constexpr"):
+        is_known = kind in DTYPES or f"*{kind}" in DTYPES or kind == "constexpr"
+        if is_constexpr(parameter) or not is_known:
             raise XnbError(f"xnb cannot make a value for its parameter {name}. {CAPTURE}")
         plan.types[name] = kind
     if guessed:
@@ -78,14 +86,14 @@ def _helpers(
                 found.append(unused.pop(node.id))
     nodes = [node for each in found for node in ast.walk(each)]
     needed = {n.func.id for n in nodes if isinstance(n, ast.Call) and isinstance(n.func, ast.Name)}
-    needed |= {n.id for n in nodes if isinstance(n, ast.Name) and n.id.startswith("_triton_helper")}
+    needed |= {name for name in names_in(*found) if name.startswith("_triton_helper")}
     if missing := needed - {each.name for each in found} - vars(builtins).keys():
         raise XnbError(f"It calls {min(missing)}, which the paste lacks. {WHOLE_FILE}")
     return found[1:]
 
 
 def by_parameter(function: ast.FunctionDef, values: object) -> dict[str, Any]:
-    """Up to torch 2.5, constants are given by position."""
+    """Return the values by parameter name. Up to torch 2.5, they are given by position."""
     known = values if isinstance(values, dict) else {}
     pairs = ((p.arg, known.get(p.arg, known.get(at))) for at, p in enumerate(function.args.args))
     return {name: value for name, value in pairs if value is not None}
@@ -106,7 +114,7 @@ def bind(plan: LaunchPlan, kernel: PastedKernel) -> Ranges:
         plan.notes.append(f"Dynamic sizes with no value in the paste are taken as {GUESSED_SIZE}.")
     guessed = [f"{name}={plan.values[name]}" for name in _bind_scalars(plan, given)]
     ranges = _bind_indices(plan)
-    used = {node.id for node in ast.walk(plan.function) if isinstance(node, ast.Name)}
+    used = names_in(plan.function)
     for name in (name for name, kind in plan.types.items() if kind in DTYPES):
         view = given.get(name)
         reach = ranges.reach.get(name, Span() if name in used else Span(0, 0))
@@ -131,7 +139,7 @@ def bind(plan: LaunchPlan, kernel: PastedKernel) -> Ranges:
 
 
 def _bind_scalars(plan: LaunchPlan, given: dict[str, Any]) -> list[str]:
-    """Returns the names of those that were guessed."""
+    """Give each scalar parameter a value, and return the names of those that were guessed."""
     static = Ranges(plan.function, {}, {})
     guessed = []
     for position, parameter in enumerate(plan.function.args.args):
@@ -172,9 +180,10 @@ def _guess(plan: LaunchPlan, static: Ranges, name: str) -> int:
 
 
 def _keep_stores_apart(plan: LaunchPlan, guessed: list[str]) -> None:
-    """Dynamic sizes depend on each other in ways that a kernel does not show.
+    """Change the guessed sizes until no two elements are stored at one address.
 
-    With values that do not fit, two elements race for one address, and any result is right.
+    Dynamic sizes depend on each other in ways that a kernel does not show. With values that do not
+    fit, two elements race for one address, and any result is right.
     """
     first = dict(plan.values)
     sizes = [name for name in guessed if name.startswith("ks")]

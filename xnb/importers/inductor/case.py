@@ -15,6 +15,7 @@ from typing import Any
 from xnb.importers.inductor.dtypes import DTYPES
 from xnb.importers.inductor.wrapper import View
 from xnb.model.errors import XnbError
+from xnb.pysource import trees
 from xnb.pysource.writing import CaseFile, function_text, tuple_text
 
 PREFIXES = ("z", "y", "x", "r", "r0_", "r1_")  # outermost first
@@ -24,6 +25,10 @@ CAPTURE = "Use `xnb capture` on the script instead."
 
 def block_name(prefix: str) -> str:
     return f"{prefix.upper()}BLOCK"
+
+
+def is_constexpr(parameter: ast.arg) -> bool:
+    return bool(parameter.annotation and "constexpr" in ast.unparse(parameter.annotation))
 
 
 @dataclass
@@ -52,6 +57,10 @@ class LaunchPlan:
     @property
     def prefixes(self) -> list[str]:
         return [prefix for prefix in PREFIXES if f"{prefix}numel" in self.types]
+
+    @property
+    def code(self) -> str:
+        return ast.unparse(self.function)
 
 
 _IMPORTS = {
@@ -151,18 +160,18 @@ def _stand_in(name: str) -> str:
 
 
 def _function(node: ast.FunctionDef, parameters: list[str], body: list[ast.stmt]) -> str:
-    """With a new header, since Python runs annotations and defaults on import."""
+    """Write a function with a new header, since Python runs annotations and defaults on import."""
     kept = body[1:] if ast.get_docstring(node) else body
     return function_text(f"{node.name}({', '.join(parameters)})", map(ast.unparse, kept))
 
 
 def _helper(node: ast.FunctionDef) -> str:
     parameters = []
-    defaults = [None] * (len(node.args.args) - len(node.args.defaults)) + node.args.defaults
-    for parameter, default in zip(node.args.args, defaults):
-        constant = parameter.annotation and "constexpr" in ast.unparse(parameter.annotation)
+    defaults = trees.parameters(node)
+    for parameter in node.args.args:
+        default = defaults[parameter.arg]
         value = f"={default.value!r}" if isinstance(default, ast.Constant) else ""
-        annotation = ": tl.constexpr" if constant else ""
+        annotation = ": tl.constexpr" if is_constexpr(parameter) else ""
         parameters.append(f"{parameter.arg}{annotation}{value}")
     return "@triton.jit\n" + _function(node, parameters, node.body)
 
@@ -206,14 +215,15 @@ def _make_inputs(plan: LaunchPlan) -> str:
         for name in names:
             view = plan.values[name]
             entries[name] = f"buffer{number}.as_strided({view.size}, {view.stride}, {view.offset})"
-            entries[name] += f" if n == FULL_SIZE else buffer{number}[{view.offset}:]" * is_cut
+            if is_cut:
+                entries[name] += f" if n == FULL_SIZE else buffer{number}[{view.offset}:]"
     lines += ["return {", *(f'    "{name}": {value},' for name, value in entries.items()), "}"]
     return function_text("make_inputs(n, device)", lines)
 
 
-def _ruled_out(plan: LaunchPlan, code: str) -> Iterator[tuple[str, str]]:
-    """Tests for the launches whose failure would be nobody's fault, each with its reason."""
-    if "tl.make_tensor_descriptor" in code:
+def _ruled_out(plan: LaunchPlan) -> Iterator[tuple[str, str]]:
+    """Yield tests for the launches whose failure would be nobody's fault, each with its reason."""
+    if "tl.make_tensor_descriptor" in plan.code:
         reason = "this Triton is too old for tensor descriptors; use --triton 3.4 or newer"
         yield 'not hasattr(tl, "make_tensor_descriptor")', reason
     for block, size in plan.must_divide.items():
@@ -229,10 +239,9 @@ def _ruled_out(plan: LaunchPlan, code: str) -> Iterator[tuple[str, str]]:
 
 def _launch(plan: LaunchPlan) -> str:
     lines = []
-    code = ast.unparse(plan.function)
-    for test, reason in _ruled_out(plan, code):
+    for test, reason in _ruled_out(plan):
         lines += [f"if {test}:", f'    raise NotImplementedError("{reason}")']
-    if "make_tensor_descriptor" in code and plan.outputs:
+    if "make_tensor_descriptor" in plan.code and plan.outputs:
         scratch = f'inputs["{plan.outputs[0]}"].new_empty(size, dtype=torch.int8)'
         lines.append(f"triton.set_allocator(lambda size, *_: {scratch})")
     if len(plan.grid) == 3 and plan.grid[2] == "1" and "YBLOCK" in plan.space:
@@ -246,7 +255,7 @@ def _launch(plan: LaunchPlan) -> str:
     options = {} if "num_stages" in plan.space else {"num_stages": 1}
     if plan.meta.get("enable_fp_fusion") is False:
         options["enable_fp_fusion"] = False
-    if "device_assert" in code:
+    if "device_assert" in plan.code:
         options |= {"debug": True, "sanitize_overflow": False}
     if options:
         lines.append(f"config = {options} | config  # as Inductor compiles it".replace("'", '"'))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import re
 
-from xnb.importers.inductor.ranges import operands
-from xnb.importers.inductor.wrapper import callee
+from xnb.importers.inductor.ranges import flattened, operands
+from xnb.pysource.trees import called
 
 DTYPES = {
     **{f"*i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
@@ -25,30 +25,34 @@ _KEEPS_TYPE = {"broadcast_to", "reshape", "trans", "abs", "sum", "max2", "min2",
 _KEEPS_TYPE |= {"make_block_ptr", "make_tensor_descriptor"}
 
 
-def is_pointer(name: str) -> bool:
-    return bool(re.search(r"ptr|^arg_", name))
-
-
 def item_size(kind: str) -> int:
     bits = re.search(r"\d+", kind)
     return max(int(bits[0]) // 8, 1) if bits else 4
 
 
 class TypeGuesses:
-    """Inductor gives both operands of an operation one type, and spells out that of constants.
+    """Guesses the types of a kernel's parameters from how it uses them.
 
-    So values fall into groups of one type. A group is named by a variable, or by its type.
+    Inductor gives both operands of an operation one type, and spells out that of constants. So
+    values fall into groups of one type. A group is named by a variable, or by its type.
     """
 
     def __init__(self, function: ast.FunctionDef) -> None:
         self._parent: dict[str, str] = {}
         self._weak: list[tuple[str, str]] = []  # holds only if nothing else gives a type
-        self._block(function.body)
+        for statement in flattened(function.body):
+            match statement:
+                case ast.Assign([ast.Name(name)], value) | ast.AugAssign(ast.Name(name), _, value):
+                    self._join(name, self._value(value))
+                    if name.startswith("_tmp") and "tl.int32" in ast.unparse(value):
+                        self._join(name, "*i32")  # a loop must keep its accumulator's type
+                case ast.Assign(value=value) | ast.Expr(value):
+                    self._value(value)
         for name, other in self._weak:
             self._join(name, other)
 
     def of(self, name: str) -> str:
-        if not is_pointer(name):
+        if not re.search(r"ptr|^arg_", name):  # it is no pointer
             return "i32"
         group = self._group(name)
         return group if group in DTYPES else "*fp32"
@@ -64,18 +68,6 @@ class TypeGuesses:
             if group not in DTYPES:
                 self._parent[group] = groups[-1]
         return groups[-1] if groups else ""
-
-    def _block(self, statements: list[ast.stmt]) -> None:
-        for statement in statements:
-            match statement:
-                case ast.Assign([ast.Name(name)], value) | ast.AugAssign(ast.Name(name), _, value):
-                    self._join(name, self._value(value))
-                    if name.startswith("_tmp") and "tl.int32" in ast.unparse(value):
-                        self._join(name, "*i32")  # a loop must keep its accumulator's type
-                case ast.Assign(value=value) | ast.Expr(value):
-                    self._value(value)
-                case ast.For() | ast.While() | ast.If():
-                    self._block(statement.body + statement.orelse)
 
     def _value(self, node: ast.expr) -> str:
         match node:
@@ -98,13 +90,13 @@ class TypeGuesses:
 
     def _call(self, call: ast.Call) -> str:
         owner = getattr(call.func, "value", None)
-        name = callee(call)
+        name = called(call)
         match name, operands(call):
             case "to", [ast.Attribute(attr=dtype), *_] if owner:
                 value, kind = self._value(owner), POINTER_TO.get(dtype, "")
                 while isinstance(owner, ast.Subscript):
                     owner = owner.value
-                if isinstance(owner, ast.Call) and callee(owner) == "load":
+                if isinstance(owner, ast.Call) and called(owner) == "load":
                     # Only halves and booleans are converted as they are loaded.
                     self._join(value, "*fp16" if kind == "*fp32" else kind)
                 elif kind and any(keyword.arg == "bitcast" for keyword in call.keywords):

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from xnb.importers.inductor.wrapper import Call, evaluate, find_calls
+from xnb.importers.inductor.wrapper import PastedLaunch, evaluate, find_calls
+from xnb.pysource.reading import parse_quietly
 
 _OPENING = re.compile(r"(\w+) = async_compile\.triton\(", re.ASCII)
 _DECORATOR = re.compile(
@@ -44,7 +45,7 @@ class PastedKernel:
     function: ast.FunctionDef | None  # None if the text is damaged
     helpers: dict[str, ast.FunctionDef]
     meta: dict[str, Any] = field(default_factory=dict)
-    call: Call | None = None
+    call: PastedLaunch | None = None
     failures: list[dict[str, Any]] = field(default_factory=list)  # metadata, as a log gives it
 
 
@@ -61,7 +62,7 @@ def find_kernels(text: str) -> list[PastedKernel]:
 
 
 def _modules(lines: list[str]) -> list[tuple[list[PastedKernel], list[ast.stmt]]]:
-    """Each generated file's kernels and other statements. Every graph reuses the same names."""
+    """Return each generated file's kernels and other statements. Every graph reuses the names."""
     kernels: list[PastedKernel] = []
     statements: list[ast.stmt] = []
     modules = [(kernels, statements)]
@@ -129,7 +130,7 @@ def _failures_by_name(lines: list[str]) -> Iterator[PastedKernel]:
 
 
 def _without_repeats(kernels: list[PastedKernel]) -> list[PastedKernel]:
-    """A log or a comment repeats a kernel, and knows less about it than its dump does."""
+    """Drop the copies of a kernel in a log or a comment, which know less than its dump does."""
     by_code: dict[str, list[PastedKernel]] = {}
     by_name: dict[str, list[PastedKernel]] = {}
     repeats = set()
@@ -167,7 +168,7 @@ def _code(kernel: PastedKernel) -> str:
 
 
 def _unwrapped(lines: list[str], start: int, brackets: str) -> tuple[str, int]:
-    """The line with those that complete its brackets, and the number of the next."""
+    """Return a line joined with those that close its brackets, and the number of the next."""
     depth = 0
     for end, line in enumerate(lines[start : start + _MOST_WRAPS], start + 1):
         depth += line.count(brackets[0]) - line.count(brackets[1])
@@ -179,7 +180,7 @@ def _unwrapped(lines: list[str], start: int, brackets: str) -> tuple[str, int]:
 
 
 def _block_end(lines: list[str], start: int, first: int) -> int:
-    """Past the lines from `first` on that are indented under `start`, or that close its bracket."""
+    """Return the first line from `first` on that is not inside the block that `start` opens."""
     inside = " " * (len(lines[start]) - len(lines[start].lstrip()) + 1)
     for at in range(first, len(lines)):
         if not lines[at].startswith(inside) and lines[at].strip()[:1] not in ("", ")", "#"):
@@ -189,14 +190,12 @@ def _block_end(lines: list[str], start: int, first: int) -> int:
 
 def _parse(lines: list[str]) -> list[ast.stmt]:
     code = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
-    try:
-        return ast.parse(textwrap.dedent(code)).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
+    tree = parse_quietly(textwrap.dedent(code))
+    return tree.body if tree else []
 
 
 def _meta(text: str) -> dict[str, Any]:
-    """Field by field, since people shorten and redact the rest of these long lines."""
+    """Read the metadata field by field, since people shorten and redact these long lines."""
     meta: dict[str, Any] = {}
     for name, value in _FIELD.findall(text):
         match _parse([value]):

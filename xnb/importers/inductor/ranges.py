@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from xnb.importers.inductor.wrapper import callee
+from xnb.pysource.trees import called
 
 UNBOUNDED = 1 << 62
 # Masks hold each of these variables below a size.
@@ -35,22 +35,35 @@ def _hull(values: Iterable[int], *parts: Span) -> Span:
     return Span(min(ends), max(ends), sources, next((p.pointer for p in parts if p.pointer), None))
 
 
+def _unbounded(*parts: Span) -> Span:
+    return _hull([-UNBOUNDED, UNBOUNDED], *parts)
+
+
 def operands(call: ast.Call) -> list[ast.expr]:
-    """A call's arguments, with the address first however it is given."""
+    """Return a call's arguments, with the address first however it is given."""
     match call.func:
         case ast.Attribute(owner, "load" | "store") if getattr(owner, "id", "") != "tl":
             return [owner, *call.args[1:]]  # a descriptor, which keeps offsets within its shape
     return [k.value for k in call.keywords if k.arg in ("base", "pointer")] + call.args
 
 
+def flattened(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """Yield the statements in order, with those inside a loop or a branch in its place."""
+    for statement in body:
+        if isinstance(statement, ast.For | ast.While | ast.If):
+            yield from flattened(statement.body + statement.orelse)
+        else:
+            yield statement
+
+
 def items(call: ast.Call, keyword: str, position: int) -> list[ast.expr]:
-    """Of an argument that is a list. Empty for any other."""
+    """Return the items of an argument that is a list, and none for any other."""
     given = [k.value for k in call.keywords if k.arg == keyword] + call.args[position:]
     return getattr(given[0], "elts", []) if given else []
 
 
 class Ranges:
-    """`contents` gives each integer input the range of its elements."""
+    """The range of each value in a kernel. `contents` has that of each integer input's elements."""
 
     def __init__(
         self,
@@ -68,30 +81,27 @@ class Ranges:
         self.bounds: dict[str, int] = {}  # what the kernel asserts of its index inputs
         self.unsafe: set[str] = set()  # index inputs that no assertion is known to admit
         self.scatters = False
-        self._block(function.body)
+        for statement in flattened(function.body):
+            self._statement(statement)
 
     def constant(self, name: str) -> int | None:
         span = self.names.get(name, Span())
         return span.low if span.low == span.high and not span.pointer else None
 
-    def _block(self, statements: list[ast.stmt]) -> None:
-        for statement in statements:
-            match statement:
-                case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
-                    span = self._span(value)
-                    for name in (n.id for n in ast.walk(target) if isinstance(n, ast.Name)):
-                        limit = _BELOW.get(name, "")
-                        size = self.covered.get(limit) or self.constant(limit)
-                        self.names[name] = Span(0, size - 1) if size else span
-                case ast.Expr(ast.Call(args=[test, *_]) as call) if callee(call) == "device_assert":
-                    self._assertion(test)
-                case ast.AugAssign(ast.Name(name), _, value) if "xnumel" in self.names:
-                    parts = self.names.get(name, Span()), self._span(value)
-                    self.names[name] = _hull([-UNBOUNDED, UNBOUNDED], *parts)
-                case ast.Expr(value) | ast.AugAssign(value=value):
-                    self._span(value)
-                case ast.For() | ast.While() | ast.If():
-                    self._block(statement.body + statement.orelse)
+    def _statement(self, statement: ast.stmt) -> None:
+        match statement:
+            case ast.Assign([target], value) | ast.AnnAssign(target, _, ast.expr() as value):
+                span = self._span(value)
+                for name in (n.id for n in ast.walk(target) if isinstance(n, ast.Name)):
+                    limit = _BELOW.get(name, "")
+                    size = self.covered.get(limit) or self.constant(limit)
+                    self.names[name] = Span(0, size - 1) if size else span
+            case ast.Expr(ast.Call(args=[test, *_]) as call) if called(call) == "device_assert":
+                self._assertion(test)
+            case ast.AugAssign(ast.Name(name), _, value) if "xnumel" in self.names:
+                self.names[name] = _unbounded(self.names.get(name, Span()), self._span(value))
+            case ast.Expr(value) | ast.AugAssign(value=value):
+                self._span(value)
 
     def _assertion(self, test: ast.expr) -> None:
         for node in ast.walk(test):
@@ -124,19 +134,19 @@ class Ranges:
             case ast.Call():
                 return self._call(node)
         parts = [self._span(n) for n in ast.iter_child_nodes(node) if isinstance(n, ast.expr)]
-        return _hull([-UNBOUNDED, UNBOUNDED], *parts)
+        return _unbounded(*parts)
 
     def _binary(self, a: Span, op: type, b: Span) -> Span:
         if op is ast.Mod and b.low > 0:
             return _hull([0, min(a.high, b.high - 1)] if a.low >= 0 else [-b.high, b.high], a, b)
         function = operator.floordiv if op is ast.FloorDiv and b.low > 0 else _MONOTONE.get(op)
         if function is None or UNBOUNDED in (a.high, b.high):
-            return _hull([-UNBOUNDED, UNBOUNDED], a, b)
+            return _unbounded(a, b)
         return _hull([function(x, y) for x in (a.low, a.high) for y in (b.low, b.high)], a, b)
 
     def _call(self, call: ast.Call) -> Span:
         args = [self._span(arg) for arg in operands(call)]
-        match callee(call), args:
+        match called(call), args:
             case "program_id", _:
                 return Span(0, 0)  # only a template's batch comes here, and one batch is guessed
             case ("broadcast_to", [value, *_]) | ("full", [_, value, *_]):
@@ -152,7 +162,7 @@ class Ranges:
             case name, [start, *_] if name.endswith(("make_block_ptr", "make_tensor_descriptor")):
                 shape, strides = items(call, "shape", 1), items(call, "strides", 2)
                 if not shape or len(shape) != len(strides):
-                    return _hull([-UNBOUNDED, UNBOUNDED], start)
+                    return _unbounded(start)
                 for size, stride in zip(shape, strides):
                     last = Span(0, self._span(size).high - 1)
                     step = self._binary(last, ast.Mult, self._span(stride))
@@ -164,7 +174,7 @@ class Ranges:
                 self._access("load", self._binary(boundaries, ast.Add, Span(0, count.high - 1)))
             case name, [address, *_] if name in ("load", "store") or name.startswith("atomic_"):
                 return self._access(name, address)
-        return replace(_hull([-UNBOUNDED, UNBOUNDED], *args), pointer=None)
+        return replace(_unbounded(*args), pointer=None)
 
     def _access(self, how: str, address: Span) -> Span:
         self.unsafe |= address.sources

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import math
 import re
 from typing import Any
@@ -12,7 +11,8 @@ from xnb.importers.inductor.arguments import by_parameter
 from xnb.importers.inductor.case import CAPTURE, WHOLE_FILE, LaunchPlan, block_name
 from xnb.importers.inductor.dump import PastedKernel
 from xnb.importers.inductor.ranges import Ranges
-from xnb.importers.inductor.wrapper import choices, is_power_of_2
+from xnb.importers.inductor.wrapper import choices
+from xnb.model.axes import is_pow2
 from xnb.model.errors import XnbError
 
 _LARGEST_TILE = 1 << 14  # larger ones take minutes to compile
@@ -56,7 +56,7 @@ def _axes(plan: LaunchPlan, ranges: Ranges) -> None:
     while math.prod(tops.values()) > max(room, 1):
         tops[max(tops, key=lambda b: (tops[b] > 1 and b[0] != "R", tops[b]))] //= 2
     plan.least_blocks = least_blocks(plan.function, plan.types, list(tops))
-    has_dot = "tl.dot(" in ast.unparse(plan.function)
+    has_dot = "tl.dot(" in plan.code
     for block in sorted(tops, key=lambda name: (name[0] == "R", name)):
         least = 16 if has_dot and block != "ZBLOCK" else plan.least_blocks.get(block, 1)
         shifts = range(6) if len(tops) == 1 else range(0, 6, 2)
@@ -65,13 +65,13 @@ def _axes(plan: LaunchPlan, ranges: Ranges) -> None:
 
 
 def _add_named_configurations(plan: LaunchPlan, ranges: Ranges, kernel: PastedKernel) -> None:
-    """Those that a log says failed, and those of a launch by hand."""
+    """Add the configurations that a log says failed, and those of a launch by hand."""
     named: list[tuple[str, int]] = []
     for failure in kernel.failures:
         values = {axis: ranges.constant(axis) for axis in ("BLOCK_M", "BLOCK_N")}
         values |= by_parameter(plan.function, failure.get("constants"))
         values["num_warps"] = failure.get("num_warps")
-        config: dict[str, Any] = {a: values[a] for a in plan.space if is_power_of_2(values.get(a))}
+        config: dict[str, Any] = {a: values[a] for a in plan.space if is_pow2(values.get(a))}
         stages = failure.get("num_stages")
         if type(stages) is int and (stages != 1 or "num_stages" in plan.space):
             config["num_stages"] = stages
@@ -85,7 +85,7 @@ def _add_named_configurations(plan: LaunchPlan, ranges: Ranges, kernel: PastedKe
 
 
 def _launch_in_part(plan: LaunchPlan, ranges: Ranges) -> None:
-    """Fewer programs of the very same kernel. Its sizes are in its code, so they cannot change."""
+    """Launch fewer programs of a large kernel. Its sizes are in its code, and cannot change."""
     numels = {prefix: plan.values[f"{prefix}numel"] for prefix in plan.prefixes}
     blocks = {p: plan.space.get(block_name(p), [_fixed_block(ranges, p)]) for p in numels}
     part = dict(numels)
@@ -118,25 +118,23 @@ def _launch_in_part(plan: LaunchPlan, ranges: Ranges) -> None:
 
 
 def _grid(plan: LaunchPlan, ranges: Ranges) -> None:
-    code = ast.unparse(plan.function)
     plan.grid = ["1"] * 3
     for prefix in (prefix for prefix in plan.prefixes if prefix in "xyz"):
         block, numel = block_name(prefix), f"{prefix}numel"
-        axis = re.search(
-            rf"\b{prefix}(?:offset|index) = \(?tl\.program_id\((?:axis=)?([012])\)", code
-        )
+        pattern = rf"\b{prefix}(?:offset|index) = \(?tl\.program_id\((?:axis=)?([012])\)"
+        axis = re.search(pattern, plan.code)
         if not axis:
             raise XnbError(_UNKNOWN_GRID)
         step = f'config["{block}"]' if block in plan.space else _fixed_block(ranges, prefix)
         count = f'inputs["{numel}"]' if numel in plan.part_numels else plan.values[numel]
         plan.grid[int(axis[1])] = f"triton.cdiv({count}, {step})"
-    if "tl.num_programs(1)" not in code:  # else y overflows into z
+    if "tl.num_programs(1)" not in plan.code:  # else y overflows into z
         while plan.grid[-1] == "1":
             plan.grid.pop()
 
 
 def _template_axes(plan: LaunchPlan, ranges: Ranges, kernel: PastedKernel) -> None:
-    """A template's tile is fixed in its body. A matmul's is lifted out, as its grid is known."""
+    """Choose a template's axes. Its tile is fixed, but for a matmul, whose grid is known."""
     m, n, block_m, block_n = (ranges.constant(c) or 0 for c in ("M", "N", "BLOCK_M", "BLOCK_N"))
     is_matmul = min(m, n, block_m, block_n) > 0 and {"grid_m", "grid_n"} <= ranges.names.keys()
     tiles = -(m // -block_m) * -(n // -block_n) if is_matmul else None

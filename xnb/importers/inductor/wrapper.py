@@ -6,21 +6,18 @@ import ast
 import math
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from xnb.model.axes import is_pow2
+from xnb.pysource.constants import ARITHMETIC, ORDERINGS
+from xnb.pysource.reading import names_in
+from xnb.pysource.trees import called
+
 GUESSED_SIZE = 32
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: lambda base, power: base ** min(power, 64),
-    **{ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge},
-}
+_OPERATORS = ARITHMETIC | ORDERINGS
+_OPERATORS |= {ast.Div: operator.truediv, ast.Pow: lambda base, power: base ** min(power, 64)}
 _FACTORIES = ("rand", "randn", "empty", "zeros", "ones", "full", "randint", "arange", "randperm")
 _CASTS = ("half", "bfloat16", "float", "double", "long", "int", "bool")
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -52,7 +49,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Call:
+class PastedLaunch:
     args: list[Any]  # None for a value that the paste does not give
     grid: tuple[str, list[Any]] | None  # torch 2.6 passes a grid function's result
     guessed_sizes: bool
@@ -64,19 +61,22 @@ class Choices(list[Any]):
     """The values of a loop's variable."""
 
 
-def find_calls(statements: list[ast.stmt]) -> dict[str, Call]:
-    """The first launch of each kernel, by its name."""
+def find_calls(statements: list[ast.stmt]) -> dict[str, PastedLaunch]:
+    """Return the first launch of each kernel, by its name."""
     names: dict[str, Any] = {}
     # Values flow up the file: from the example inputs to `call`, and on to its partitions.
     for _ in range(3):
         _follow(statements, names, False)
-    used = {node.id for s in statements for node in ast.walk(s) if isinstance(node, ast.Name)}
-    unknown = {name for name in used - names.keys() if re.fullmatch(r"[su]\d+", name)}
+    unknown = {
+        name for name in names_in(*statements) - names.keys() if re.fullmatch(r"[su]\d+", name)
+    }
     return _follow(statements, names | dict.fromkeys(unknown, GUESSED_SIZE), bool(unknown))
 
 
-def _follow(statements: list[ast.stmt], names: dict[str, Any], guessed: bool) -> dict[str, Call]:
-    calls: dict[str, Call] = {}
+def _follow(
+    statements: list[ast.stmt], names: dict[str, Any], guessed: bool
+) -> dict[str, PastedLaunch]:
+    calls: dict[str, PastedLaunch] = {}
     for statement in statements:
         match statement:
             case ast.Assign(value=ast.Call(ast.Subscript(ast.Name(name), grid)) as call) | ast.Expr(
@@ -98,22 +98,10 @@ def _follow(statements: list[ast.stmt], names: dict[str, Any], guessed: bool) ->
                 names[name] = Choices(evaluate(node, names) or ())
             case ast.Return(ast.Tuple() as node):
                 names["*args"] = evaluate(node, names)  # get_args, of a kernel that stands alone
-            case ast.Expr(
-                ast.Call(
-                    ast.Name("assert_size_stride_grouped"),
-                    [ast.Tuple(tensors), ast.Tuple(sizes), ast.Tuple(strides), *_],
-                )
-            ):
-                checks = (
-                    ast.Expr(ast.Call(ast.Name("assert_size_stride"), [*each], []))
-                    for each in zip(tensors, sizes, strides)
-                )
-                _follow([*checks], names, guessed)
-            case ast.Expr(ast.Call(ast.Name(), [ast.Name(name), _, _, *_]) as check):
-                # assert_size_stride, the only witness of what an extern kernel returns
-                value = evaluate(check, names)
-                if value is not None:
-                    names.setdefault(name, value)
+            case ast.Expr(ast.Call(ast.Name()) as call):
+                for name, check in _size_checks(call):
+                    if (value := evaluate(check, names)) is not None:
+                        names.setdefault(name, value)
             case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "run"), args) as call):
                 is_graphs = not any(isinstance(arg, ast.Starred) for arg in args)
                 if name not in calls or is_graphs > calls[name].is_graphs:
@@ -122,9 +110,20 @@ def _follow(statements: list[ast.stmt], names: dict[str, Any], guessed: bool) ->
     return calls
 
 
+def _size_checks(call: ast.Call) -> Iterator[tuple[str, ast.Call]]:
+    """Yield each assert_size_stride with its tensor. Only these show what an extern kernel gives."""
+    match call.args:
+        case [ast.Tuple(tensors), ast.Tuple(sizes), ast.Tuple(strides), *_]:
+            if called(call) == "assert_size_stride_grouped":
+                for each in zip(tensors, sizes, strides):
+                    yield from _size_checks(ast.Call(ast.Name("assert_size_stride"), [*each], []))
+        case [ast.Name(name), _, _, *_]:
+            yield name, call
+
+
 def _call(
     call: ast.Call, grid: ast.expr | None, names: dict[str, Any], guessed: bool, is_graphs: bool
-) -> Call:
+) -> PastedLaunch:
     args: list[Any] = []
     for arg in call.args:
         if not isinstance(arg, ast.Starred):
@@ -135,30 +134,21 @@ def _call(
             break
     counts = None
     if isinstance(grid, ast.Call):
-        counts = callee(grid), [evaluate(arg, names) for arg in grid.args]
+        counts = called(grid), [evaluate(arg, names) for arg in grid.args]
     elif grid and isinstance(value := evaluate(grid, names), tuple):
         counts = "", [*value, 1, 1][:3]
     keywords = {k.arg: evaluate(k.value, names) for k in call.keywords if k.arg}
-    return Call(args, counts, guessed, is_graphs, keywords)
+    return PastedLaunch(args, counts, guessed, is_graphs, keywords)
 
 
 def choices(value: Any) -> list[int]:
-    """The values that a tile or num_warps can really have."""
+    """Return the values that a tile or num_warps can really have."""
     values = value if isinstance(value, Choices) else [value]
-    return list(dict.fromkeys(each for each in values if is_power_of_2(each)))
-
-
-def is_power_of_2(value: Any) -> bool:
-    return type(value) is int and value > 0 and value.bit_count() == 1
-
-
-def callee(call: ast.Call) -> str:
-    """The last part of the called name."""
-    return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+    return list(dict.fromkeys(filter(is_pow2, values)))
 
 
 def evaluate(node: ast.expr, names: dict[str, Any]) -> Any:
-    """The value of a literal, of arithmetic on sizes, or of a tensor's layout. Otherwise None."""
+    """Return the value of a literal, of arithmetic on sizes or of a tensor's layout, or else None."""
     try:
         value = _value(node, names)
     except (ArithmeticError, LookupError, RecursionError, TypeError, ValueError):
@@ -191,21 +181,21 @@ def _value(node: ast.expr, names: dict[str, Any]) -> Any:
             return evaluate(items, names)[number(index)]
         case ast.Call(ast.Attribute(ast.Name(name), "size" | "stride" as what), []):
             return getattr(names[name], what, None)
-        case ast.Call(ast.Attribute(ast.Name("torch"))) if callee(node).startswith(_FACTORIES):
+        case ast.Call(ast.Attribute(ast.Name("torch"))) if called(node).startswith(_FACTORIES):
             return _made_by_hand(node, names)
         case ast.Call(ast.Attribute(owner, method)) if method in (*_CASTS, "to", "cuda", "xpu"):
             dtype = method if method in _CASTS else _dtype(node)
             view = evaluate(owner, names)
             return replace(view, dtype=dtype or view.dtype) if isinstance(view, View) else None
-        case ast.Call(args=args) if callee(node) in _FUNCTIONS:
-            return _FUNCTIONS[callee(node)](*map(number, args))
+        case ast.Call(args=args) if called(node) in _FUNCTIONS:
+            return _FUNCTIONS[called(node)](*map(number, args))
         case ast.Call(args=args):
             return _view(node, [evaluate(arg, names) for arg in args])
     return None
 
 
 def _view(call: ast.Call, args: list[Any]) -> View | None:
-    function, base = callee(call), args[0]
+    function, base = called(call), args[0]
     if function.startswith(("empty_strided", "rand_strided")):
         return View(call, args[0], args[1], dtype=_dtype(call))
     if function in ("assert_size_stride", "reinterpret_tensor"):
@@ -218,7 +208,7 @@ def _view(call: ast.Call, args: list[Any]) -> View | None:
 
 
 def _made_by_hand(call: ast.Call, names: dict[str, Any]) -> View | None:
-    function, args = callee(call), [evaluate(arg, names) for arg in call.args]
+    function, args = called(call), [evaluate(arg, names) for arg in call.args]
     if function == "empty_strided":
         return _view(call, args)
     if function.endswith("_like") and isinstance(like := args[0], View):
