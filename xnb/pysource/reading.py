@@ -126,6 +126,11 @@ def first_line(node: ast.stmt | ast.expr) -> int:
     return min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
 
 
+def text_of(source: str, node: ast.stmt | ast.expr) -> str:
+    """Return the whole lines of the source that hold the node."""
+    return "\n".join(source.split("\n")[first_line(node) - 1 : node.end_lineno])
+
+
 def sized_numbers(tree: ast.Module, number: int) -> list[ast.Constant]:
     """Return the literals of that value in a script, but for those in kernels and those for tiles."""
     left_out: set[ast.AST] = set()
