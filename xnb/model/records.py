@@ -5,9 +5,9 @@ from __future__ import annotations
 import base64
 import dataclasses
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypedDict, cast
+from typing import Any, TypedDict, cast
 
 from xnb.model.abilities import Abilities, abilities_of
 from xnb.model.axes import Axes, Config, Key, grid, is_number, key_of, ordered
@@ -62,8 +62,6 @@ class Record:
     host: str | None = None
     kernel: str | None = None  # that was being built or run when it failed
     stray: Stray | None = None
-
-    _repr_html_: ClassVar[Callable[[Any], str]]  # api/cell_views.py sets it
 
     @property
     def failed(self) -> bool:
