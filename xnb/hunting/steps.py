@@ -1,4 +1,4 @@
-"""xnb.hunt: check the arguments, open the folder, and drive the hunt until the time is up."""
+"""xnb.hunt: open the folder, and drive the hunt until the time is up."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from xnb.api.options import takes_options
 from xnb.cluster.machines import reach
 from xnb.cluster.on_worker import differences
 from xnb.engine.options import Options
@@ -19,8 +20,7 @@ from xnb.hunting.operations import OPERATIONS, Operation
 from xnb.hunting.program import render
 from xnb.hunting.result import Hunt, tally
 from xnb.hunting.screen import HuntPlan
-from xnb.isolate.clock import Clock, check_seconds
-from xnb.model.axes import is_int
+from xnb.isolate.clock import Clock
 from xnb.model.errors import XnbError
 from xnb.notes import explain_interrupt, notebook_kernel, say
 from xnb.stamps import fingerprint
@@ -30,42 +30,27 @@ from xnb.views.progress import Bar
 if TYPE_CHECKING:
     from distributed import Client
 
-DEFAULT_SECONDS = 600.0
-DEFAULT_TIMEOUT_S = 30.0
 
-
+@takes_options(out="the folder for the log and for each fault")
 def hunt(
     target: str = "auto",
     *,
-    seconds: float = DEFAULT_SECONDS,
+    seconds: float = 600,
     seed: int = 0,
     out: StrPath = "hunt",
     kernels: int | None = None,
     operations: Iterable[Operation] = (),
-    timeout: float = DEFAULT_TIMEOUT_S,
+    timeout: float = 30,
     jobs: int | None = None,
+    memory_gb: float | None = None,
     python: StrPath | None = None,
     triton: str | None = None,
     inject: str | None = None,
     scheduler: str | Client | None = None,
     progress: bool = True,
 ) -> Hunt:
-    """Generate kernels, and hand back the distinct faults that they show. The same call goes on.
-
-    seconds: how long this call may take, once the target is ready.
-    seed: the same one gives the same kernels.
-    out: the folder for the log and for each fault.
-    kernels: stop sooner, once so many have been generated in this folder.
-    operations: rows to add to the generator's table.
-    The other arguments are those of xnb.sweep.
-    """
-    check_seconds(seconds)
+    """Generate kernels, and return the distinct faults that they show. The same call goes on."""
     check_folder(out)
-    if not is_int(seed):
-        raise XnbError(f"seed must be a whole number, not {seed!r}.")
-    if kernels is not None and not (is_int(kernels) and kernels > 0):
-        raise XnbError(f"kernels must be a whole number above 0, not {kernels!r}.")
-    Options(timeout, jobs)
     added = tuple(operations) if isinstance(operations, Iterable) else (operations,)
     for operation in added:
         check_operation(operation)
@@ -75,9 +60,8 @@ def hunt(
         clock = Clock(time.monotonic() + seconds, jobs=1)
         try:
             with Machines(ready, cluster, jobs) as machines:
-                plan = HuntPlan(
-                    seed, added, Options(timeout, machines.jobs), ready.abilities.main_option
-                )
+                options = Options(timeout, machines.jobs, memory_gb=memory_gb)
+                plan = HuntPlan(seed, added, options, ready.abilities.main_option)
                 _start(found, plan, ready)
                 _follow(Driver(plan, found, clock, kernels), machines, found, progress)
         except KeyboardInterrupt as interrupt:

@@ -71,7 +71,7 @@ class Checker:
     ) -> Checked | None:
         source = self.source_of(draft)
         trace = self._trace(source, draft, draft.failing)
-        defects = _defects(trace)
+        defects = defects_of(trace)
         if parent and not (defects <= parent.defects and is_wanted()):
             return None
         # A reference knows only the original's meaning, so against it any edit can be "wrong".
@@ -86,7 +86,7 @@ class Checker:
             return None
         evaluations = [failing]
         if draft.passing:
-            defects |= _defects(self._trace(source, draft, draft.passing))
+            defects |= defects_of(self._trace(source, draft, draft.passing))
             if parent and not (defects <= parent.defects and is_wanted()):
                 return None
             evaluations.append(self._evaluate(source, draft.passing))
@@ -126,7 +126,7 @@ class Checker:
         return Checked(draft, run, trace, defects, culprit, offending)
 
 
-def _defects(trace: Answer) -> set[str]:
+def defects_of(trace: Answer) -> set[str]:
     """Name the kinds of thing that keep a kernel from being well defined."""
     facts = trace.facts or {}
     found = {name for name in _DEFECTS if facts.get(name)}

@@ -2,19 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from xnb.engine.parallel import Item, Result, as_finished
-from xnb.model.axes import is_number
-from xnb.model.errors import XnbError
-
-
-def check_seconds(seconds: object) -> None:
-    if not (is_number(seconds) and 0 < seconds < math.inf):
-        raise XnbError(f"seconds must be a number above 0, not {seconds!r}.")
 
 
 @dataclass(frozen=True)

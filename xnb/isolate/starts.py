@@ -125,8 +125,14 @@ def cut_at_wrong_value(draft: Draft, line: WrongLine | None, keeps_loads: bool) 
         kept = ast.unparse(store).removesuffix(")") + f" - ({other} > 0))"
         store.value = trees.expression(kept)
     stores = [e for _, e in inside if isinstance(e, ast.Expr) and "store" in ast.unparse(e)]
-    grid, dtype = ast.unparse(call.func.slice), line["lanes"]["dtype"]
-    making = f"torch.zeros({grid}[0] * {size}, dtype=torch.{dtype}, device=next(iter(inputs.values())).device)"
+    match call.func.slice:
+        case ast.Tuple([ast.Constant(int(programs)), *_]):
+            length = str(programs * size)
+        case grid:
+            length = f"{ast.unparse(grid)}[0] * {size}"
+    first = next((ast.unparse(e) for e in call.args if ast.unparse(e).startswith("inputs[")), None)
+    device = f"{first or 'next(iter(inputs.values()))'}.device"
+    making = f"torch.zeros({length}, dtype=torch.{line['lanes']['dtype']}, device={device})"
     launch = functions["launch"]
     changes = trees.without(stores) | {
         found[-1]: [found[-1], store],

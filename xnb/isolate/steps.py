@@ -16,6 +16,7 @@ from xnb.engine import controls
 from xnb.engine.diagnosis import diagnose
 from xnb.engine.evaluate import Evaluator
 from xnb.engine.identity import note_swept_here, require_same_reads, target_as_swept
+from xnb.engine.options import Options
 from xnb.engine.parallel import OutOfTime
 from xnb.engine.pool.machine import default_jobs
 from xnb.engine.session import Session
@@ -24,7 +25,7 @@ from xnb.findings import blame, edges, groups
 from xnb.findings.evidence import results_vary
 from xnb.findings.wording import counted
 from xnb.isolate.checker import Checked, Checker
-from xnb.isolate.clock import Clock, check_seconds
+from xnb.isolate.clock import Clock
 from xnb.isolate.draft import last_line
 from xnb.isolate.ir_edits import operations
 from xnb.isolate.passes import find_passes
@@ -134,7 +135,6 @@ def _kept_lines(original: str, small: ast.Module) -> list[int]:
     return sorted({line for each in found for line in range(each.lineno, last_line(each) + 1)})
 
 
-DEFAULT_SECONDS = 600.0
 _MIN_TIMEOUT_S, _SLOWER = 20, 10  # a candidate that is so much slower than the original has hung
 _NOT_AGAIN = "It was not shrunk, because it did not fail in the same way when it was run again."
 _NO_LAUNCH = "It was not shrunk, because no single launch shows the failure."
@@ -150,7 +150,6 @@ def isolate_findings(
     only: list[Record] | None = None,
 ) -> None:
     """Isolate each finding of the session's sweep, or `only` the one with those records."""
-    check_seconds(seconds)
     clock = Clock(time.monotonic() + seconds, session.options.jobs or default_jobs())
     wanted = None
     if triton is not None:
@@ -167,14 +166,14 @@ def isolate_findings(
                 title += f" ({done + 1} of {len(found)})"
             share = clock.share(1 / (len(found) - done))
             with Bar(f"Diagnosing {title}", None, "configurations", progress) as bar:
-                _diagnose(session, group, share.share(0.5), bar)
+                diagnose_group(session, group, share.share(0.5), bar)
             _Job(session, group, title, progress).do(wanted, share)
     except KeyboardInterrupt as interrupt:
         explain_interrupt(interrupt, "Interrupted. The smallest kernel so far is kept.")
         raise
 
 
-def _diagnose(session: Session, group: list[Record], clock: Clock, bar: Bar) -> None:
+def diagnose_group(session: Session, group: list[Record], clock: Clock, bar: Bar) -> None:
     """Diagnose one finding as Sweep.diagnose does, but within the time."""
     run, members = session.result(), {key_of(record.config) for record in group}
     missing = [config for config in controls.undiagnosed(run) if key_of(config) in members]
@@ -187,6 +186,14 @@ def _diagnose(session: Session, group: list[Record], clock: Clock, bar: Bar) -> 
                 for config, found in clock.each(configs, work):
                     session.keep_controls(config, found)
                     bar.step()
+
+
+def impatient(options: Options, original: Record) -> Options:
+    """Return the options with a time limit that suits changed copies of the original."""
+    if original.status == "timeout":
+        return options
+    enough = _MIN_TIMEOUT_S + _SLOWER * original.metrics.get("cell_s", math.inf)
+    return dataclasses.replace(options, timeout=min(options.timeout, enough))
 
 
 class _Job:
@@ -238,10 +245,7 @@ class _Job:
         return Subject(run.source, record, passing and _without_version(passing), self._repeats)
 
     def _evaluator(self) -> Evaluator:
-        options, record = self._session.options, self._original.record
-        if record.status != "timeout":
-            enough = _MIN_TIMEOUT_S + _SLOWER * record.metrics.get("cell_s", math.inf)
-            options = dataclasses.replace(options, timeout=min(options.timeout, enough))
+        options = impatient(self._session.options, self._original.record)
         return Evaluator(self._target, options, many_sources=True)
 
     def _shrink(self, clock: Clock) -> None:
