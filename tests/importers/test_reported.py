@@ -4,8 +4,10 @@ import json
 
 import pytest
 
-from xnb.findings.known_errors import explains, stage_of
+from xnb.findings.known_errors import Match, stage_of
+from xnb.findings.signature import can_cause
 from xnb.importers.logs import explain
+from xnb.model.records import Record
 
 JIT = "/env/lib/python3.12/site-packages/triton/runtime/jit.py"
 TRACEBACK = f"""Traceback (most recent call last):
@@ -142,7 +144,8 @@ FAILED tests/test_a.py::test_rows[8-float16] - oops"""
     ],
 )
 def test_which_failure_of_a_sweep_can_be_the_reported_one(here, there, can):
-    assert explains(here, there) is can
+    record = Record({}, "wrong" if here == "never_written" else "crash", here)
+    assert can_cause(record, Match(there, None, "", "", {})) is can
 
 
 def test_stages():

@@ -23,7 +23,7 @@ from xnb.targets import catalog
 from xnb.targets.target import Target
 from xnb.triaging.attempt import Attempt
 from xnb.triaging.material import find_scripts
-from xnb.triaging.stack import nearest_stack
+from xnb.triaging.search import nearest_stack
 
 SCRIPT = """import pathlib, torch, triton, triton.language as tl
 pathlib.Path("it_ran").touch()

@@ -1,78 +1,39 @@
-"""Who is at fault, from a cell and its controls. docs/blame.md has the reasoning as a table.
+"""Decide who is at fault, from a cell and its controls. docs/find-the-cause.md has the table.
 
 The compiler is accused only once every other explanation has been tried and has failed.
 """
 
 from __future__ import annotations
 
-import dataclasses
+import math
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
-from xnb.findings import edges, lanes
+from xnb.findings import compiler_text, edges, lanes
 from xnb.findings.blame_values import judge_check, judge_values
 from xnb.findings.evidence import (
     CPU_RUNTIME,
+    KERNEL_OR_COMPILER,
     RAN,
     Diagnosis,
     Evidence,
     line_of,
-    scale_between,
     undecided,
 )
 from xnb.findings.markdown import code
 from xnb.findings.signature import corrupts_values, signature_of
-from xnb.model.axes import describe, key_of
-from xnb.model.controls import Blame, Control, Controls, Undefined
+from xnb.model.axes import Config, describe, is_number, key_of
+from xnb.model.controls import Controls, Undefined
 from xnb.model.header import FORM_NAMES
 from xnb.model.launches import WrongLaunch, WrongLine
 from xnb.model.program import FAILED_CHECK
 from xnb.model.records import Record, Run
 from xnb.model.strays import Place
 
-
-def run_of_launch(
-    run: Run, launch: WrongLaunch, check: Control
-) -> tuple[Run, Record, Controls | None]:
-    """Return what blame needs. `check` is the whole program's outcome in the interpreter."""
-    record, header = Record.from_json(launch["record"]), run.header.copy()
-    header["case"] = {"name": launch["kernel"], "source": "", "has_reference": False}
-    header["axes"] = list(record.config)
-    own = dataclasses.replace(run, header=header, plans=[], controls={})
-    own.cells = {key_of(record.config): record}
-    found: Any = launch.get("controls")
-    is_checked = run.program and run.program.get("is_checked")
-    return own, record, cast(Controls, found | {"check": check}) if found and is_checked else found
-
-
-def which_launch(launch: WrongLaunch) -> str:
-    caller = launch["caller"]
-    at = f", at line {caller['line']} of {code(caller['file'])}" if caller["file"] else ""
-    return f"The first launch that goes wrong is number {launch['number']}: {code(launch['kernel'])}{at}."
-
-
-def which_line(line: WrongLine) -> str:
-    place = line["place"]
-    if "last" in line:
-        return (
-            f"The first wrong value is between lines {place['line']} and {line['last']['line']} of "
-            f"{code(place['file'])}. Watching a value there hides the fault."
-        )
-    if "lanes" not in line:
-        return f"Every value is right until it is stored, in {line_of(place)}."
-    return f"The first wrong value is in {line_of(place)}. {lanes.describe(line['lanes'])}"
-
-
-_CLEAREST_FIRST: tuple[Blame, ...] = (
-    "kernel",
-    "race",
-    "resources",
-    "unknown",
-    "compiler",
-    "precision",
-)
+_CLEAREST_FIRST = ("kernel", "race", "resources", "unknown", "compiler", "precision")
 _DEVICE_FAULTS = ("illegal_access", "misaligned_address", "kernel_exception", "segfault")
 NOT_DIAGNOSED = "No checks were run to find it. xnb runs them with `--diagnose` or `diagnose()`."
+_NOT_AGAIN = "It did not fail in the same way on a second try."
 _MISUSE = ("cpu_tensor", "no_allocator", "no_output", "undefined_name")
 _CRASHES = ("compiler_assertion", "igc_crash", "compiler_crash", "segfault")
 _MARGIN = 20  # by which a cell must outlast what its size explains, to count as hung
@@ -95,7 +56,7 @@ def of_group(run: Run, group: list[Record]) -> Diagnosis:
 
 
 def _unclearness(diagnosis: Diagnosis) -> int:
-    """A proven fault of the source comes first. One doubt is enough not to accuse the compiler."""
+    """Rank a proven fault of the source first. One doubt is enough not to accuse the compiler."""
     if diagnosis.may_be_rounding:
         return len(_CLEAREST_FIRST)
     return _CLEAREST_FIRST.index(diagnosis.blame)
@@ -114,33 +75,63 @@ def judge(run: Run, record: Record, controls: Controls | None) -> Diagnosis:
     launch = controls.get("launch") if controls else None
     if launch is None:
         return found
-    where = [which_launch(launch)] if record.metrics.get("launches", 0) > 1 else []
+    where = [_which_launch(launch)] if record.metrics.get("launches", 0) > 1 else []
     if found.blame == "compiler" and (line := launch.get("line")):
-        where.append(which_line(line))
+        where.append(_which_line(line))
         found = replace(found, line=line, place=line["place"] | {"kernel": launch["kernel"]})
     functions = tuple(launch["functions"])
     return replace(found, where=tuple(where), kernel=launch["kernel"], functions=functions)
 
 
+def _which_launch(launch: WrongLaunch) -> str:
+    caller = launch["caller"]
+    at = f", at line {caller['line']} of {code(caller['file'])}" if caller["file"] else ""
+    return f"The first launch that goes wrong is number {launch['number']}: {code(launch['kernel'])}{at}."
+
+
+def _which_line(line: WrongLine) -> str:
+    place = line["place"]
+    if "last" in line:
+        return (
+            f"The first wrong value is between lines {place['line']} and {line['last']['line']} of "
+            f"{code(place['file'])}. Watching a value there hides the fault."
+        )
+    if "lanes" not in line:
+        return f"Every value is right until it is stored, in {line_of(place)}."
+    return f"The first wrong value is in {line_of(place)}. {lanes.describe(line['lanes'])}"
+
+
 def _of_program(run: Run, record: Record, controls: Controls | None) -> Diagnosis:
-    """A launch that differs from the interpreter decides, since both had the same inputs."""
+    """Judge the user's own code. A launch that differs from the interpreter's same launch decides."""
     if controls is None or _from_the_error(record):
         return _of_case(run, record, controls)
     seen, launch, rounding = Evidence(run, record, controls), controls.get("launch"), None
     if launch:
-        own, alone, found = run_of_launch(run, launch, controls["interpreter"])
-        if not alone.failed and not record.stray:
+        alone = Record.from_json(launch["record"])
+        if alone.failed:
+            diagnosis = _of_launch(seen, launch, alone)
+            if diagnosis.blame != "precision":
+                return diagnosis
+            rounding = diagnosis
+        elif not record.stray:
             return undecided(
                 "the compiler, the driver or a data race",
                 "The launch that went wrong does not fail when it is made again by itself.",
             )
-        diagnosis = _of_case(own, alone, found)
-        if alone.failed and diagnosis.blame != "precision":
-            return diagnosis
-        rounding = diagnosis if alone.failed else None
     if record.cause != FAILED_CHECK or seen.facts.get("out_of_bounds"):
         return rounding or _of_case(run, record, controls)
     return judge_check(seen, rounding)
+
+
+def _of_launch(whole: Evidence, launch: WrongLaunch, record: Record) -> Diagnosis:
+    """Judge a launch alone, as a case with no reference."""
+    header = whole.run.header.copy()
+    header["case"] = {"name": launch["kernel"], "source": "", "has_reference": False}
+    controls: Any = launch.get("controls")
+    if controls and whole.run.source.facts.get("is_checked"):
+        controls = controls | {"check": whole.controls["interpreter"]}
+    header["axes"] = list(record.config)
+    return _of_case(Run(header, cells={key_of(record.config): record}), record, controls)
 
 
 def _of_case(run: Run, record: Record, controls: Controls | None) -> Diagnosis:
@@ -172,7 +163,7 @@ def _of_case(run: Run, record: Record, controls: Controls | None) -> Diagnosis:
         return _timeout(seen)
     if seen.status("interpreter") in ("compile_error", "runtime_error", "crash"):
         if record.phase == "compile" and record.stage != "frontend":
-            return undecided("the kernel or the compiler", "It also fails in Triton's interpreter.")
+            return undecided(KERNEL_OR_COMPILER, "It also fails in Triton's interpreter.")
         error = code(controls["interpreter"]["message"])
         return Diagnosis("kernel", f"It also fails in Triton's interpreter: {error}.")
     if record.phase != "compile" or record.cause == "host_memory":
@@ -220,12 +211,12 @@ def _at_run_time(seen: Evidence) -> Diagnosis:
     record, ran = seen.record, seen.status("interpreter") in RAN
     if diagnosis := seen.undefined_behaviour():
         return diagnosis
-    recurs = seen.status("repeats") == record.status
-    if is_memory_fault(record) and (again := seen.controls.get("repeats")):
-        recurs = recurs or corrupts_values(again["status"], again.get("cause"))
-    if record.stray:
-        recurs = (
-            "repeats" in seen.controls and seen.controls["repeats"].get("cause") == record.cause
+    again = seen.controls.get("repeats")
+    if again and record.stray:
+        recurs = again.get("cause") == record.cause
+    else:
+        recurs = again is not None and (
+            again["status"] == record.status or corrupts_values(again["status"], again.get("cause"))
         )
     traced = ran and seen.looked_for_undefined and seen.facts["launches"]
     if is_memory_fault(record) and recurs and traced and not seen.doubt_about_the_source():
@@ -246,11 +237,10 @@ def _at_compile_time(seen: Evidence) -> Diagnosis:
             "The front end rejects the source. Triton's interpreter is less strict, so it cannot "
             "show that the source is valid.",
         )
-    suspects = "the kernel or the compiler"
     if seen.status("interpreter") not in RAN:
-        return undecided(suspects, "Triton's interpreter could not run the kernel.")
+        return undecided(KERNEL_OR_COMPILER, "Triton's interpreter could not run the kernel.")
     if seen.status("repeats") != record.status:
-        return undecided(suspects, "It did not fail in the same way on a second try.")
+        return undecided(KERNEL_OR_COMPILER, _NOT_AGAIN)
     return Diagnosis(
         "compiler",
         "Triton's front end reports no error in the source, the kernel runs in Triton's "
@@ -259,14 +249,14 @@ def _at_compile_time(seen: Evidence) -> Diagnosis:
 
 
 def _without_source(seen: Evidence) -> Diagnosis:
-    """Nothing shows that a compiler's input is sound, but its verifier and where it came from."""
+    """Judge imported IR. Only its verifier and its origin can show that it is sound."""
     record, facts = seen.record, seen.run.header["case"]["compile_only"]
     form = FORM_NAMES[facts["form"]]
     suspects = f"the {form} or the compiler"
     if record.cause == "host_memory":
         return undecided("the compiler, or too little memory", "Try a higher memory limit.")
     if seen.status("repeats") != record.status:
-        return undecided(suspects, "It did not fail in the same way on a second try.")
+        return undecided(suspects, _NOT_AGAIN)
     if facts["form"] == "spirv":
         return undecided(
             suspects,
@@ -280,7 +270,7 @@ def _without_source(seen: Evidence) -> Diagnosis:
             "It fails again on a second try. But the compiler may be right to reject it: the "
             "checks of Triton's front end did not run for this GPU.",
         )
-    as_reported = place and place.partition(":")[0] == facts.get("assertion")
+    as_reported = place and compiler_text.file_of(place) == facts.get("assertion")
     if facts["form"] == "ttgir" and not as_reported:
         return undecided(
             suspects,
@@ -317,7 +307,7 @@ def _timeout(seen: Evidence) -> Diagnosis:
 
 
 def _endless_loop(seen: Evidence) -> Diagnosis | None:
-    """Slow is not hung: it must take far more than its size explains."""
+    """Blame a loop that is stuck, or that takes far longer than its size explains."""
     if seen.facts.get("stuck"):
         loop = seen.facts["loop"]
         reason = f"The loop in {line_of(loop)} never ends: an iteration changes nothing."
@@ -328,7 +318,7 @@ def _endless_loop(seen: Evidence) -> Diagnosis | None:
     config = control.get("config") or (nearest and nearest.config)
     if not config:
         return None
-    scale = scale_between(seen.record.config, config)
+    scale = _scale_between(seen.record.config, config)
     if seen.looked_for_undefined:
         iterations, usual = seen.facts.get("turns", 0), control.get("facts", {}).get("turns", 0)
         if iterations > _MARGIN * scale**2 * (usual + 1) and not seen.facts.get("atomics"):
@@ -346,3 +336,13 @@ def _endless_loop(seen: Evidence) -> Diagnosis | None:
             f"{control['seconds']:.2g} s.",
         )
     return None
+
+
+def _scale_between(one: Config, other: Config) -> float:
+    """Return the factor by which the sizes of two configurations differ."""
+    scale = 1.0
+    for name, value in one.items():
+        sizes = [abs(each) for each in (value, other[name]) if is_number(each) and each]
+        if value != other[name]:
+            scale *= max(sizes) / min(sizes) if len(sizes) == 2 else math.inf
+    return scale

@@ -1,18 +1,17 @@
-"""Who is at fault for a wrong answer. The first explanation that holds decides."""
+"""Decide who is at fault for a wrong result. The first explanation that holds decides."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from xnb.findings.evidence import RAN, Diagnosis, Evidence, line_of, undecided
+from xnb.findings.evidence import KERNEL_OR_COMPILER, RAN, Diagnosis, Evidence, line_of, undecided
 from xnb.findings.markdown import code
 from xnb.findings.signature import corrupts_values
 from xnb.model.axes import describe
 
 _ROUNDING_MARGIN = 16  # one run with bad rounding is a sample of what rounding can do, not a bound
 _SAME_SIZE = 4  # within this factor, that run has shown that rounding gives such an error
-_NEARLY_ALL = 0.9
-_KERNEL_OR_COMPILER = "the kernel or the compiler"
+_CLOSE, _NEARLY_ALL = 2, 0.9  # a larger error needs this factor, in this share of its values
 
 
 def judge_values(seen: Evidence) -> Diagnosis:
@@ -25,7 +24,7 @@ def judge_values(seen: Evidence) -> Diagnosis:
             "reference that loses precision.",
         )
     if seen.status("interpreter") not in RAN:
-        return undecided(_KERNEL_OR_COMPILER, "Triton's interpreter could not run the kernel.")
+        return undecided(KERNEL_OR_COMPILER, "Triton's interpreter could not run the kernel.")
     return (
         _dead_lanes(seen)
         or _race(seen)
@@ -38,7 +37,7 @@ def judge_values(seen: Evidence) -> Diagnosis:
 
 
 def judge_check(seen: Evidence, rounding: Diagnosis | None) -> Diagnosis:
-    """For a program whose check fails. `rounding` is all that tells a launch from the interpreter's."""
+    """Judge a program whose own check fails. `rounding` is given if a launch differs only by that."""
     compared = seen.controls.get("compared", "")
     if seen.status("interpreter") == "wrong":
         reason = "Its check also fails in Triton's interpreter, which uses no compiler."
@@ -50,7 +49,7 @@ def judge_check(seen: Evidence, rounding: Diagnosis | None) -> Diagnosis:
         return rounding
     if compared != "all":
         why = f" Not each launch could be compared: {code(compared)}." if compared else ""
-        return undecided(_KERNEL_OR_COMPILER, f"No wrong launch was found.{why}")
+        return undecided(KERNEL_OR_COMPILER, f"No wrong launch was found.{why}")
     same = "Each launch agrees with Triton's interpreter, but for rounding."
     if seen.status("rough") == "wrong":
         return Diagnosis(
@@ -82,8 +81,7 @@ def _race(seen: Evidence) -> Diagnosis | None:
         proof = "The result depends on the order of execution."
     else:
         return None
-    culprit = seen.controls["racing"].get("culprit") if "racing" in seen.controls else None
-    return Diagnosis("race", f"{seen.hazard}. {proof}", place=culprit)
+    return Diagnosis("race", f"{seen.hazard}. {proof}", place=seen.culprit("racing"))
 
 
 def _wrong_in_interpreter(seen: Evidence) -> Diagnosis | None:
@@ -91,7 +89,7 @@ def _wrong_in_interpreter(seen: Evidence) -> Diagnosis | None:
         return None
     if seen.facts.get("bf16") and not seen.looked_for_undefined:  # controls in an older file
         return undecided(
-            _KERNEL_OR_COMPILER,
+            KERNEL_OR_COMPILER,
             "The result is also wrong in Triton's interpreter, but that only approximated bfloat16.",
         )
     return Diagnosis(
@@ -116,35 +114,31 @@ def _source_of_rounding(seen: Evidence) -> str:
 
 
 def _precision(seen: Evidence) -> Diagnosis | None:
-    reason = _why_it_is_rounding(seen)
-    return Diagnosis("precision", reason) if reason else None
-
-
-def _why_it_is_rounding(seen: Evidence) -> str | None:
-    """An error is never rounding by its size alone. Some run must have produced one like it."""
-    if seen.status("wide") == "pass":
-        return (
-            "The result is also wrong in Triton's interpreter, but it is correct when the "
-            "interpreter computes in float64."
-        )
+    """Blame rounding only if some run produced a like error, and never by the size alone."""
     order_varies = seen.varies or seen.controls.get("order_matters")
-    if _rounding_can_cause(seen) and seen.facts.get("atomics") and order_varies:
-        return (
-            "No data race was found. The order in which programs reach an atomic operation "
-            "changes the rounding, and rounding can cause an error of this size."
-        )
+    patterns = [each["patterns"].keys() for each in seen.record.lanes]
+    is_small = bool(patterns) and all(each & {"rounding", "small_error"} for each in patterns)
     similar = (
         f"With {_source_of_rounding(seen)}, the error in Triton's interpreter is of the same "
         "order or larger"
     )
-    patterns = [each["patterns"].keys() for each in seen.record.lanes]
-    is_small = bool(patterns) and all(each & {"rounding", "small_error"} for each in patterns)
+    if seen.status("wide") == "pass":
+        return Diagnosis(
+            "precision",
+            "The result is also wrong in Triton's interpreter, but it is correct when the "
+            "interpreter computes in float64.",
+        )
+    if _rounding_can_cause(seen) and seen.facts.get("atomics") and order_varies:
+        return Diagnosis(
+            "precision",
+            "No data race was found. The order in which programs reach an atomic operation "
+            "changes the rounding, and rounding can cause an error of this size.",
+        )
     if is_small and _rounding_can_cause(seen, _SAME_SIZE):
-        return f"{similar}."
-    if seen.status("interpreter") == "wrong":
-        return None
-    if _rounding_can_cause(seen, 2) and seen.controls["rough"].get("reach", 0) >= _NEARLY_ALL:
-        return f"{similar}, in nearly all of the same values."
+        return Diagnosis("precision", f"{similar}.")
+    is_close = seen.status("interpreter") != "wrong" and _rounding_can_cause(seen, _CLOSE)
+    if is_close and seen.controls["rough"].get("reach", 0) >= _NEARLY_ALL:
+        return Diagnosis("precision", f"{similar}, in nearly all of the same values.")
     return None
 
 
@@ -159,7 +153,7 @@ def _doubt(seen: Evidence) -> Diagnosis | None:
             "The wrong values depend on the order in which programs reach an atomic operation.",
         )
     if why := seen.doubt_about_the_source() or _doubt_about_repeats(seen):
-        return undecided(_KERNEL_OR_COMPILER, f"No fault in the kernel was proven. {why}")
+        return undecided(KERNEL_OR_COMPILER, f"No fault in the kernel was proven. {why}")
     return None
 
 

@@ -1,4 +1,4 @@
-"""What differs between two runs, and between the IR of two cells."""
+"""Find what differs between two runs, and between the IR of two cells."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import itertools
 import re
 from typing import Literal, TypedDict
 
-from xnb.findings import groups
+from xnb.findings import edges, groups
 from xnb.findings.markdown import code, plain
 from xnb.findings.wording import counted
 from xnb.model.axes import Config, describe
@@ -19,7 +19,7 @@ from xnb.store.join import split
 
 SIDES = ("before", "after")  # a diff's values on the axis `target`
 _STABLE_METRICS = ("spill_bytes", "shared_bytes", "registers", "grf_count")
-_AT_BUILD = ("compile_error", "out_of_resources")
+_VALUE = re.compile(r"%(\d+|[A-Za-z]\w*?(?=_\d+\b))(_\d+)?\b")
 _MAX_FACTS = 8
 MAX_IR_LINES = 5000  # difflib is quadratic
 
@@ -33,15 +33,11 @@ class CellChange(TypedDict):
     b: Outcome
 
 
-def kind_of_change(before: Record, after: Record) -> Change | None:
-    """`built` neither clears nor precedes a failure that only running would show."""
-
-    def comparable(good: Record, bad: Record) -> bool:
-        return good.status == "pass" or bad.status in _AT_BUILD or bad.phase == "compile"
-
-    if before.failed and after.good and comparable(after, before):
+def _kind_of_change(before: Record, after: Record) -> Change | None:
+    """Classify a change. `built` says nothing of a failure that only running would show."""
+    if before.failed and after.good and (after.status == "pass" or edges.fails_at_build(before)):
         return "fixed"
-    if before.good and after.failed and comparable(before, after):
+    if before.good and after.failed and (before.status == "pass" or edges.fails_at_build(after)):
         return "broken"
     if (before.status, before.cause) != (after.status, after.cause) or _moved(before, after):
         return "changed"
@@ -61,8 +57,7 @@ def cell_changes(a: Run, b: Run) -> dict[Change, list[CellChange]]:
     changes: dict[Change, list[CellChange]] = {"fixed": [], "broken": [], "changed": []}
     for key, before in a.cells.items():
         after = b.cells.get(key)
-        kind = kind_of_change(before, after) if after else None
-        if after and kind:
+        if after and (kind := _kind_of_change(before, after)):
             moved = _moved(before, after)
             changes[kind].append(
                 {"config": before.config, "a": outcome(before, moved), "b": outcome(after, moved)}
@@ -74,33 +69,26 @@ def verdict(sides: dict[str, Run]) -> str:
     """Say what the change fixes and breaks, and how the second side then stands."""
     (first, a), (second, b) = sides.items()
     found = cell_changes(a, b)
-    subject = (
-        f"The change from {code(first)} to {code(second)}" if _are_named(sides) else "The change"
-    )
+    names = f" from {code(first)} to {code(second)}" if _are_named(sides) else ""
     failures = sum(record.failed for record in a.cells.values())
     fixed, broken, deeds = len(found["fixed"]), len(found["broken"]), []
     if fixed == failures > 0:
-        deeds.append(
-            f"fixes all {failures:,} failures" if failures > 1 else "fixes the only failure"
-        )
+        deeds.append(f"fixes all {fixed:,} failures" if fixed > 1 else "fixes the only failure")
     elif failures:
         deeds.append(f"fixes {fixed or 'none'} of {counted(failures, 'failure')}")
     if broken or not failures:
         deeds.append(f"breaks {counted(broken, 'configuration') if broken else 'nothing'}")
-    text = f"{subject} {' and '.join(deeds)}."
+    text = f"The change{names} {' and '.join(deeds)}."
+    judged = {key for key, record in b.cells.items() if record.status != "invalid"}
     if not a.cells.keys() & b.cells.keys():
         text = "The two sweeps have no configuration in common."
-    elif untested := sum(r.failed and not _is_judged(b.cells.get(k)) for k, r in a.cells.items()):
+    elif untested := sum(record.failed and key not in judged for key, record in a.cells.items()):
         text += f" {untested:,} of the failures could not be tested again."
     return f"{text} With it: {groups.verdict(b, groups.Findings())}"
 
 
-def _is_judged(record: Record | None) -> bool:
-    return record is not None and record.status != "invalid"
-
-
 def _are_named(sides: dict[str, Run]) -> bool:
-    """Whether the user named them. Otherwise the names are xnb's, or those of targets."""
+    """Return whether the user named the sides. Other names are xnb's, or those of targets."""
     target = next(iter(sides.values())).header["target"]["name"]
     return tuple(sides) != SIDES and not all(name.startswith(target) for name in sides)
 
@@ -151,7 +139,7 @@ def environment_changes(a: Run, b: Run) -> dict[str, list[str | None]]:
 
 
 def ir_diff(run: Run, passing: Record, failing: Record, stage: str | None = None) -> str:
-    """A unified diff, by default of the last stage that both cells reached."""
+    """Return a unified diff, by default of the last stage that both cells reached."""
     good, bad = run.ir(passing), run.ir(failing)
     shared = [name for name in bad if name in good and not name.endswith(".spv")]
     stages = list(dict.fromkeys(name.rpartition(".")[2] for name in shared))
@@ -181,11 +169,5 @@ def ir_diff(run: Run, passing: Record, failing: Record, stage: str | None = None
 
 def _normalised(ir: bytes) -> list[str]:
     # One more operation renumbers every later value, which would swamp the diff.
-    text = re.sub(
-        r"%(\d+|[A-Za-z]\w*?(?=_\d+\b))(_\d+)?\b", _unnumbered, ir.decode(errors="replace")
-    )
+    text = _VALUE.sub(lambda v: "%_" if v[1].isdigit() else f"%{v[1]}", ir.decode(errors="replace"))
     return text.splitlines()[:MAX_IR_LINES]
-
-
-def _unnumbered(value: re.Match[str]) -> str:
-    return "%_" if value[1].isdigit() else f"%{value[1]}"

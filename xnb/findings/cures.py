@@ -1,28 +1,25 @@
-"""In words: the passes that a failure needs, and the settings that make it go away."""
+"""Describe the passes that a failure needs, and the settings that make it go away."""
 
 from __future__ import annotations
 
-import re
-
-from xnb.findings.markdown import code, plain
-from xnb.findings.wording import listed
+from xnb.findings.evidence import OWN_FAULTS
+from xnb.findings.markdown import code
+from xnb.findings.wording import listed, note_sentences
 from xnb.model.controls import Blame
 from xnb.model.isolation import Cure, Passes
 from xnb.model.statuses import GOOD, Status
 
 _MAX_WORKAROUNDS = 4
-_OWN_FAULTS: tuple[Blame, ...] = ("kernel", "race")
+_VERBS = {"pass": "passes", "built": "builds", "invalid": "could not be tested"}
 
 
 def verb(status: Status) -> str:
-    """What was only built is never said to pass."""
-    return {"pass": "passes", "built": "builds", "invalid": "could not be tested"}.get(
-        status, "still fails"
-    )
+    """Return what a test did. What was only built is never said to pass."""
+    return _VERBS.get(status, "still fails")
 
 
 def sentences(passes: Passes, name: str, blame: Blame) -> list[str]:
-    """`name` is what the small case is called."""
+    """Say what the search of passes and settings found. `name` is what the small case is called."""
     needed = [cure for cure in passes["cures"] if cure["kind"] == "pass"]
     settings = [cure for cure in passes["cures"] if cure["kind"] != "pass"]
     said = []
@@ -59,7 +56,7 @@ def _on_the_original(cures: list[Cure], how: str) -> list[str]:
         outcomes.setdefault(outcome, []).append(cure)
     said = []
     for outcome, group in outcomes.items():
-        also = " also" if outcome in map(verb, GOOD) else ""
+        also = " also" if group[0].get("original") in GOOD else ""
         which = _names(group) if len(outcomes) > 1 else "it" if len(group) == 1 else "them"
         choice = "any one of " if len(group) > 1 else ""
         said.append(f"The original kernel{also} {outcome} {how} {choice}{which}.")
@@ -67,13 +64,11 @@ def _on_the_original(cures: list[Cure], how: str) -> list[str]:
 
 
 def _coverage(passes: Passes) -> list[str]:
-    count, said = len(passes["tried"]), []
-    if count:
+    said = ["No pass and no setting was tried."]
+    if count := len(passes["tried"]):
         tried = "1 pass or setting was" if count == 1 else f"{count:,} passes and settings were"
         none = "" if passes["cures"] else ", and none made the failure go away"
-        said.append(f"{tried} tried{none}.")
-    else:
-        said.append("No pass and no setting was tried.")
+        said = [f"{tried} tried{none}."]
     if idle := len(passes.get("idle", [])):
         said.append(f"{idle:,} more {'has' if idle == 1 else 'have'} no effect on this kernel.")
     if passes["undecided"]:
@@ -86,15 +81,10 @@ def _coverage(passes: Passes) -> list[str]:
     return said + note_sentences(passes["note"])
 
 
-def note_sentences(note: str) -> list[str]:
-    """One by one, so that a name in one sentence does not turn all of them into code."""
-    return [plain(sentence) for sentence in re.split(r"(?<=\.) (?=[A-Z])", note) if sentence]
-
-
 def workarounds(cures: list[Cure], blame: Blame) -> list[str]:
-    """Only what the user can set, and what helped their own kernel. A kernel's fault needs a fix."""
+    """Advise the settings that cured the user's own kernel, unless that kernel is at fault."""
     usable = [cure for cure in cures if cure["kind"] != "pass" and cure.get("original") in GOOD]
-    if not usable or blame in _OWN_FAULTS:
+    if not usable or blame in OWN_FAULTS:
         return []
     how = {"switch": "set the environment variable", "option": "launch with"}
     ways = (f"{how[cure['kind']]} {code(cure['name'])}" for cure in usable[:_MAX_WORKAROUNDS])

@@ -1,4 +1,4 @@
-"""Where good and failing cells meet."""
+"""Find where good and failing cells meet."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Edge:
 
 
 def lines_along(records: Iterable[Record], axis: str) -> Iterator[list[Record]]:
-    """The judged cells with all other axes fixed, ascending along a numeric axis."""
+    """Yield the judged cells that differ only in a numeric axis, in ascending order."""
     lines: dict[Key, list[Record]] = {}
     for record in records:
         if record.status != "invalid" and is_number(record.config[axis]):
@@ -44,7 +44,7 @@ def edges_along(run: Run, axis: str) -> list[Edge]:
 
 
 def cap_axis(run: Run, about: Iterable[str] = ()) -> str | None:
-    """The tile axis, if there is one that a user can lower. A problem's size is not theirs to choose."""
+    """Return the tile axis that a user can lower. A problem's size is not theirs to choose."""
     knobs = {
         name: values
         for name, values in run.axes.items()
@@ -56,7 +56,7 @@ def cap_axis(run: Run, about: Iterable[str] = ()) -> str | None:
 
 
 def is_problem(run: Run, axis: str) -> bool:
-    """Whether the axis changes the inputs, and not only how they are worked on."""
+    """Return whether the axis changes the inputs, and not only how they are worked on."""
     shapes_inputs = axis in run.header["case"].get("input_axes", ())
     return axis == "n" or (shapes_inputs and not is_tile_name(axis) and axis != "num_warps")
 
@@ -78,7 +78,7 @@ class Proof:
 
 
 def safe_range(records: list[Record], tile: str, proof: Proof) -> tuple[float | None, float | None]:
-    """The largest proven tile with no failure at or below it, and the smallest failing one."""
+    """Return the largest proven tile with no failure at or below it, and the smallest that fails."""
     first_failing = min((r.number(tile) for r in records if r.failed), default=None)
     good_at: dict[float, set[Value | None]] = {}
     for record in records:
@@ -90,12 +90,12 @@ def safe_range(records: list[Record], tile: str, proof: Proof) -> tuple[float | 
 
 
 def size_of(record: Record) -> float:
-    """Orders cells from the smallest reproducer up."""
+    """Return a measure that orders cells from the smallest reproducer up."""
     return sum(math.log2(1 + abs(value)) for value in record.config.values() if is_number(value))
 
 
 def nearest_passing(run: Run, record: Record, axes: Axes | None = None) -> Record | None:
-    """The good cell with the fewest axes changed, and those the least; a smaller tile first."""
+    """Return the good cell with the fewest and smallest changes. A smaller tile wins a tie."""
     rank = {name: {v: i for i, v in enumerate(vs)} for name, vs in (axes or run.axes).items()}
 
     def distance(other: Record) -> tuple[int, int, int, float]:

@@ -1,14 +1,13 @@
-"""A failing cell with its controls, and the questions that every kind of failure asks of them."""
+"""Hold a failing cell with its controls, and ask what matters for every kind of failure."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from xnb.findings.markdown import code, plain
 from xnb.findings.signature import corrupts_values
-from xnb.model.axes import Config, is_number, is_tile_name
-from xnb.model.controls import Blame, ControlName, Controls, TraceFacts
+from xnb.model.axes import Config, is_tile_name
+from xnb.model.controls import Blame, ControlName, Controls, TraceFacts, Undefined
 from xnb.model.launches import WrongLine
 from xnb.model.program import Piece
 from xnb.model.records import Record, Run
@@ -17,14 +16,20 @@ from xnb.model.strays import Place
 from xnb.model.vendors import is_compiler_option
 
 RAN: tuple[Status, ...] = ("pass", "wrong")
+OWN_FAULTS: tuple[Blame, ...] = ("kernel", "race")  # the user must change the code
+KERNEL_OR_COMPILER = "the kernel or the compiler"
 CPU_RUNTIME = "the OpenCL CPU runtime that was used in place of a GPU"
-_OPENINGS: dict[Blame, str] = {
+OPENINGS: dict[Blame, str] = {
     "kernel": "Likely cause: the kernel or its launch code.",
     "compiler": "Likely cause: the compiler.",
     "race": "Likely cause: a data race.",
     "precision": "Likely cause: floating-point rounding.",
     "resources": "Likely cause: a resource limit.",
     "unknown": "The cause is not known.",
+}
+_WHY_UNDEFINED = {
+    "assume": "After a false assumption, the compiler may do anything.",
+    "overflow": "The wrong values depend on this overflow.",
 }
 
 
@@ -42,7 +47,7 @@ class Diagnosis:
     functions: tuple[Piece, ...] = ()  # the source of that kernel, if it was frozen
 
     def sentences(self) -> list[str]:
-        return [f"{_OPENINGS[self.blame]} {self.reason}", *self.where, *self.checks]
+        return [f"{OPENINGS[self.blame]} {self.reason}", *self.where, *self.checks]
 
 
 def undecided(suspects: str, reason: str) -> Diagnosis:
@@ -50,16 +55,14 @@ def undecided(suspects: str, reason: str) -> Diagnosis:
 
 
 def results_vary(record: Record, controls: Controls | None) -> bool:
-    """Whether one configuration gives different results, so that a pass or a failure is chance."""
+    """Return whether one configuration gives different results, so that its status is chance."""
     if record.status == "flaky":
         return True
-    if controls is None or "repeats" not in controls:
+    again = controls.get("repeats") if controls else None
+    if again is None:
         return False
-    again = controls["repeats"]
-    if all(
-        corrupts_values(s, c)
-        for s, c in ((again["status"], again.get("cause")), (record.status, record.cause))
-    ):
+    is_corrupt = corrupts_values(record.status, record.cause)
+    if is_corrupt and corrupts_values(again["status"], again.get("cause")):
         return again["status"] != record.status  # such as a wrong value, and then a wrong address
     return again["status"] in ("flaky", "pass")
 
@@ -84,50 +87,46 @@ class Evidence:
 
     @property
     def looked_for_undefined(self) -> bool:
-        """Controls in older files did not."""
+        """Whether the trace looked for undefined operations. One in an older file did not."""
         return "undefined" in self.facts
 
     def status(self, name: ControlName) -> Status | None:
         return self.controls[name]["status"] if name in self.controls else None
+
+    def culprit(self, name: ControlName) -> Undefined | None:
+        return self.controls[name].get("culprit") if name in self.controls else None
 
     @property
     def hazard(self) -> str | None:
         """A conflict of accesses in words, unless it is known not to reach what failed."""
         if "hazard" not in self.facts or self.status("racing") == "pass":
             return None
-        culprit = self.controls["racing"].get("culprit") if "racing" in self.controls else None
-        if culprit is None:
-            return plain(self.facts["hazard"])
-        return f"{plain(culprit['what'])}, in {line_of(culprit)}"
+        if culprit := self.culprit("racing"):
+            return f"{plain(culprit['what'])}, in {line_of(culprit)}"
+        return plain(self.facts["hazard"])
 
     @property
     def varies(self) -> bool:
         return results_vary(self.record, self.controls)
 
     def undefined_behaviour(self) -> Diagnosis | None:
-        """If there is some, and it reaches what failed."""
+        """Blame the kernel if it has undefined behaviour that reaches what failed."""
         if self.status("garbage") != "wrong":
             return None
-        culprit = self.controls["garbage"].get("culprit")
+        culprit = self.culprit("garbage")
         if culprit is None:
             return Diagnosis(
                 "kernel",
                 "The kernel uses the masked-out values of a `tl.load` that has no `other`. "
                 "Those values are undefined.",
             )
-        if culprit["rule"] == "assume":
-            why = "After a false assumption, the compiler may do anything."
-        elif culprit["rule"] == "overflow":
-            why = "The wrong values depend on this overflow."
-        else:
-            why = "The result of this is undefined in Triton, and the failure depends on it."
-        what = plain(culprit["what"])
-        return Diagnosis(
-            "kernel", f"The kernel, in {line_of(culprit)}, {what}. {why}", place=culprit
-        )
+        usual = "The result of this is undefined in Triton, and the failure depends on it."
+        what, why = plain(culprit["what"]), _WHY_UNDEFINED.get(culprit["rule"], usual)
+        reason = f"The kernel, in {line_of(culprit)}, {what}. {why}"
+        return Diagnosis("kernel", reason, place=culprit)
 
     def doubt_about_the_source(self) -> str | None:
-        """A sentence on why the trace does not show that the kernel is sound."""
+        """Say why the trace does not show that the kernel is sound. None means that it does."""
         needed: list[ControlName] = ["rough", "garbage", "reversed"]
         if self.hazard:
             return f"There may be a data race. {self.hazard}."
@@ -142,7 +141,7 @@ class Evidence:
         return None
 
     def cpu_runtime_at_fault(self) -> Diagnosis | None:
-        """The CPU runtime has a compiler of its own, which is no part of a GPU's stack."""
+        """Suspect the CPU runtime if an emulator is right. Its compiler is no part of a GPU's stack."""
         if self.status("runtime") != "pass":
             return None
         suspect = f"It looks like a fault of {CPU_RUNTIME}."
@@ -155,7 +154,7 @@ class Evidence:
         )
 
     def witness(self) -> Config | None:
-        """A configuration of the same problem in which the target agrees with the interpreter."""
+        """Find a configuration of this problem in which the target agrees with the interpreter."""
         if self.status("witness") == "pass":
             return self.controls["witness"].get("config", {})
         config = self.record.config
@@ -166,32 +165,17 @@ class Evidence:
                 return other.config
         return None
 
-    def accuse_compiler(self, in_interpreter: str, *more_checks: str) -> Diagnosis:
-        """`in_interpreter` is what happened there. `more_checks` are for this kind of failure."""
+    def accuse_compiler(self, in_interpreter: str, *more: str) -> Diagnosis:
+        """Blame the compiler, with what happened in the interpreter and any `more` checks."""
         if diagnosis := self.cpu_runtime_at_fault():
             return diagnosis
-        checks = ["Checked the source for out-of-bounds accesses: none was found."]
+        races = "Checked for data races: none was found."
         if self.looked_for_undefined:
-            checks.append(
-                "Checked for data races and undefined behavior: none affects the failure."
-            )
-        else:
-            checks.append("Checked for data races: none was found.")
-        checks += more_checks
+            races = "Checked for data races and undefined behavior: none affects the failure."
+        checks = ["Checked the source for out-of-bounds accesses: none was found.", races, *more]
         if self.status("runtime") in ("wrong", "crash"):
             checks.append("Checked in a SPIR-V emulator, without the CPU runtime: it also fails.")
         elif self.status("runtime") is not None:
             checks.append(f"Not checked: whether the fault is in {CPU_RUNTIME}.")
         reason = f"In Triton's interpreter, which uses no compiler, {in_interpreter}."
         return Diagnosis("compiler", reason, tuple(checks))
-
-
-def scale_between(one: Config, other: Config) -> float:
-    """By what factor the sizes of two configurations differ."""
-    scale = 1.0
-    for name, value in one.items():
-        pair = [value, other[name]]
-        sizes = [abs(each) for each in pair if is_number(each) and each]
-        if pair[0] != pair[1]:
-            scale *= max(sizes) / min(sizes) if len(sizes) == 2 else math.inf
-    return scale

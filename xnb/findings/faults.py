@@ -1,4 +1,4 @@
-"""Is a known fault present? A probe's FAULTS say which cells show it, and by what signs."""
+"""Decide which of a probe's known faults are present, and which parts of it were covered."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal, TypedDict, cast
 
 from xnb.findings import blame, edges, lanes, toolchain_notes
+from xnb.findings.evidence import OWN_FAULTS
 from xnb.findings.known_errors import gist
 from xnb.findings.markdown import code, plain
 from xnb.model.abilities import INJECTIONS
@@ -34,7 +35,7 @@ class FaultCheck:
 
 
 def can_show(fault: Fault, target: TargetHeader) -> bool:
-    """Some faults lie in a part of the stack that a target lacks, unless it is injected."""
+    """Return whether the target has the part of the stack with the fault, or has it injected."""
     wanted = fault.get("targets")
     return not wanted or bool({target["name"], target["kind"], target["inject"]} & set(wanted))
 
@@ -43,18 +44,15 @@ def needs_another_target(fault: Fault) -> FaultCheck:
     kinds = {"live": "a real device", "intel-gpu": "an Intel GPU compiler, such as `intel-bmg`"}
     real = [name for name in fault["targets"] if name not in INJECTIONS]
     note = f"Testing it needs {', or '.join(kinds.get(name) or code(name) for name in real)}."
-    return _result(fault, "not testable", "", note)
+    return FaultCheck(fault["id"], fault["title"], "not testable", "", "", note)
 
 
-def _result(
-    fault: Fault, state: FaultState, safe: str, note: str, workaround: str = ""
-) -> FaultCheck:
-    return FaultCheck(fault["id"], fault["title"], state, safe, workaround, note)
+def _faults(run: Run) -> list[Fault]:
+    return run.header.get("probe", {}).get("faults", [])
 
 
-def cells_where(run: Run, where: Where, among: list[Record] | None = None) -> list[Record]:
-    records = run.records if among is None else among
-    return [record for record in records if _lies_in(run, where, record.config)]
+def _cells_where(run: Run, where: Where, among: list[Record]) -> list[Record]:
+    return [record for record in among if _lies_in(run, where, record.config)]
 
 
 def _lies_in(run: Run, where: Where, config: Config) -> bool:
@@ -68,29 +66,26 @@ def _lies_in(run: Run, where: Where, config: Config) -> bool:
 
 
 def known_fault(run: Run, record: Record) -> Fault | None:
-    """The first of the probe's faults that a failing record shows."""
-    for fault in run.header.get("probe", {}).get("faults", []):
-        if _shows(run, record, fault) and can_show(fault, run.header["target"]):
+    """Return the first of the probe's faults that a failing record shows."""
+    for fault in _faults_at(run, record.config):
+        is_shown = _is_like(run, record, fault) and not _workaround_fails(run, record, fault)
+        if is_shown and can_show(fault, run.header["target"]):
             return fault
     return None
 
 
 def is_for_another_fault(run: Run, config: Config, example: Record) -> bool:
-    """Does a family test another fault there than the one that `example` shows?"""
-    faults = run.header.get("probe", {}).get("faults", []) if run.is_family else []
-    places = [fault.get("where", {}) for fault in faults]
-    there = [where for where in places if _lies_in(run, where, config)]
-    return bool(there) and not any(_lies_in(run, where, example.config) for where in there)
+    """Return whether a family tests another fault there than the one that `example` shows."""
+    there = _faults_at(run, config) if run.is_family else []
+    return bool(there) and not any(fault in there for fault in _faults_at(run, example.config))
 
 
-def _shows(run: Run, record: Record, fault: Fault) -> bool:
-    if not _lies_in(run, fault.get("where", {}), record.config):
-        return False
-    return _is_like(run, record, fault) and not _workaround_fails(run, record, fault)
+def _faults_at(run: Run, config: Config) -> list[Fault]:
+    return [fault for fault in _faults(run) if _lies_in(run, fault.get("where", {}), config)]
 
 
 def _is_like(run: Run, record: Record, fault: Fault) -> bool:
-    """A user's kernel can fail for many reasons, so there a bare status is no sign."""
+    """Return whether it has the fault's signs. For a user's kernel, a bare status is no sign."""
     if not run.header["probe"].get("own_case"):
         return _has_sign(record, fault.get("signs"))
     is_injected = record.inject and record.inject == fault.get("injection")
@@ -102,25 +97,25 @@ def _workaround(run: Run, record: Record, fault: Fault) -> Record | None:
 
 
 def _workaround_fails(run: Run, record: Record, fault: Fault) -> bool:
-    """Where it was not swept, the signs alone must decide."""
+    """Return whether the workaround's cell fails. If it was not swept, the signs alone decide."""
     workaround = _workaround(run, record, fault)
     return workaround is not None and workaround.failed
 
 
 def check_faults(run: Run) -> list[FaultCheck]:
-    return [_check(run, fault) for fault in run.header.get("probe", {}).get("faults", [])]
+    return [_check(run, fault) for fault in _faults(run)]
 
 
 def _check(run: Run, fault: Fault) -> FaultCheck:
     if not can_show(fault, run.header["target"]):
         return needs_another_target(fault)
-    cells = cells_where(run, fault.get("where", {}))
+    cells = _cells_where(run, fault.get("where", {}), run.records)
     failing = sorted((r for r in cells if r.failed), key=edges.size_of)
     candidates = [record for record in failing if not _workaround_fails(run, record, fault)]
     candidates.sort(key=lambda record: _workaround(run, record, fault) is None)
     matching = [r for r in candidates if _is_like(run, r, fault)]
     if matching and run.header["probe"].get("own_case"):
-        is_own = blame.of_group(run, matching).blame in ("kernel", "race", "precision")
+        is_own = blame.of_group(run, matching).blame in (*OWN_FAULTS, "precision")
         matching = [] if is_own else matching
     state: FaultState = "not testable"
     note, is_proven = "", False
@@ -137,18 +132,20 @@ def _check(run: Run, fault: Fault) -> FaultCheck:
     else:
         note = _why_not_absent(run, fault, cells)
         state = "not testable" if note else "absent"
-    safe = _safe_range(run, cells) if state != "not testable" else ""
-    if safe.startswith("`") and _only_tails_fail(cells, edges.cap_axis(run)):
+    cap = _safe_cap(run, cells) if matching else None
+    safe = {"present": cap or "none", "absent": "all that was tried"}.get(state, "")
+    if cap and _only_tails_fail(cells, edges.cap_axis(run)):
         note += (
             " It fails only when the last tile is partial, so another `n` may fail even in the "
             "safe range."
         )
-    if safe and run.is_family and _others_fail(run):
+    others_fail = (r.failed and not _faults_at(run, r.config) for r in run.cells.values())
+    if safe and run.is_family and any(others_fail):
         note = f"{note} Other kernels fail, and this safe range does not hold for them.".lstrip()
     # With no form of its own, a workaround is a cap on the tile, which the safe range proves.
-    is_proven |= "control" not in fault and safe.startswith("`")
+    is_proven |= "control" not in fault and cap is not None
     advice = fault.get("workaround", "none") if is_proven else "none passed here"
-    return _result(fault, state, safe, note, advice if state == "present" else "")
+    return FaultCheck(fault["id"], fault["title"], state, safe, advice if matching else "", note)
 
 
 def _why_not_absent(run: Run, fault: Fault, cells: list[Record]) -> str:
@@ -158,9 +155,8 @@ def _why_not_absent(run: Run, fault: Fault, cells: list[Record]) -> str:
     if not cells:
         return "The sweep has no configuration that can show it."
     if not good:
-        return (
-            "It compiled, but was not run." if cells[0].good else code(gist(cells[0].message), 120)
-        )
+        first = cells[0]
+        return "It compiled, but was not run." if first.good else code(gist(first.message), 120)
     if not (run.abilities.compiles or "interpreter" in fault.get("targets", ())):
         return "The interpreter compiles nothing."
     if run.header["probe"].get("own_case"):
@@ -168,20 +164,13 @@ def _why_not_absent(run: Run, fault: Fault, cells: list[Record]) -> str:
     irs = toolchain_notes.ttirs(run, good)
     if "in_ttir" in fault and not any(re.search(fault["in_ttir"], ir) for ir in irs):
         return "This Triton compiles the kernel in another way."
-    if "needs" in fault and not cells_where(run, {"needs": fault["needs"]}, good):
+    if "needs" in fault and not _cells_where(run, {"needs": fault["needs"]}, good):
         return f"It shows only where {code(fault['needs'])}, and no such configuration was judged."
     return ""
 
 
-def _others_fail(run: Run) -> bool:
-    """Whether a configuration fails that no known fault is about."""
-    failing = [record for record in run.records if record.failed]
-    wheres = [fault.get("where", {}) for fault in run.header["probe"]["faults"]]
-    return any(not any(_lies_in(run, where, r.config) for where in wheres) for r in failing)
-
-
 def _only_tails_fail(cells: list[Record], tile: str | None) -> bool:
-    """If so, the small tiles may have passed only because they divide n."""
+    """Return whether the small tiles may have passed only because they divide n."""
     if tile is None or not all(is_int(r.config.get("n")) and r.config[tile] for r in cells):
         return False
     judged = [record for record in cells if record.status != "invalid"]
@@ -194,28 +183,21 @@ def _has_sign(record: Record, signs: Iterable[str] | None) -> bool:
     return signs is None or not seen.isdisjoint(signs)
 
 
-def _safe_range(run: Run, cells: list[Record]) -> str:
-    if not any(record.failed for record in cells):
-        return "all that was tried"
+def _safe_cap(run: Run, cells: list[Record]) -> str | None:
+    """Return the largest tile that is safe, as a condition in Markdown."""
     tile = edges.cap_axis(run)
-    culprit = blame.of_group(run, [record for record in cells if record.failed]).blame
-    if tile is None or culprit in ("kernel", "race"):
-        return "none"
+    if tile is None or blame.of_group(run, [r for r in cells if r.failed]).blame in OWN_FAULTS:
+        return None
     largest, _ = edges.safe_range(cells, tile, edges.Proof(run, cells))
-    return "none" if largest is None else code(f"{tile} <= {largest}")
+    return None if largest is None else code(f"{tile} <= {largest}")
 
 
 def fault_rows(checks: Iterable[FaultCheck]) -> list[list[str]]:
-    return [["known fault", "result", "safe range", "workaround", "note"]] + [
-        [
-            f"{plain(c.fault)}: {plain(c.title)}",
-            c.state,
-            c.safe_range,
-            c.workaround and plain(c.workaround),
-            c.note,
-        ]
-        for c in checks
-    ]
+    rows = [["known fault", "result", "safe range", "workaround", "note"]]
+    for c in checks:
+        name = f"{plain(c.fault)}: {plain(c.title)}"
+        rows.append([name, c.state, c.safe_range, c.workaround and plain(c.workaround), c.note])
+    return rows
 
 
 State = Literal["passes", "fails", "only compiled", "only interpreted", "not covered"]
@@ -241,8 +223,8 @@ def coverage(run: Run) -> list[Covered]:
 
 
 def _covered(run: Run, what: str, where: Where | None) -> Covered:
-    cells = [] if where is None else [r for r in cells_where(run, where) if r.status != "invalid"]
-    if where is None or not cells:
+    judged = [record for record in run.records if record.status != "invalid"]
+    if where is None or not (cells := _cells_where(run, where, judged)):
         return Covered(what=what, state="not covered", configurations=0, without=[])
     state: State = "only compiled"
     if any(record.failed for record in cells):
@@ -255,13 +237,13 @@ def _covered(run: Run, what: str, where: Where | None) -> Covered:
         for name, values in where.items()
         if isinstance(values, list)
         for value in values
-        if not cells_where(run, {name: value}, cells)
+        if not _cells_where(run, {name: value}, cells)
     ]
     return Covered(what=what, state=state, configurations=len(cells), without=without)
 
 
 def sentences(run: Run) -> list[str]:
-    """One for each state, in Markdown."""
+    """Say in Markdown what was covered, with one sentence for each state."""
     texts: dict[State, list[str]] = {state: [] for state in _LEADS}
     for item in coverage(run):
         without = f" (but not {code(', '.join(item['without']))})" if item["without"] else ""

@@ -1,28 +1,17 @@
-"""Findings: the failing cells of one signature, with their rule, pattern and blame."""
+"""Group failing cells into findings, and word the verdict and the caveats of a run."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, replace
 from typing import TypedDict
 
-from xnb.findings import (
-    binaries,
-    blame,
-    edges,
-    faults,
-    known_errors,
-    lanes,
-    strays,
-    toolchain_notes,
-)
+from xnb.findings import blame, edges, faults, known_errors, lanes, strays, toolchain_notes
 from xnb.findings.evidence import Diagnosis, results_vary
 from xnb.findings.markdown import code, plain, printable
-from xnb.findings.rules import Rule
 from xnb.findings.scope import Scope, other_axes, scope_of, sentences
-from xnb.findings.signature import corrupts_values, signature_of
+from xnb.findings.signature import WRONG_VALUES, corrupts_values, signature_of
 from xnb.findings.wording import FAILURES, counted, outcome
 from xnb.model import vendors
 from xnb.model.axes import Axes, Config, describe, key_of, tile_axis
@@ -64,7 +53,7 @@ class ExactEdge(TypedDict):
 
 @dataclass(frozen=True)
 class Basis:
-    """What a finding was made from, for whoever words it anew."""
+    """What a finding was made from, for code that words it anew."""
 
     group: list[Record]  # its example first
     diagnosis: Diagnosis
@@ -72,33 +61,33 @@ class Basis:
     doubts: list[str]  # how far that can be trusted
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Finding:
-    """docs/findings.md describes the fields. `str()` gives the sentences."""
+    """One cause of failure. docs/reference.md describes the fields, and `str()` gives sentences."""
 
     status: Status
     cause: str | None
     count: int
-    rule: str | None
-    exceptions: list[Config]
-    irrelevant: list[str]
+    rule: str | None = None
+    exceptions: list[Config] = field(default_factory=list)
+    irrelevant: list[str] = field(default_factory=list)
     smallest: Config
-    neighbour: Config | None
-    edges: list[ExactEdge]
-    patterns: list[str]
-    stage: str | None
-    compiler_pass: str | None
+    neighbour: Config | None = None
+    edges: list[ExactEdge] = field(default_factory=list)
+    patterns: list[str] = field(default_factory=list)
+    stage: str | None = None
+    compiler_pass: str | None = None
     blame: Blame
     headline: str
     evidence: list[str]
-    rivals: list[str] = dataclasses.field(default_factory=list)
+    rivals: list[str] = field(default_factory=list)
     varies: bool = False
     size_dependent_rule: str | None = None
-    axes: list[str] = dataclasses.field(default_factory=list)
+    axes: list[str] = field(default_factory=list)
     kernel: str | None = None
     file: str | None = None
     line: int | None = None
-    basis: Basis = dataclasses.field(kw_only=True, repr=False, compare=False)
+    basis: Basis = field(repr=False, compare=False)
 
     @property
     def text(self) -> str:
@@ -108,7 +97,7 @@ class Finding:
         return self.text
 
     def to_json(self) -> Json:
-        names = [each.name for each in dataclasses.fields(self) if each.name != "basis"]
+        names = [each.name for each in fields(self) if each.name != "basis"]
         return {name: getattr(self, name) for name in names} | {"text": self.text}
 
 
@@ -131,14 +120,13 @@ class Findings(list[Finding]):
 
 
 def group_failures(run: Run) -> list[list[Record]]:
-    """The largest group first, and in each the smallest configuration first."""
+    """Group the failures by signature. The largest group comes first, and in it the smallest cell."""
     groups: dict[object, list[Record]] = {}
     failing = sorted((r for r in run.records if r.failed), key=edges.size_of)
-    known = {_launch_of(run, r) for r in failing if r.status in ("wrong", "flaky")} - {None}
-    is_one_fault = any(
-        corrupts_values(r.status, r.cause) and results_vary(r, run.controls.get(key_of(r.config)))
-        for r in failing
-    ) and any(r.status == "runtime_error" and corrupts_values(r.status, r.cause) for r in failing)
+    known = {_launch_of(run, r) for r in failing if r.status in WRONG_VALUES} - {None}
+    corrupt = [r for r in failing if corrupts_values(r.status, r.cause)]
+    varies = any(results_vary(r, run.controls.get(key_of(r.config))) for r in corrupt)
+    is_one_fault = varies and any(r.status == "runtime_error" for r in corrupt)
     for record in failing:
         # Two faults of one family can both be a wrong result.
         fault, launch = _fault_of_family(run, record), _launch_of(run, record)
@@ -182,22 +170,14 @@ def _hidden_stray(run: Run, record: Record, stray: Stray) -> Finding:
         status=record.status,
         cause=OUT_OF_BOUNDS,
         count=1,
-        rule=None,
-        exceptions=[],
-        irrelevant=[],
         smallest=record.config,
-        neighbour=None,
-        edges=[],
-        patterns=[],
-        stage=None,
-        compiler_pass=None,
         blame=diagnosis.blame,
         headline=f"The kernel {stray['access']}s out of bounds, although {good}.",
         evidence=[strays.words(stray), *diagnosis.sentences()],
         kernel=stray["kernel"],
         file=place and place["file"],
         line=place and place["line"],
-        basis=Basis([dataclasses.replace(record, stray=stray)], diagnosis, "", []),
+        basis=Basis([replace(record, stray=stray)], diagnosis, "", []),
     )
 
 
@@ -220,25 +200,24 @@ def _finding(
     first, place = group[0], diagnosis.place
     if key_of(first.config) in run.controls:  # its error may be rounding, where another's is not
         first = next(record for record in group if record.config == diagnosis.config)
-    members = set(map(id, group))
     scope = scope_of(run, judged, group)
     rule = scope.rule
     about = [name for name in axes if rule and name in rule.axes]
     irrelevant, left_open = other_axes(scope)
-    evidence = symptoms(first) + toolchain_notes.versions_affected(run, judged, group)
+    evidence = _symptoms(first) + toolchain_notes.versions_affected(run, judged, group)
     if fault := _fault_of_family(run, first):
-        evidence.insert(
-            0, f"It matches the known fault {plain(fault['id'])}: {plain(fault['title'])}."
-        )
+        known = f"It matches the known fault {plain(fault['id'])}: {plain(fault['title'])}."
+        evidence.insert(0, known)
     doubts = sentences(scope, axes, irrelevant, left_open)
-    own_edges = [edge for edge in along_n if id(edge.failing) in members]
+    own_edges = [edge for edge in along_n if id(edge.failing) in scope.members]
     sharp = [edge for edge in own_edges if abs(edge.values[0] - edge.values[1]) == 1]
     if rule and not rule.has_remainder:
         if "n" in rule.subjects or sharp:
             doubts += _edge_in_n(sharp or own_edges)
-        doubts += _recovery(judged, members, tile_axis(axes))
+        doubts += _recovery(judged, scope.members, tile_axis(axes))
     evidence += doubts + diagnosis.sentences()
     neighbour = edges.nearest_passing(run, first, axes)
+    others = [record for record in group if record is not first]
     return Finding(
         status=first.status,
         cause=first.cause,
@@ -257,17 +236,12 @@ def _finding(
         evidence=evidence,
         rivals=[rival.text for rival in rule.rivals] if rule else [],
         varies=scope.varies,
-        size_dependent_rule=_size_dependent(rule, edges.cap_axis(run, about)),
+        size_dependent_rule=_size_dependent(scope, edges.cap_axis(run, about)),
         axes=about,
         kernel=diagnosis.kernel or failing_kernel(run, first, place),
         file=place["file"] if place else None,
         line=place["line"] if place else None,
-        basis=Basis(
-            [first, *(record for record in group if record is not first)],
-            diagnosis,
-            _condition(scope, len(judged)),
-            doubts,
-        ),
+        basis=Basis([first, *others], diagnosis, _condition(scope, len(judged)), doubts),
     )
 
 
@@ -297,10 +271,9 @@ def _condition(scope: Scope, judged: int) -> str:
     return code(scope.rule.text) + (f" ({'; '.join(limits)})" if limits else "")
 
 
-def _size_dependent(rule: Rule | None, tile: str | None) -> str | None:
-    if rule is None or tile is None:
-        return None
-    return next((each.text for each in (rule, *rule.rivals) if each.moves_with_n(tile)), None)
+def _size_dependent(scope: Scope, tile: str | None) -> str | None:
+    rules = (scope.rule, *scope.rule.rivals) if scope.rule else ()
+    return next((each.text for each in rules if tile and each.moves_with_n(tile)), None)
 
 
 def _edge_in_n(found: list[edges.Edge]) -> list[str]:
@@ -308,14 +281,12 @@ def _edge_in_n(found: list[edges.Edge]) -> list[str]:
         return []
     passing, failing = found[0].values
     verb = "passes" if all(edge.passing.status == "pass" for edge in found) else "compiles"
-    text = f"{passing:,} {verb}, and {failing:,} fails."
-    if abs(passing - failing) == 1:
-        return [f"The exact limit of `n` is known: {text}"]
-    return [f"The exact limit of `n` is not known: {text}"]
+    known = "known" if abs(passing - failing) == 1 else "not known"
+    return [f"The exact limit of `n` is {known}: {passing:,} {verb}, and {failing:,} fails."]
 
 
 def _recovery(judged: list[Record], members: set[int], tile: str | None) -> list[str]:
-    """A warning, if a tile is good although a smaller one fails."""
+    """Warn if a tile is good although a smaller one fails."""
     if tile is None:
         return []
     for line in edges.lines_along(judged, tile):
@@ -330,12 +301,12 @@ def _recovery(judged: list[Record], members: set[int], tile: str | None) -> list
     return []
 
 
-def symptoms(record: Record) -> list[str]:
+def _symptoms(record: Record) -> list[str]:
     example = f"With {code(describe(record.config))}"
     if record.stray:
         return [f"{example}, {strays.words(record.stray)}"]
     if record.lanes:
-        check = [f"The check says: {code(record.message)}"] * (record.cause == FAILED_CHECK)
+        check = [f"The check says: {code(record.message)}"] if record.cause == FAILED_CHECK else []
         return [f"{example}: " + " ".join(map(lanes.describe, record.lanes)), *check]
     said = [f"{example}, the error is: {code(known_errors.gist(record.message))}"]
     meaning = known_errors.meaning(record.cause)
@@ -350,13 +321,13 @@ def symptoms(record: Record) -> list[str]:
 
 
 def verdict(run: Run, findings: Findings) -> str:
-    """How many configurations fail, and how many were left out."""
+    """Say how many configurations fail, and how many were left out."""
     counts = Counter(record.status for record in run.cells.values())
     judged = len(run.cells) - counts["invalid"]
     failed = judged - counts["pass"] - counts["built"]
     if not judged:
         text = "No configuration could be tested."
-    elif not failed and checks_no_value(run):
+    elif not failed and _checks_no_value(run):
         ran = "The only configuration runs" if judged == 1 else f"All {judged:,} configurations run"
         lack = "check" if run.program else "reference"
         text = f"{ran}, but no value was checked: there is no {lack}, and nothing was compiled."
@@ -382,16 +353,13 @@ def verdict(run: Run, findings: Findings) -> str:
     return text
 
 
-def checks_no_value(run: Run) -> bool:
-    """Whether the interpreter was compared with itself."""
-    parts = list(split(run).values()) or [run]
-    return all(
-        not (
-            p.abilities.compiles
-            or p.header["target"]["inject"]
-            or p.header["case"].get("has_reference")
-        )
-        for p in parts
+def _checks_no_value(run: Run) -> bool:
+    """Return whether the interpreter was only compared with itself."""
+    return not any(
+        p.abilities.compiles
+        or p.header["target"]["inject"]
+        or p.header["case"].get("has_reference")
+        for p in split(run).values() or [run]
     )
 
 
@@ -429,7 +397,7 @@ def doubts(run: Run) -> list[str]:
     if inject := run.header["target"]["inject"]:
         notes.append(f"SIMULATED: {injected(inject)}")
     compared = any(record.status == "pass" or record.lanes for record in records)
-    if compared and checks_no_value(run):
+    if compared and _checks_no_value(run):
         notes += ["No value was checked."] if any(record.failed for record in records) else []
     elif compared and not run.header["case"].get("has_reference"):
         notes.append(_NO_CHECK if run.program else _NO_REFERENCE)
@@ -439,7 +407,7 @@ def doubts(run: Run) -> list[str]:
             "A write out of bounds may have gone unseen: a tensor was too large to guard, or the "
             "kernel also reaches it through another address."
         )
-    notes += binaries.caveats(run)
+    notes += toolchain_notes.on_binaries(run)
     return notes + strays.unfinished(run) + vendors.caveats(run.header["environment"])
 
 
@@ -457,7 +425,7 @@ def caveats(run: Run) -> list[str]:
 
 
 def _not_tested(records: Iterable[Record]) -> list[str]:
-    """For each cause, the cells that stopped early without failing."""
+    """Count the cells that stopped early without failing, for each cause."""
     groups: dict[tuple[Status, str], list[Record]] = {}
     for record in records:
         if record.cause and not record.failed:
@@ -465,9 +433,8 @@ def _not_tested(records: Iterable[Record]) -> list[str]:
     notes = []
     for (status, _), group in groups.items():
         were = "was" if len(group) == 1 else "were"
-        fate = {"invalid": f"{were} skipped", "built": f"{were} only compiled"}.get(
-            status, "passed"
-        )
+        fates = {"invalid": f"{were} skipped", "built": f"{were} only compiled"}
+        fate = fates.get(status, "passed")
         message = code(known_errors.gist(group[0].message))
         reason = "The reason" if len(group) == 1 else "The reason for the first"
         notes.append(f"{counted(len(group), 'configuration')} {fate}. {reason} is: {message}")

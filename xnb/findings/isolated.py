@@ -1,18 +1,17 @@
-"""Which finding an isolation belongs to, and what it shows, in words."""
+"""Match isolations to their findings, and say in words what they show."""
 
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from xnb.findings import blame, cures, groups
-from xnb.findings.evidence import Diagnosis
+from xnb.findings.evidence import OPENINGS
 from xnb.findings.groups import Finding
 from xnb.findings.markdown import code, plain
-from xnb.findings.wording import FAILURES, counted
+from xnb.findings.wording import FAILURES, counted, joined, note_sentences
 from xnb.model.axes import describe, key_of
 from xnb.model.controls import Blame
 from xnb.model.header import what_ran_where
@@ -30,35 +29,34 @@ def verdict_of(result: VersionResult) -> Verdict:
 
 
 def line_of(version: str) -> tuple[int, ...]:
-    """(3, 7) for 3.7.1."""
+    """Return the line of a release, such as (3, 7) for 3.7.1."""
     return version_key(version)[0][:2] or (0, 0)
 
 
 def is_release(version: str) -> bool:
-    """Any other build has no known place among the releases, and may have changes of its own."""
+    """Return whether it is a release. Another build may have changes of its own, and no known order."""
     return "+" not in version
 
 
 def sentences(versions: Versions) -> list[str]:
-    """In Markdown, with the note. The first says most."""
+    """Say in Markdown which versions fail. The first sentence says most."""
     results = versions["results"]
     verdicts = {v: verdict_of(results[v]) for v in sorted(results, key=version_key)}
     decided = {v: each for v, each in verdicts.items() if each != "neither" and is_release(v)}
     others = [v for v in (*versions["untried"], *results) if is_release(v) and v not in decided]
     builds = [v for v, verdict in verdicts.items() if verdict == "same" and not is_release(v)]
     edges = [] if versions.get("no_edges") else _edges(decided, others, builds)
-    notes = re.split(r"(?<=\.) (?=[A-Z$x])", versions["note"]) if versions["note"] else []
     return [
         *edges,
         *_where(versions, verdicts),
         *_undecided({v: results[v] for v, verdict in verdicts.items() if verdict == "neither"}),
         *_untried(versions),
-        *map(plain, notes),
+        *note_sentences(versions["note"]),
     ]
 
 
 def _edges(decided: Mapping[str, Verdict], others: list[str], builds: list[str]) -> list[str]:
-    """`others` are the releases with no verdict. `builds` are no releases, and fail."""
+    """Say when it broke and was fixed. `others` have no verdict. `builds` fail, and are no releases."""
     tried = list(decided)
     if len(tried) < 2 or "same" not in decided.values():
         return []
@@ -73,7 +71,9 @@ def _edges(decided: Mapping[str, Verdict], others: list[str], builds: list[str])
         elif decided[after] == "good":
             claims.append(f"fixed in {_edge(before, after, between)}")
         else:
-            claims.append(f"broken{' again' * bool(claims)} since {_edge(before, after, between)}")
+            claims.append(
+                f"broken{' again' if claims else ''} since {_edge(before, after, between)}"
+            )
     if decided[tried[-1]] == "same":
         is_newest = all(version_key(v) < version_key(tried[-1]) for v in others)
         which = "the newest known" if is_newest else "the newest tested"
@@ -82,18 +82,18 @@ def _edges(decided: Mapping[str, Verdict], others: list[str], builds: list[str])
     if later := [build for build in builds if line_of(build) > line_of(last_broken)]:
         claims.append(f"broken in the build {_listed(later)}")
     start = "As far as it was tested, it" if has_holes else "It"
-    return [f"{start} is {_joined(claims, ', and ')}."]
+    return [f"{start} is {joined(claims, ', and ')}."]
 
 
 def _skips_a_line(before: str, after: str, between: list[str]) -> bool:
-    """By the numbers too, since an index that is out of reach lists nothing."""
+    """Return whether a line of releases lies between, also where no index could list it."""
     (major, minor), last = line_of(before), line_of(after)
     inside = {line_of(version) for version in between} - {(major, minor), last}
     return bool(inside) or (last[0] == major and last[1] > minor + 1)
 
 
 def _edge(before: str, after: str, between: list[str]) -> str:
-    """No more exact than the tests allow."""
+    """Name the version at which the verdict changes, no more exactly than the tests allow."""
     if _skips_a_line(before, after, between) or line_of(before) in map(line_of, between):
         return f"{plain(after)} or earlier (but after {plain(before)})"
     is_patch = version_key(after)[0][2:] > (0,)
@@ -108,7 +108,7 @@ def _where(versions: Versions, verdicts: dict[str, Verdict]) -> Iterator[str]:
     for status, verb in (("pass", "passes"), ("built", "builds")):
         if good := [v for v in verdicts if versions["results"][v]["status"] == status]:
             claims.append(f"{verb} on {_listed(good)}")
-    yield f"It {_joined(claims, ', and ')}."
+    yield f"It {joined(claims, ', and ')}."
     if "good" in verdicts.values() and not any(map(is_release, failing)):
         yield "No release that was tested has this failure."
 
@@ -135,11 +135,7 @@ def _untried(versions: Versions) -> Iterator[str]:
 
 
 def _listed(versions: Iterable[str]) -> str:
-    return _joined([plain(version) for version in versions], " and ")
-
-
-def _joined(parts: list[str], last: str) -> str:
-    return last.join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+    return joined(map(plain, versions))
 
 
 _POINTS_TO: dict[Blame, str] = {
@@ -157,7 +153,7 @@ _STOPS = {
 
 
 def isolation_of(run: Run, finding: Finding) -> Isolation | None:
-    """The latest that started from one of its configurations, while that still fails as it did."""
+    """Return the latest isolation of one of its configurations that still fails as it did."""
     members = {key_of(record.config): record for record in finding.basis.group}
     for key, isolation in reversed(run.isolations.items()):
         record = members.get(key)
@@ -209,7 +205,7 @@ class Isolated:
         return self.small.header["target"]["inject"] or self.start.inject
 
     def setting(self) -> list[str]:
-        """What ran where, and how the case came about."""
+        """Say what ran where, and how the case came about."""
         shrinking, header = self.stored["shrinking"], self.small.header
         said = [groups.injected(self._inject)] if self._inject else []
         if self.passing:
@@ -223,29 +219,28 @@ class Isolated:
         elif not shrinking["note"]:
             start = code(describe(self.start.config))
             said.append(f"xnb started from {start}, and did not make the kernel shorter.")
-        said += cures.note_sentences(shrinking["note"])
+        said += note_sentences(shrinking["note"])
         triton = self.small.triton_of(self.failing.config) or self.small.environment.get("triton")
         version = f", with Triton {plain(triton)}" if triton else ""
         target, summary = code(header["target"]["name"]), plain(what_ran_where(header))
         return [*said, f"The target is {target}{version}: {summary}."]
 
     def cause(self) -> list[str]:
-        said = [Diagnosis(self.finding.blame, "").sentences()[0].strip()]
+        said = [OPENINGS[self.finding.blame]]
         if line := self.stored["shrinking"]["offending_line"]:
             source = self.stored["shrinking"]["original"].split("\n")[line - 1]
             said.append(f"The checks point to line {line} of the original: {code(source)}.")
         return said + self.doubt()
 
     def doubt(self) -> list[str]:
-        said = []
         own = blame.of_group(self.small, [self.failing]) if self.failing.failed else None
-        if own and own.blame != self.finding.blame:
-            said.append(
-                f"That cause is the original kernel's. For {self.name}, the checks "
-                f"{_POINTS_TO[own.blame]}, so it may not show the same fault."
-            )
-            said += [] if own.blame == "compiler" else [own.reason]
-        return said
+        if own is None or own.blame == self.finding.blame:
+            return []
+        said = (
+            f"That cause is the original kernel's. For {self.name}, the checks "
+            f"{_POINTS_TO[own.blame]}, so it may not show the same fault."
+        )
+        return [said] if own.blame == "compiler" else [said, own.reason]
 
     def passes(self) -> list[str]:
         if "passes" not in self.stored:
@@ -258,7 +253,7 @@ class Isolated:
         return sentences(self.stored["versions"])
 
     def answers(self) -> dict[str, list[str]]:
-        """The sentences under each heading."""
+        """Return the sentences under each heading."""
         found = self.stored["passes"]["cures"] if "passes" in self.stored else []
         answers = {
             "Passes": self.passes(),
@@ -290,7 +285,7 @@ class Isolated:
 
 
 def isolated_findings(run: Run, findings: groups.Findings | None = None) -> list[Isolated]:
-    """In the order of the findings."""
+    """Return the findings that have an isolation, in their order."""
     if not run.isolations:
         return []
     found = []

@@ -22,12 +22,12 @@ _MISSING = (
 )
 _IMPORT = rf"cannot import name {_QUOTE}(\w+){_QUOTE} from {_QUOTE}(triton[\w.]*)"
 _KEYWORD = rf"\b(\w+)(?:\.__init__)?\(\) got an unexpected keyword argument {_QUOTE}(\w+)"
-_SYNTAX = {"chained boolean operators (A or B or C) are not supported": "a chain of `and` or `or`"}
+_CHAINED_BOOLEANS = "chained boolean operators (A or B or C) are not supported"
 
 
 @functools.cache
 def _releases() -> dict[str, list[str | None]]:
-    """For each name, the first and the last release that has it. None is an open end."""
+    """Load the first and the last release that has each name. None is an open end."""
     return json.loads((bundled("data") / "triton_names.json").read_text(encoding="utf-8"))
 
 
@@ -41,26 +41,24 @@ def _lacking(error: str) -> list[str]:
 
 def needed(error: str) -> str | None:
     """Return a version of Triton that has what the error misses."""
-    if any(words in error for words in _SYNTAX):
+    if _CHAINED_BOOLEANS in error:
         return "latest"
     return next((_releases()[name][1] or _releases()[name][0] for name in _lacking(error)), None)
 
 
 def explain(error: str) -> str | None:
     """Return a sentence, if the error comes from a part of the language that other releases have."""
-    for words, feature in _SYNTAX.items():
-        if words in error:
-            return f"This Triton is too old for the kernel: it does not compile {feature}."
+    if _CHAINED_BOOLEANS in error:
+        return (
+            "This Triton is too old for the kernel: it does not compile a chain of `and` or `or`."
+        )
     for name in _lacking(error):
         first, last = _releases()[name]
+        problem = f"The kernel needs another Triton: {name} is only in Triton {first} to {last}."
         if last is None:
             problem = f"This Triton is too old for the kernel: {name} came in Triton {first}."
         elif first is None:
             problem = f"This Triton is too new for the kernel: {name} was last in Triton {last}."
-        else:
-            problem = (
-                f"The kernel needs another Triton: {name} is only in Triton {first} to {last}."
-            )
         return f'{problem} To take another, add --triton {last or first}, or triton="{last or first}" in Python.'
     return None
 
@@ -88,13 +86,6 @@ _SOURCE_LINE = re.compile(
     r"""\s*(?:raise\s[\w.]+\(|assert\s(?!False$|tensor\(False)|tl\.\w+\(|f["']|print\(|(?:@|with )pytest\."""
     r"""|(?:el)?if ["'].{1,200}["'] in )|\s{4,}#"""
 )
-# One fault under two names: a sweep's, and that of a log from another driver or another check.
-_NOT_BUILT = ("build_failure", "module_build_failure", "invalid_kernel_name")
-_SWEEP_CAUSES = {
-    "mismatch": ("never_written", "failed_check"),
-    "illegal_access": ("segfault",),  # on a CPU
-    **dict.fromkeys(_NOT_BUILT, _NOT_BUILT),
-}
 
 
 # A sentence that is for some logs only. "if" is a keyword, so this cannot be a class.
@@ -109,12 +100,13 @@ class _Described(TypedDict):
     meaning: str
     patterns: list[str]
     likely_causes: list[str | Advice]
-    next: list[str | Advice]
 
 
 class KnownError(_Described, total=False):
-    """An entry of the table. docs/logs.md describes the keys."""
+    """An entry of the table. docs/architecture.md describes the keys."""
 
+    remedies: list[str | Advice]
+    commands: list[str | Advice]
     status: Status
     vendor: str
     follows: list[str]
@@ -130,10 +122,14 @@ class Match:
     line: str
     figures: Figures  # the pattern's named groups
     likely_causes: tuple[str, ...] = ()
-    next: tuple[str, ...] = ()
-    is_consequence: bool = False  # of another error in the same text
+    remedies: tuple[str, ...] = ()  # the steps that need no xnb
+    commands: tuple[str, ...] = ()  # and those that do
     config: Config = field(default_factory=dict)  # the failing one, where a log names it
     tests: tuple[str, ...] = ()  # those that failed in this way
+
+    @property
+    def next(self) -> tuple[str, ...]:
+        return self.remedies + self.commands
 
 
 class Hit(NamedTuple):
@@ -149,12 +145,10 @@ def table() -> list[KnownError]:
 
 
 def recognise(text: str) -> Match | None:
-    """The root error in a cell's message and log. The table lists causes before consequences."""
+    """Find the root error in a cell's message and log. The table lists causes before consequences."""
     for entry, hits in scan(text):
-        for hit in hits:
-            return Match(
-                entry["cause"], entry.get("status"), entry["meaning"], hit.line, hit.figures
-            )
+        for _, line, _, figures in hits:
+            return Match(entry["cause"], entry.get("status"), entry["meaning"], line, figures)
     return None
 
 
@@ -163,7 +157,7 @@ def causes_in(text: str) -> list[str]:
 
 
 def gist(message: str) -> str:
-    """The one line of an error that says most: a kernel's, a known one, or else the last."""
+    """Return the line of an error that says most: a kernel's, a known one, or else the last."""
     if PLACED.match(message):
         return message.partition("\n")[0]
     if match := recognise(message):
@@ -172,31 +166,23 @@ def gist(message: str) -> str:
 
 
 def meaning(cause: str | None) -> str | None:
-    """For a cause that `recognise` gives. A worker words the others itself."""
-    entry = _entry(cause)
+    """Return what a cause from `recognise` means. A worker words the other causes itself."""
+    entry = entry_of(cause)
     return entry["meaning"] if entry and (entry["patterns"] or "level_zero" in entry) else None
 
 
 def stage_of(cause: str | None) -> str | None:
-    """source, pass, build, run or setup. None for a cause that the table lacks."""
-    entry = _entry(cause)
+    """Return source, pass, build, run or setup, or None for a cause that the table lacks."""
+    entry = entry_of(cause)
     return entry["stage"] if entry else None
 
 
-def explains(here: str, reported: str) -> bool:
-    """Can a sweep's failure with the cause `here` be the fault that a log shows as `reported`?"""
-    if here == reported or here in _SWEEP_CAUSES.get(reported, ()):
-        return True
-    entry = _entry(reported)
-    return entry is not None and not {here, stage_of(here)}.isdisjoint(entry.get("follows", ()))
-
-
-def _entry(cause: str | None) -> KnownError | None:
+def entry_of(cause: str | None) -> KnownError | None:
     return next((entry for entry in table() if entry["cause"] == cause), None)
 
 
 def scan(text: str, *, in_log: bool = False) -> Iterator[tuple[KnownError, Iterator[Hit]]]:
-    """Each entry of the table, with the lines that show its error."""
+    """Yield each entry of the table, with the lines that show its error."""
     coded = _level_zero_errors(text)
     for entry in table():
         patterns = entry["patterns"] + (entry.get("log_patterns", []) if in_log else [])
@@ -207,7 +193,7 @@ def scan(text: str, *, in_log: bool = False) -> Iterator[tuple[KnownError, Itera
 
 
 def _level_zero_errors(text: str) -> dict[str, list[Hit]]:
-    """By cause, the result codes in the text, whether spelt as names, in hex or in decimal."""
+    """Find the result codes in the text, by cause. They may be names, hex or decimal."""
     errors: dict[str, list[Hit]] = {}
     for pattern in _CODE_PATTERNS:
         for hit in _search(pattern, text):
@@ -237,12 +223,9 @@ def _compile(pattern: str) -> re.Pattern[str]:
 
 
 def _search(pattern: str, text: str) -> Iterator[Hit]:
-    """Each line that matches, with its figures. No line is visited twice, so time is linear."""
+    """Yield each line that matches, with its figures. No line is visited twice, so time is linear."""
     end = 0
-    while True:
-        found = _compile(pattern).search(text, end)
-        if not found:
-            return
+    while found := _compile(pattern).search(text, end):
         start = text.rfind("\n", 0, found.end() - len(found[0].lstrip())) + 1
         end = text.find("\n", found.end())
         end = len(text) if end < 0 else end

@@ -1,4 +1,4 @@
-"""A wrong output's digest, in words."""
+"""Describe a wrong output's digest in words."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def describe(digest: LaneDigest) -> str:
 
 
 def _how(digest: LaneDigest) -> list[str]:
-    """Sentences in which `{they}` still stands for the wrong values."""
+    """Say how the values are wrong, in templates where `{they}` stands for them."""
     patterns = digest["patterns"]
     details = cast(Mapping[str, Mapping[str, object]], patterns)
     sentences, subject = [], "{they}"
@@ -79,7 +79,7 @@ def _how(digest: LaneDigest) -> list[str]:
 
 
 def _region(bounds: list[tuple[int, int]], shape: list[int]) -> str:
-    """Such as "columns 1 to 3". Empty if the bounds take in the whole output."""
+    """Return words such as "columns 1 to 3", or nothing if the bounds take in the whole output."""
     whole = [bound == (0, size - 1) for bound, size in zip(bounds, shape)]
     if all(whole):
         return ""
@@ -99,7 +99,7 @@ def _span(name: str, first: int, last: int) -> str:
 
 
 def _bounds(digest: LaneDigest) -> list[tuple[int, int]]:
-    """An older record has them only if its runs are complete. Otherwise they are the whole."""
+    """Return the wrong range in each dimension. An older record has it only in complete runs."""
     shape, runs = digest["shape"], digest["runs"]
     if "bounds" in digest:
         return [(first, last) for first, last in digest["bounds"]]
@@ -117,7 +117,7 @@ def _bounds(digest: LaneDigest) -> list[tuple[int, int]]:
 
 
 def _repetition(digest: LaneDigest) -> str:
-    """The patterns hold along a row, or along the flat output if its rows are very short."""
+    """Say how the wrong values recur along a row, or along the flat output if rows are short."""
     patterns, tile = digest["patterns"], digest["tile"]
     along_rows = row_length(digest["shape"]) < digest["total"]
     unit = "columns" if along_rows else "values"

@@ -1,13 +1,15 @@
-"""The safe setting: the largest tile that works, and the fastest configuration that passes."""
+"""Recommend the largest tile that works, and the fastest configuration that passes."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypedDict
 
-from xnb.findings import edges, markdown
+from xnb.findings import edges
+from xnb.findings.blocks import Block, Shown, stacked, table
+from xnb.findings.evidence import OWN_FAULTS
 from xnb.findings.groups import Finding, Findings, find
-from xnb.findings.markdown import code
+from xnb.findings.markdown import code, plain
 from xnb.findings.signature import signature_in, signature_of
 from xnb.model.axes import Config, Key, Value, describe, is_int, is_number, key_of
 from xnb.model.records import Record, Run
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 # The axes' values, then largest_safe, first_failing, margin, scratch_headroom_bytes and evidence.
 SafeRow = dict[str, Value | None]
 _SOME_NOT_JUDGED = "some smaller tiles not judged"
+_MAX_FASTEST, _MAX_CAPS = 12, 4
 
 
 class Fastest(TypedDict):
@@ -26,9 +29,9 @@ class Fastest(TypedDict):
     run_ms: float
 
 
-@dataclass(frozen=True)
-class Recommendation:
-    """`safe` has a row for each num_warps (and other axis), and `fastest` one for each problem."""
+@dataclass(frozen=True, repr=False)
+class Recommendation(Shown):
+    """The safe settings. `safe` has a row for each num_warps, and `fastest` one for each problem."""
 
     tile: str | None
     safe: list[SafeRow]
@@ -45,14 +48,14 @@ class Recommendation:
 
     @property
     def verb(self) -> str:
-        """What is true of every safe tile: one that was only compiled did not pass."""
+        """What is true of every safe tile. One that was only compiled did not pass."""
         evidence = [str(row["evidence"]) for row in self.safe if row["largest_safe"]]
         return "passed" if all(each.startswith("pass") for each in evidence) else "compiled"
 
     def rows(self) -> list[list[str]]:
-        """The table for a reader. `safe` and `df` have the same under stable names."""
-        tile = markdown.plain(self.tile)
-        headings = {name: markdown.plain(name) for name in self.safe[0]}
+        """Return the table for a reader. `safe` and `df` have the same under stable names."""
+        tile = plain(self.tile)
+        headings = {name: plain(name) for name in self.safe[0]}
         headings["largest_safe"] = f"largest {tile} that {self.verb}"
         headings["first_failing"] = f"smallest {tile} that failed"
         headings["scratch_headroom_bytes"] = "free scratch memory (bytes)"
@@ -61,8 +64,13 @@ class Recommendation:
         body = [[_shown(row, name) for name in names] for row in self.safe]
         return [[headings[name] for name in names], *body]
 
-    def table_notes(self) -> list[str]:
-        """What the table's headings do not say."""
+    def notes(self) -> list[str]:
+        """Say what the table's headings do not, and which configurations are the fastest."""
+        if not (self.safe or self.fastest):
+            return [
+                "There is nothing to recommend: there are no tile sizes to compare, and no timings "
+                "of a compiled kernel that passed."
+            ]
         safe = [row for row in self.safe if row["largest_safe"]]
         notes = []
         if any(row["first_failing"] for row in safe):
@@ -73,38 +81,24 @@ class Recommendation:
             notes.append("Some smaller values were not tested.")
         if 0 < len(safe) < len(self.safe):
             notes.append('Where the table says "none", no value is known to be safe.')
-        return notes
-
-    def notes(self) -> list[str]:
-        if not (self.safe or self.fastest):
-            return [
-                "There is nothing to recommend: there are no tile sizes to compare, and no timings "
-                "of a compiled kernel that passed."
-            ]
-        notes = self.table_notes()
         if self.objection:
-            tile = markdown.code(self.tile)
-            notes.append(f"No value of {tile} is known to be safe: {self.objection}.")
+            notes.append(f"No value of {code(self.tile)} is known to be safe: {self.objection}.")
         clock = "" if self.ran_on_gpu else " on the CPU, which says little about a GPU"
-        for best in self.fastest[:12]:
-            config = markdown.code(describe(best["config"]))
+        for best in self.fastest[:_MAX_FASTEST]:
+            config = code(describe(best["config"]))
             notes.append(f"Fastest that passed: {config}, in {best['run_ms']:.3g} ms{clock}.")
         return notes
 
-    def __str__(self) -> str:
-        table = [markdown.aligned(self.rows())] if self.safe else []
-        return "\n".join(table + self.notes())
-
-    def _repr_markdown_(self) -> str:
-        table = [markdown.table(self.rows())] if self.safe else []
-        return "\n\n".join(table + self.notes())
+    def _blocks(self) -> list[Block]:
+        notes = (Block(note, note) for note in self.notes())
+        return [stacked(table(self.rows()) if self.safe else Block(), *notes)]
 
 
 def _shown(row: SafeRow, name: str) -> str:
     value = row[name]
     if value is None:
         return "none" if name == "largest_safe" else "–"
-    return f"{value:,}" if is_int(value) else markdown.plain(value)
+    return f"{value:,}" if is_int(value) else plain(value)
 
 
 def recommend(run: Run, findings: Findings | None = None) -> Recommendation:
@@ -124,31 +118,34 @@ def recommend(run: Run, findings: Findings | None = None) -> Recommendation:
         objections = (_objection(finding, tile) for finding in findings)
         objection = next(filter(None, objections), None)
         safe = [_safe(tile, key, line, axes[tile], proof, objection) for key, line in lines.items()]
+    outside = any(tile and row["first_failing"] not in (None, *axes[tile]) for row in safe)
+    return Recommendation(tile, safe, _fastest(run), run.abilities.on_device, objection, outside)
 
-    # Sizes, dtypes and kernels are different problems. Only tuning knobs compete.
-    knobs = [name for name in axes if all(map(is_int, axes[name]))] + ["grf_mode"]
+
+def _fastest(run: Run) -> list[Fastest]:
+    """Compare only tuning knobs, since sizes, dtypes and kernels are different problems."""
+    knobs = [name for name, values in run.axes.items() if all(map(is_int, values))] + ["grf_mode"]
     knobs = [name for name in knobs if not edges.is_problem(run, name)]
     best: dict[Key, Record] = {}
-    for record in records if run.abilities.compiles else ():
+    for record in run.records if run.abilities.compiles else ():
         if record.status == "pass" and "run_ms" in record.metrics:
             problem = key_of(record.config, *knobs)
-            rival = best.get(problem, record)
-            best[problem] = min(rival, record, key=lambda r: r.metrics["run_ms"])
-    fastest = [Fastest(config=r.config, run_ms=r.metrics["run_ms"]) for r in best.values()]
-    outside = any(tile and row["first_failing"] not in (None, *axes[tile]) for row in safe)
-    return Recommendation(tile, safe, fastest, run.abilities.on_device, objection, outside)
+            best[problem] = min(
+                best.get(problem, record), record, key=lambda r: r.metrics["run_ms"]
+            )
+    return [Fastest(config=r.config, run_ms=r.metrics["run_ms"]) for r in best.values()]
 
 
 def _failing_trials(run: Run) -> list[Record]:
-    """Cells outside the grid that fail like one in it: a cap must stay under those too."""
+    """Return the cells outside the grid that fail like one in it. A cap must stay under those too."""
     known = {signature_of(record) for record in run.cells.values() if record.failed}
     alike = [trial for trial in run.trials_beside() if signature_in(trial) in known]
     return [Record(trial["config"], trial["status"]) for trial in alike]
 
 
 def _objection(finding: Finding, tile: str) -> str | None:
-    """Why the smaller tiles that passed may have been only lucky."""
-    if finding.blame in ("kernel", "race"):
+    """Say why the smaller tiles that passed may have been only lucky."""
+    if finding.blame in OWN_FAULTS:
         return "the fault is in the kernel, and other inputs may show it with any tile"
     if finding.status == "timeout":  # it may be a stall, which says nothing of the other tiles
         return None
@@ -158,7 +155,7 @@ def _objection(finding: Finding, tile: str) -> str | None:
     if "tail_tile" in finding.patterns and is_int(n) and is_int(size) and size and n % size:
         return "only the last, partial tile is wrong, and any tile can be partial"
     if finding.size_dependent_rule:
-        rule = markdown.code(finding.size_dependent_rule)
+        rule = code(finding.size_dependent_rule)
         return f"the failures fit {rule}, so other sizes may fail with any tile"
     return None
 
@@ -171,7 +168,7 @@ def _safe(
     proof: edges.Proof,
     objection: str | None,
 ) -> SafeRow:
-    """A tile is safe if it is good at every n that fails anywhere, and no smaller one fails."""
+    """Return a row. A tile is safe if it is good at each n that fails, and no smaller one fails."""
     largest, first_failing = edges.safe_range(line, tile, proof)
     if objection:
         largest = None
@@ -191,9 +188,6 @@ def _safe(
         "scratch_headroom_bytes": min(filter(None, headroom), default=None),
         "evidence": evidence,
     }
-
-
-_MAX_CAPS = 4
 
 
 def safe_settings(run: Run, finding: Finding) -> str:

@@ -1,4 +1,4 @@
-"""The simplest rule over the axes that separates failing cells from the others.
+"""Find the simplest rule over the axes that separates failing cells from the others.
 
 A rule is believed if it is shorter, in bits, than a list of the failing cells. Its length is the
 cost of its clauses, and of naming its exceptions. A set of cells is an int with a bit for each.
@@ -6,7 +6,7 @@ cost of its clauses, and of naming its exceptions. A set of cells is an int with
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 import itertools
 import math
 import operator
@@ -64,7 +64,7 @@ class Table:
         return np.asarray(above / below)
 
     def counts(self) -> list[str]:
-        """The axes that hold sizes or counts."""
+        """Return the axes that hold sizes or counts."""
         whole = [name for name in self.numbers if all(map(is_int, self.values[name]))]
         return [n for n in whole if self.numbers[n].min() > 0 and not n.startswith(ENV_PREFIX)]
 
@@ -82,8 +82,8 @@ class Clause:
     operation: str = ""  # between its first two terms, such as % or <, unless it is a plain limit
 
 
-def clauses(table: Table, fails: np.ndarray, at_build: bool) -> Iterator[Clause]:
-    """`at_build` is for a compiler's failures. It does not see how n relates to the tile."""
+def _clauses(table: Table, fails: np.ndarray, at_build: bool) -> Iterator[Clause]:
+    """Yield every clause to try. A compiler (`at_build`) does not see how n relates to the tile."""
     varied = [name for name, values in table.values.items() if len(values) > 1]
     for name in varied:
         yield from _choices(table, name, fails)
@@ -113,7 +113,7 @@ def _clause(
 
 
 def _choices(table: Table, name: str, fails: np.ndarray) -> Iterator[Clause]:
-    """Single values, and sets of the values that fail most often."""
+    """Yield single values, and sets of the values that fail most often."""
     values = table.values[name]
     outcomes: dict[Value, list[bool]] = {value: [] for value in values}
     for value, failed in zip(table.columns[name], fails.tolist()):
@@ -152,7 +152,7 @@ def _same_strings(a: str, b: str) -> Iterator[Clause]:
 
 
 def _cuts(quantity: np.ndarray, fails: np.ndarray) -> Iterator[tuple[float, float, float]]:
-    """Neighbouring values to cut between, and the bits that it takes to pick that cut."""
+    """Yield neighbouring values to cut between, and the bits that it takes to pick that cut."""
     values, rank = np.unique(quantity, return_inverse=True)
     cuts = set(range(1, len(values)))
     if len(cuts) > _MAX_VALUES:
@@ -164,24 +164,21 @@ def _cuts(quantity: np.ndarray, fails: np.ndarray) -> Iterator[tuple[float, floa
 
 
 def _limits(table: Table, name: str, fails: np.ndarray) -> Iterator[Clause]:
-    """A limit on one axis names its first failing value, or else its sign."""
+    """Yield limits on one axis. Each names the first failing value, or else the sign."""
     # Large tiles fail, and few warps. A small n that fails is nearly always a tail.
     up, down = {"n": (2, 5), "num_warps": (2, 1.5)}.get(name, (1, 2))
-
-    def quantity(table: Table) -> np.ndarray:
-        return table.numbers[name]
-
+    limit = functools.partial(_clause, name, {name}, lambda table: table.numbers[name])
     for below, above, pick in _cuts(table.numbers[name], fails):
         if below < 0 <= above:
-            yield _clause(name, {name}, quantity, ">=", 0, up + pick / 2)
-            yield _clause(name, {name}, quantity, "<", 0, 1 + pick / 2)
+            yield limit(">=", 0, up + pick / 2)
+            yield limit("<", 0, 1 + pick / 2)
         else:
-            yield _clause(name, {name}, quantity, ">=", above, up + pick)
-            yield _clause(name, {name}, quantity, "<=", below, down + pick)
+            yield limit(">=", above, up + pick)
+            yield limit("<=", below, down + pick)
 
 
 def _relations(table: Table, a: str, b: str, fails: np.ndarray, at_build: bool) -> Iterator[Clause]:
-    """How `a` compares with `b`, and whether it is a multiple of it."""
+    """Yield comparisons of `a` with `b`, and whether it is a multiple of it."""
     axes, first, second = frozenset({a, b}), table.numbers[a], table.numbers[b]
     size_and_tile = is_tile_name(b) and not is_tile_name(a) and a not in _WARP_AXES
     unseen = 4 if at_build and "n" in axes else 0
@@ -212,14 +209,14 @@ def _relations(table: Table, a: str, b: str, fails: np.ndarray, at_build: bool) 
 
 
 def _reading_order(table: Table, name: str) -> tuple[bool, bool, bool, int]:
-    """A size is named before a tile, and a tile before the warps."""
+    """Put a size before a tile, and a tile before the warps."""
     return name != "n", name in _WARP_AXES, is_tile_name(name), list(table.values).index(name)
 
 
 def _live_lanes(
     table: Table, size: str, tile: str, cost: float, fails: np.ndarray
 ) -> Iterator[Clause]:
-    """A limit on the lanes of a tile that hold data, which are min(size, tile)."""
+    """Yield limits on the lanes of a tile that hold data, which are min(size, tile)."""
 
     def live(table: Table) -> np.ndarray:
         return np.asarray(np.minimum(table.numbers[size], table.numbers[tile]))
@@ -241,15 +238,13 @@ def _alignments(name: str) -> Iterator[Clause]:
     for modulus in (2**k for k in range(1, 18)):
         cost = 3 if modulus == 16 else 4.5  # Triton compiles another kernel for a multiple of 16
         cost += 0 if name == "n" else 1.5
-        for sign, extra in (("!=", 0), ("==", 2.5)):
-            clause = _clause(
-                f"{name} % {modulus}", {name}, remainder(modulus), sign, 0, cost + extra
-            )
+        for sign, bits in (("!=", cost), ("==", cost + 2.5)):
+            clause = _clause(f"{name} % {modulus}", {name}, remainder(modulus), sign, 0, bits)
             yield replace(clause, subject=f"{name} %", operation="%")
 
 
 def _mixes(counts: list[str]) -> Iterator[tuple[Sequence[str], Sequence[str], float]]:
-    """Products and ratios: the axes above the line, those below it, and the cost."""
+    """Yield products and ratios: the axes above the line, those below it, and the cost."""
     warps = [name for name in _WARP_AXES if name in counts]
     knobs = [name for name in counts if name != "n" and name not in warps]
     tiles = list(filter(is_tile_name, knobs))
@@ -277,7 +272,7 @@ def _mixes(counts: list[str]) -> Iterator[tuple[Sequence[str], Sequence[str], fl
 def _mixed_limits(
     table: Table, over: Sequence[str], under: Sequence[str], cost: float, fails: np.ndarray
 ) -> Iterator[Clause]:
-    """A limit on a product or a ratio names the last good value, as a resource's limit would."""
+    """Yield limits on a product or a ratio. Each names the last good value, as a resource's would."""
     subject, axes = " * ".join(over), {*over, *under}
     if under:
         subject += f" / {under[0]}" if len(under) == 1 else f" / ({' * '.join(under)})"
@@ -298,7 +293,7 @@ def _mixed_limits(
 
 
 def _round_from(low: float, high: float) -> float:
-    """A power of two, or else a short number, from `low` up to but not including `high`."""
+    """Return a power of two, or else a short number, from `low` up to but not including `high`."""
     exponent = math.log2(abs(low))
     power = 2.0 ** math.ceil(exponent) if low > 0 else -(2.0 ** math.floor(exponent))
     if low <= power < high:
@@ -341,7 +336,7 @@ class Rule:
 
     @property
     def text(self) -> str:
-        """A Python expression over the axes."""
+        """The rule as a Python expression over the axes."""
         texts = [clause.text for clause in self.clauses]
         if len(set(self.joints)) > 1:
             inner, outer = self.joints
@@ -353,14 +348,14 @@ class Rule:
         return any(clause.operation == "%" for clause in self.clauses)
 
     def moves_with_n(self, tile: str) -> bool:
-        """Whether another n could fail with a small tile: by a remainder, or by being too small."""
+        """Return whether another n could fail with a small tile: by a remainder, or if too small."""
         return self.has_remainder or any(
             clause.axes == {"n", tile} and clause.operation in ("*", "/", "<", "<=", "==", "!=")
             for clause in self.clauses
         )
 
     def predicts(self, configs: Sequence[Config]) -> list[bool]:
-        """For each configuration, whether the rule says that it fails."""
+        """Return for each configuration whether the rule says that it fails."""
         if not (configs and self.clauses):
             return [True] * len(configs)
         table = Table(configs)
@@ -381,7 +376,7 @@ class _Fit:
 def find_rule(
     configs: Sequence[Config], failing: Sequence[bool], *, at_build: bool = False
 ) -> Rule | None:
-    """The shortest rule that can be believed, with its rivals."""
+    """Return the shortest rule that can be believed, with its rivals."""
     if all(failing):
         return Rule()
     table = Table(configs)
@@ -398,7 +393,7 @@ def find_rule(
         if is_new and fit.cells == best.cells and fit.length <= best.length + _RIVAL_BITS:
             chosen.append(fit.rule)
     rule, *rivals = (_in_reading_order(rule, list(table.values)) for rule in chosen)
-    return dataclasses.replace(rule, rivals=tuple(rivals[:_MAX_RIVALS]))
+    return replace(rule, rivals=tuple(rivals[:_MAX_RIVALS]))
 
 
 def _in_reading_order(rule: Rule, axes: list[str]) -> Rule:
@@ -436,7 +431,7 @@ class _RuleSearch:
         self.log_factorial = np.cumsum(np.log2(np.arange(self.total + 1).clip(1)))
         self.list_bits = float(self._choose(self.total, self.failures))
         cheapest: dict[tuple[int, str], Clause] = {}
-        for clause in sorted(clauses(table, fails, at_build), key=lambda clause: clause.cost):
+        for clause in sorted(_clauses(table, fails, at_build), key=lambda clause: clause.cost):
             cells = _bits(clause.holds(table))
             if 0 < cells < self.everything:
                 cheapest.setdefault((cells, clause.subject), clause)
@@ -461,11 +456,10 @@ class _RuleSearch:
             cost, covered, hit = np.stack([self._filled(step) for step in steps], axis=1)
             covered, hit = covered.astype(int), hit.astype(int)
             false_alarms, missed = covered - hit, self.failures - hit
-            length = (
-                cost + self._choose(covered, false_alarms) + 2 * np.log2(1 + false_alarms + missed)
-            )
+            mistakes = false_alarms + missed
+            length = cost + self._choose(covered, false_alarms) + 2 * np.log2(1 + mistakes)
             length += self._choose(self.total - covered, missed)
-            exact = false_alarms + missed == 0
+            exact = mistakes == 0
             nearly = (4 * missed <= self.failures) & (3 * false_alarms <= covered)
             believed = nearly & (length <= self.list_bits + np.where(exact, slack, -self.surprise))
             length += np.where(exact, 0, _INEXACT_BITS)
@@ -497,7 +491,7 @@ class _RuleSearch:
             yield _Step((inner,), (outer,), (joint, *joints), cost, base, within)
 
     def _filled(self, step: _Step) -> np.ndarray:
-        """With each clause in the gap: the cost, the cells covered, and the failing ones of them."""
+        """Try each clause in the gap. Return the cost, the cells covered, and how many fail."""
         used = Rule(step.before + step.after).axes
         reused = np.array([not used.isdisjoint(clause.axes) for clause in self.clauses])
         cost = step.cost + self.costs + _REUSE_BITS * reused
@@ -509,7 +503,7 @@ class _RuleSearch:
     def _best(
         self, steps: list[_Step], cost: np.ndarray, length: np.ndarray, among: np.ndarray
     ) -> Iterator[_Fit]:
-        """The shortest few. Near copies of one rule would crowd out the others."""
+        """Yield the shortest few, without near copies that would crowd out the others."""
         places = np.argwhere(among)[np.argsort(length[among], kind="stable")]
         copies: Counter[object] = Counter()
         seen: set[object] = set()

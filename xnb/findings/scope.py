@@ -1,24 +1,25 @@
-"""Where a finding holds: its rule, how that fared on new cells, and what the grid leaves open."""
+"""Find where a finding holds: its rule, how that fared on new cells, and what is left open."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from xnb.findings import edges
 from xnb.findings.evidence import results_vary
 from xnb.findings.faults import is_for_another_fault
 from xnb.findings.markdown import code
-from xnb.findings.rules import Rule, find_rule
 from xnb.findings.signature import signature_in, signature_of
 from xnb.findings.signature import trial_of as trial_of
-from xnb.findings.wording import counted, outcome
+from xnb.findings.wording import counted, joined, outcome
 from xnb.model.axes import Axes, Config, describe, key_of
 from xnb.model.faults import FORM_AXES
 from xnb.model.records import Record, Run, Trial
 from xnb.model.statuses import GOOD
+
+if TYPE_CHECKING:
+    from xnb.findings.rules import Rule
 
 _MAX_EXCEPTIONS = 4
 
@@ -26,12 +27,16 @@ _MAX_EXCEPTIONS = 4
 @dataclass
 class Scope:
     cells: list[Record]  # those that the rule speaks of
-    failing: list[bool]
+    members: set[int]  # the id() of each record of the finding
     rule: Rule | None = None
     varies: bool = False
     held: list[Trial] = field(default_factory=list)  # new cells that the rule predicted
     broken: list[Trial] = field(default_factory=list)  # and those that no simple rule does
     disproved: tuple[Rule, Trial] | None = None  # what the grid alone suggested
+
+    @property
+    def failing(self) -> list[bool]:
+        return [id(record) in self.members for record in self.cells]
 
     @property
     def exceptions(self) -> list[Record]:
@@ -44,38 +49,44 @@ def scope_of(run: Run, judged: list[Record], group: list[Record]) -> Scope:
     at_build = edges.fails_at_build(group[0])
 
     def fitted(cells: list[Record]) -> Scope:
-        failing = [id(record) in members for record in cells]
-        rule = find_rule([record.config for record in cells], failing, at_build=at_build)
-        return Scope(cells, failing, rule)
+        return Scope(cells, members, _rule_for(Scope(cells, members), [], at_build))
 
     def penalty(scope: Scope) -> tuple[bool, int, bool]:
         rule = scope.rule
         return rule is None, len(scope.exceptions), rule is not None and len(rule.clauses) > 2
 
     if any(results_vary(r, run.controls.get(key_of(r.config))) for r in group):
-        return Scope(judged, [id(record) in members for record in judged], varies=True)
+        return Scope(judged, members, varies=True)
     # A cell that ran out of time may yet have passed, or have failed in this way.
     scope = fitted([r for r in judged if r.status != "timeout" or id(r) in members])
     # Another failure can hide this one, so those cells are left out if that gives a better rule.
     unhidden = [record for record in judged if record.good or id(record) in members]
     if any(penalty(scope)) and len(group) < len(unhidden) < len(scope.cells):
         scope = min(scope, fitted(unhidden), key=penalty)
-    _weigh_trials(scope, list(_trials(run, group[0])), at_build)
+    _weigh_trials(scope, _deciding_trials(run, group[0]), at_build)
     return scope
 
 
-def _trials(run: Run, example: Record) -> Iterator[Trial]:
-    """Those that decide: they fail in this way, or get past the place where it fails."""
+def _rule_for(scope: Scope, trials: list[Trial], at_build: bool) -> Rule | None:
+    from xnb.findings.rules import find_rule  # it loads NumPy, which a green sweep does not need
+
+    configs = [record.config for record in scope.cells] + [each["config"] for each in trials]
+    return find_rule(configs, [*scope.failing, *map(_fails, trials)], at_build=at_build)
+
+
+def _deciding_trials(run: Run, example: Record) -> list[Trial]:
+    """Return the trials that fail in this way, or that get past the place where it fails."""
     good = GOOD if edges.fails_at_build(example) else ("pass",)
     signature = signature_of(example)
-
-    def fails_alike(trial: Trial) -> bool:
-        is_alike = signature_in(trial) == signature
-        return is_alike and not is_for_another_fault(run, trial["config"], example)
-
-    for trial in run.trials_beside():
-        if trial["status"] in good or fails_alike(trial):
-            yield trial
+    return [
+        trial
+        for trial in run.trials_beside()
+        if trial["status"] in good
+        or (
+            signature_in(trial) == signature
+            and not is_for_another_fault(run, trial["config"], example)
+        )
+    ]
 
 
 def _fails(trial: Trial) -> bool:
@@ -83,7 +94,7 @@ def _fails(trial: Trial) -> bool:
 
 
 def _weigh_trials(scope: Scope, trials: list[Trial], at_build: bool) -> None:
-    """In the order of measuring, so that a rule gets no credit for a cell that it was fitted to."""
+    """Test the rule in the order of measuring, so that it gets no credit for cells that made it."""
     if scope.rule is None:
         return
     for count, trial in enumerate(trials, 1):
@@ -91,16 +102,15 @@ def _weigh_trials(scope: Scope, trials: list[Trial], at_build: bool) -> None:
             scope.held.append(trial)
             continue
         seen = trials[:count]
-        configs = [record.config for record in scope.cells] + [each["config"] for each in seen]
-        rule = find_rule(configs, [*scope.failing, *map(_fails, seen)], at_build=at_build)
-        exceptions = Scope(scope.cells, scope.failing, rule).exceptions
+        rule = _rule_for(scope, seen, at_build)
+        exceptions = Scope(scope.cells, scope.members, rule).exceptions
         if rule and _predicts(rule, seen) and len(exceptions) <= len(scope.exceptions):
             scope.disproved = scope.disproved or (scope.rule, trial)
             scope.rule, scope.held, scope.broken = rule, [], []
         else:
             scope.broken.append(trial)
     rivals = tuple(rival for rival in scope.rule.rivals if _predicts(rival, trials))
-    scope.rule = dataclasses.replace(scope.rule, rivals=rivals)
+    scope.rule = replace(scope.rule, rivals=rivals)
 
 
 def _predicts(rule: Rule, trials: list[Trial]) -> bool:
@@ -108,18 +118,18 @@ def _predicts(rule: Rule, trials: list[Trial]) -> bool:
 
 
 def other_axes(scope: Scope) -> tuple[list[str], list[str]]:
-    """Of the axes that the rule leaves out: those that make no difference, and those left open."""
+    """Split the axes that the rule leaves out: those that make no difference, and the open ones."""
     if scope.rule is None or scope.exceptions or scope.broken:
         return [], []
     suspects = {axis for rival in scope.rule.rivals for axis in rival.axes}
-    failing = [record.config for record, fails in zip(scope.cells, scope.failing) if fails]
+    failing = [record.config for record in scope.cells if id(record) in scope.members]
     others = [axis for axis in failing[0] if axis not in scope.rule.axes]
     cleared = [axis for axis in others if axis not in suspects and _is_shown(scope, failing, axis)]
     return cleared, [axis for axis in others if axis not in cleared]
 
 
 def _is_shown(scope: Scope, failing: list[Config], axis: str) -> bool:
-    """Each value of the axis must fail beside a failing cell that differs in nothing else."""
+    """Return whether each value of the axis fails beside a cell that differs in nothing else."""
     keys = [key_of(config, axis) for config in failing]
     twins = Counter(keys)
     paired = {config[axis] for config, key in zip(failing, keys) if twins[key] > 1}
@@ -127,7 +137,7 @@ def _is_shown(scope: Scope, failing: list[Config], axis: str) -> bool:
 
 
 def sentences(scope: Scope, axes: Axes, cleared: list[str], left_open: list[str]) -> list[str]:
-    """How far the rule can be trusted. To a reader it is "the condition"."""
+    """Say how far the rule can be trusted. To a reader it is "the condition"."""
     if scope.varies:
         return ["The results change from run to run, so which configurations fail may be chance."]
     if scope.rule is None:
@@ -136,26 +146,25 @@ def sentences(scope: Scope, axes: Axes, cleared: list[str], left_open: list[str]
     if scope.exceptions:
         said.append(_exceptions(scope))
     if cleared:
-        said.append(f"The tested values of {_listed(cleared, 'and')} make no difference.")
+        said.append(f"The tested values of {joined(map(code, cleared))} make no difference.")
     if scope.rule.rivals:
-        rivals = [rival.text for rival in scope.rule.rivals]
-        said.append(f"The same results also fit the condition {_listed(rivals, 'or')}.")
+        rivals = joined((code(rival.text) for rival in scope.rule.rivals), " or ")
+        said.append(f"The same results also fit the condition {rivals}.")
     if fixed := {name: axes[name][0] for name in left_open if len(axes[name]) == 1}:
         said.append(
             f"The sweep used only {code(describe(fixed))}, so it does not show whether "
-            f"{_listed(list(fixed), 'or')} matters."
+            f"{joined(map(code, fixed), ' or ')} matters."
         )
-    if varied := [name for name in left_open if name not in fixed]:
-        said.append(f"These results do not show whether {_listed(varied, 'or')} matters.")
+    if varied := [code(name) for name in left_open if name not in fixed]:
+        said.append(f"These results do not show whether {joined(varied, ' or ')} matters.")
     return said + _on_trials(scope)
 
 
 def _exceptions(scope: Scope) -> str:
     exceptions = scope.exceptions
-    in_group = {id(record) for record, fails in zip(scope.cells, scope.failing) if fails}
     shown = []
     for record in exceptions[:_MAX_EXCEPTIONS]:
-        another_way = " in another way" if record.failed and id(record) not in in_group else ""
+        another_way = " in another way" if record.failed and id(record) not in scope.members else ""
         shown.append(outcome(record.config, record.status) + another_way)
     if len(exceptions) > len(shown):
         shown.append(f"and {len(exceptions) - len(shown):,} more")
@@ -171,18 +180,10 @@ def _on_trials(scope: Scope) -> list[str]:
             f"{outcome(trial['config'], trial['status'])}."
         )
     if scope.broken:
-        trial = scope.broken[0]
-        said.append(
-            "The condition does not hold outside this sweep: "
-            f"{outcome(trial['config'], trial['status'])}."
-        )
+        first = outcome(scope.broken[0]["config"], scope.broken[0]["status"])
+        said.append(f"The condition does not hold outside this sweep: {first}.")
     elif scope.held:
         said.append(f"The condition also held for {counted(len(scope.held), 'new configuration')}.")
     elif scope.disproved:
         said.append("The corrected condition was not tested on further configurations.")
     return said
-
-
-def _listed(texts: list[str], conjunction: str) -> str:
-    *others, last = map(code, texts)
-    return f"{', '.join(others)} {conjunction} {last}" if others else last

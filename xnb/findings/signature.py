@@ -17,8 +17,12 @@ Across = Literal["configs", "edits", "versions"]
 Ending = Literal["wrong", "timeout", "died", "raised"]
 
 WRONG_VALUES = ("wrong", "flaky")
+MISMATCH = "mismatch"  # the cause of wrong values in a log
 SILENT_DEATHS = ("segfault", "abort", "exit", "signal")  # causes that only the exit status gives
 _WRONG_ADDRESS = ("illegal_access", "misaligned_address")
+_NOT_BUILT = ("build_failure", "module_build_failure", "invalid_kernel_name")
+# One fault has two names: that of a log from another driver, and a sweep's.
+_CAUSES_HERE = {"illegal_access": ("segfault",), **dict.fromkeys(_NOT_BUILT, _NOT_BUILT)}
 # Locations, paths, names of values, addresses and numbers change with an edit or a version.
 _INCIDENTAL = re.compile(r"\bloc\(.*\)|(?<!\S)\S*(?:[/\\]|\.py\b)\S*|%[\w.]+|0x\w+|\d+|\s")
 
@@ -121,6 +125,18 @@ def shows_same_failure(record: Record, ending: Ending, output: str) -> bool:
     # The words decide, and not the ending: an abort that says why is stored as that error.
     seen = known_errors.recognise(output)
     return bool(seen and seen.cause == wanted.cause) or _unplaced_gist(record.message) in output
+
+
+def can_cause(record: Record, error: known_errors.Match) -> bool:
+    """Return whether a sweep's failure can be the fault that a report shows as `error`."""
+    if error.cause == MISMATCH and record.status in WRONG_VALUES:
+        return True
+    if record.cause == error.cause:  # two assertions in different files are two faults
+        place, name, word = (str(error.figures.get(key, "")) for key in ("place", "pass", "name"))
+        return (compiler_text.file_of(place) or name or word) in f"{record.message}\n{record.log}"
+    entry = known_errors.entry_of(error.cause)
+    causes = {*_CAUSES_HERE.get(error.cause, ()), *(entry.get("follows", ()) if entry else ())}
+    return record.cause in causes or known_errors.stage_of(record.cause) in causes
 
 
 def _unplaced_gist(message: str) -> str:

@@ -1,4 +1,4 @@
-"""Stray accesses: in words, and the search for a read that does no visible harm."""
+"""Describe stray accesses, and plan the search for a read that does no visible harm."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def to_search(run: Run) -> list[Config]:
 
 
 def _promise(run: Run, record: Record) -> tuple[int, float, float]:
-    """Most partial tiles first. Then small inputs and large tiles, which are quick."""
+    """Rank by the number of partial tiles, and then small inputs and large tiles, which are quick."""
     numbers = {
         k: v for k, v in record.config.items() if type(v) is int and not k.startswith("num_")
     }
@@ -53,7 +53,7 @@ def _promise(run: Run, record: Record) -> tuple[int, float, float]:
 
 
 def unfinished(run: Run) -> list[str]:
-    """Say where that search gave no answer."""
+    """Say where the search for a stray read gave no answer."""
     for key, controls in run.controls.items():
         record, control = run.cells.get(key), controls["interpreter"]
         if record and record.good and control["status"] != "pass" and "stray" not in control:

@@ -1,4 +1,4 @@
-"""What a result cannot show because of its Triton, and in which versions a failure is."""
+"""Say what a result cannot show because of its compiler, and which versions have a failure."""
 
 from __future__ import annotations
 
@@ -6,15 +6,21 @@ import contextlib
 import re
 from collections.abc import Iterable, Iterator
 
-from xnb.findings.markdown import plain
+from xnb.findings.markdown import code, plain
+from xnb.findings.wording import counted, listed
 from xnb.model.axes import key_of
 from xnb.model.errors import XnbError
 from xnb.model.records import Record, Run
-from xnb.model.vendors import INTEL
+from xnb.model.vendors import INTEL, MAIN_OPTIONS, is_compiler_option
 from xnb.model.versions import TRITON_AXIS
 from xnb.store.join import split
 
 _OLD_INTEL = "3.3.0b1"
+_OLD_INTEL_NOTE = (
+    f"Intel's Triton {_OLD_INTEL} is from March 2025, so newer versions may behave differently. "
+    "xnb can test a newer one from PyTorch's XPU index, with `--triton latest` or "
+    '`triton="latest"`.'
+)
 _MAX_IRS = 300
 _BLOCK_IO = re.compile(
     r"\btt\.(make_tensor_ptr|make_tensor_descriptor|descriptor_load|tensordesc)\b"
@@ -22,10 +28,11 @@ _BLOCK_IO = re.compile(
 
 
 def caveats(run: Run) -> list[str]:
-    parts = list(split(run).values()) or [run]
-    hint = " xnb's target `intel-bmg` compiles with both."
-    notes = ((*_age(part), *(note + hint for note in left_out(part))) for part in parts)
-    return list(dict.fromkeys(note for each in notes for note in each))
+    notes = []
+    for part in split(run).values() or [run]:
+        notes += [_OLD_INTEL_NOTE] if is_old_intel(part) else []
+        notes += [f"{note} xnb's target `intel-bmg` compiles with both." for note in left_out(part)]
+    return list(dict.fromkeys(notes))
 
 
 def is_old_intel(run: Run) -> bool:
@@ -34,17 +41,8 @@ def is_old_intel(run: Run) -> bool:
     return run.abilities.vendor is INTEL and newest == _OLD_INTEL
 
 
-def _age(run: Run) -> list[str]:
-    if not is_old_intel(run):
-        return []
-    return [
-        f"Intel's Triton {_OLD_INTEL} is from March 2025, so newer versions may behave differently. "
-        "xnb can test a newer one from PyTorch's XPU index, with `--triton latest` or "
-        '`triton="latest"`.'
-    ]
-
-
 def left_out(run: Run) -> list[str]:
+    """Warn if the kernel would use parts of a GPU that the CPU target lacks."""
     if run.header["target"]["kind"] != "intel-cpu":
         return []
     # From Intel's 3.7 on, the front end lowers block pointers, and the IR may show none.
@@ -68,13 +66,13 @@ def ttirs(run: Run, records: Iterable[Record]) -> Iterator[str]:
 
 
 def _uses_matrix_engine(ttir: str) -> bool:
-    """It multiplies no float64, and float32 only as TF32."""
+    """Return whether the engine takes a dot. It multiplies no float64, and float32 only as TF32."""
     dots = [line for line in ttir.splitlines() if "= tt.dot" in line]
     return any("tf32" in line or not re.search(r"xf(32|64)> \*", line) for line in dots)
 
 
 def versions_affected(run: Run, judged: list[Record], group: list[Record]) -> list[str]:
-    """A sentence on the versions that have this failure, and those where the same cells are good."""
+    """Name the versions that have this failure, and those where the same cells are good."""
     if TRITON_AXIS not in run.header["axes"]:
         return []
     failing = {run.triton_of(record.config) for record in group}
@@ -92,3 +90,40 @@ def versions_affected(run: Run, judged: list[Record], group: list[Record]) -> li
         f"It fails on Triton {plain(failing_versions)}. "
         f"The same configurations {verb} on {plain(good_versions)}."
     ]
+
+
+def _repeats(run: Run, *options: str) -> tuple[int, int]:
+    """Count the repeats of a configuration with other options, and those with the same binary."""
+    built = [
+        (key_of(record.config, *options), binaries)
+        for record in run.cells.values()
+        if (binaries := tuple(kernel.get("binary") for kernel in record.kernels)) and all(binaries)
+    ]
+    return len(built) - len(dict(built)), len(built) - len(set(built))
+
+
+def idle_options(run: Run) -> list[str]:
+    """Return the options that were varied, and never changed a binary."""
+    counts = {name: _repeats(run, name) for name in run.header["axes"] if is_compiler_option(name)}
+    return [name for name, (varied, same) in counts.items() if 0 < varied == same]
+
+
+def on_binaries(run: Run) -> list[str]:
+    """Point out the configurations whose binary is not what their axes suggest."""
+    notes = []
+    if same := _repeats(run, *filter(is_compiler_option, run.header["axes"]))[1]:
+        idle = idle_options(run)
+        why = f" No binary changes with {listed(idle)}." if idle else ""
+        notes.append(
+            f"{counted(same, 'configuration')} of {len(run.cells):,} compiled to the same binary "
+            f"as another, which adds no evidence.{why}"
+        )
+    for option in set(MAIN_OPTIONS).intersection(run.header["axes"]):
+        final = [(r.config[option], r.metrics.get(f"final_{option}")) for r in run.records]
+        if lowered := [(asked, got) for asked, got in final if got and got != asked]:
+            asked, got = lowered[0]
+            notes.append(
+                f"In {counted(len(lowered), 'configuration')} the compiler lowered {code(option)} "
+                f"until the kernel fitted, such as from {plain(asked)} to {got}."
+            )
+    return notes

@@ -1,4 +1,4 @@
-"""Which new cells would test a rule best: those that tell it from a rival, or lie at its edge."""
+"""Choose the new cells that test a rule best: they tell it from a rival, or lie at its edge."""
 
 from __future__ import annotations
 
@@ -6,14 +6,17 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from xnb.findings import binaries, edges
+from xnb.findings import edges, toolchain_notes
 from xnb.findings.groups import group_failures
-from xnb.findings.rules import Rule
 from xnb.findings.scope import Scope, scope_of
 from xnb.findings.signature import signature_of
 from xnb.model.axes import ENV_PREFIX, Config, Key, is_int, is_pow2, is_tile_name, key_of
 from xnb.model.records import Record, Run
+
+if TYPE_CHECKING:
+    from xnb.findings.rules import Rule
 
 TIMEOUT_S = 60.0  # for a trial, however long the sweep's own cells may take
 _MAX_EXPECTED_S = 20.0
@@ -21,6 +24,7 @@ _MAX_FINDINGS = 4
 _MAX_TRIALS = 8  # for each finding
 _ENOUGH = 3  # right predictions
 _MAX_STARTS = 100  # measured cells that new ones are made from
+_MAX_VALUES = 12  # of one axis, that new ones are made from
 _MAX_WARPS = 32
 
 
@@ -37,7 +41,7 @@ class _Candidate:
 
 
 def next_trials(run: Run) -> list[Config]:
-    """Nothing, once the rules are tested or cannot be."""
+    """Return the cells to measure next. There are none once the rules are tested, or cannot be."""
     groups, done = group_failures(run)[:_MAX_FINDINGS], run.trials_beside()
     room = _MAX_TRIALS * len(groups) - len(done)
     if room <= 0 or any(trial["status"] == "timeout" for trial in done):
@@ -49,7 +53,7 @@ def next_trials(run: Run) -> list[Config]:
     hangs = [scope.rule for status, scope in scopes if status == "timeout" and scope.rule]
     taken = {*run.cells, *(key_of(trial["config"]) for trial in run.trials)}
     chosen: list[Config] = []
-    idle = binaries.idle_options(run)
+    idle = toolchain_notes.idle_options(run)
     for status, scope in scopes:
         if scope.rule and status != "timeout" and not scope.broken:
             candidates = [
@@ -115,7 +119,7 @@ def _candidates(scope: Scope, rule: Rule, taken: set[Key]) -> list[_Candidate]:
 
 
 def _starts(scope: Scope, involved: frozenset[str]) -> list[tuple[Record, bool]]:
-    """The smallest cell for each mix of the axes that are in question, and whether it fails."""
+    """Return the smallest cell for each mix of the axes in question, and whether it fails."""
     cells = [(r, fails) for r, fails in zip(scope.cells, scope.failing) if fails or r.good]
     smallest: dict[Key, tuple[Record, bool]] = {}
     for record, fails in sorted(cells, key=lambda cell: edges.size_of(cell[0])):
@@ -125,8 +129,8 @@ def _starts(scope: Scope, involved: frozenset[str]) -> list[tuple[Record, bool]]
 
 
 def _values_to_try(name: str, whole: dict[str, list[int]]) -> list[int]:
-    """The swept values, some between them, and for sizes one step beyond them."""
-    swept = whole[name][:: math.ceil(len(whole[name]) / 12)]
+    """Return the swept values, some between them, and for sizes one step beyond them."""
+    swept = whole[name][:: math.ceil(len(whole[name]) / _MAX_VALUES)]
     low, high = whole[name][0], whole[name][-1]
     neighbours = list(itertools.pairwise(swept))
     powers = {1 << (a.bit_length() + b.bit_length() - 2) // 2 for a, b in neighbours if a > 0}
@@ -149,7 +153,7 @@ def _values_to_try(name: str, whole: dict[str, list[int]]) -> list[int]:
 def _invariants(
     configs: list[Config], whole: dict[str, list[int]]
 ) -> Iterator[Callable[[Config], bool]]:
-    """What holds in every measured cell. The case may rely on it, and fail for that reason without."""
+    """Yield what holds in every measured cell. The case may rely on it, and fail without it."""
 
     def divides(a: str, b: str) -> Callable[[Config], bool]:
         return lambda config: config[a] != 0 and int(config[b]) % int(config[a]) == 0

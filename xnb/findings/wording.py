@@ -1,22 +1,17 @@
-"""Statuses and counts in words that need no knowledge of xnb."""
+"""Put statuses, counts and lists in words that need no knowledge of xnb."""
 
 from __future__ import annotations
 
-from xnb.findings.markdown import code
+import re
+from collections.abc import Iterable
+
+from xnb.findings.markdown import code, plain
 from xnb.model.axes import Config, describe
 from xnb.model.records import Record
 from xnb.model.statuses import Status
 from xnb.model.strays import Stray
 
-MAX_NAMES = 8
-
-
-def listed(names: list[str]) -> str:
-    shown = [code(name, 120) for name in names[:MAX_NAMES]]
-    shown += [f"{len(names) - MAX_NAMES} more"] if len(names) > MAX_NAMES else []
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
-
-
+_MAX_NAMES = 8
 FAILURES: dict[Status, str] = {
     "wrong": "The result is wrong",
     "flaky": "The result changes from run to run",
@@ -26,8 +21,6 @@ FAILURES: dict[Status, str] = {
     "crash": "The process crashes",
     "timeout": "The test times out",
 }
-
-
 _WHAT_HAPPENS: dict[Status, str] = {
     "wrong": "gives a wrong result",
     "flaky": "gives a result that varies",
@@ -48,11 +41,27 @@ def what_happens(record: Record, stray: Stray | None = None) -> str:
     return _WHAT_HAPPENS[record.status]
 
 
+def joined(parts: Iterable[str], last: str = " and ") -> str:
+    """Join parts as in "a, b and c"."""
+    *others, final = parts
+    return f"{', '.join(others)}{last}{final}" if others else final
+
+
+def listed(names: list[str]) -> str:
+    shown = [code(name, 120) for name in names[:_MAX_NAMES]]
+    return joined([*shown, f"{len(names) - _MAX_NAMES} more"] if names[_MAX_NAMES:] else shown)
+
+
+def note_sentences(note: str) -> list[str]:
+    """Split a note, so that a name in one sentence does not turn all of them into code."""
+    return [plain(sentence) for sentence in re.split(r"(?<=\.) (?=[A-Z$x])", note) if sentence]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def outcome(config: Config, status: Status) -> str:
-    """Such as "`BLOCK=64` compiles". What was only compiled is never said to pass."""
+    """Return words such as "`BLOCK=64` compiles". What was only compiled never "passes"."""
     verb = {"pass": "passes", "built": "compiles"}.get(status, "fails")
     return f"{code(describe(config))} {verb}"

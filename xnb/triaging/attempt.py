@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from xnb.api.results import Sweep
 from xnb.cases.programs import Subject
-from xnb.findings import compiler_text, known_errors
-from xnb.findings.known_errors import Match
+from xnb.findings import known_errors
 from xnb.findings.markdown import code, plain
+from xnb.findings.signature import MISMATCH, can_cause
 from xnb.importers.logs import Explanation
 from xnb.importers.logs.prose import shows
 from xnb.model.axes import Config
 from xnb.model.records import Record
 from xnb.model.vendors import VENDORS
 from xnb.triaging.material import has_kernel
-from xnb.triaging.stack import line_of
-
-WRONG_VALUES = "mismatch"
 
 
 @dataclass
@@ -29,8 +27,9 @@ class Attempt:
     interpreted: Sweep | None = None  # the same script, if only what it prints can tell
 
     @property
-    def errors(self) -> list[Match]:
-        return errors_of(self.explanation)
+    def causes(self) -> set[str]:
+        """The causes of the reported errors."""
+        return {error.cause for error in self.explanation.errors}
 
     @property
     def tiles(self) -> dict[str, dict[str, tuple[int, bool]]]:
@@ -44,18 +43,18 @@ class Attempt:
 
     @property
     def as_reported(self) -> list[Record]:
-        """Any kernel overflows at some tile, so only the reporter's configuration counts."""
+        """The records of the reporter's configuration. Any kernel overflows at some other tile."""
         return [r for r in self.sweep.records if self.config.items() <= r.config.items()]
 
     @property
     def alike(self) -> list[Record]:
-        """Return the failures that can cause the reported error."""
+        """The failures that can cause the reported error."""
         failed = [record for record in self.sweep.records if record.failed]
-        return [r for r in failed if any(_can_cause(r, error) for error in self.errors)]
+        return [r for r in failed if any(can_cause(r, e) for e in self.explanation.errors)]
 
     @property
     def telling(self) -> Record:
-        """Return the record that says most about the report."""
+        """The record that says most about the report."""
         alike, records = self.alike, self.as_reported or self.sweep.records
         return max(records, key=lambda r: (r in alike, r.failed, self.prints_as_reported(r)))
 
@@ -64,8 +63,7 @@ class Attempt:
         """Whether the report is of wrong values, and its script only prints them."""
         program = self.sweep.run.program
         is_unchecked = bool(program and not program.get("is_checked")) and not self.sweep.failed
-        is_of_values = {error.cause for error in self.errors} == {WRONG_VALUES}
-        return is_unchecked and is_of_values and self.sweep.run.abilities.runs
+        return is_unchecked and self.causes == {MISMATCH} and self.sweep.run.abilities.runs
 
     def prints_as_reported(self, record: Record) -> bool:
         got, expected = self.explanation.reported.got, self.explanation.reported.expected
@@ -80,33 +78,33 @@ class Attempt:
 
     @property
     def settles_it(self) -> bool:
-        return self.reproduces if self.errors else self.sweep.failed
+        """Whether no further attempt is needed."""
+        return self.reproduces if self.causes else self.sweep.failed
 
     @property
     def rank(self) -> tuple[bool, bool, bool, bool]:
-        """Order attempts by how much they tell."""
+        """A key that orders attempts by how much they tell."""
         is_clear = self.obstacle is None
         return self.settles_it, self.sweep.failed, is_clear, self.sweep.run.abilities.runs
 
     @property
     def obstacle(self) -> str | None:
-        """Say why this could not have shown the failure. None means that it could."""
+        """Why this could not have shown the failure, or None if it could."""
         run, reported = self.sweep.run, self.explanation.reported
         abilities, target = run.abilities, code(run.header["target"]["name"])
         records = self.as_reported or self.sweep.records
-        stages = {known_errors.stage_of(error.cause) for error in self.errors} or {"run"}
+        stages = set(map(known_errors.stage_of, self.causes)) or {"run"}
         vendor = VENDORS.get(reported.vendor or "")
         if not any(record.good or record.failed for record in records):
-            return f"On {target} it was skipped: {code(records[0].message.rpartition(chr(10))[2], 300)}"
+            last_line = records[0].message.rpartition("\n")[2]
+            return f"On {target} it was skipped: {code(last_line)}"
         if not self.has_the_kernel:
             return f"The kernel that the report names, {code(str(reported.kernel))}, is not in its code."
         if "source" in stages:
             return None
-        reaches = {"pass": abilities.compiles, "build": abilities.builds_for_gpu}
-        is_of_values = not self.errors or any(e.cause == WRONG_VALUES for e in self.errors)
-        reaches["run"] = abilities.on_device or (
-            abilities.runs and abilities.compiles and is_of_values
-        )
+        is_of_values = not self.causes or MISMATCH in self.causes
+        runs = abilities.on_device or (abilities.runs and abilities.compiles and is_of_values)
+        reaches = {"pass": abilities.compiles, "build": abilities.builds_for_gpu, "run": runs}
         if not any(reaches.get(stage or "") for stage in stages):
             return f"The target {target} does not reach the step that fails."
         if vendor and abilities.vendor != vendor:
@@ -117,7 +115,7 @@ class Attempt:
             return f"Nothing runs on {target}, and the script stopped before its end."
         wanted = reported.versions.get("triton")
         used = [*run.tritons, run.environment.get("triton", "")]
-        if wanted and line_of(wanted) not in map(line_of, used):
+        if wanted and release_line(wanted) not in map(release_line, used):
             return (
                 f"It does not fail with Triton {used[0]}, but the report is about {code(wanted)}."
             )
@@ -128,19 +126,6 @@ class Attempt:
         return None
 
 
-def errors_of(explanation: Explanation) -> list[Match]:
-    """Return the report's errors. With none, a complaint in its prose counts as one."""
-    if explanation.matches or not explanation.reported.says_wrong:
-        return explanation.matches
-    return [Match(WRONG_VALUES, None, "The report says that the values are wrong.", "", {})]
-
-
-def _can_cause(record: Record, error: Match) -> bool:
-    """Two assertions are one cause to the table, but in different files they are two faults."""
-    if error.cause == WRONG_VALUES and record.status in ("wrong", "flaky"):
-        return True
-    text = f"{record.message}\n{record.log}"
-    details = {key: str(error.figures.get(key, "")) for key in ("place", "pass", "name")}
-    detail = compiler_text.file_of(details["place"]) or details["pass"] or details["name"]
-    is_same = record.cause != error.cause or detail in text
-    return is_same and known_errors.explains(record.cause or "", error.cause)
+def release_line(version: str) -> str:
+    """Return "3.5" for a version such as "3.5.0+git1b04", however the report spells it."""
+    return ".".join(re.findall(r"\d+", version)[:2])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import contextlib
+import functools
 import itertools
 import re
 import symtable
@@ -15,7 +16,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from xnb.cases.case import Case, parses
+from xnb.cases.case import Case
 from xnb.files import decode, read_bytes
 from xnb.importers import cache, ir, logs
 from xnb.importers.attachments import NothingToImport, OtherFormat, import_cases
@@ -23,7 +24,7 @@ from xnb.importers.compile_only import write_texts
 from xnb.importers.documents import as_text
 from xnb.model.errors import XnbError
 from xnb.model.source import Source
-from xnb.pysource.live import global_names
+from xnb.pysource.reading import global_names, names_in, parsed
 
 _START = re.compile(
     r"( *)(?:import [A-Za-z_][\w.]*(?: as \w+)?(?:,|;|\s*#|\s*$)|from [\w.]+ import |@triton\.\w)"
@@ -36,6 +37,10 @@ _USUAL_IMPORTS = {
 }
 _MAX_LINES = 5000
 _MAX_CUTS = 30
+_INDUCTORS = re.compile(r"async_compile\.triton\(|@triton_heuristics\.")
+# The importer reads these, or what they were made from.
+_OF_A_COMPILER = re.compile(r"\.(ttg?ir|llir|source|spv|mlir|ptx|(cu|ze)?bin|so|pyc|best_config)")
+_MAX_NAMED = 5
 
 
 def find_scripts(text: str) -> list[str]:
@@ -45,7 +50,7 @@ def find_scripts(text: str) -> list[str]:
     blocks = _blocks(_as_lines(text))
     bound, lacks = list(map(_bound, blocks)), list(map(_lacking, blocks))
     chains = []
-    for number in [n for n, block in enumerate(blocks) if does_something(block)]:
+    for number in [n for n, block in enumerate(blocks) if _does_something(block)]:
         chain, lacking = {number}, lacks[number]
         for earlier in reversed(range(number)):
             if (lacking - _USUAL_IMPORTS.keys()) & bound[earlier]:
@@ -60,23 +65,22 @@ def find_scripts(text: str) -> list[str]:
         lacking = _lacking(script)
         imports = [line for name, line in _USUAL_IMPORTS.items() if name in lacking]
         script = _without_output("\n".join([*imports, script]))
-        if re.search(r"\b(torch|triton)\b", script) and does_something(script):
+        if re.search(r"\b(torch|triton)\b", script) and _does_something(script):
             scripts.append(script)
     return list(dict.fromkeys(scripts))
 
 
-def does_something(script: str) -> bool:
-    for statement in _parse(script).body:
-        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            if statement.name.lower().startswith("test"):
-                return True
-        elif any(isinstance(node, ast.Call) for node in ast.walk(statement)):
-            return True
-    return False
+def _does_something(script: str) -> bool:
+    return any(
+        each.name.lower().startswith("test")
+        if isinstance(each, ast.FunctionDef | ast.ClassDef)
+        else _calls(each)
+        for each in _parse(script).body
+    )
 
 
 def _as_lines(text: str) -> list[str]:
-    """Less HTML's tags, a notebook's magics, and a console's prompts."""
+    """Split the text into lines, without HTML's tags, a notebook's magics and a console's prompts."""
     text = text.expandtabs(4).replace("\xa0", " ")
     text = re.sub(r"</?(?:pre|code)>(?:</?(?:pre|code)>)*", "\n```\n", text)
     text = re.sub(r"(?m)```(?<=[^\s`]```)$", "\n```", text)
@@ -107,7 +111,7 @@ def _blocks(lines: list[str]) -> list[str]:
         code = _as_far_as_it_parses(block, may_end_in_prose=not is_fenced)
         if start or len(code) >= len("\n".join(block).rstrip().split("\n")):  # else it is a log
             end = first + len(code)
-            blocks += ["\n".join(code).strip() + "\n"] * bool(code)
+            blocks += ["\n".join(code).strip() + "\n"] if code else []
     return blocks
 
 
@@ -119,6 +123,7 @@ def _up_to_its_end(lines: list[str], indent: str) -> list[str]:
 
 
 def _parse(code: str) -> ast.Module:
+    """Parse quietly, and raise the SyntaxError, whose line says where the prose starts."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python's parser remarks on prose
         symtable.symtable(code, "pasted", "exec")
@@ -135,26 +140,26 @@ def _as_far_as_it_parses(lines: list[str], may_end_in_prose: bool) -> list[str]:
             break
         else:
             if may_end_in_prose:
-                bound = _bound("\n".join(lines))
-                code = code[: [*(_is_prose(each, bound) for each in code), True].index(True)]
+                is_code = functools.partial(_is_code, _bound("\n".join(lines)))
+                code = list(itertools.takewhile(is_code, code))
             return lines[: code[-1].end_lineno] if code else []
     return []
 
 
-def _is_prose(statement: ast.stmt, bound: set[str]) -> bool:
-    """A heading such as `Output`, `OS: Windows` or `[name]` is valid Python."""
+def _is_code(bound: set[str], statement: ast.stmt) -> bool:
+    """Tell code from a heading such as `Output`, `OS: Windows` or `[name]`, which parses too."""
     if isinstance(statement, ast.AnnAssign) and statement.value is None:
-        words: ast.expr = statement.annotation
-        return not isinstance(words, ast.Name) or not hasattr(builtins, words.id)
-    if not isinstance(statement, ast.Expr):
-        return False
-    nodes = list(ast.walk(statement))
-    names = {node.id for node in nodes if isinstance(node, ast.Name)}
-    return bool(names - bound) and not any(isinstance(node, ast.Call) for node in nodes)
+        words = statement.annotation
+        return isinstance(words, ast.Name) and hasattr(builtins, words.id)
+    return not isinstance(statement, ast.Expr) or names_in(statement) <= bound or _calls(statement)
+
+
+def _calls(statement: ast.stmt) -> bool:
+    return any(isinstance(node, ast.Call) for node in ast.walk(statement))
 
 
 def _without_output(script: str) -> str:
-    """What it printed, such as `tensor([1., 2.])`, can parse too."""
+    """Cut off what the script printed, such as `tensor([1., 2.])`, which can parse too."""
     statements, lacking = _parse(script).body, _lacking(script)
     while statements[1:] and "import *" not in script:
         match statements[-1]:
@@ -172,12 +177,6 @@ def _bound(code: str) -> set[str]:
 
 def _lacking(code: str) -> set[str]:
     return set(global_names(code)) - _bound(code) - set(dir(builtins))
-
-
-_INDUCTORS = re.compile(r"async_compile\.triton\(|@triton_heuristics\.")
-# The importer reads these, or what they were made from.
-_OF_A_COMPILER = re.compile(r"\.(ttg?ir|llir|source|spv|mlir|ptx|(cu|ze)?bin|so|pyc|best_config)")
-_MAX_NAMED = 5
 
 
 @dataclass
@@ -212,7 +211,7 @@ def gather(files: Iterable[Path], out: Path, allowed: list[Path]) -> Material:
             for script in _scripts_in(name, text, cleaned, material.warnings):
                 if cases and _INDUCTORS.search(script):
                     continue
-                if script == written and file.suffix == ".py" and parses(file.read_bytes()):
+                if script == written and file.suffix == ".py" and parsed(file.read_bytes()):
                     material.scripts.append(file)
                 else:
                     material.scripts += write_texts([("pasted_script", script)], out / "cases")
@@ -300,11 +299,11 @@ def _is_case(text: str) -> bool:
 
 
 def _scripts_in(name: str, text: str, cleaned: str, warnings: list[str]) -> list[str]:
-    """Cleaning takes quotes off a script, but can also take a `>` or an `E` that is code."""
+    """Search both forms: cleaning takes quotes off, but also a `>` or an `E` that is code."""
     problem = None
     if ".py" in Path(name.lower()).suffixes:
         try:
-            return [text] * does_something(text)
+            return [text] if _does_something(text) else []
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             problem = f"{name} is not valid Python as a whole: {error}."
     forms = dict.fromkeys([text, cleaned])

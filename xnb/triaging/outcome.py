@@ -1,22 +1,24 @@
-"""Triage: what came of a report, for the user and as the start of the comment."""
+"""Word what came of a report, for the user and for the comment."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xnb.api.results import Sweep
 from xnb.findings import known_errors
-from xnb.findings.markdown import aligned, code, plain, table, wrap
+from xnb.findings.blocks import Block, Shown, bullets, paragraph, table
+from xnb.findings.markdown import code, plain, wrap
+from xnb.findings.signature import MISMATCH, WRONG_VALUES
 from xnb.importers.logs import Explanation
 from xnb.importers.logs.prose import shows
+from xnb.importers.logs.reported import Reported
 from xnb.model.axes import describe
-from xnb.model.records import Json
-from xnb.model.vendors import INTEL
-from xnb.notes import notebook_kernel
-from xnb.triaging.attempt import WRONG_VALUES, Attempt, errors_of
-from xnb.triaging.stack import side_by_side
+from xnb.model.records import Json, Run
+from xnb.model.vendors import INTEL, VENDORS
+from xnb.triaging.attempt import Attempt
 
 if TYPE_CHECKING:
     from xnb.export.folder import Export
@@ -24,50 +26,13 @@ if TYPE_CHECKING:
 # These follow from another error, which the compiler prints on standard error.
 _HIDE_THEIR_CAUSE = {"uni_sram", "pass_failure", "build_failure", "module_build_failure", "abort"}
 _TITLES = {"triton": "Triton", "torch": "torch", "driver": "the driver", "igc": "IGC"}
-
-
-def questions(explanation: Explanation, files: list[str], has_code: bool) -> list[str]:
-    """Return them in Markdown. `files` are the names of those that were given."""
-    reported, errors, asked = explanation.reported, errors_of(explanation), []
-    if errors and all(error.status == "invalid" for error in errors):  # the remedy is known
-        return []
-    causes = {error.cause for error in errors}
-    stages = {known_errors.stage_of(cause) for cause in causes} or {"pass", "run"}
-    if not errors or causes & _HIDE_THEIR_CAUSE:
-        asked.append("The whole log, with standard error.")
-    given = {name.removesuffix(".txt") for name in files}
-    if attachments := [n for n in reported.attachments if n.removesuffix(".txt") not in given]:
-        asked.append(f"The attachments {', '.join(map(code, attachments))}.")
-    elif not has_code and stages != {"setup"}:
-        whole_script = "A whole script that shows the failure, or the kernel with its launch."
-        asked.append("The kernel that fails, with its launch." if reported.tests else whole_script)
-    helps = {"triton"} | ({"torch"} if stages & {"run", "setup"} else set())
-    if stages & {"build", "run", "setup"} and not (
-        causes == {WRONG_VALUES} and reported.torch_works_on
-    ):
-        helps |= (
-            {"driver", "igc"} if reported.vendor == INTEL.name and "build" in stages else {"driver"}
-        )
-    known = {*reported.versions, *(["triton"] if reported.fails_on else [])}
-    if unknown := [title for name, title in _TITLES.items() if name in helps - known]:
-        asked.append(f"The exact version of: {', '.join(unknown)}.")
-    if not reported.gpu and stages != {"source"}:
-        asked.append("The GPU's model.")
-    if stages & {"pass", "build"} and not has_code:
-        asked.append(
-            "A zip of Triton's cache after the failing run, made with `TRITON_CACHE_DIR` set to "
-            "an empty folder."
-        )
-    if stages & {"pass", "build", "run"} and not reported.fails_on_newest:
-        asked.append("Whether it also fails on the newest Triton.")
-    return asked
-
-
 _MAX_ERRORS = 5
 
 
 @dataclass(repr=False)
-class Triage:
+class Triage(Shown):
+    """What came of a report. Its text is also the start of the comment."""
+
     explanation: Explanation
     files: list[str]  # the names of those that were given
     kernel: str | None = None  # the one that failed
@@ -88,11 +53,11 @@ class Triage:
 
     @property
     def reproduced(self) -> bool | None:
-        """None if the test could not tell."""
+        """Whether the reported failure reproduces, or None if the test could not tell."""
         attempt = self.attempt
         if attempt is None or attempt.reproduces:
             return True if attempt else None
-        is_unknown = attempt.sweep.failed and not attempt.errors
+        is_unknown = attempt.sweep.failed and not attempt.causes
         return None if is_unknown or attempt.obstacle else False
 
     @property
@@ -102,7 +67,7 @@ class Triage:
             return self._without_a_test()
         if self.reproduced:
             return " ".join(filter(None, [_how_it_reproduces(attempt), self._on_the_newest()]))
-        if attempt.sweep.failed and not attempt.errors:
+        if attempt.sweep.failed and not attempt.causes:
             return "The kernel fails here. The report shows no known error, so this may be another failure."
         if attempt.obstacle:
             other = " The kernel fails here in another way." if attempt.telling.failed else ""
@@ -122,14 +87,14 @@ class Triage:
         if self.scripts or self.cases:
             why = f" It stopped with {code(self.problems[-1], 400)}." if self.problems else ""
             return f"The report's code could not be tested.{why}"
-        for error in errors_of(self.explanation)[:1]:
+        for error in self.explanation.errors[:1]:
             return " ".join([error.meaning, *self._remedy()[:1]])
         return "The report has no code, and no error that xnb knows."
 
     def _remedy(self) -> list[str]:
-        """Return what the reporter can do, less the steps that need xnb."""
+        """Return what the reporter can do without xnb."""
         reported, matches = self.explanation.reported, self.explanation.matches
-        steps = [step for match in matches[:1] for step in match.next if "`xnb " not in step]
+        steps = [*matches[0].remedies] if matches else []
         if reported.config and reported.working_config:
             fails, works = (code(describe(c)) for c in (reported.config, reported.working_config))
             steps.insert(0, f"The report says that {fails} fails and {works} works, so use that.")
@@ -149,44 +114,38 @@ class Triage:
 
     @property
     def questions(self) -> list[str]:
-        """Return what to ask the reporter for, in Markdown."""
+        """What to ask the reporter for, in Markdown."""
         if self.reproduced or self.untrusted and self.sweep is None:
             return []
         has_code = self.attempt is not None and self.attempt.has_the_kernel
-        return questions(self.explanation, self.files, has_code)
+        return _questions(self.explanation, self.files, has_code)
 
-    def blocks(self, *, terminal: bool = False) -> list[str]:
+    def body(self) -> list[Block]:
         """Return what follows the headline in the comment."""
-
-        def listed(title: str, items: list[str]) -> list[str]:
-            lines = [wrap(item, "  - ") if terminal else f"- {item}" for item in items]
-            return [title, "\n".join(lines)] if items else []
-
-        sentence = wrap if terminal else str
-        blocks = [sentence(" ".join(said)) for said in (self._printed(), self._facts()) if said]
-        for number, match in enumerate(self.explanation.matches[:_MAX_ERRORS]):
+        headline, reproduced, matches = self.headline, self.reproduced, self.explanation.matches
+        blocks = [paragraph(" ".join(said)) for said in (self._printed(), self._facts())]
+        for number, match in enumerate(matches[:_MAX_ERRORS]):
             name = str(match.figures.get("code_name", ""))
-            decoded = f", which is {code(name)}" * (name not in match.line)
-            meaning = "" if match.meaning in self.headline else match.meaning
-            blocks += [sentence(f"The report shows {code(match.line)}{decoded}. {meaning}".strip())]
-            if not self.reproduced:
-                blocks += listed("Possible causes:", [*match.likely_causes])
-                steps = [step for step in self._remedy() if step not in self.headline]
-                blocks += listed("What to try:", [] if number else steps)
-        if more := len(self.explanation.matches[_MAX_ERRORS:]):
-            blocks.append(f"It shows {more} more. `xnb explain` lists them.")
+            decoded = "" if name in match.line else f", which is {code(name)}"
+            meaning = "" if match.meaning in headline else f" {match.meaning}"
+            blocks.append(paragraph(f"The report shows {code(match.line)}{decoded}.{meaning}"))
+            if not reproduced:
+                blocks += _titled("Possible causes:", match.likely_causes)
+                steps = [step for step in self._remedy() if step not in headline]
+                blocks += _titled("What to try:", [] if number else steps)
+        if more := len(matches[_MAX_ERRORS:]):
+            blocks.append(paragraph(f"It shows {more} more. `xnb explain` lists them."))
         if self.sweep is not None:
-            rows = side_by_side(self.explanation, self.sweep.run)
-            rows.insert(0, ["", "in the report", "in this test"])
-            blocks.append(aligned(rows) if terminal else table(rows))
+            blocks.append(table(_side_by_side(self.explanation.reported, self.sweep.run)))
         tried = [
             f"{code(each.run.name)} on {code(each.run.header['target']['name'])}: {each.verdict}"
             for each in self.others
         ]
-        blocks += listed("Also tried:", [] if self.reproduced else tried)
-        blocks += [sentence(" ".join(self.not_had))] if self.not_had else []
-        title = "Ask the reporter for:" if terminal else "These would help:"
-        return blocks + listed(title, self.questions)
+        blocks += _titled("Also tried:", [] if reproduced else tried)
+        blocks.append(paragraph(" ".join(self.not_had)))
+        if asked := self.questions:
+            blocks += [Block("These would help:", "Ask the reporter for:"), bullets(asked)]
+        return blocks
 
     def _facts(self) -> list[str]:
         reported, said = self.explanation.reported, []
@@ -205,21 +164,15 @@ class Triage:
         attempt, reported = self.attempt, self.explanation.reported
         if attempt is None or not attempt.needs_its_output:
             return []
-        said = [
-            f"{words} {code(', '.join(numbers))}."
-            for words, numbers in (
-                ("The reporter got", reported.got),
-                ("They expected", reported.expected),
-            )
-            if numbers
-        ]
+        numbers = {"The reporter got": reported.got, "They expected": reported.expected}
+        said = [f"{words} {code(', '.join(each))}." for words, each in numbers.items() if each]
         if attempt.telling.good:
-            said.append(f"Here the script prints {code(attempt.telling.log or 'nothing', 300)}.")
+            said.append(f"Here the script prints {code(attempt.telling.log or 'nothing')}.")
         record = attempt.interpreted.records[0] if attempt.interpreted else None
         if attempt.interpreted and record and record.good:
             version = plain(attempt.interpreted.run.environment["triton"])
             same = record.log == attempt.telling.log
-            what = "the same" if same else code(record.log or "nothing", 300)
+            what = "the same" if same else code(record.log or "nothing")
             said.append(f"In the interpreter of Triton {version} it prints {what}.")
         return said
 
@@ -249,31 +202,30 @@ class Triage:
 
     @property
     def shows_sweep(self) -> bool:
-        """Under any other headline, "all pass" would mislead."""
+        """Whether to show the sweep. Under any other headline, "all pass" would mislead."""
         return self.sweep is not None and (self.sweep.failed or self.reproduced is False)
 
-    def _ending(self) -> list[str]:
-        problems = self.problems if self.attempt else self.problems[:-1]
+    def _ending(self) -> str:
+        problems = (
+            self.problems if self.attempt else self.problems[:-1]
+        )  # the headline has that one
         warnings = [wrap(f"Warning: {each}") for each in (*problems, *self.warnings)]
-        return [*warnings, *self._next(), *([repr(self.export)] if self.export else [])]
-
-    def __repr__(self) -> str:
-        blocks = [wrap(self.headline), *self.blocks(terminal=True)]
         return "\n\n".join(
-            [*blocks, *([repr(self.sweep)] if self.shows_sweep else []), *self._ending()]
+            [*warnings, *self._next(), *([repr(self.export)] if self.export else [])]
         )
 
-    def _ipython_display_(self) -> None:
-        from IPython.display import display
+    def _blocks(self) -> list[Block]:
+        sweep = Block(terminal=repr(self.sweep) if self.shows_sweep else "")
+        return [paragraph(bold=self.headline), *self.body(), sweep, Block(terminal=self._ending())]
 
-        if notebook_kernel() is None:
-            print(self)
-            return
-        text = "\n\n".join([f"**{self.headline}**", *self.blocks()])
-        display({"text/markdown": text, "text/plain": self.headline}, raw=True)
-        if self.shows_sweep:
-            display(self.sweep)
-        print("\n\n".join(self._ending()))
+    def _shown_below(self) -> list[object]:
+        from IPython.display import Pretty
+
+        return [*([self.sweep] if self.shows_sweep else []), Pretty(self._ending())]
+
+
+def _titled(title: str, items: Sequence[str]) -> list[Block]:
+    return [paragraph(title), bullets(items)] if items else []
 
 
 def _how_it_reproduces(attempt: Attempt) -> str:
@@ -282,10 +234,7 @@ def _how_it_reproduces(attempt: Attempt) -> str:
     alike, first = attempt.alike, attempt.telling
     judged = [record for record in attempt.sweep.records if record.status != "invalid"]
     words = "The reported failure reproduces."
-    if first.cause not in [e.cause for e in attempt.errors] and first.status not in (
-        "wrong",
-        "flaky",
-    ):
+    if first.cause not in attempt.causes and first.status not in WRONG_VALUES:
         words = "The kernel fails here, in a way that can cause the reported error."
     if len(alike) == len(judged) > 1 and len({record.cause for record in alike}) == 1:
         in_source = known_errors.stage_of(first.cause or "") == "source"
@@ -307,3 +256,61 @@ def _whose(attempt: Attempt) -> str:
         version = plain(attempt.interpreted.run.environment["triton"])
         return f"The interpreter of Triton {version} prints what was expected, so the kernel is not to blame."
     return ""
+
+
+def _questions(explanation: Explanation, files: list[str], has_code: bool) -> list[str]:
+    """Return what is missing from the report. `files` are the names of those that were given."""
+    reported, errors, asked = explanation.reported, explanation.errors, []
+    if errors and all(error.status == "invalid" for error in errors):  # the remedy is known
+        return []
+    causes = {error.cause for error in errors}
+    stages = {known_errors.stage_of(cause) for cause in causes} or {"pass", "run"}
+    if not errors or causes & _HIDE_THEIR_CAUSE:
+        asked.append("The whole log, with standard error.")
+    given = {name.removesuffix(".txt") for name in files}
+    if attachments := [n for n in reported.attachments if n.removesuffix(".txt") not in given]:
+        asked.append(f"The attachments {', '.join(map(code, attachments))}.")
+    elif not has_code and stages != {"setup"}:
+        whole_script = "A whole script that shows the failure, or the kernel with its launch."
+        asked.append("The kernel that fails, with its launch." if reported.tests else whole_script)
+    helps = {"triton"} | ({"torch"} if stages & {"run", "setup"} else set())
+    is_torchs = causes == {MISMATCH} and reported.torch_works_on  # so the driver does not matter
+    if stages & {"build", "run", "setup"} and not is_torchs:
+        helps.add("driver")
+    if "build" in stages and reported.vendor == INTEL.name:
+        helps.add("igc")
+    known = {*reported.versions, *(["triton"] if reported.fails_on else [])}
+    if unknown := [title for name, title in _TITLES.items() if name in helps - known]:
+        asked.append(f"The exact version of: {', '.join(unknown)}.")
+    if not reported.gpu and stages != {"source"}:
+        asked.append("The GPU's model.")
+    if stages & {"pass", "build"} and not has_code:
+        asked.append(
+            "A zip of Triton's cache after the failing run, made with `TRITON_CACHE_DIR` set to "
+            "an empty folder."
+        )
+    if stages & {"pass", "build", "run"} and not reported.fails_on_newest:
+        asked.append("Whether it also fails on the newest Triton.")
+    return asked
+
+
+def _side_by_side(reported: Reported, run: Run) -> list[list[str]]:
+    """Return the rows of a table in Markdown: what the report names, and what was used."""
+    here, vendor = run.environment, VENDORS.get(reported.vendor or "")
+    triton = reported.versions.get("triton") or ", ".join(reported.fails_on)
+    if reported.works_on:
+        triton += f" (works on {', '.join(reported.works_on)})"
+    driver = here.get("driver") or here.get("agama") or "none"
+    rows = {
+        "GPU": (reported.gpu or (vendor and vendor.hardware), run.header["target"]["summary"]),
+        "Triton": (triton.strip(), here.get("triton")),
+        "torch": (reported.versions.get("torch"), here.get("torch")),
+        "driver": (reported.versions.get("driver"), driver),
+        "IGC": (reported.versions.get("igc"), here.get("igc") or here.get("ocloc")),
+        "system": (reported.os, here.get("os", "").partition(",")[0]),
+    }
+    return [["", "in the report", "in this test"]] + [
+        [name, plain(there or "not given"), plain(used or "none")]
+        for name, (there, used) in rows.items()
+        if there or used
+    ]

@@ -1,4 +1,4 @@
-"""xnb.triage: explain a report, find its kernel, sweep it on the nearest stack, and export."""
+"""Explain a report, find its kernel, sweep it on the nearest stack, and write the comment."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from xnb.capturing.capture import capture_script
 from xnb.cases.case import Case
 from xnb.files import StrPath, flat_paths, read_text, user_path
 from xnb.importers.logs import LIMIT, explain_cleaned
-from xnb.importers.logs.prose import condensed
 from xnb.model.axes import clean_axes, is_number
 from xnb.model.errors import UnknownAxis, XnbError, require
 from xnb.model.versions import clean_versions
@@ -24,12 +23,11 @@ from xnb.store.lines import plan_line
 from xnb.targets import catalog
 from xnb.triaging.material import gather, has_kernel
 from xnb.triaging.outcome import Triage
-from xnb.triaging.search import Search
-from xnb.triaging.stack import Stack, nearest_stack, nearest_targets
+from xnb.triaging.search import Search, Stack, nearest_stack, nearest_targets
 
 TIMEOUT_S = 600  # a kernel that overflows scratch memory takes minutes to build
-MAX_CASES = 12
-MAX_SCRIPTS = 5
+_MAX_CASES = 12
+_MAX_SCRIPTS = 5
 
 
 @brief_interrupt()
@@ -47,7 +45,7 @@ def triage(
     jobs: int | None = None,
     progress: bool = True,
 ) -> Triage:
-    """From a thread, or its attachments, to an answer and comment.md in the folder `out`.
+    """Answer a thread, or its attachments, and write comment.md in the folder `out`.
 
     trust: run the report's code. Without it, the errors are explained and the case files are
         written. A list of files lets only the kernels that are imported from those run.
@@ -76,15 +74,12 @@ def triage(
         why = " ".join(material.warnings) or "Save the thread as text, or give what was attached."
         raise XnbError(f"There is nothing to read in {', '.join(map(str, paths))}. {why}")
     explanation = explain_cleaned(text)
-    result = Triage(
-        explanation, material.names, explanation.reported.kernel, warnings=material.warnings
-    )
+    result = Triage(explanation, material.names, explanation.reported.kernel)
     result.cases = list(dict.fromkeys(material.cases))
     result.scripts = list(dict.fromkeys(material.scripts))
+    result.warnings = material.warnings
     if names_files or not trust:
-        result.untrusted = [
-            p for p in (*result.cases, *result.scripts) if p not in material.allowed
-        ]
+        result.untrusted = [p for p in result.cases + result.scripts if p not in material.allowed]
     tritons = clean_versions(triton) if triton else []
     subjects = _subjects(result, kernel, folder, python, tritons)
     options = {"python": python, "timeout": timeout, "jobs": jobs, "progress": progress}
@@ -102,7 +97,7 @@ def triage(
     if result.sweep is not None:
         _make_latest(result.sweep.diagnose(progress=progress))
     if result.sweep is not None or not result.untrusted:
-        _export(result, folder, form, condensed(text))
+        _export(result, folder, form)
     elif (folder / "comment.md").exists():
         result.warnings.append(f"{folder / 'comment.md'} is from an earlier run.")
     return result
@@ -118,23 +113,23 @@ def _subjects(
     """Return the cases and scripts that may show the failure, the likeliest first."""
     name = kernel if isinstance(kernel, str) else None if kernel else result.kernel
 
-    def named() -> list[Path]:
+    def trusted(name: str | None = None) -> list[Path]:
         cases = [case for case in result.cases if case not in result.untrusted]
         return [case for case in cases if name is None or _has(case, name)]
 
     scripts = [each for each in result.scripts if each not in result.untrusted]
-    if scripts[MAX_SCRIPTS:]:
+    if scripts[_MAX_SCRIPTS:]:
         result.warnings.append(
-            f"Only the first {MAX_SCRIPTS} of {len(scripts)} scripts were tried. To try another, "
+            f"Only the first {_MAX_SCRIPTS} of {len(scripts)} scripts were tried. To try another, "
             "give its file in cases/ with the log."
         )
-    plain = [each for each in scripts[:MAX_SCRIPTS] if not _compiles_a_graph(each)]
-    for script in scripts[:MAX_SCRIPTS]:
-        if script not in plain and not named():  # of its kernels, the last one failed
+    plain = [each for each in scripts[:_MAX_SCRIPTS] if not _compiles_a_graph(each)]
+    for script in scripts[:_MAX_SCRIPTS]:
+        if script not in plain and not trusted(name):  # of its kernels, the last one failed
             result.cases += reversed(_captured(result, script, out, python, tritons))
     if plain and not is_number(kernel):
         result.kernel = name
-        return [*plain, *named()[:MAX_CASES]]
+        return [*plain, *trusted(name)[:_MAX_CASES]]
     if not result.cases:
         return []
     if is_number(kernel):
@@ -144,20 +139,19 @@ def _subjects(
         chosen = result.cases[int(kernel) - 1]
         result.kernel = chosen.stem
         return [] if chosen in result.untrusted else [chosen]
-    others = [case for case in result.cases if case not in result.untrusted]
     if kernel and not any(_has(case, str(kernel)) for case in result.cases):
         require("kernel", kernel, [case.stem for case in result.cases])
     result.kernel = name
-    if others and not named():
+    cases = trusted(name)
+    if not cases and (cases := trusted()):
         result.warnings.append(
             f"The report's code has no kernel {name}, so its other kernels were tried."
         )
-    cases = named() or others
-    if len(cases) > MAX_CASES:
+    if len(cases) > _MAX_CASES:
         result.warnings.append(
-            f"Only {MAX_CASES} of {len(cases)} kernels were tried. Name one with --kernel."
+            f"Only {_MAX_CASES} of {len(cases)} kernels were tried. Name one with --kernel."
         )
-    return cases[:MAX_CASES]
+    return cases[:_MAX_CASES]
 
 
 def _has(case: Path, kernel: str) -> bool:
@@ -165,7 +159,7 @@ def _has(case: Path, kernel: str) -> bool:
 
 
 def _compiles_a_graph(script: Path) -> bool:
-    """Inductor's kernels have no source to sweep until they are captured."""
+    """Return whether its kernels are Inductor's, which have no source until they are captured."""
     text = read_text(script, what="script", limit=LIMIT)
     return bool(re.search(r"torch\.compile\b|async_compile|_dynamo\.optimize", text))
 
@@ -210,17 +204,18 @@ def _search(result: Triage, search: Search, subjects: list[Path]) -> bool:
 
 
 def _make_latest(sweep: Sweep) -> None:
-    """The file holds all that was tried, and opens on its latest."""
+    """Make the results file open on this sweep, although it holds all that was tried."""
     assert sweep.path
     with contextlib.closing(Store(sweep.path)) as store:
         store.append(plan_line(sweep.run.id, sweep.run.plans[-1], {}) | {"stands_alone": True})
 
 
-def _export(result: Triage, folder: Path, form: str, report: str) -> None:
+def _export(result: Triage, folder: Path, form: str) -> None:
     from xnb.export.folder import Lead, export, export_words
 
+    blocks = [block.markdown for block in result.body() if block.markdown]
     title = None if result.reproduced is not False else result.headline
-    lead = Lead(result.headline, result.blocks(), title, report)
+    lead = Lead(result.headline, blocks, title, result.explanation.text)
     if result.sweep is not None and result.shows_sweep:
         result.export = export(result.sweep.run, folder, form, True, lead=lead)
     else:

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from xnb import files
+from xnb.findings.blocks import Block, Shown, bullets, paragraph, stacked
 from xnb.findings.known_errors import Match
 from xnb.findings.markdown import wrap
+from xnb.findings.signature import MISMATCH
 from xnb.importers.documents import as_text
 from xnb.importers.logs.advice import advise
-from xnb.importers.logs.errors import LogPart, Scene, faults_of
+from xnb.importers.logs.errors import Scene, errors_in
+from xnb.importers.logs.prose import condensed
 from xnb.importers.logs.reported import Reported, read_reported
 from xnb.model.axes import describe
 from xnb.model.errors import XnbError
 from xnb.model.vendors import VENDORS
 
 LIMIT = 16 << 20
-_FACTS = "The log also says:"
 _LISTED = 5
 _UNKNOWN = (
     "xnb knows no error in this log. Check that it is whole: compilers print the cause on "
@@ -56,12 +58,20 @@ _PYTEST = re.compile(r"E(?: {3,}|\s*$)")
 
 
 @dataclass(frozen=True, repr=False)
-class Explanation:
-    """The root errors of a log, and the errors that only followed from them."""
+class Explanation(Shown):
+    """The root errors of a log, and the facts that it states."""
 
     matches: list[Match]
-    consequences: list[Match]
-    reported: Reported = field(default_factory=Reported)
+    consequences: list[str]  # the causes that only followed from those
+    reported: Reported
+    text: str  # the log, clean and condensed
+
+    @property
+    def errors(self) -> list[Match]:
+        """The matches. If there are none, a complaint of wrong values in prose counts as one."""
+        if self.matches or not self.reported.says_wrong:
+            return self.matches
+        return [Match(MISMATCH, None, "The report says that the values are wrong.", "", {})]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -81,40 +91,26 @@ class Explanation:
             "reported": self.reported.to_json(),
         }
 
-    def __repr__(self) -> str:
-        blocks = []
-        for match, advice in self._advised():
-            lines = [wrap(f"{match.cause}: {match.meaning}")]
-            lines += [f"  | {line}" for line in _evidence(match)]
-            for title, items in advice:
-                lines += [f"  {title}", *(wrap(item, "  - ") for item in items)]
-            blocks.append("\n".join(lines))
-        blocks += [wrap(note) for note in self._notes()]
-        if facts := self._facts():
-            blocks.append("\n".join([_FACTS, *(f"  {fact}" for fact in facts)]))
-        return "\n\n".join(blocks)
-
-    def _repr_markdown_(self) -> str:
-        blocks = []
-        for match, advice in self._advised():
-            blocks += [f"**`{match.cause}`**: {match.meaning}", _indented(_evidence(match))]
-            for title, items in advice:
-                blocks += [title, "\n".join(f"- {item}" for item in items)]
-        blocks += self._notes()
-        if facts := self._facts():
-            blocks += [_FACTS, _indented(facts)]
-        return "\n\n".join(blocks)
-
-    def _advised(self) -> Iterator[tuple[Match, list[tuple[str, tuple[str, ...]]]]]:
-        """Each match with its advice, unless the one before it has the same."""
+    def _blocks(self) -> list[Block]:
+        blocks = [] if self.matches else [paragraph(_UNKNOWN)]
         before = None
         for match in self.matches:
-            advice = [("Likely causes:", match.likely_causes), ("Next:", match.next)]
-            yield match, [] if advice == before else advice
+            said = f"{match.cause}: {match.meaning}"
+            parts = [Block(f"**`{match.cause}`**: {match.meaning}", wrap(said))]
+            parts.append(_quoted(_evidence(match), "  | "))
+            advice = {"Likely causes:": match.likely_causes, "Next:": match.next}
+            for title, items in advice.items() if advice != before else ():
+                parts += [Block(title, f"  {title}"), bullets(items)]
+            blocks.append(stacked(*parts))
             before = advice
+        if causes := ", ".join(f"`{cause}`" for cause in self.consequences):
+            blocks.append(paragraph(f"Also in the log, and taken as a consequence: {causes}."))
+        if facts := self._facts():
+            blocks.append(stacked(paragraph("The log also says:"), _quoted(facts, "  ")))
+        return blocks
 
     def _facts(self) -> list[str]:
-        """What the log states, less what a match has shown."""
+        """Return what the log states, less what a match has shown."""
         said = self.reported
         kernels = [match.figures.get("kernel") for match in self.matches]
         configs = [match.config for match in self.matches]
@@ -132,12 +128,6 @@ class Explanation:
         }
         return [" ".join(f"{name}: {value}".split()) for name, value in facts.items() if value]
 
-    def _notes(self) -> list[str]:
-        if not self.matches:
-            return [_UNKNOWN]
-        causes = ", ".join(f"`{match.cause}`" for match in self.consequences)
-        return [f"Also in the log, and taken as a consequence: {causes}."] if causes else []
-
 
 def explain(text: str) -> Explanation:
     """Name the errors in a log's text, with their meaning and what to run next."""
@@ -151,21 +141,19 @@ def explain(text: str) -> Explanation:
 
 
 def explain_cleaned(text: str) -> Explanation:
-    reported, vendor = read_reported(text)
-    roots, followers = faults_of(text)
-    log = Scene(LogPart(pieces=[text]))
-    matches, consequences = (
-        [advise(fault, log, vendor, reported.target) for fault in faults]
-        for faults in (roots, followers)
-    )
+    short = condensed(text)
+    reported, vendor = read_reported(text, short)
+    roots, consequences = errors_in(text)
+    log = Scene([text])
+    matches = [advise(error, log, vendor, reported.target) for error in roots]
     named = [match for match in matches if "kernel" in match.figures]
     if len({match.figures["kernel"] for match in named}) > 1:  # keep one fault's facts together
         reported = replace(reported, kernel=str(named[0].figures["kernel"]), config=named[0].config)
-    return Explanation(matches, [replace(m, is_consequence=True) for m in consequences], reported)
+    return Explanation(matches, consequences, reported, short)
 
 
 def read_log(path: files.StrPath) -> str:
-    """The text of a log file, or of standard input for "-"."""
+    """Return the text of a log file, or of standard input for "-"."""
     if path != "-":
         return files.read_text(path, what="log", limit=LIMIT)
     raw = sys.stdin.buffer.read(LIMIT + 1)
@@ -174,7 +162,7 @@ def read_log(path: files.StrPath) -> str:
 
 
 def clean(text: str) -> str:
-    """The text as the program printed it: no log prefixes, colours or quoting; same indentation."""
+    """Remove log prefixes, colours and quoting, and keep the indentation that the program printed."""
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
     lines = []
     margin = 0
@@ -218,6 +206,6 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:_LISTED]) + more
 
 
-def _indented(lines: list[str]) -> str:
+def _quoted(lines: list[str], margin: str) -> Block:
     # An indented block has no closing fence that the log's text could supply.
-    return "\n".join(f"    {line}" for line in lines)
+    return Block(*("\n".join(start + line for line in lines) for start in ("    ", margin)))

@@ -1,4 +1,4 @@
-"""A fault's meaning and advice, fitted to the vendor and to what the log already shows."""
+"""Fit an error's meaning and advice to the vendor, and to what the log already shows."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from xnb.model.vendors import INTEL, KUNLUNXIN, NVIDIA
 
 _TABLE_NAMES = {INTEL.name: "intel"}
 _OWNERS = {"intel": "Intel's", KUNLUNXIN.name: "Kunlunxin's"}
-_ANY_TARGET = re.compile(r"(intel|cuda)-\w+` \(or your GPU's target\)")
+_ANY_TARGET = re.compile(r"\{((intel|cuda)-\w+)\}`")  # a blank, with an example of its vendor
 
 
 def advise(fault: LoggedError, log: Scene, vendor: str | None, target: str | None) -> Match:
-    """`log` is the whole text, and `vendor` is whose it is."""
+    """Return the error with its advice. `log` is the whole text, and `vendor` is whose it is."""
     entry = fault.entry
     own = entry.get("vendor") or fault.scene.vendor
     # Other vendors print CUDA's errors too.
@@ -35,13 +35,13 @@ def advise(fault: LoggedError, log: Scene, vendor: str | None, target: str | Non
             and not ("unless" in item and shown(item["unless"]))
         )
 
+    def filled(blank: re.Match[str]) -> str:
+        is_known = target and target.startswith(blank[2])
+        return f"{target}`" if is_known else f"{blank[1]}` (or your GPU's target)"
+
     def fitted(items: list[str | Advice]) -> tuple[str, ...]:
-        kept = [
-            i if isinstance(i, str) else i["text"]
-            for i in items
-            if isinstance(i, str) or applies(i)
-        ]
-        return tuple(_on_target(text, target) for text in kept)
+        advice = (Advice(text=item) if isinstance(item, str) else item for item in items)
+        return tuple(_ANY_TARGET.sub(filled, item["text"]) for item in advice if applies(item))
 
     return Match(
         entry["cause"],
@@ -50,9 +50,10 @@ def advise(fault: LoggedError, log: Scene, vendor: str | None, target: str | Non
         fault.line,
         fault.figures,
         fitted(entry["likely_causes"]),
-        fitted(entry["next"]),
+        fitted(entry.get("remedies", [])),
+        fitted(entry.get("commands", [])),
         config=fault.config,
-        tests=tuple(fault.tests),
+        tests=tuple(dict.fromkeys(fault.tests)),
     )
 
 
@@ -63,10 +64,3 @@ def _meaning(fault: LoggedError, vendor: str) -> str:
     places = [f"the {key} `{figures[key]}`" for key in ("pass", "stage") if key in figures]
     where = f" It happened in {', in '.join(places)}." if places else ""
     return fault.entry["meaning"] + where
-
-
-def _on_target(text: str, target: str | None) -> str:
-    found = _ANY_TARGET.search(text)
-    if found and target and target.startswith(found[1]):
-        return text.replace(found[0], f"{target}`")
-    return text

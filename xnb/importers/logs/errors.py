@@ -1,4 +1,4 @@
-"""The distinct faults of a log, each with what its part of the log says about it."""
+"""Find the distinct errors of a log, each with what its part of the log says about it."""
 
 from __future__ import annotations
 
@@ -32,30 +32,17 @@ _CHAINED = re.compile("During handling of the above|The above exception was the 
 _LONG_MESSAGE = re.compile(r"at \d{1,9}:\d|ocloc|[Pp][Tt][Xx]|ZEBIN|are not |Subproc|raised:|:$")
 
 
-@dataclass(eq=False)
-class LogPart:
-    test: str | None = None
-    pieces: list[str] = field(default_factory=list)
-
-
-class LogParts:
-    """All that a log says under one test's name is one part, wherever it stands."""
-
-    def __init__(self, text: str) -> None:
-        self._starts: list[int] = []
-        self._parts: list[LogPart] = []
-        tests: dict[str, LogPart] = {}
-        for start, end, test in _spans(text):
-            crashes = [found.start() for found in _CRASH.finditer(text, start, end)]
-            cuts = [] if test else sorted([*_exception_ends(text, start, end), *crashes[1:]])
-            for first, last in zip([start, *cuts], [*cuts, end], strict=True):
-                part = tests.setdefault(test, LogPart(test)) if test else LogPart()
-                part.pieces.append(text[first:last])
-                self._starts.append(first)
-                self._parts.append(part)
-
-    def at(self, position: int) -> LogPart:
-        return self._parts[bisect.bisect_right(self._starts, position) - 1]
+def _scenes(text: str) -> dict[int, Scene]:
+    """Split a log, by where each piece starts. All that is under one test's name is one scene."""
+    scenes: dict[int, Scene] = {}
+    tests: dict[str, Scene] = {}
+    for start, end, test in _spans(text):
+        crashes = [found.start() for found in _CRASH.finditer(text, start, end)]
+        cuts = [] if test else sorted([*_exception_ends(text, start, end), *crashes[1:]])
+        for first, last in itertools.pairwise([start, *cuts, end]):
+            scenes[first] = tests.setdefault(test, Scene([], test)) if test else Scene([])
+            scenes[first].pieces.append(text[first:last])
+    return scenes
 
 
 def _spans(text: str) -> Iterator[tuple[int, int, str | None]]:
@@ -70,9 +57,9 @@ def _spans(text: str) -> Iterator[tuple[int, int, str | None]]:
 
 
 def _exception_ends(text: str, start: int, end: int) -> Iterator[int]:
-    """A compiler's diagnostics stand above their traceback, so a part ends with its exception."""
+    """Yield where each exception ends, since a compiler's diagnostics stand above their traceback."""
     exceptions = list(_RAISED.finditer(text, start, end))
-    for raised, following in zip(exceptions, exceptions[1:], strict=False):
+    for raised, following in itertools.pairwise(exceptions):
         between = raised.end(), following.start()
         if _CHAINED.search(text, *between):
             continue
@@ -103,13 +90,17 @@ _QUOTED = re.compile(r"(?<!Assertion )(?<!\S)`([^`\n]{20,300})`")
 _NAMES = ("name", "operation", "extension", "code_name", "place", "exception")
 
 
+@dataclass(eq=False)
 class Scene:
-    """What one part of a log says. Each question reads the part once."""
+    """One part of a log, with what it says. Each question reads the part once."""
 
-    def __init__(self, part: LogPart) -> None:
-        self.test = part.test
-        self.text = "\n".join(part.pieces)
-        self._said: dict[str, bool] = {}
+    pieces: list[str]
+    test: str | None = None
+    _said: dict[str, bool] = field(default_factory=dict)
+
+    @functools.cached_property
+    def text(self) -> str:
+        return "\n".join(self.pieces)
 
     def says(self, pattern: str) -> bool:
         if pattern not in self._said:
@@ -126,7 +117,7 @@ class Scene:
 
     @functools.cached_property
     def config(self) -> Config:
-        return launch.failing_config(self.text, list(prose.remarks(self.text)))
+        return launch.failing_config(self.text, prose.remarks(prose.condensed(self.text)))
 
     @functools.cached_property
     def compiler(self) -> Figures:
@@ -146,7 +137,7 @@ class LoggedError:
     line: str
     figures: Figures
     config: Config
-    tests: dict[str, None] = field(default_factory=dict)  # in order, each once
+    tests: list[str]
 
     @property
     def identity(self) -> frozenset[tuple[str, int | str]]:
@@ -162,27 +153,36 @@ class LoggedError:
         return frozenset(facts.items())
 
 
-def faults_of(text: str) -> tuple[list[LoggedError], list[LoggedError]]:
-    """The root faults, in the table's order, and one for each cause that only followed."""
-    parts = LogParts(text)
-    scene_of = functools.cache(Scene)
-    roots: list[LoggedError] = []
-    consequences: list[LoggedError] = []
-    earlier = _EarlierLines()
+# The errors found so far, by their cause or stage, and by their scene or whether it has a test.
+_Earlier = dict[tuple[str, Scene | bool], list[LoggedError]]
+
+
+def errors_in(text: str) -> tuple[list[LoggedError], list[str]]:
+    """Return the root errors in the table's order, and the causes that only followed from them."""
+    scenes = _scenes(text)
+    starts = list(scenes)
+    roots, consequences = [], []
+    earlier: _Earlier = {}
     for entry, hits in known_errors.scan(text, in_log=True):
-        found = [_fault(entry, hit, scene_of(parts.at(hit.position))) for hit in hits]
-        followed = [earlier.leads_to(fault) for fault in found]
-        own = _merged([fault for fault, led in zip(found, followed, strict=True) if not led])
-        roots += own
-        consequences += [] if own else found[:1]
-        for fault in found:
-            earlier.add(fault)
+        found = [
+            _fault(entry, hit, scenes[starts[bisect.bisect(starts, hit.position) - 1]])
+            for hit in hits
+        ]
+        if own := _merged([fault for fault in found if not _follows(fault, earlier)]):
+            roots += own
+        elif found:
+            consequences.append(entry["cause"])
+        for fault, kind in itertools.product(found, (entry["cause"], entry["stage"])):
+            for where in (fault.scene, fault.scene.test is not None):
+                kept = earlier.setdefault((kind, where), [])
+                if len(kept) < _CANDIDATES:
+                    kept.append(fault)
     _doubt_shared_passes(roots)
     return roots, consequences
 
 
 def _doubt_shared_passes(roots: list[LoggedError]) -> None:
-    """A part that tells of several failed passes, and names one, does not say whose it is."""
+    """Forget the pass where a scene names one pass and has several errors of passes."""
     in_passes = [fault for fault in roots if fault.entry["stage"] == "pass"]
     counts = collections.Counter(fault.scene for fault in in_passes)
     for fault in in_passes:
@@ -190,34 +190,17 @@ def _doubt_shared_passes(roots: list[LoggedError]) -> None:
             fault.figures.pop("pass", None)
 
 
-class _EarlierLines:
-    """The errors found so far, by cause and by stage."""
-
-    def __init__(self) -> None:
-        self._faults: dict[tuple[str, Scene | bool], list[LoggedError]] = {}
-
-    def add(self, fault: LoggedError) -> None:
-        for kind in (fault.entry["cause"], fault.entry["stage"]):
-            for where in (fault.scene, fault.scene.test is not None):
-                kept = self._faults.setdefault((kind, where), [])
-                if len(kept) < _CANDIDATES:
-                    kept.append(fault)
-
-    def leads_to(self, fault: LoggedError) -> bool:
-        """One test's error is no cause of another's. Text under no test's name may be anyone's."""
-        if "exception" in fault.figures:  # a pass threw this itself
-            return False
-        places: list[Scene | bool] = [fault.scene, False, *([] if fault.scene.test else [True])]
-        return any(
-            all(
-                root.figures.get(key, value) == value
-                for key, value in fault.figures.items()
-                if key in ("kernel", "pass", "stage")
-            )
-            for kind in fault.entry.get("follows", ())
-            for where in places
-            for root in self._faults.get((kind, where), ())
-        )
+def _follows(fault: LoggedError, earlier: _Earlier) -> bool:
+    """Return whether an earlier error caused it: one of the same test, or under no test's name."""
+    if "exception" in fault.figures:  # a pass threw this itself
+        return False
+    places: list[Scene | bool] = [fault.scene, False, *([] if fault.scene.test else [True])]
+    facts = [(k, v) for k, v in fault.figures.items() if k in ("kernel", "pass", "stage")]
+    return any(
+        all(root.figures.get(key, value) == value for key, value in facts)
+        for kind, where in itertools.product(fault.entry.get("follows", ()), places)
+        for root in earlier.get((kind, where), ())
+    )
 
 
 def _fault(entry: KnownError, hit: Hit, scene: Scene) -> LoggedError:
@@ -242,23 +225,22 @@ def _fault(entry: KnownError, hit: Hit, scene: Scene) -> LoggedError:
         kernel = launch.named_by_error(hit.whole_line) or scene.kernel
         figures |= {"kernel": kernel} if kernel else {}
         config = scene.config if kernel == scene.kernel else {}
-    return LoggedError(
-        entry, scene, line, figures, config, {scene.test: None} if scene.test else {}
-    )
+    return LoggedError(entry, scene, line, figures, config, [scene.test] if scene.test else [])
 
 
 def _merged(faults: list[LoggedError]) -> list[LoggedError]:
-    """A mention that says less than another, and nothing against it, is of the same fault."""
+    """Merge each mention into one that says more, if it says nothing against that one."""
     distinct: list[LoggedError] = []
     known: dict[frozenset[tuple[str, int | str]], LoggedError] = {}
     for fault in sorted(faults, key=_fullest_first):
         same = known.get(fault.identity)
         if same is None:
             distinct.append(fault)
-            for facts in _subsets(fault.identity):
-                known.setdefault(facts, fault)
+            for size in range(len(fault.identity) + 1):
+                for facts in itertools.combinations(fault.identity, size):
+                    known.setdefault(frozenset(facts), fault)
             continue
-        same.tests |= fault.tests
+        same.tests += fault.tests
         if "kernel" not in same.figures and "kernel" in fault.figures:
             same.figures["kernel"] = fault.figures["kernel"]
         if not same.config and same.figures.get("kernel") == fault.figures.get("kernel"):
@@ -267,12 +249,5 @@ def _merged(faults: list[LoggedError]) -> list[LoggedError]:
 
 
 def _fullest_first(fault: LoggedError) -> tuple[int, int, bool]:
-    """Among equals, the line as it was printed comes before a title or a sentence about it."""
+    """Rank by facts, and then put the printed line before a title or a sentence about it."""
     return -len(fault.identity), -len(fault.figures), not _PRINTED.match(fault.line)
-
-
-def _subsets(
-    facts: frozenset[tuple[str, int | str]],
-) -> Iterator[frozenset[tuple[str, int | str]]]:
-    for size in range(len(facts) + 1):
-        yield from map(frozenset, itertools.combinations(facts, size))

@@ -1,11 +1,11 @@
-"""Which kernel a log shows failing, and at which configuration."""
+"""Find which kernel a log shows failing, and at which configuration."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 
-from xnb.importers.logs.prose import ProseClause
+from xnb.importers.logs.prose import Remarks, clauses_that
 from xnb.model.axes import Config
 
 _NAME = r"[A-Za-z_]\w{0,300}"
@@ -51,7 +51,7 @@ _NEAR = 8000  # characters: a frame's source, as pytest shows it
 
 
 def failing_kernel(text: str) -> str | None:
-    """The name from the surest source that has one."""
+    """Return the kernel's name from the surest source that has one."""
     if dump := _DUMP.search(text):
         if dump[1].isidentifier():
             return dump[1]
@@ -78,12 +78,12 @@ def named_by_error(text: str) -> str | None:
     return "".join(found.groups("")) if found else None
 
 
-def failing_config(text: str, remarks: list[list[ProseClause]]) -> Config:
-    """The tiles and launch options from the surest source that has some."""
+def failing_config(text: str, remarks: Remarks) -> Config:
+    """Return the tiles and launch options from the surest source that has some."""
     return next((config for config in _configs(text, remarks) if config), {})
 
 
-def _configs(text: str, remarks: list[list[ProseClause]]) -> Iterator[Config]:
+def _configs(text: str, remarks: Remarks) -> Iterator[Config]:
     if choice := _FAILED_CHOICE.search(text):
         yield _settings(choice[1])
     if metadata := _METADATA.search(text):
@@ -102,12 +102,12 @@ def _configs(text: str, remarks: list[list[ProseClause]]) -> Iterator[Config]:
     yield (_said_to_fail(remarks) or _changed(remarks)[1]) | launched
 
 
-def working_config(remarks: list[list[ProseClause]]) -> Config:
-    working = (_settings(c.text) for clauses in remarks for c in clauses if c.works)
+def working_config(remarks: Remarks) -> Config:
+    working = map(_settings, clauses_that(remarks, work=True))
     return next(filter(None, working), _changed(remarks)[0])
 
 
-def _changed(remarks: list[list[ProseClause]]) -> tuple[Config, Config]:
+def _changed(remarks: Remarks) -> tuple[Config, Config]:
     """Return what works and what fails, from words such as "I lowered num_warps from 8 to 4"."""
     for clause in (clause for clauses in remarks for clause in clauses):
         if (found := _CHANGE.search(clause.text)) and clause.works is not None:
@@ -117,7 +117,7 @@ def _changed(remarks: list[list[ProseClause]]) -> tuple[Config, Config]:
 
 
 def _failing_launch(text: str) -> str:
-    """The source of the call by which a traceback enters Triton."""
+    """Return the source of the call by which a traceback enters Triton."""
     frame = _JIT_FRAME.search(text)
     if not frame:
         return ""
@@ -135,7 +135,7 @@ def _failing_launch(text: str) -> str:
     return ""
 
 
-def _said_to_fail(remarks: list[list[ProseClause]]) -> Config:
+def _said_to_fail(remarks: Remarks) -> Config:
     for clauses in remarks:
         working: Config = {}
         for clause in clauses:
@@ -151,7 +151,7 @@ def _said_to_fail(remarks: list[list[ProseClause]]) -> Config:
 
 
 def _settings(text: str) -> Config:
-    """Those that have one value in the text."""
+    """Return the settings that have only one value in the text."""
     values: dict[str, set[int | str]] = {}
     for name, value in _SETTING.findall(text):
         if value[0].isdecimal():

@@ -1,10 +1,9 @@
-"""Read what a reporter says of wrong values: that they are wrong, and which they got and expected."""
+"""Read a reporter's prose: what works and fails, and which values they got and expected."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 _LINE_CHARS = 1000
@@ -36,6 +35,9 @@ class ProseClause:
     works: bool | None  # None where it says neither, or both
 
 
+Remarks = list[list[ProseClause]]
+
+
 def condensed(text: str) -> str:
     """Return a long text without the lines that repeat earlier ones but for their numbers."""
     if len(text) < _LONG:
@@ -50,9 +52,10 @@ def condensed(text: str) -> str:
     return "\n".join(kept)
 
 
-def remarks(text: str) -> Iterator[list[ProseClause]]:
-    """The clauses of each line that says that something works or fails."""
-    for line in condensed(text).split("\n"):
+def remarks(text: str) -> Remarks:
+    """Return the clauses of each line that says that something works or fails."""
+    found = []
+    for line in text.split("\n"):
         if len(line) > _LINE_CHARS or not _HINT.search(line.lower()) or _CODE.match(line):
             continue
         clauses = []
@@ -61,14 +64,19 @@ def remarks(text: str) -> Iterator[list[ProseClause]]:
             for piece in pieces:
                 said = set() if _UNSURE.search(part) else _outcomes(piece)
                 clauses.append(ProseClause(piece, said.pop() if len(said) == 1 else None))
-        yield clauses
+        found.append(clauses)
+    return found
+
+
+def clauses_that(remarks: Remarks, *, work: bool) -> list[str]:
+    return [clause.text for clauses in remarks for clause in clauses if clause.works is work]
 
 
 def _outcomes(text: str) -> set[bool]:
     return {bool(found["works"]) != bool(found["no"]) for found in _OUTCOME.finditer(text)}
 
 
-NUMBER = r"(?<![\w.])-?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan\b|inf\b|True\b|False\b)"
+_NUMBER = r"(?<![\w.])-?(?:\d+\.?\d*(?:e[-+]?\d+)?|nan\b|inf\b|True\b|False\b)"
 _WRONG = re.compile(
     r"\b(?:incorrect|wrong|garbage|mismatch|miscompil|corrupt|inconsistent|differs?\b|is off\b)",
     re.I,
@@ -77,7 +85,7 @@ _BETWEEN = (
     r"(?:[^\n]{0,200}\s{1,9}```\w{0,9}\n)?"  # the numbers may be in a block under the sentence
     r"(?:[^\w-]|\b(?:tensor|array|is|was|are|be|to|output|results?|values?)\b){0,40}"
 )
-_VALUES = rf"(?:{NUMBER}[\s,\[\]]{{0,20}}){{1,32}}"
+_VALUES = rf"(?:{_NUMBER}[\s,\[\]]{{0,20}}){{1,32}}"
 _GOT = re.compile(
     rf"(?<!expected )\b(?:got|gets?|getting|gives|returns|prints|produces|actual|observed|output)\b"
     rf"{_BETWEEN}({_VALUES})",
@@ -88,7 +96,7 @@ _MAX_CHARACTERS = 200_000  # people write their complaint before their logs
 
 
 def says_wrong(text: str) -> bool:
-    return bool(_WRONG.search(text, 0, _MAX_CHARACTERS) or all(got_and_expected(text)))
+    return bool(_WRONG.search(text, 0, _MAX_CHARACTERS))
 
 
 def got_and_expected(text: str) -> tuple[list[str], list[str]]:
@@ -96,13 +104,13 @@ def got_and_expected(text: str) -> tuple[list[str], list[str]]:
     text = text[:_MAX_CHARACTERS]
     expected = _EXPECTED.search(text)
     got = (each for each in _GOT.finditer(text) if not expected or each.end() != expected.end())
-    first, second = (re.findall(NUMBER, e[1] if e else "") for e in (next(got, None), expected))
+    first, second = (re.findall(_NUMBER, e[1] if e else "") for e in (next(got, None), expected))
     return first, second
 
 
 def shows(printed: str, numbers: list[str]) -> bool:
-    """Whether the text has those numbers in a row, to the digits that were given."""
-    found = re.findall(NUMBER, re.sub(r"device='[\w:]+'", "", printed))
+    """Return whether the text has those numbers in a row, to the digits that were given."""
+    found = re.findall(_NUMBER, re.sub(r"device='[\w:]+'", "", printed))
     starts = range(len(found) - len(numbers) + 1 if numbers else 0)
     return any(all(map(_is_same, found[start:], numbers)) for start in starts)
 

@@ -1,4 +1,4 @@
-"""The facts that a log or a whole thread states. A fact in doubt is left out."""
+"""Collect the facts that a log or a whole thread states. A fact in doubt is left out."""
 
 from __future__ import annotations
 
@@ -53,12 +53,13 @@ class Reported:
         return asdict(self)
 
 
-def read_reported(text: str) -> tuple[Reported, str | None]:
-    """Also the vendor, which may be one that xnb does not support. `text` is from `logs.clean`."""
-    whole, text = text, prose.condensed(text)
-    remarks = list(prose.remarks(text))
-    working = [clause.text for clauses in remarks for clause in clauses if clause.works]
-    vendor, gpu, target = stack.machine(text, working)
+def read_reported(whole: str, text: str) -> tuple[Reported, str | None]:
+    """Return the facts of a clean log, and its vendor even if xnb does not support that one.
+
+    `text` is the same log, condensed.
+    """
+    remarks = prose.remarks(text)
+    vendor, gpu, target = stack.machine(text, remarks)
     got, expected = prose.got_and_expected(text)
     reported = Reported(
         kernel=launch.failing_kernel(whole),
@@ -74,7 +75,7 @@ def read_reported(text: str) -> tuple[Reported, str | None]:
         switches=_switches(text),
         torch_works_on=stack.those_that(remarks, work=True, product="torch"),
         fails_on_newest=stack.fails_on_newest(remarks),
-        says_wrong=prose.says_wrong(text),
+        says_wrong=prose.says_wrong(text) or bool(got and expected),
         got=got,
         expected=expected,
         attachments=_attachments(text),

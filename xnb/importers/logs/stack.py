@@ -1,14 +1,14 @@
-"""The versions that a report names."""
+"""Find the machine and the versions that a report names."""
 
 from __future__ import annotations
 
 import re
 
-from xnb.importers.logs.prose import ProseClause
+from xnb.importers.logs.prose import Remarks, clauses_that
 from xnb.model.vendors import INTEL, KUNLUNXIN, NVIDIA
 from xnb.targets.catalog import KINDS
 
-OTHER = "other"  # a vendor that xnb does not support
+_OTHER = "other"  # a vendor that xnb does not support
 
 _BACKENDS = (
     "amd|ascend|mthreads|musa|metax|iluvatar|cambricon|mlu|hcu|hygon|enflame|tsingmicro|sunrise"
@@ -23,14 +23,14 @@ _PRINTED = {
     r"|abnormal program termination",
     KUNLUNXIN.name: r"make_ttxir|uni_sram|triton_xpu\.[a-z_]{2,40}['\" ]|TritonXPU[A-Z]|_kunlunxin"
     r"|XMLIR|xmlir|elfconv|KL_XID|backends[/\\]xpu[/\\]",
-    OTHER: rf"backends?[/\\]_?(?:{_BACKENDS})[/\\]|Error \[(?:HIP|MUSA|MACA)\]|torch_(?:npu|musa|mlu)"
+    _OTHER: rf"backends?[/\\]_?(?:{_BACKENDS})[/\\]|Error \[(?:HIP|MUSA|MACA)\]|torch_(?:npu|musa|mlu)"
     r"|DeviceProperties\(type='hip'|TritonAMDGPU",
     NVIDIA.name: r"backends[/\\]nvidia[/\\]|Error \[CUDA\]|ptxas[ `]|TritonNvidiaGPU"
     r"|DeviceProperties\(type='cuda'|'device_type': 'cuda'",
 }
 _SAID = {
     KUNLUNXIN.name: r"[Kk]un[Ll]un|KUNLUN|昆仑芯",
-    OTHER: r"[Aa]scend\b|[Mm][Tt]hreads|[Mm]eta[Xx]\b|[Ii]luvatar|[Cc]ambricon|[Hh]ygon|MI[23]\d\dX?\b"
+    _OTHER: r"[Aa]scend\b|[Mm][Tt]hreads|[Mm]eta[Xx]\b|[Ii]luvatar|[Cc]ambricon|[Hh]ygon|MI[23]\d\dX?\b"
     r"|昇腾|摩尔|沐曦|天数|寒武纪|海光",
     INTEL.name: r"torch\.xpu\.|['\"]xpu(?::\d)?['\"]|\dxpu\b|\+xpu|triton[-_]xpu|torch-xpu-ops"
     r"|XPU available: True|XPU out of memory|_xpu\.py|intel-xpu-backend|Intel (?:XPU|GPU|Arc)\b(?! (?:driver|models))",
@@ -71,9 +71,9 @@ _WINDOWS = re.compile(r"File \"[A-Za-z]:\\|Windows fatal exception")
 _LINUX = re.compile(r"/lib/python3\.\d{1,2}/[a-z]{4}-packages/")
 
 
-def machine(text: str, working: list[str]) -> tuple[str | None, str | None, str | None]:
-    """The vendor, the GPU and its target. `working` has what the text says about other machines."""
-    gpus = _gpus(text, working)
+def machine(text: str, remarks: Remarks) -> tuple[str | None, str | None, str | None]:
+    """Return the vendor, the GPU and its target. A GPU that is said to work is another machine's."""
+    gpus = _gpus(text, clauses_that(remarks, work=True))
     vendor = printed_by(text) or _told(text, {_vendor_of(kind) for _, kind in gpus})
     gpus = [gpu for gpu in gpus if _vendor_of(gpu[1]) == vendor]
     gpu, kind = gpus[0] if len({kind for _, kind in gpus}) == 1 else (None, None)
@@ -96,7 +96,7 @@ def printed_by(text: str) -> str | None:
 
 
 def _told(text: str, of_gpus: set[str]) -> str | None:
-    """A report from any other vendor may name NVIDIA's GPUs, to compare."""
+    """Guess the vendor from prose. Another vendor's report may name NVIDIA's GPUs, to compare."""
     others = of_gpus - {NVIDIA.name}
     said = next((name for name, words in _SAID.items() if re.search(words, text)), None)
     if not (said or of_gpus) and _ASKS_FOR_CUDA.search(text):
@@ -105,7 +105,7 @@ def _told(text: str, of_gpus: set[str]) -> str | None:
 
 
 def _gpus(text: str, working: list[str]) -> list[tuple[str, str]]:
-    """Each name with its key in the table: of the lines that state the GPU, or else of any."""
+    """Return each GPU with its key in the table: from lines that state the GPU, or else from any."""
     kinds = list(_GPUS)
 
     def named(part: str) -> list[tuple[str, str]]:
@@ -168,10 +168,9 @@ _NEWEST = re.compile(
 )
 
 
-def versions(text: str, remarks: list[list[ProseClause]], vendor: str | None) -> dict[str, str]:
-    """Those of the machine that fails. A version that is said to work is another machine's."""
-    working = "\n".join(c.text for clauses in remarks for c in clauses if c.works)
-    spared = set(_STATED.findall(working))
+def versions(text: str, remarks: Remarks, vendor: str | None) -> dict[str, str]:
+    """Return the versions of the failing machine. One that is said to work is another machine's."""
+    spared = set(_STATED.findall("\n".join(clauses_that(remarks, work=True))))
     lines = list(filter(_HAS_VERSION.search, text.split("\n")))
     if vendor not in (None, NVIDIA.name):  # collect_env lists every vendor's driver
         lines = [line for line in lines if "Nvidia driver" not in line]
@@ -200,9 +199,7 @@ def versions(text: str, remarks: list[list[ProseClause]], vendor: str | None) ->
     return {key: value.removesuffix(".x") for key, value in found.items()}
 
 
-def those_that(
-    remarks: list[list[ProseClause]], *, work: bool, product: str = "triton"
-) -> list[str]:
+def those_that(remarks: Remarks, *, work: bool, product: str = "triton") -> list[str]:
     """Return the versions that are said to work, or to fail.
 
     A number belongs to the product that its line named last. With none, one like 3.4 is Triton's.
@@ -221,9 +218,8 @@ def those_that(
     return list(dict.fromkeys(found))
 
 
-def fails_on_newest(remarks: list[list[ProseClause]]) -> bool:
-    failing = (clause.text for clauses in remarks for clause in clauses if clause.works is False)
-    return any(map(_NEWEST.search, failing))
+def fails_on_newest(remarks: Remarks) -> bool:
+    return any(map(_NEWEST.search, clauses_that(remarks, work=False)))
 
 
 def _names_a_product(line: str) -> bool:
@@ -231,5 +227,5 @@ def _names_a_product(line: str) -> bool:
 
 
 def _fullest(values: list[str]) -> str:
-    """The first with the most parts: "3.5.0+git1b04" says more than "3.5"."""
+    """Return the first version with the most parts: "3.5.0+git1b04" says more than "3.5"."""
     return max(values, key=lambda value: (min(value.count("."), 2), "+" in value))
