@@ -17,6 +17,31 @@ from xnb.targets.toolchain import TRITON_VERSION
 ROOT = Path(__file__).resolve().parents[1]
 
 
+# The line of notebooks/hunt.ipynb that opens a recorded fault.
+OPEN_HUNT = """
+import xnb
+recorded = xnb.Hunt(xnb.files.bundled("data") / "hunts" / "intel-cpu")
+print(min(recorded.findings, key=lambda fault: fault.statements).sweep.verdict)
+"""
+# What the package and its notebooks open.
+BUNDLED = [
+    "notebooks/*.ipynb",
+    "data/*.json",
+    "data/*_sample.*",
+    "data/sweeps/*.jsonl",
+    "data/hunts/intel-cpu/hunt.jsonl",
+    "data/hunts/intel-cpu/fault_4/results.zip",
+]
+
+
+def check_bundled_files(package):
+    """The installed package holds the files that xnb opens, and no others."""
+    wanted = {file.relative_to(ROOT) for pattern in BUNDLED for file in ROOT.glob(pattern)}
+    files = [*package.glob("data/**/*"), *package.glob("notebooks/**/*")]
+    installed = {file.relative_to(package) for file in files if file.is_file()}
+    assert installed == wanted, f"missing: {wanted - installed}; not needed: {installed - wanted}"
+
+
 def check(how, folder):
     def run(program, *arguments):
         command = [folder / "env" / "bin" / program, *arguments]
@@ -37,6 +62,8 @@ def check(how, folder):
         run("pip", "wheel", "--quiet", "--no-deps", ROOT)
     run(*install, next(folder.glob("*.whl")) if how == "wheel" else f"git+{ROOT.as_uri()}")
     assert triton_files() == before, "installing xnb changed Intel's Triton"
+    check_bundled_files(next(folder.glob("env/lib/*/site-packages/xnb")))
+    run("python", "-c", OPEN_HUNT)
 
     run("xnb", "init", "work")
     small = ["-p", "blocks", "1024,4096", "-p", "num_warps", "4", "-p", "grf_modes", "default"]

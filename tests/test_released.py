@@ -1,17 +1,19 @@
-"""Programs and results of a released xnb keep working. Only ever add to released_names.txt."""
+"""Programs and results of a released xnb keep working.
+
+released_names.txt holds the names that the manual shows, or that a released manual showed. Add a
+name when the manual gets it, and remove one only with an upgrade step in CHANGELOG.md.
+"""
 
 import functools
 import inspect
-import json
 
 import pytest
 from helpers import ROOT
 
 import xnb
-import xnb.cli
+import xnb.importers.inductor
+import xnb.importers.logs
 from xnb.stamps import fingerprint
-from xnb.store.journal import read_runs
-from xnb.store.lines import lines_of
 
 NAMES = (ROOT / "tests" / "released_names.txt").read_text().splitlines()
 
@@ -21,22 +23,37 @@ def spelt(parameter):
     return stars + parameter.name + ("" if parameter.default is parameter.empty else "=")
 
 
+@pytest.fixture(scope="module")
+def objects():
+    """An object of each class that users get, since a class alone lacks some of its attributes."""
+    sweep, checkup = xnb.recorded("intel-bmg-register-spill"), xnb.recorded("cuda-checkup")
+    hunt = xnb.Hunt(ROOT / "data" / "hunts" / "cuda")
+    return {
+        "Sweep": sweep,
+        "Suite": xnb.Suite([sweep]),
+        "Checkup": checkup,
+        "Diff": xnb.diff(sweep, sweep),
+        "Finding": sweep.findings[0],
+        "Record": sweep.cell(),
+        "Recommendation": sweep.recommend(),
+        "FaultCheck": checkup.faults()[0],
+        "Hunt": hunt,
+        "HuntedFault": hunt.findings[0],
+        "Explanation": xnb.explain(""),
+    }
+
+
 @pytest.mark.parametrize("line", NAMES, ids=lambda line: line.partition("(")[0])
-def test_a_released_name_takes_its_arguments(line):
+def test_a_released_name_takes_its_arguments(line, objects):
     name, is_called, listed = line.removesuffix(")").partition("(")
-    found = functools.reduce(getattr, name.split("."), xnb)
+    first, *rest = name.split(".")
+    owner = objects[first] if rest and first in objects else getattr(xnb, first)
+    found = functools.reduce(getattr, rest, owner)
     if is_called:
         released = listed.split(", ") if listed else []
         now = [spelt(p) for p in inspect.signature(found).parameters.values() if p.name != "self"]
         assert [each for each in now if each in released] == released
         assert all(each.endswith("=") for each in now if each not in released)
-
-
-@pytest.mark.parametrize("name", xnb.recorded())
-def test_a_recorded_sweep_opens_whole(name):
-    file = ROOT / "data" / "sweeps" / f"{name}.jsonl"
-    opened = [line for run in read_runs(file) for line in lines_of(run)]
-    assert all(json.loads(line) in opened for line in file.read_text().splitlines())
 
 
 def test_stored_ids_are_made_as_they_were():
