@@ -21,7 +21,7 @@ from xnb.cluster import machines
 from xnb.engine.pool import reaper
 from xnb.model.errors import XnbError
 
-MANUAL = (ROOT / "docs" / "cluster.md").read_text()
+MANUAL = (ROOT / "docs" / "run-on-a-cluster.md").read_text()
 LOOPBACK = {
     role: re.findall(r"--host \S+|--no-dashboard|--dashboard-address \S+", line)
     for role, line in re.findall(r"lab\$ +dask (\w+)(.*)", MANUAL)
@@ -31,7 +31,7 @@ TAIL = CASES / "unmasked_tail.py"
 
 
 class Lab:
-    """The commands of docs/cluster.md. Its workers have a working folder of their own."""
+    """The commands of docs/run-on-a-cluster.md. Its workers have a working folder of their own."""
 
     def __init__(self, folder):
         self.folder, self.workers = folder, {}

@@ -8,8 +8,8 @@ import pytest
 from helpers import CASES, ROOT, assert_no_workers, case_that
 
 import xnb
+from xnb.engine.parallel import quick_first
 from xnb.engine.pool import machine, recipe
-from xnb.engine.pool.schedule import Capacity, in_parallel
 from xnb.targets import catalog
 
 pytestmark = pytest.mark.usefixtures("own_workers")
@@ -128,9 +128,8 @@ def test_a_containers_limits_bound_the_jobs(tmp_path, monkeypatch):
 
 def test_quick_cells_go_first_and_the_slowest_does_not_go_last():
     def order(jobs):
-        capacity = Capacity(cores=jobs, under_way=1, compiles=True)
         configs = [{"BLOCK": block, "n": 1} for block in (32, 2, 16, 1, 8, 4)]
-        return [config["BLOCK"] for config, _ in in_parallel(capacity, configs, dict)]
+        return [config["BLOCK"] for config, _ in quick_first(configs, dict, jobs, 1, True)]
 
     assert order(jobs=1) == [1, 2, 4, 8, 16, 32]
     assert order(jobs=2) == [1, 2, 4, 32, 16, 8]

@@ -20,7 +20,7 @@ from xnb.targets.python import ask
 
 PYTHON = "{}.{}".format(*sys.version_info)
 TAG = "cp{0}{1}-cp{0}{1}-linux_x86_64".format(*sys.version_info)
-CLAIMED = re.search(r"\| Upstream \| (\S+) to (\S+) ", (ROOT / "docs/versions.md").read_text())
+CLAIMED = re.search(r"\| Upstream \| (\S+) to (\S+) ", (ROOT / "docs/hardware.md").read_text())
 OLDEST, NEWEST = CLAIMED.groups()
 CASE = f"""
 import torch, triton, triton.language as tl

@@ -1,12 +1,12 @@
-"""Like machines behind a Dask scheduler, each of which runs one call at a time.
+"""A cluster is the like machines behind a Dask scheduler. Each runs one call at a time.
 
-Each task is tied to one worker, since Dask would give it to any, and to an unlike one too.
+xnb keeps the list of members and retries by itself. Dask would give a task to any worker, and to
+an unlike one too, so each task is tied to one worker.
 """
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import math
 import os
@@ -16,16 +16,20 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 from xnb.cluster import on_worker
+from xnb.cluster.batches import ClusterEvaluator
 from xnb.cluster.on_worker import Facts, Request, Unlike, differences
+from xnb.engine.evaluate import Result
 from xnb.engine.identity import triton_as_swept, without_triton
-from xnb.files import StrPath
+from xnb.engine.options import Options
+from xnb.engine.parallel import POLL_S
 from xnb.model.abilities import INJECTIONS
 from xnb.model.errors import ClusterError, XnbError, require
 from xnb.model.records import Run
+from xnb.model.source import Source
 from xnb.notes import say
 from xnb.targets import catalog
 from xnb.targets.target import Target
@@ -33,12 +37,9 @@ from xnb.targets.target import Target
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-Result = TypeVar("Result")
 CONNECT_S = 5  # for the scheduler to answer, and again for it to have a worker
 RESTART_S = 30  # for a worker to come back, once none is left
-_POLL_S = 0.5
 _TRIES = 3  # or a call that kills its machine would go on to kill them all
-_GONE = "It has gone, and its work goes to another."
 _NO_SCHEDULER = "The connection to the Dask scheduler was lost. The same call resumes."
 
 
@@ -48,14 +49,14 @@ class _Member:
 
     address: str
     name: str
-    task: Future | None  # its introduction, and later the call that it has
-    state: str = "new"  # then free, busy, or out for good
+    task: Future | None  # its introduction, and later the call that it is busy with
+    state: Literal["new", "in", "out"] = "new"
 
 
 class _RunWhenLoaded:
-    """Dask unpickles a task on the scheduler, and drops a worker on which that fails.
+    """A call that is made by unpickling it, so that a missing module is an ordinary error.
 
-    So it is given `pickle.loads` and bytes. A missing module is then an ordinary error.
+    Dask itself unpickles a task on the scheduler, and drops a worker on which that fails.
     """
 
     def __init__(self, function: Callable[..., object], *arguments: object) -> None:
@@ -66,31 +67,20 @@ class _RunWhenLoaded:
 
 
 class Cluster:
-    """A context manager. This machine needs neither the target nor torch."""
+    """An open connection to those machines. This one needs neither the target nor torch."""
 
     target: Target  # as all its machines have it: for a header or an identity, and not to run
     facts: Facts  # what all that take part have in common
 
     def __init__(
-        self,
-        scheduler: str | Client,
-        target: str,
-        *,
-        python: StrPath | None = None,
-        inject: str | None = None,
-        triton: str | None = None,
-        fallback: str = catalog.DEFAULT_FALLBACK,
-        like: Facts | None = None,
+        self, scheduler: str | Client, target: str, like: Facts | None = None, **how: Any
     ) -> None:
-        """`scheduler` is an address or a Client. With `like`, only workers with those facts count.
-
-        The rest is for `catalog.resolve` on each worker.
-        """
-        if inject is not None:
-            require("injectable fault", inject, INJECTIONS)
-        _refuse_wheel(triton)
-        python = None if python is None else os.fspath(python)
-        self._request = Request(catalog.canonical(target), python, inject, fallback, triton)
+        """With `like`, only workers with those facts count. `how` is for `catalog.resolve` there."""
+        request = Request(catalog.canonical(target), **how)
+        if request.inject is not None:
+            require("injectable fault", request.inject, INJECTIONS)
+        _refuse_wheel(request.triton)
+        self._request = replace(request, python=request.python and os.fspath(request.python))
         self._changed = threading.Condition()
         self._members: dict[str, _Member] = {}  # by address
         self._ended: str | None = None  # why
@@ -117,80 +107,71 @@ class Cluster:
 
     @property
     def size(self) -> int:
-        """How many workers can take calls now."""
+        """How many workers take part now."""
         with self._changed:
-            return sum(member.state in ("free", "busy") for member in self._members.values())
+            return sum(member.state == "in" for member in self._members.values())
+
+    def evaluator(self, source: Source, options: Options) -> ClusterEvaluator:
+        return ClusterEvaluator(self, source, options)
+
+    def with_triton(self, version: str) -> Target:
+        """Do as `catalog.with_triton` on one worker. The others install it when they need it."""
+        _refuse_wheel(version)
+        return self.call(functools.partial(on_worker.with_triton, self._request, version))[0]
 
     def call(self, work: Callable[[Target], Result]) -> tuple[Result, str]:
-        """The result of `work` on the next free worker, and that worker's name. From any thread."""
+        """Do `work` on the next free worker, from any thread. Return the result and its name."""
+        from distributed import KilledWorker
+
         lost: list[str] = []
         while len(lost) < _TRIES:
-            member = self._take_free()
+            member, task = self._hand_out(work)
             try:
-                return self._call_on(member, work), member.name
-            except CancelledError:
+                return task.result(), member.name
+            except (CancelledError, KilledWorker):
                 if self._client.status != "running":
                     self._end(_NO_SCHEDULER)
-                self._leave_out(member, _GONE)
+                self._lose(member)
                 lost.append(member.name)
             except Unlike as error:
                 self._leave_out(member, str(error))
             except XnbError as error:
                 raise ClusterError(f"On the Dask worker {member.name}: {error}") from None
             finally:
-                self._set_free(member)
+                with self._changed:
+                    member.task = None
+                    self._changed.notify_all()
         raise ClusterError(
             f"The Dask workers {', '.join(lost)} all died on the same work. See their logs."
         )
 
-    def with_triton(self, version: str) -> Target:
-        """As `catalog.with_triton`. Each other worker installs it when it first needs it."""
-        _refuse_wheel(version)
-        return self.call(functools.partial(on_worker.with_triton, self._request, version))[0]
-
-    def _call_on(self, member: _Member, work: Callable[[Target], Result]) -> Result:
-        from distributed import KilledWorker
-
-        with self._changed:  # so that whoever ends it finds its task
-            if self._ended or member.state == "out":
-                raise CancelledError
-            call = (on_worker.take_call, on_worker.xnb_build(), self._request, self.facts, work)
-            task = member.task = self._submit(member.address, *call)
-        try:
-            return task.result()
-        except KilledWorker:
-            raise CancelledError from None
-
-    def _submit(self, address: str, function: Callable[..., object], *arguments: object) -> Future:
-        import cloudpickle
-
-        payload = cloudpickle.dumps(_RunWhenLoaded(function, *arguments))
-        key = f"xnb-{uuid.uuid4().hex}"
-        return self._client.submit(pickle.loads, payload, key=key, workers=[address])
-
-    def _take_free(self) -> _Member:
+    def _hand_out(self, work: Callable[[Target], Result]) -> tuple[_Member, Future]:
         with self._changed:
             while not self._ended:
                 for member in self._members.values():
-                    if member.state == "free":
-                        member.state = "busy"
-                        return member
-                self._changed.wait(_POLL_S)  # the limit lets Ctrl-C through on Windows
+                    if member.state == "in" and member.task is None:
+                        task = self._submit(member.address, on_worker.take_call, self.facts, work)
+                        member.task = task
+                        return member, task
+                self._changed.wait(POLL_S)
             raise ClusterError(self._ended)
 
-    def _set_free(self, member: _Member) -> None:
-        with self._changed:
-            member.task = None
-            if member.state != "out":
-                member.state = "free"
-            self._changed.notify_all()
+    def _submit(self, address: str, function: Callable[..., object], *more: object) -> Future:
+        import cloudpickle
+
+        call = _RunWhenLoaded(function, on_worker.xnb_build(), self._request, *more)
+        payload, key = cloudpickle.dumps(call), f"xnb-{uuid.uuid4().hex}"
+        return self._client.submit(pickle.loads, payload, key=key, workers=[address])
+
+    def _lose(self, member: _Member) -> None:
+        if member.state != "out":
+            self._last_loss = time.monotonic()
+        self._leave_out(member, "It has gone, and its work goes to another.")
 
     def _leave_out(self, member: _Member, reason: str) -> None:
         with self._changed:
             if member.state != "out" and not self._ended:
                 say(f"the Dask worker {member.name} is left out. {reason}")
-            if reason == _GONE and member.state != "out":
-                self._last_loss = time.monotonic()
             member.state, task = "out", member.task
         _cancel(task)
 
@@ -203,7 +184,7 @@ class Cluster:
             _cancel(task)
 
     def _choose_members(self, like: Facts) -> None:
-        """Those that are there at the start and have the target must all be alike."""
+        """Wait for the workers that are there at the start. All that have the target must be alike."""
         deadline = time.monotonic() + CONNECT_S
         self._look()
         while not self._members or any(m.task and not m.task.done() for m in self._new()):
@@ -231,8 +212,7 @@ class Cluster:
         if self._request.name == "auto":
             say(f"target auto is {self.target.name} on the cluster")
         # "auto" and "latest" may come to mean something else.
-        name, triton = self.target.name, self.target.triton
-        self._request = dataclasses.replace(self._request, name=name, triton=triton)
+        self._request = replace(self._request, name=self.target.name, triton=self.target.triton)
         self._admit()
 
     def _new(self) -> list[_Member]:
@@ -242,13 +222,12 @@ class Cluster:
         """Note which workers have come and gone."""
         workers = self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"]
         for address in self._members.keys() - workers.keys():
-            self._leave_out(self._members[address], _GONE)
+            self._lose(self._members[address])
             with self._changed:
                 del self._members[address]
         for address, about in workers.items():
             if address not in self._members:
-                build = on_worker.xnb_build()
-                task = self._submit(address, on_worker.introduce, build, self._request)
+                task = self._submit(address, on_worker.introduce)
                 with self._changed:
                     self._members[address] = _Member(address, str(about["name"]), task)
 
@@ -259,7 +238,7 @@ class Cluster:
                 if isinstance(answer, str):
                     self._leave_out(member, answer)
                 else:
-                    self._set_free(member)
+                    member.state, member.task = "in", None
 
     def _watch(self) -> None:
         while not self._ended:
@@ -270,15 +249,15 @@ class Cluster:
                 self._end(f"{_NO_SCHEDULER} Dask says: {error}")
             if not (self.size or self._new() or time.monotonic() - self._last_loss < RESTART_S):
                 self._end("No like Dask worker is left. Start one, and the same call resumes.")
-            time.sleep(_POLL_S)
+            time.sleep(POLL_S)
 
 
 def _introduction(member: _Member, like: Facts) -> tuple[Target, Facts] | str:
-    """What a worker has answered, or why it cannot take part."""
+    """Return what a worker has answered, or why it cannot take part."""
     try:
         assert member.task is not None
         target, facts = member.task.result(timeout=RESTART_S)
-    except XnbError as error:
+    except (XnbError, Unlike) as error:
         return str(error)
     except ImportError as error:
         return f"It needs the same xnb as this machine has: {error}."
@@ -302,7 +281,7 @@ def _refuse_wheel(triton: str | None) -> None:
 def reach(
     scheduler: str | Client | None, target: str, **how: Any
 ) -> Iterator[tuple[Target, Cluster | None]]:
-    """A target that is ready: on that cluster, or with no scheduler on this machine."""
+    """Get a target ready: on that cluster, or with no scheduler on this machine."""
     if scheduler is None:
         yield catalog.resolve(target, **how), None
     else:
@@ -311,17 +290,15 @@ def reach(
 
 
 def cluster_of(run: Run, scheduler: str | Client) -> Cluster:
-    """The workers of that scheduler that are like those which measured a run."""
+    """Connect to the workers of that scheduler that are like those which measured a run."""
     named, triton = run.header["target"], triton_as_swept(run)
     if "cluster" not in named:
         raise ClusterError(
             f"No cluster measured {run.name}, so a cluster's results could not be compared with "
             "these. Leave the scheduler out, or run the sweep again with it."
         )
-    python, like = named.get("python") or None, named["cluster"]
-    return Cluster(
-        scheduler, named["name"], python=python, inject=named["inject"], triton=triton, like=like
-    )
+    how = {"python": named.get("python") or None, "inject": named["inject"], "triton": triton}
+    return Cluster(scheduler, named["name"], named["cluster"], **how)
 
 
 def _cancel(task: Future | None) -> None:

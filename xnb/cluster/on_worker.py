@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import cast
 
+from xnb.engine.evaluate import Result
 from xnb.engine.pool.pool import HALT
 from xnb.files import PACKAGE
 from xnb.model.errors import XnbError
+from xnb.model.jobs import Settings
 from xnb.stamps import fingerprint
 from xnb.targets import catalog
 from xnb.targets.target import Target
 from xnb.version import __version__
 
-Result = TypeVar("Result")
 Facts = dict[str, str]
 _ONE_AT_A_TIME = threading.Lock()  # a call uses all cores, whichever client it is from
 
 
-class Unlike(XnbError):
+class Unlike(Exception):
     """This machine cannot take part, though another may."""
 
 
@@ -33,24 +33,21 @@ class Request:
     """The arguments of `catalog.resolve`."""
 
     name: str
-    python: str | None
-    inject: str | None
-    fallback: str
-    triton: str | None
-
-    def resolve(self) -> Target:
-        return catalog.resolve(**dataclasses.asdict(self))
+    python: str | None = None
+    inject: str | None = None
+    fallback: str = catalog.DEFAULT_FALLBACK
+    triton: str | None = None
 
 
 @functools.cache
 def xnb_build() -> str:
-    """The version, and a mark of the code, since an install from git keeps its number."""
+    """Return the version and a mark of the code, since an install from git keeps its number."""
     texts = sorted(file.read_text(encoding="utf-8") for file in PACKAGE.rglob("*.py"))
     return f"{__version__} (code {fingerprint(texts)[:8]})"
 
 
 def facts_of(target: Target) -> Facts:
-    """Equal on like machines. So they hold no path and no file's time, as a survey's stamp does."""
+    """Return what is equal on like machines. Unlike a survey's stamp, it has no path or time."""
     facts = {"target": target.name, **target.facts_that_took_part()}
     if target.survey.triton_folder:  # a rebuilt or edited Triton keeps its version
         folder = Path(target.survey.triton_folder)
@@ -66,19 +63,13 @@ def differences(facts: Facts, others: Facts) -> str:
 
 
 def _portable(target: Target, request: Request) -> Target:
-    """Less all that differs between like machines, so that each gives a run the same identity."""
+    """Return the target without what differs between like machines, so a run has one identity."""
     environment: dict[str, str | None] = {**target.facts_that_took_part()}
     stamp = fingerprint(facts_of(target))
-    survey = dataclasses.replace(
-        target.survey, environment=environment, stamp=stamp, visible={}, watched={}
-    )
-    settings = target.settings.copy()
-    settings.pop("program", None)
-    settings.pop("library", None)
-    settings.pop("version", None)
-    return dataclasses.replace(
-        target, python=request.python or "", overlay=None, survey=survey, settings=settings
-    )
+    survey = replace(target.survey, environment=environment, stamp=stamp, visible={}, watched={})
+    local = ("program", "library", "version")
+    kept = cast(Settings, {k: v for k, v in target.settings.items() if k not in local})
+    return replace(target, python=request.python or "", overlay=None, survey=survey, settings=kept)
 
 
 def _require_build(build: str) -> None:
@@ -92,7 +83,7 @@ def _require_build(build: str) -> None:
 def introduce(build: str, request: Request) -> tuple[Target, Facts]:
     _require_build(build)
     with _ONE_AT_A_TIME:
-        target = request.resolve()
+        target = catalog.resolve(**vars(request))
     return _portable(target, request), facts_of(target)
 
 
@@ -106,7 +97,7 @@ def take_call(
     _require_build(build)  # another worker may have been started at the same address
     with _ONE_AT_A_TIME, _halted_if_cancelled():
         try:
-            target = request.resolve()
+            target = catalog.resolve(**vars(request))
         except XnbError as error:
             raise Unlike(str(error)) from None
         if changed := differences(facts_of(target), facts):
@@ -116,14 +107,14 @@ def take_call(
 
 @contextlib.contextmanager
 def _halted_if_cancelled() -> Iterator[None]:
-    """Dask cannot stop a thread. It only marks the task, also when the client has died."""
+    """Close the pools once Dask marks the task as cancelled, since it cannot stop a thread."""
     from distributed import get_worker
 
     worker, over = get_worker(), threading.Event()
     task = worker.state.tasks[worker.get_current_task()]
 
     def watch() -> None:
-        while task.state != "cancelled":
+        while task.state != "cancelled":  # also when the client has died
             if over.wait(0.2):
                 return
         HALT.set()

@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from xnb.engine.evaluate import NotSent
 from xnb.engine.pool.warm import KEEPER
-from xnb.model.errors import XnbError
-from xnb.model.source import Source, helper_modules
+from xnb.model.source import Source
+from xnb.pysource.reading import helper_modules
 from xnb.stamps import WRITTEN, FileStamps, content_stamp, is_file_content
 
 MAX_FILE_MIB = 64  # each batch carries it
-
-
-class NotSent(XnbError):
-    """The case needs a file that a worker does not have. Nothing that it measured is kept."""
 
 
 @dataclass(frozen=True)
@@ -57,29 +53,25 @@ class Parcel:
 
     @classmethod
     def of(cls, source: Source) -> Parcel:
-        """With the modules that it imports from its folder. Other files follow once it reads them."""
-        folder, parcel = source.folder(), cls(source, {})
-        parcel = parcel.with_files(["conftest.py"] if source.program else [])
+        """Pack the case and the modules that it imports. Other files follow once it reads them."""
+        folder, names = source.folder(), ["conftest.py"] if source.program else []
         for node in (Path(each.partition("::")[0]) for each in source.facts.get("nodes", [])):
             if not node.is_relative_to(folder):
                 raise NotSent(f"A cluster gets the tests under {folder} alone, and {node} is not.")
-            tests = [node, *node.rglob("*.py")]
-            parcel = parcel.with_files(each.relative_to(folder).as_posix() for each in tests)
-        pending = [
-            source.whole_text,
-            *(each.decode(errors="replace") for each in parcel.files.values()),
-        ]
-        while pending:
-            for name in helper_modules(pending.pop()):
+            names += [each.relative_to(folder).as_posix() for each in [node, *node.rglob("*.py")]]
+        parcel, imports = cls(source, {}), helper_modules(source.whole_text)
+        while names or imports:
+            for name in imports:
                 modules = [folder / f"{name}.py", *(folder / name).rglob("*.py")]
-                names = {module.relative_to(folder).as_posix() for module in modules}
-                new = parcel.lacking(names)
-                parcel = parcel.with_files(new)
-                pending += [parcel.files[each].decode(errors="replace") for each in new]
+                names += [module.relative_to(folder).as_posix() for module in modules]
+            new = parcel.lacking(names)
+            parcel = parcel.with_files(new)
+            texts = (parcel.files[name].decode(errors="replace") for name in new)
+            names, imports = [], {name for text in texts for name in helper_modules(text)}
         return parcel
 
     def lacking(self, names: Iterable[str]) -> list[str]:
-        """Those of these files that are in the case's folder, and not in the parcel."""
+        """Return those of these files that are in the case's folder, and not in the parcel."""
         folder = self.source.folder()
         inside = [n for n in names if not Path(n).anchor and ".." not in Path(n).parts]
         return [name for name in inside if name not in self.files and (folder / name).is_file()]
@@ -98,7 +90,7 @@ class Parcel:
 
     @contextlib.contextmanager
     def unpacked(self) -> Iterator[Source]:
-        """The case in a temporary folder, which also goes if this process is killed."""
+        """Yield the case in a temporary folder, which also goes if this process is killed."""
         folder = KEEPER.open_scratch()
         try:
             for name, content in self.files.items():
@@ -110,23 +102,20 @@ class Parcel:
             program = self.source.program
             if program and "nodes" in program:
                 here = str(self.source.folder())
-                program = program | {
-                    "nodes": [n.replace(here, str(folder)) for n in program["nodes"]]
-                }
-            yield dataclasses.replace(self.source, path=str(folder / name), program=program)
+                nodes = [node.replace(here, str(folder)) for node in program["nodes"]]
+                program = program | {"nodes": nodes}
+            yield replace(self.source, path=str(folder / name), program=program)
         finally:
             KEEPER.close_scratch(folder)
 
 
 def compare_elsewhere(reads: Reads, source: Source, worker: str, seen: FileStamps) -> FileStamps:
-    """Refuse a file that is not the same on all machines. Returns the stamps of those that are here.
+    """Refuse a file that is not the same on all machines. Return the stamps of those that are here.
 
     `seen` gathers the stamps that the workers have given.
     """
-    here = {}
-    problems = [
-        (name, "lacks it") for name in reads.not_found if (source.folder() / name).is_file()
-    ]
+    here, folder = {}, source.folder()
+    problems = [(name, "lacks it") for name in reads.not_found if (folder / name).is_file()]
     for name, stamp in reads.elsewhere.items():
         if Path(name).is_file():
             here[str(Path(name).absolute())] = seen[name] = content_stamp(name)

@@ -1,34 +1,32 @@
-"""Run the controls that findings/blame.py reasons from."""
+"""Run the controls: the experiments on a failure from which findings/blame.py tells its cause."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
-from xnb.engine.evaluate import Evaluator, record_of
+from xnb.engine.evaluate import Evaluation, Evaluator, record_of
 from xnb.findings import blame, edges
 from xnb.findings.evidence import RAN, Evidence
 from xnb.findings.groups import group_failures
 from xnb.findings.known_errors import gist
 from xnb.model.axes import Config, key_of
-from xnb.model.controls import ZEROS_SWITCH, Control, Controls, Undefined, Variant
+from xnb.model.controls import ZEROS_SWITCH, Blame, Control, Controls, Undefined, Variant
 from xnb.model.jobs import ExperimentJob, Float64Job
 from xnb.model.records import Record, Run
+from xnb.model.source import Source
 
-CELLS_PER_FINDING = 3
 REPEATS = 5
 NOT_RUN: Control = {"status": "invalid", "message": "", "max_abs_error": 0, "seconds": 0}
 _DIGITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
+_CELLS_PER_FINDING = 3
 _EMULATION_SECONDS = 20
+_NO_SOURCE = "The interpreter needs a kernel's source."
 _TRACE_SECONDS = 10  # for a cell that may hang
 
 
 def undiagnosed(run: Run) -> list[Config]:
-    return [r.config for r in _boundary_cells(run) if key_of(r.config) not in run.controls]
-
-
-def _boundary_cells(run: Run) -> list[Record]:
-    """For each finding, its smallest cell and others spread along its edge."""
+    """Return those that still need controls: each finding's smallest, and some along its edge."""
     on_edge = {id(e.failing) for axis in run.header["axes"] for e in edges.edges_along(run, axis)}
     chosen = []
     for smallest, *others in group_failures(run):
@@ -41,25 +39,42 @@ def _boundary_cells(run: Run) -> list[Record]:
             chosen += [] if widest is smallest else [widest]
         elif smallest.status != "timeout":  # there each control takes the whole time limit
             candidates = [record for record in others if id(record) in on_edge] or others
-            largest_first = candidates[::-1]
             step = max(1, len(candidates) // 2)
-            spread = largest_first[::step][: CELLS_PER_FINDING - 1]
+            spread = candidates[::-step][: _CELLS_PER_FINDING - 1]  # from the largest down
             widest = max([smallest, *spread, *others], key=_digits)
             chosen += spread if widest in (smallest, *spread) else [*spread[:-1], widest]
-    return chosen
+    return [record.config for record in chosen if key_of(record.config) not in run.controls]
 
 
 def _digits(record: Record) -> int:
-    """Rounding hides least in the widest dtype, and nothing in whole numbers."""
-    return max(
-        (_DIGITS.get(each["dtype"], 64 * ("int" in each["dtype"])) for each in record.lanes),
-        default=0,
-    )
+    """Return the precision of its outputs. Rounding hides nothing in whole numbers."""
+    dtypes = (each["dtype"] for each in record.lanes)
+    return max((_DIGITS.get(name, 64 if "int" in name else 0) for name in dtypes), default=0)
+
+
+def ran_in_bounds(traced: Control) -> bool:
+    return traced["status"] in RAN and "stray" not in traced
 
 
 def with_witness(controls: Controls) -> Controls:
-    """Return them as they would be if the target had confirmed the interpreter."""
+    """Return the controls as they would be if the target had confirmed the interpreter."""
     return controls | {"witness": {**controls["interpreter"], "status": "pass"}}
+
+
+def points_to_compiler(run: Run, record: Record, controls: Controls) -> bool:
+    """Return whether the compiler would be blamed if the second opinions agreed."""
+    return blame.judge(run, record, with_witness(controls)).blame == "compiler"
+
+
+def diagnosed(
+    evaluator: Evaluator, source: Source, done: list[Evaluation], trust_interpreter: bool = True
+) -> tuple[Run, Blame]:
+    """Return a run of these evaluations with the first one's controls, and that one's blame."""
+    run, record, found = evaluator.run_of(source, done), done[0].record, None
+    if record.status != "out_of_resources":  # there the error is all the evidence
+        found = run.controls[key_of(record.config)] = run_controls(evaluator, run, record.config)
+        found = with_witness(found) if trust_interpreter else found
+    return run, blame.judge(run, record, found).blame
 
 
 def run_controls(evaluator: Evaluator, run: Run, config: Config) -> Controls:
@@ -69,6 +84,8 @@ def run_controls(evaluator: Evaluator, run: Run, config: Config) -> Controls:
 
 @dataclass
 class ControlRunner:
+    """Chooses and runs the controls for one record."""
+
     evaluator: Evaluator
     run: Run
     record: Record
@@ -78,8 +95,10 @@ class ControlRunner:
         status = self.record.status
         if self.record.good:
             return {"interpreter": self._interpreted("bounds", seconds=_TRACE_SECONDS)}
+        controls: Controls
         if "compile_only" in self.run.header["case"]:
-            return self._of_compile_only()
+            controls = {"interpreter": NOT_RUN | {"message": _NO_SOURCE}}
+            return controls if status == "timeout" else controls | {"repeats": self._on_target()}
         if status == "timeout":
             controls = self._of_timeout()
         elif status in ("wrong", "flaky") and not self.record.stray:
@@ -89,27 +108,18 @@ class ControlRunner:
             controls = {"repeats": repeats, "interpreter": self._interpreted("traced")}
             if blame.is_memory_fault(self.record):
                 controls |= self._of_undefined(controls["interpreter"])
-        if self.record.phase != "compile" and self._points_to_compiler(controls):
+        if self.record.phase != "compile" and points_to_compiler(self.run, self.record, controls):
             self._add_second_opinions(controls)
-        return controls
-
-    def _of_compile_only(self) -> Controls:
-        reason = "The interpreter needs a kernel's source."
-        controls: Controls = {"interpreter": NOT_RUN | {"message": reason}}
-        if self.record.status != "timeout":
-            controls["repeats"] = self._on_target()
         return controls
 
     def _of_timeout(self) -> Controls:
         seconds = min(_TRACE_SECONDS, self.evaluator.options.timeout / 3)
         traced = self._interpreted("traced", seconds=seconds)
         controls: Controls = {"interpreter": traced}
-        if self.record.phase != "run":
-            return controls
-        if traced["status"] in RAN:
+        if self.record.phase == "run" and traced["status"] in RAN:
             controls |= self._of_undefined(traced)
             controls["repeats"] = self._on_target()
-        else:
+        elif self.record.phase == "run":
             self._add_neighbour(controls, seconds)
         return controls
 
@@ -140,7 +150,7 @@ class ControlRunner:
             controls["float64"] = self._control(Float64Job(config))
         if traced["status"] == "timeout":
             self._add_neighbour(controls, _TRACE_SECONDS)
-        if traced["status"] not in RAN or "stray" in traced:
+        if not ran_in_bounds(traced):
             return controls
         controls |= self.of_source(traced)
         facts = traced.get("facts", {})
@@ -157,7 +167,7 @@ class ControlRunner:
         if traced["status"] != "wrong":  # an overflow wraps round on every target
             suspects = [each for each in suspects if each["rule"] != "overflow"]
         controls: Controls = {"interpreter": traced}
-        if traced["status"] not in RAN or "stray" in traced:
+        if not ran_in_bounds(traced):
             return controls
         if racing := [each for each in suspects if each["rule"] == "race"]:
             controls["racing"] = self._find_culprit(racing)
@@ -170,18 +180,17 @@ class ControlRunner:
             # Many kernels count on zeros there and get them, so it need not be why this one fails.
             controls["zeros"] = self._on_target(switches={ZEROS_SWITCH: "1"}, repeats=REPEATS)
             if controls["zeros"]["status"] in (self.record.status, "wrong", "flaky"):
-                controls["garbage"] = self._find_culprit(
-                    [s for s in suspects if s["rule"] != "lanes"]
-                )
+                others = [each for each in suspects if each["rule"] != "lanes"]
+                controls["garbage"] = self._find_culprit(others)
         return controls
 
     def _find_culprit(self, suspects: list[Undefined]) -> Control:
-        assumptions = [each for each in suspects if each["rule"] == "assume"]
-        if assumptions or not suspects:  # an assumption holds for the whole kernel
-            found: Control = {"status": "pass", "message": "", "max_abs_error": 0, "seconds": 0}
-            if assumptions:
-                found["status"], found["culprit"] = "wrong", assumptions[0]
-            return found
+        """Return the result with garbage in these operations, and one of them that spoils it."""
+        if not suspects:
+            return NOT_RUN | {"status": "pass"}
+        if assumptions := [each for each in suspects if each["rule"] == "assume"]:
+            # An assumption holds for the whole kernel, so nothing need be run.
+            return NOT_RUN | {"status": "wrong", "culprit": assumptions[0]}
         found = self._interpreted("garbage", undefined=suspects)
         while found["status"] == "wrong" and len(suspects) > 1:
             half = len(suspects) // 2
@@ -190,10 +199,6 @@ class ControlRunner:
         if found["status"] == "wrong":
             found["culprit"] = suspects[0]
         return found
-
-    def _points_to_compiler(self, controls: Controls) -> bool:
-        """Whether it would, if the second opinions agreed."""
-        return blame.judge(self.run, self.record, with_witness(controls)).blame == "compiler"
 
     def _add_second_opinions(self, controls: Controls) -> None:
         """Rule out the CPU runtime and, with no reference, the interpreter."""
@@ -207,10 +212,8 @@ class ControlRunner:
         option, values = self.run.abilities.main_option
         if judged_by_interpreter and seen.witness() is None and option in case["accepted"]:
             for value in {values[0], values[-1]} - {self.record.config.get(option)}:
-                change: Config = {option: value}
-                controls["witness"] = self._on_target(change) | {
-                    "config": self.record.config | change
-                }
+                config = self.record.config | {option: value}
+                controls["witness"] = self._on_target(config) | {"config": config}
                 if controls["witness"]["status"] == "pass":
                     return
 
@@ -224,15 +227,8 @@ class ControlRunner:
     def _control(self, job: Float64Job | ExperimentJob) -> Control:
         answer = self.evaluator.ask(self.run.source, job)
         found = control_of(record_of(job.config, answer, self.evaluator.target))
-        if answer.facts is not None:
-            found["facts"] = answer.facts
-        if answer.stray is not None:
-            found["stray"] = answer.stray
-        if answer.reach is not None:
-            found["reach"] = answer.reach
-        if answer.excess is not None:
-            found["excess"] = answer.excess
-        return found
+        extras = {name: getattr(answer, name) for name in ("facts", "stray", "reach", "excess")}
+        return cast(Control, found | {k: v for k, v in extras.items() if v is not None})
 
 
 def control_of(record: Record) -> Control:

@@ -1,4 +1,4 @@
-"""Whether stored cells hold for the case and the toolchain as they are now."""
+"""Decide whether stored results still hold, and whether the code in them may be run here."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import datetime
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from xnb.cases.case import Case
 from xnb.files import cache_dir
@@ -16,6 +16,7 @@ from xnb.model.axes import Config
 from xnb.model.errors import XnbError
 from xnb.model.header import Header
 from xnb.model.jobs import Hello
+from xnb.model.program import FOUND_BY_RUNNING, Program
 from xnb.model.records import Run
 from xnb.model.source import Source
 from xnb.model.versions import TRITON_AXIS, is_version
@@ -32,9 +33,9 @@ _latest_cases: dict[str, Case] = {}  # by name, as this process swept them
 
 
 def identity(source: Source, helpers: str, target: Target, *, by_version: bool = False) -> str:
-    """Equal for two sweeps exactly when one's cells hold for the other.
+    """Return a stamp that two sweeps share exactly when one's records hold for the other.
 
-    `by_version` is for a sweep with the axis `triton`, where each cell names its own.
+    `by_version` is for a sweep with the axis `triton`, where each configuration names its own.
     """
     # A chosen version never changes, though it may be removed and installed again.
     stamp, environment = target.triton or target.survey.stamp, target.environment
@@ -62,15 +63,24 @@ def new_header(source: Source, target: Target, hello: Hello, identity: str) -> H
     }
 
 
+def as_run_here(stored: Header, source: Source, target: Target) -> Header:
+    """Return the header with this call's code and Python, since the file may be someone else's."""
+    case = stored["case"] | {"name": source.name, "source": source.text, "path": source.path}
+    if source.program:
+        found = {k: v for k, v in case["program"].items() if k in FOUND_BY_RUNNING}
+        case["program"] = cast(Program, {**source.program, **found})
+    named = stored["target"] | {"name": target.name, "python": target.python}
+    return stored | {"case": case, "target": named}
+
+
 def without_triton(facts: dict[str, Fact]) -> dict[str, Fact]:
     return {name: value for name, value in facts.items() if not name.startswith("triton")}
 
 
 def with_source(run: Run, source: Source) -> Run:
-    """The same run, with its case where that source is."""
-    header = run.header.copy()
-    header["case"] = header["case"] | {"path": source.path}
-    return dataclasses.replace(run, header=header)
+    """Return the same run, with its case in the place of that source."""
+    case = run.header["case"] | {"path": source.path}
+    return dataclasses.replace(run, header=run.header | {"case": case})
 
 
 def changed_reads(run: Run, source: Source) -> list[str]:
@@ -93,7 +103,7 @@ def note_latest(name: str, case: Case) -> None:
 
 
 def is_out_of_date(run: Run) -> bool:
-    """Whether the case of that name has another source now, in its file or its notebook."""
+    """Return whether the case of that name has another source now, in its file or its notebook."""
     path = run.source.path
     try:
         cases = [_latest_cases[run.name]] if run.name in _latest_cases else []
@@ -105,14 +115,14 @@ def is_out_of_date(run: Run) -> bool:
 
 
 def require_exact(version: object) -> str:
-    """A stored version is never a path, and never one whose meaning moves."""
+    """Refuse a stored version that is a path, or one whose meaning moves, such as `latest`."""
     if not is_version(version):
         raise XnbError(f"Give an exact version of Triton, such as 3.6.0, not {version!r}.")
     return str(version)
 
 
 def target_as_swept(run: Run, config: Config | None = None, *, install: bool = False) -> Target:
-    """A run's target, if it and the case's imports are still what they were.
+    """Return a run's target. Raise unless it and the case's imports are what they were.
 
     It has the Triton of `config`, or else the run's newest. `install` may fetch that again.
     """
@@ -130,8 +140,7 @@ def target_as_swept(run: Run, config: Config | None = None, *, install: bool = F
         if not releases.is_installed(triton, family, python_version):
             raise XnbError(f"Triton {triton} is no longer in xnb's cache. Run the sweep again.")
     target = resolve(named["name"], python=python, inject=named["inject"], triton=triton)
-    helpers = helpers_stamp(target.python, target.overlay, run.source)
-    require_as_swept(run, helpers, target)
+    require_as_swept(run, helpers_stamp(target.python, target.overlay, run.source), target)
     return target
 
 
@@ -163,16 +172,11 @@ def was_swept_here(header: Header, tritons: Iterable[str] = ()) -> bool:
 
 
 def _marks(header: Header, tritons: Iterable[str]) -> list[Path]:
-    """One for the case, and one for each version of Triton that was chosen for it."""
+    """Return the files that mark a sweep as made here: one, and one for each chosen Triton."""
     case, target = header["case"], header["target"]
-    ran: list[object] = [
-        case["source"],
-        case.get("path"),
-        target["name"],
-        target.get("python"),
-        header["axes"],
-    ]
-    ran += [case["program"]] if "program" in case else []
+    ran = [case["source"], case.get("path"), target["name"], target.get("python"), header["axes"]]
+    if "program" in case:
+        ran.append(case["program"])
     names = [fingerprint(ran), *(fingerprint(ran, version) for version in tritons)]
     return [cache_dir() / "swept" / name for name in names]
 

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from xnb.engine import controls
 from xnb.engine.evaluate import Evaluation, Evaluator
-from xnb.findings import blame
-from xnb.findings.signature import corrupts_values, signature_of
-from xnb.model.axes import ENV_PREFIX, Config, key_of
-from xnb.model.controls import Blame, Controls
+from xnb.engine.parallel import as_finished
+from xnb.findings.signature import signature_of
+from xnb.model.axes import ENV_PREFIX, Config
+from xnb.model.controls import Blame
 from xnb.model.errors import XnbError
 from xnb.model.jobs import Answer, FrozenJob
-from xnb.model.launches import FIRST_WRONG_LAUNCH, FrozenFacts, Sketch, WrongLine, frozen_source
+from xnb.model.launches import FrozenFacts, Sketch, WrongLine, frozen_source
 from xnb.model.records import Record, Run
 from xnb.model.source import Source
 from xnb.model.vendors import MAIN_OPTIONS, usual_value
@@ -48,7 +48,7 @@ class Recorded:
         launches = {facts["number"]: facts for facts in self.launches()}
         last = max(launches, default=0)
         if last and not (self._folder / f"{last}.after").exists():
-            yield self.suspect(launches[last])
+            yield self._suspect(launches[last])
             return
         number = 0
         while self._evaluator.target.abilities.runs:
@@ -57,9 +57,9 @@ class Recorded:
                 self.compared = "all" if answer.status == "pass" else answer.message
                 return
             number = answer.found
-            yield self.suspect(launches[number], answer)
+            yield self._suspect(launches[number], answer)
 
-    def suspect(self, facts: FrozenFacts, replayed: Answer | None = None) -> Suspect:
+    def _suspect(self, facts: FrozenFacts, replayed: Answer | None = None) -> Suspect:
         source = frozen_source(self._folder / f"{facts['number']}.before", self._source.path)
         switches = {k: v for k, v in self._config.items() if k.startswith(ENV_PREFIX)}
         option, values = self._evaluator.target.abilities.main_option
@@ -93,24 +93,15 @@ class Suspect:
     replayed: Answer | None  # how it differed in the whole run
 
     def alone(self) -> Evaluation:
-        done = self.evaluator.evaluate(self.source, self.config, keep=self.kept)
+        """Make the launch again by itself, and several times if it passes at first."""
+        evaluate = functools.partial(self.evaluator.evaluate, self.source, self.config)
+        done = evaluate(keep=self.kept)
         if done.record.good and self.evaluator.target.abilities.runs:
-            how: dict[str, Any] = {"keep": self.kept, "repeats": controls.REPEATS}
-            done = self.evaluator.evaluate(self.source, self.config, **how)
+            return evaluate(keep=self.kept, repeats=controls.REPEATS)
         return done
 
-    def diagnosed(self, source: Source, done: Evaluation) -> tuple[Run, Controls | None, Blame]:
-        """The blame takes the interpreter to be right, which the caller may know better."""
-        run, record = self.evaluator.run_of(source, [done]), done.record
-        if record.status == "out_of_resources":  # the error is all the evidence there is
-            return run, None, "resources"
-        found = run.controls[key_of(record.config)] = controls.run_controls(
-            self.evaluator, run, record.config
-        )
-        return run, found, blame.judge(run, record, controls.with_witness(found)).blame
-
     def first_wrong_line(self) -> WrongLine | None:
-        """It must have been run `alone`, and been wrong."""
+        """Return the first line whose value differs from the interpreter's. Call `alone` first."""
         if not Path(self.kept, "wrong").exists():
             return None
         expected = self.evaluator.ask(self.source, FrozenJob("expect", self.config, self.kept))
@@ -118,22 +109,25 @@ class Suspect:
             return None
         sites, places, store = (expected.found[name] for name in ("sites", "places", "store"))
 
-        def watch(chosen: list[Any]) -> Answer:
-            return self.evaluator.ask(
-                self.source, FrozenJob("watch", self.config, self.kept, chosen)
-            )
+        def watch(chosen: list[Any]) -> Answer | None:
+            """Compare these values on the target. Return None if watching them hides the fault."""
+            job = FrozenJob("watch", self.config, self.kept, chosen)
+            answer = self.evaluator.ask(self.source, job)
+            return answer if answer.status == "wrong" and not answer.stray else None
 
         together = watch(sites)
-        if _still_fails(together) and together.found:
+        if together and together.found:
             return together.found[1]
-        hidden, found = places[-1:] * (not expected.found["is_whole"]), None
-        if not _still_fails(together):  # so each value is watched alone
-            with ThreadPoolExecutor(self.evaluator.jobs) as threads:
-                answers = list(threads.map(watch, ([site] for site in sites[:_MAX_ALONE])))
-            first = next((at for at, e in enumerate(answers) if _still_fails(e) and e.found), None)
-            unseen = (at for at in range(len(sites)) if not _still_fails(*answers[at : at + 1]))
-            hidden = [places[at] for at in unseen if first is None or at < first]
-            found = None if first is None else answers[first].found[1]
+        hidden, found = [] if expected.found["is_whole"] else places[-1:], None
+        if not together:  # so each value is watched alone
+            numbers = range(min(len(sites), _MAX_ALONE))
+            answers = dict(as_finished(numbers, lambda at: watch([sites[at]]), self.evaluator.jobs))
+            wrong = {at: each.found[1] for at, each in answers.items() if each and each.found}
+            first = min(wrong, default=len(sites))
+            hidden, found = (
+                [places[at] for at in range(first) if not answers.get(at)],
+                wrong.get(first),
+            )
         if found is None and store is None:
             return None
         line: WrongLine = found if found else {"place": store}
@@ -144,62 +138,40 @@ class Suspect:
     def portable(
         self, like: Record, culprit: Blame | None, name: str, *, only_cut: bool = False
     ) -> Portable | None:
-        """Return the plainest form that fails alike. With a `culprit`, it must have that blame."""
+        """Return the plainest case that fails alike. With a `culprit`, it must have that blame.
+
+        With `only_cut`, its tensors must be smaller than the launch's.
+        """
         written = self.evaluator.ask(self.source, FrozenJob("sketches", self.config))
         sketches: list[Sketch] = written.found or []
         switches = {k: v for k, v in self.config.items() if k.startswith(ENV_PREFIX)}
+        options = {k: v for k, v in self.config.items() if k in MAIN_OPTIONS}
+        repeats = controls.REPEATS if like.status == "flaky" else 1
         path = self.source.path and str(Path(self.source.path).with_name(f"{name}.py"))
         for sketch in sketches:
             if only_cut and sketch["config"]["n"] == self.facts["size"]:
                 return None
             source = Source(name, sketch["text"], path)
-            config = {k: v for k, v in self.config.items() if k in MAIN_OPTIONS}
-            config |= sketch["config"] | switches
+            config = options | sketch["config"] | switches
             try:
-                repeats = controls.REPEATS if like.status == "flaky" else 1
                 done = self.evaluator.evaluate(source, config, repeats=repeats)
             except XnbError:  # it does not load
                 continue
-            if not _fails_alike(done.record, like):
-                continue
-            run, _, its_own = self.diagnosed(source, done)
-            if culprit in (None, its_own):
-                passing = self._add_passing(run, config)
-                return Portable(run, config, passing, sketch["lines"])
+            if signature_of(like).matches(signature_of(done.record), varies=True):
+                run, its_own = controls.diagnosed(self.evaluator, source, [done])
+                if culprit in (None, its_own):
+                    return Portable(run, config, self._add_passing(run, done), sketch["lines"])
         return None
 
-    def _add_passing(self, run: Run, failing: Config) -> Config | None:
+    def _add_passing(self, run: Run, failing: Evaluation) -> Config | None:
+        """Look for a passing value of the main option, and add its record to the run."""
         option, values = run.abilities.main_option
-        if run.cells[key_of(failing)].metrics.get("cell_s", 0) > _SLOW_S:
+        config = failing.record.config
+        if failing.record.metrics.get("cell_s", 0) > _SLOW_S:
             return None
-        for value in sorted({values[0], values[-1]} - {failing[option]}, reverse=True):
-            done = self.evaluator.evaluate(run.source, failing | {option: value})
+        for value in sorted({values[0], values[-1]} - {config[option]}, reverse=True):
+            done = self.evaluator.evaluate(run.source, config | {option: value})
             if done.record.good:
-                run.plans.append({name: [each] for name, each in done.record.config.items()})
-                run.cells[key_of(done.record.config)] = done.record
-                run.artifacts |= done.artifacts
+                done.add_to(run)
                 return done.record.config
         return None
-
-
-def _still_fails(answer: Answer | None = None) -> bool:
-    return answer is not None and answer.status == "wrong" and not answer.stray
-
-
-def _fails_alike(record: Record, like: Record) -> bool:
-    both_corrupt = all(corrupts_values(each.status, each.cause) for each in (record, like))
-    return both_corrupt or signature_of(record) == signature_of(like)
-
-
-def located(evaluator: Evaluator, source: Source, record: Record) -> Record:
-    """Return the record of a wrong result with its first wrong launch."""
-    with evaluator.temporary_folder() as folder:
-        suspect = next(Recorded(evaluator, source, record.config, folder).suspects(), None)
-    if suspect is None:
-        return replace(record, metrics=record.metrics | {FIRST_WRONG_LAUNCH: 0})
-    return replace(
-        record,
-        kernel=suspect.facts["kernel"],
-        lanes=record.lanes or (suspect.replayed.lanes if suspect.replayed else []),
-        metrics=record.metrics | {FIRST_WRONG_LAUNCH: suspect.facts["number"]},
-    )

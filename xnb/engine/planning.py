@@ -1,4 +1,4 @@
-"""From the axes that were given, and the case's defaults, to the grids to measure."""
+"""Decide which configurations to measure: whole grids, or searches that follow an edge."""
 
 from __future__ import annotations
 
@@ -24,14 +24,19 @@ from xnb.model.faults import ProbeFacts
 from xnb.model.header import CaseHeader
 from xnb.model.records import Record, Run
 from xnb.model.versions import TRITON_AXIS
+from xnb.targets.target import Target
 
 
-def plans_for(case: CaseHeader, given: Axes, target: str, grids: Sequence[Axes] = ()) -> list[Axes]:
-    """One grid, or one for each of autotune's configurations and of a probe's `grids`."""
+def plans_for(
+    case: CaseHeader, given: Axes, target: Target, probe: ProbeFacts | None, grids: Sequence[Axes]
+) -> list[Axes]:
+    """Return one grid, or one for each of autotune's configurations and of a probe's `grids`."""
+    if problem := case.get("unknown", {}).get("kernel"):
+        raise XnbError(problem)
     plans: list[Axes] = []
     for config in case.get("tuned_configs", [{}]):
         for part in grids or [{}]:
-            _check_names(case, part | given, target)
+            _check_names(case, part | given, target.name)
             plan = {name: [value] for name, value in config.items()} | case["space"] | part | given
             if plan not in plans:
                 plans.append(plan)
@@ -47,10 +52,12 @@ def plans_for(case: CaseHeader, given: Axes, target: str, grids: Sequence[Axes] 
                 "or give them as an axis."
             )
     check_size(plans[0], len(plans))
+    if probe and not probe.get("own_case"):
+        return _for_vendor(plans, given, target.abilities, probe)
     return plans
 
 
-def for_vendor(
+def _for_vendor(
     plans: list[Axes], given: Axes, abilities: Abilities, probe: ProbeFacts
 ) -> list[Axes]:
     """Fit a probe's grids to the target. What the call itself names stays."""
@@ -91,13 +98,14 @@ def _check_names(case: CaseHeader, given: Axes, target: str) -> None:
             )
 
 
+# A search yields configurations, and looks their records up once the caller has measured them.
 Search = Iterator[list[Config]]
 Lookup = Callable[[Config], Record]
 _FIRST_STRIDE = 3  # the first row climbs from the quick end: bisecting would start slow
 _SLOW_S = 2.0  # after a cell this slow, a leap upwards could cost more than all the steps
 
 
-def together(searches: Iterable[Search]) -> Search:
+def _together(searches: Iterable[Search]) -> Search:
     for batches in itertools.zip_longest(*searches, fillvalue=[]):
         yield [config for batch in batches for config in batch]
 
@@ -119,7 +127,7 @@ def trace_boundary(axes: Axes, record_of: Lookup) -> Search:
             cells = ({**fixed, **row, along: value} for value in ordered(axes[along]))
             yield [{name: cell[name] for name in axes} for cell in cells]
 
-    return together([_follow(rows(fixed), record_of) for fixed in slices])
+    return _together([_follow(rows(fixed), record_of) for fixed in slices])
 
 
 def _follow(rows: Iterator[list[Config]], record_of: Lookup) -> Search:
@@ -139,7 +147,7 @@ def _follow(rows: Iterator[list[Config]], record_of: Lookup) -> Search:
 def _find_edge(
     row: list[Config], record_of: Lookup, low_fails: bool | None, guess: int | None
 ) -> Generator[list[Config], None, tuple[bool | None, int]]:
-    """Whether the low side fails, and the index at which the other side starts."""
+    """Search one row. Return whether its low side fails, and the index of the other side."""
     seen: dict[int, bool] = {}
     was_slow = False
     open_cells = list(range(len(row)))
@@ -176,7 +184,7 @@ def _find_edge(
 
 def refine_edges(run: Run, axis: str, record_of: Lookup) -> Search:
     found = edges_along(run, axis)
-    return together([bisect(axis, e.passing.config, e.failing.config, record_of) for e in found])
+    return _together([bisect(axis, e.passing.config, e.failing.config, record_of) for e in found])
 
 
 def bisect(axis: str, passing: Config, failing: Config, record_of: Lookup) -> Search:
@@ -184,10 +192,7 @@ def bisect(axis: str, passing: Config, failing: Config, record_of: Lookup) -> Se
     good, bad = passing[axis], failing[axis]
     assert is_int(good) and is_int(bad)
     powers_only = (is_tile_name(axis) or axis == "num_warps") and is_pow2(good) and is_pow2(bad)
-    while True:
-        value = _between(min(good, bad), max(good, bad), powers_only)
-        if value is None:
-            return
+    while (value := _between(min(good, bad), max(good, bad), powers_only)) is not None:
         config = passing | {axis: value}
         yield [config]
         record = record_of(config)

@@ -7,11 +7,10 @@ import dataclasses
 import os
 import re
 import threading
-from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, TypedDict
 
-from xnb.engine.options import DEFAULT_TIMEOUT_S
+from xnb.engine.options import Options
 from xnb.engine.pool.pool import Assignment, Pool, Role
 from xnb.files import PACKAGE, cache_dir
 from xnb.findings.known_errors import gist
@@ -50,7 +49,7 @@ def is_on() -> bool:
 
 
 def run_checks(target: Target) -> list[Check]:
-    """The checks that apply to this target. Passes are remembered for the stack, and no failure."""
+    """Run the checks that apply to this target. Only passes are remembered for its stack."""
     checks = _checks_of(target)
     if target.abilities.compiles:  # even one that runs nothing needs it for its controls
         checks += _checks_of(interpreter_for(target))
@@ -58,7 +57,7 @@ def run_checks(target: Target) -> list[Check]:
 
 
 class Gate:
-    """What one call may rely on. The interpreter is checked only once it is needed."""
+    """Keeps a call from using what fails its checks. The interpreter is checked when needed."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -74,7 +73,7 @@ class Gate:
             )
 
     def refuse_interpreter(self) -> Answer | None:
-        """What to answer in place of the interpreter, if that must not judge."""
+        """Return an answer in place of the interpreter's, if that must not judge."""
         with self._lock:
             if self._interpreter_fault is None:
                 self._interpreter_fault = _failures(interpreter_for(self._target))
@@ -89,32 +88,23 @@ def _failures(target: Target) -> str:
 
 
 def _checks_of(target: Target) -> list[Check]:
-    names, marker = _names(target), _pass_marker(target)
+    can, marker = target.abilities, _pass_marker(target)
+    applies = {AHEAD: can.on_device, ONCE: True, ANEW: True, WRONG: can.runs}
+    names = [name for name in applies if applies[name]] if can.compiles else [INTERPRETER]
     if not is_on():
         return [Check(name=name, outcome="skipped", detail=f"{SWITCH}=0") for name in names]
     faults = dict.fromkeys(names, "")
     if not marker.exists():
         # An injected fault is meant to be found by the sweep.
-        pool = Pool(dataclasses.replace(target, inject=None), 1, DEFAULT_TIMEOUT_S, None)
+        pool = Pool(dataclasses.replace(target, inject=None), 1, Options())
         with contextlib.closing(pool):
             checker = _Checker(pool, target)
-            faults = {name: _CHECKS[name](checker) for name in names}
+            faults = {name: checker.fault(name) for name in names}
         if not any(faults.values()):
             with contextlib.suppress(OSError):
                 marker.parent.mkdir(parents=True, exist_ok=True)
                 marker.touch()
-    return [
-        Check(name=name, outcome="fail" if fault else "pass", detail=fault)
-        for name, fault in faults.items()
-    ]
-
-
-def _names(target: Target) -> list[str]:
-    can = target.abilities
-    if not can.compiles:
-        return [INTERPRETER]
-    applies = {AHEAD: can.on_device, ONCE: True, ANEW: True, WRONG: can.runs}
-    return [name for name in applies if applies[name]]
+    return [Check(name=k, outcome="fail" if v else "pass", detail=v) for k, v in faults.items()]
 
 
 def _pass_marker(target: Target) -> Path:
@@ -126,8 +116,6 @@ def _pass_marker(target: Target) -> Path:
 
 
 class _Checker:
-    """Each check returns what went wrong, or nothing."""
-
     def __init__(self, pool: Pool, target: Target) -> None:
         text = (PACKAGE / "engine" / "selfcheck_case.py.in").read_text(encoding="utf-8")
         self._pool, self._case = pool, Assignment(Source("self_check", text), "", {}, {})
@@ -141,10 +129,19 @@ class _Checker:
         config: Config = {"n": 64, self._option: self._usual, **change}
         return self._pool.ask(role, self._case, CellJob(config, 1, "", self._arch))
 
-    def launches_nothing(self) -> str:
-        return _fault(self._ask("ahead", mode="ahead"))
-
-    def launches_once(self, role: Role = "run") -> str:
+    def fault(self, check: str, role: Role = "run") -> str:
+        """Run a check. Return what went wrong, or "" if nothing did."""
+        if check == INTERPRETER:
+            return self.fault(ONCE, "interpreter") or self.fault(WRONG, "interpreter")
+        if check == AHEAD:
+            return _fault(self._ask("ahead", mode="ahead"))
+        if check == ANEW:
+            answer = self._ask(role, mode="option", **{self._option: self._other})
+            return "" if answer.status == "wrong" else _fault(answer)  # that is for ONCE to report
+        if check == WRONG:
+            answer = self._ask(role, mode="wrong")
+            passed = "A kernel that adds 5 passed, although the reference adds 3."
+            return "" if answer.status == "wrong" else _fault(answer) or passed
         for _ in range(2):  # the second finds the kernel in every cache
             answer = self._ask(role)
             if fault := _fault(answer):
@@ -153,19 +150,6 @@ class _Checker:
                 return f"One launch was seen {answer.metrics['launches']} times."
         return ""
 
-    def compiles_anew(self) -> str:
-        answer = self._ask("run", mode="option", **{self._option: self._other})
-        return "" if answer.status == "wrong" else _fault(answer)  # that is another check's
-
-    def sees_wrong(self, role: Role = "run") -> str:
-        answer = self._ask(role, mode="wrong")
-        if answer.status == "wrong":
-            return ""
-        return _fault(answer) or "A kernel that adds 5 passed, although the reference adds 3."
-
-    def interprets(self) -> str:
-        return self.launches_once("interpreter") or self.sees_wrong("interpreter")
-
 
 def _fault(answer: Answer) -> str:
     if answer.status in GOOD and answer.cause is None:
@@ -173,12 +157,3 @@ def _fault(answer: Answer) -> str:
     if found := re.search(r"CheckFailed\W+([^'\"]+)", answer.message):
         return found[1]
     return f"A kernel that adds 3 to 64 numbers ended as {answer.status!r}: {gist(answer.message)}"
-
-
-_CHECKS: dict[str, Callable[[_Checker], str]] = {
-    AHEAD: _Checker.launches_nothing,
-    ONCE: _Checker.launches_once,
-    ANEW: _Checker.compiles_anew,
-    WRONG: _Checker.sees_wrong,
-    INTERPRETER: _Checker.interprets,
-}

@@ -1,4 +1,4 @@
-"""One launch on a target, with its tensors brought into this process."""
+"""Make one launch on a target, and bring its tensors into this process."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from xnb.model.source import Source
 
 
 class Tensors(NamedTuple):
-    """All on the CPU, and each in the form that the case's function returned."""
+    """A launch's tensors on the CPU, each in the form that the case's function returned."""
 
     inputs: Any  # as they were before the launch
     result: Any
@@ -24,7 +24,7 @@ class Tensors(NamedTuple):
 def run_once(
     evaluator: Evaluator, source: Source, config: Config, *, ask_interpreter: bool = False
 ) -> Tensors:
-    """Nothing is compared, so wrong values raise no error. Any other failure does.
+    """Run a configuration and return its tensors. Wrong values raise no error, but all else does.
 
     With `ask_interpreter`, a case that has no reference gets the interpreter's result as one.
     """

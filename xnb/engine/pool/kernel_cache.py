@@ -9,15 +9,14 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import re
 import shutil
 import time
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
+from xnb.engine.pool.machine import number_from_variable
 from xnb.files import cache_dir
-from xnb.model.errors import XnbError
 from xnb.stamps import fingerprint
 
 LIMIT_VARIABLE = "XNB_KERNEL_CACHE_GB"
@@ -46,22 +45,12 @@ def folder(name: str) -> Path:
 
 
 def limit_bytes() -> int:
-    given = os.environ.get(LIMIT_VARIABLE) or DEFAULT_LIMIT_GB
-    try:
-        gigabytes = float(given)
-    except ValueError:
-        gigabytes = math.nan
-    if not 0 <= gigabytes < math.inf:
-        raise XnbError(f"{LIMIT_VARIABLE} is {given!r}. Set it to a number of GB, such as 2.")
-    return int(gigabytes * 1e9)
+    advice = "a number of GB, such as 2"
+    return int(number_from_variable(LIMIT_VARIABLE, DEFAULT_LIMIT_GB, math.inf, advice) * 1e9)
 
 
 def own_folders() -> list[Path]:
-    """Earlier releases left no mark, so in xnb's own cache the form of the name is enough."""
-    default = cache_dir() / "kernels"
-    unmarked = [path for path in _folders_in(default) if re.fullmatch("[0-9a-f]{16}", path.name)]
-    marked = [path for path in _folders_in(root()) if os.path.isfile(path / _MARK)]
-    return list({path.resolve(): path for path in unmarked + marked}.values())
+    return [path for path in _folders_in(root()) if os.path.isfile(path / _MARK)]
 
 
 def _folders_in(parent: Path) -> list[Path]:
@@ -84,27 +73,26 @@ def usage_of(path: Path) -> Usage:
 
 
 def discard(path: Path) -> None:
-    """Renamed first, so that no reader finds half of it."""
+    """Remove a folder. It is renamed first, so that no reader finds half of it."""
     shutil.rmtree(path.rename(path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.partial")))
 
 
-def prune(limit: int) -> None:
-    """Remove the entries that were used longest ago, until the rest fit."""
-    entries = [usage_of(entry) for each in own_folders() for entry in _folders_in(each)]
-    excess = sum(entry.size for entry in entries) - limit
-    for entry in sorted(entries, key=lambda entry: entry.last_used):
-        if excess <= 0 or entry.last_used > time.time() - _RECENT_S:
-            return
-        with contextlib.suppress(OSError):
-            discard(entry.path)
-            excess -= entry.size
-
-
 def prune_now_and_then(limit: int) -> None:
-    """Measuring a full cache takes longer than a warm sweep."""
+    """Remove the entries that were used longest ago, until the rest fit.
+
+    It is not done each time, since measuring a full cache takes longer than a warm sweep.
+    """
     stamp = cache_dir() / "pruned" / fingerprint(str(root()), limit)
+    recently = time.time() - _RECENT_S
     with contextlib.suppress(OSError):
-        if not stamp.exists() or stamp.stat().st_mtime < time.time() - _RECENT_S:
-            stamp.parent.mkdir(parents=True, exist_ok=True)
-            stamp.touch()
-            prune(limit)
+        if stamp.exists() and stamp.stat().st_mtime >= recently:
+            return
+        stamp.parent.mkdir(parents=True, exist_ok=True)
+        stamp.touch()
+        entries = [usage_of(entry) for each in own_folders() for entry in _folders_in(each)]
+        excess = sum(entry.size for entry in entries) - limit
+        for entry in sorted(entries, key=lambda entry: entry.last_used):
+            if excess > 0 and entry.last_used <= recently:
+                with contextlib.suppress(OSError):
+                    discard(entry.path)
+                    excess -= entry.size

@@ -12,8 +12,19 @@ from pathlib import Path
 
 import psutil
 
+from xnb.model.errors import XnbError
+
 CGROUP = Path("/sys/fs/cgroup")
 _WORKER_BYTES = 1 << 30
+
+
+def number_from_variable(name: str, default: float, most: float, advice: str) -> float:
+    """Return the limit that the user has set in that environment variable."""
+    given = os.environ.get(name) or default
+    with contextlib.suppress(ValueError):
+        if 0 <= float(given) <= most and math.isfinite(float(given)):
+            return float(given)
+    raise XnbError(f"{name} is {given!r}. Set it to {advice}.")
 
 
 def free_memory() -> int:
@@ -40,7 +51,7 @@ def is_full(folder: Path) -> bool:
 
 
 class MemoryBudget:
-    """A cell may hold all of it, but only its share once the machine runs short."""
+    """The memory that a worker may hold: all of it, or its share once the machine runs short."""
 
     def __init__(self, gigabytes: float | None, jobs: int) -> None:
         self._whole = gigabytes * 2**30 if gigabytes else 0.8 * free_memory()
@@ -48,7 +59,7 @@ class MemoryBudget:
         self._reserve = 0.05 * psutil.virtual_memory().total
 
     def excess(self, processes: Iterable[psutil.Process]) -> int:
-        """The bytes that they hold if that is too much, and otherwise 0."""
+        """Return the bytes that these processes hold if that is too much, and otherwise 0."""
         held = 0
         for process in processes:
             with contextlib.suppress(psutil.Error):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import queue
 import signal
@@ -10,25 +11,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from xnb.engine.pool import reaper
 from xnb.engine.pool.machine import CoreWait
-from xnb.model.jobs import (
-    END_OF_LOG,
-    Answer,
-    FileRead,
-    Hello,
-    Job,
-    Message,
-    Position,
-    Refused,
-    Select,
-    Start,
-    decode,
-    encode,
-)
-from xnb.model.source import Source
+from xnb.model import jobs
+from xnb.model.jobs import END_OF_LOG, Answer, FileRead, Hello, Job, Message, Position, Refused
 
 START_TIMEOUT_S = 300
 _MAX_STRETCH = 5  # of a time limit: a kernel that hangs in many threads keeps its own waiting
@@ -43,7 +31,7 @@ _WINDOWS_CRASHES = {
 
 
 def describe_exit(code: int) -> tuple[str, str]:
-    """A cause and a message."""
+    """Return the cause and the message for a process that ended with this status."""
     if crash := _WINDOWS_CRASHES.get(code & 0xFFFFFFFF):
         return crash[0], f"The process died of {crash[1]}."
     if sys.platform == "win32" and code == 3:
@@ -70,10 +58,7 @@ class _Log:
     def _drain(self, pipe: int) -> None:
         carry = b""
         with open(pipe, "rb", buffering=0) as stream:
-            while True:
-                chunk = stream.read(1 << 16)
-                if not chunk:
-                    break
+            while chunk := stream.read(1 << 16):
                 with self._lock:
                     room = _HEAD_BYTES - len(self._head)
                     self._head += chunk[:room]
@@ -95,10 +80,7 @@ class _Log:
         return text.replace(END_OF_LOG, b"").decode(errors="replace")
 
 
-class Streams(NamedTuple):
-    stdin: int
-    stdout: int
-    stderr: int
+Streams = tuple[int, int, int]  # the child's ends of its input, its output and its errors
 
 
 class Process(Protocol):
@@ -107,20 +89,17 @@ class Process(Protocol):
     def wait(self) -> int: ...
 
 
-class _Died(NamedTuple):
-    status: int
-
-
 class Worker:
-    """It does one job at a time, until a crash, a timeout or a poisoned device ends it."""
+    """A process that does one job at a time, until a crash, a timeout or a poisoned device ends it."""
 
     def __init__(self, tag: str, start: Callable[[Streams], Process]) -> None:
         self.tag = tag  # of all that it starts
         self.jobs_done = 0
         self.excess_bytes = 0  # set from outside, to stop the job that holds so much
         self.waiting = CoreWait()  # updated from outside too
+        self.on_read: Callable[[FileRead], None]  # set before it is sent a case
         self._hello: Hello | Refused | None = None
-        self._messages: queue.SimpleQueue[Message | _Died] = queue.SimpleQueue()
+        self._messages: queue.SimpleQueue[Message | int] = queue.SimpleQueue()  # int: its exit
         self._position = Position()
         self._ended = threading.Event()
         (stdin, requests), (answers, stdout), (log, stderr) = os.pipe(), os.pipe(), os.pipe()
@@ -128,14 +107,13 @@ class Worker:
         self._log = _Log(log)
         self._listener = threading.Thread(target=self._listen, args=(answers,), daemon=True)
         self._listener.start()
-        streams = Streams(stdin, stdout, stderr)
         try:
-            self._process = start(streams)
+            self._process = start((stdin, stdout, stderr))
         except BaseException:
             self._requests.close()  # so that a fork which comes after Ctrl-C ends at once
             raise
         finally:
-            for stream in streams:
+            for stream in (stdin, stdout, stderr):
                 os.close(stream)
         self.pid = self._process.pid
         threading.Thread(target=self._await_end, daemon=True).start()
@@ -149,13 +127,13 @@ class Worker:
             for line in lines:
                 # Python's start-up may print before the stream is ours.
                 with contextlib.suppress(ValueError, TypeError, KeyError):
-                    self._heard(decode(line))
+                    self._heard(jobs.decode(line))
 
     def _heard(self, message: Message) -> None:
         if isinstance(message, Position):  # a cell sends many, and nobody need wake for them
             self._position = message
         elif isinstance(message, FileRead):
-            self._on_read(message)
+            self.on_read(message)
         else:
             self._messages.put(message)
 
@@ -163,21 +141,17 @@ class Worker:
         status = self._process.wait()
         self._ended.set()
         self._listener.join(_TICK_S)  # for its last words; a descendant may hold the pipe open
-        self._messages.put(_Died(status))
+        self._messages.put(status)
 
-    def _send(self, message: Message) -> None:
+    def send(self, message: Message) -> None:
         with contextlib.suppress(OSError, ValueError):  # a death is noticed while waiting
-            self._requests.write(encode(message) + b"\n")
+            self._requests.write(jobs.encode(message) + b"\n")
             self._requests.flush()
 
-    def begin(self, start: Start, on_read: Callable[[FileRead], object]) -> None:
-        self._on_read = on_read
-        self._send(start)
-
     def ready(self) -> Hello | Refused:
+        """Wait until it has loaded its case, and return what it then said."""
         if self._hello is None:
-            reply = self._wait(START_TIMEOUT_S)
-            log = self._log.take()
+            reply, log = self._wait(START_TIMEOUT_S), self._log.take()
             if isinstance(reply, Answer):
                 reply = Refused(f"The worker did not start. {reply.message}\n{log[-2000:]}")
             if isinstance(reply, Refused):
@@ -185,13 +159,10 @@ class Worker:
             self._hello = reply
         return self._hello
 
-    def select(self, program: Source) -> None:
-        self._send(Select(program))
-
     def ask(self, job: Job, timeout_s: float) -> Answer:
-        """The job's answer. A crash or a timeout is an answer too, and costs the process."""
+        """Return the job's answer. A crash or a timeout is an answer too, and costs the process."""
         self._position = Position()
-        self._send(job)
+        self.send(job)
         self.jobs_done += 1
         began = time.monotonic()
         answer = self._wait(timeout_s)
@@ -214,15 +185,13 @@ class Worker:
                 return message
             position, seconds = self._position, time.monotonic() - began
             waited = self.waiting.seconds - waited_before
-            if isinstance(message, _Died):
-                cause, text = describe_exit(message.status)
-                answer = Answer("crash", cause, text)
+            if isinstance(message, int):
+                answer = Answer("crash", *describe_exit(message))
             elif seconds > min(timeout_s + waited, _MAX_STRETCH * timeout_s):
                 phase = position.phase or "startup"
                 text = f"No answer within {timeout_s:g} s, in the {phase} phase."
-                answer = Answer(
-                    "timeout", f"{phase}_timeout", text, metrics={"timeout_s": timeout_s}
-                )
+                answer = Answer("timeout", f"{phase}_timeout", text)
+                answer.metrics["timeout_s"] = timeout_s
             elif self.excess_bytes:
                 held = self.excess_bytes / 2**30
                 text = f"Stopped at {held:.1f} GiB of memory, to spare the machine."
@@ -230,18 +199,14 @@ class Worker:
             else:
                 continue
             self.close()
-            answer.phase, answer.stage = position.phase, position.stage
-            answer.launches, answer.kernel = position.launches, position.kernel
-            answer.seconds = seconds
-            return answer
+            return dataclasses.replace(answer, **vars(position), seconds=seconds)
 
     def close(self) -> None:
-        """End it, with all that it started."""
         self.close_all([self])
 
     @staticmethod
     def close_all(workers: list[Worker]) -> None:
-        """Returns once they are gone, and have let go of their devices."""
+        """End the workers and all that they started. Return once their devices are free."""
         workers = [worker for worker in workers if not worker._requests.closed]
         if not workers:
             return

@@ -1,4 +1,4 @@
-"""Ending workers and all that they started, on any system and even if the parent is killed.
+"""End workers and all that they started, on any system and even if the parent is killed.
 
 Each worker's environment carries a tag, which its descendants inherit. So they are found
 after their own parent has died. A forked worker still shows its server's tag, so
@@ -21,7 +21,7 @@ TAG = "XNB_WORKER"
 
 
 def tagged(*prefixes: str) -> list[psutil.Process]:
-    """With no prefix, all processes that have a tag."""
+    """Return the processes whose tag starts with one of these, or with none all that have a tag."""
     found = []
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
@@ -33,7 +33,7 @@ def tagged(*prefixes: str) -> list[psutil.Process]:
 
 
 def _parents() -> dict[int, int]:
-    """Each process's parent. On Windows each ppid() would take a snapshot of all processes."""
+    """Return each process's parent. On Windows each ppid() would take a snapshot of all processes."""
     if hasattr(psutil, "_ppid_map"):  # not public, but what its own children() uses
         return psutil._ppid_map()
     parents = {}
@@ -52,7 +52,7 @@ class ProcessTree:
             self._children[parent].append(pid)
 
     def below(self, pids: Iterable[int]) -> list[psutil.Process]:
-        """These processes and their descendants.
+        """Return these processes and their descendants.
 
         Windows keeps a dead parent's id, and gives that id to a new process. So a process that
         is older than its parent is someone else's child, and so may be one of unknown age.
@@ -85,12 +85,8 @@ def kill_tagged(prefix: str, *more: str) -> None:
         kill(ProcessTree().below(process.pid for process in found))
 
 
-def outlive_parent(prefix: str, scratch: str) -> None:
-    """Run as a process of its own: its input ends when the parent does, however that happens."""
-    sys.stdin.read()
-    kill_tagged(prefix)
-    shutil.rmtree(scratch, ignore_errors=True)
-
-
 if __name__ == "__main__":
-    outlive_parent(*sys.argv[1:])
+    _, tag, folder = sys.argv
+    sys.stdin.read()  # it ends when the parent does, however that happens
+    kill_tagged(tag)
+    shutil.rmtree(folder, ignore_errors=True)

@@ -31,14 +31,10 @@ class Recipe:
 
 
 def recipe_for(
-    target: Target,
-    switches: Mapping[str, str],
-    selector: Mapping[str, str],
-    *,
-    for_programs: bool = False,
+    target: Target, switches: dict[str, str], selector: dict[str, str], for_programs: bool
 ) -> Recipe:
     # Threads do not survive a fork. A worker gives torch its share of the cores later.
-    env = {"OMP_NUM_THREADS": "1"} | environment(target, switches) | dict(selector)
+    env = {"OMP_NUM_THREADS": "1"} | environment(target, switches) | selector
     env |= {FOR_PROGRAMS: "1"} if for_programs else {}
     env.pop("TRITON_CACHE_DIR", None)  # Triton reads it at each use, so it is sent with the case
     vendor = target.abilities.vendor if target.abilities.on_device else None
@@ -56,6 +52,7 @@ def recipe_for(
 
 
 def environment(target: Target, switches: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment variables of a process that compiles for the target."""
     # Triton's cache does not know of vendors' switches or of injected faults.
     fault = (target.inject, __version__) if target.inject else None
     kernels = kernel_cache.folder(fingerprint(target.survey.stamp, dict(switches), fault))
@@ -73,5 +70,5 @@ def environment(target: Target, switches: Mapping[str, str]) -> dict[str, str]:
 
 
 def script_command(target: Target) -> list[str]:
-    """Runs the script that is added to it, with the target under its Triton."""
+    """Return the start of a command that runs a script with the target under its Triton."""
     return [*boot_command(target.python, "script", target.overlay), json.dumps(vars(target.setup))]

@@ -1,7 +1,8 @@
-"""Keeps launchers between calls, so that a second sweep does not import torch again.
+"""Start workers quickly, so that a second sweep does not import torch again.
 
-Only processes that have never seen a case are kept. They end after some idle minutes, and a
-reaper process ends them if this one is killed.
+A Launcher has imported torch and Triton, and the Keeper keeps launchers between calls. Only
+processes that have never seen a case are kept. They end after some idle minutes, and a reaper
+process ends them if this one is killed.
 """
 
 from __future__ import annotations
@@ -21,11 +22,11 @@ import tempfile
 import threading
 import time
 import uuid
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from xnb.engine.pool import reaper
+from xnb.engine.pool.machine import number_from_variable
 from xnb.engine.pool.process import START_TIMEOUT_S, Streams, Worker
 from xnb.engine.pool.recipe import Recipe
 from xnb.model.errors import XnbError
@@ -33,10 +34,18 @@ from xnb.stamps import ImportReport, unchanged
 from xnb.targets.python import boot_command
 
 MAX_SPARES = 4
+DEFAULT_IDLE_S = 300.0
+IDLE_ON_DEVICE_S = 45.0
+MAX_IDLE_LAUNCHERS = 4  # each holds a few hundred MB
 
 
-def detached(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
-    """Ctrl-C goes to the parent alone, which then ends its children."""
+def idle_seconds() -> float:
+    advice = "a number from 0 to 86400"
+    return number_from_variable("XNB_IDLE_SECONDS", DEFAULT_IDLE_S, 86_400, advice)
+
+
+def _detached(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
+    """Start a process that Ctrl-C does not reach. The parent then ends its children itself."""
     options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
     if sys.platform == "win32":
         flags = subprocess.CREATE_NEW_PROCESS_GROUP
@@ -44,7 +53,7 @@ def detached(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
     return subprocess.Popen(command, start_new_session=True, **options)
 
 
-class Forked:
+class _Forked:
     """As much of Popen as a Worker uses, for a child of the fork server."""
 
     def __init__(self, server: socket.socket, streams: Streams) -> None:
@@ -63,10 +72,14 @@ class Forked:
 
 
 class Launcher:
+    """Starts the workers of one recipe: as forks of a server, or else from spares that wait."""
+
     def __init__(self, recipe: Recipe, tag: str, report_file: Path) -> None:
-        self.recipe = recipe
-        self._tag = tag
-        self._report_file = report_file
+        self.recipe, self._tag, self._report_file = recipe, tag, report_file
+        # These three are the Keeper's.
+        self.pools = 0  # that use it
+        self.expires = math.inf  # by time.monotonic, once no pool does
+        self.outdated = False
         self._known_report: ImportReport | None = None
         self._numbers = itertools.count()
         self._lock = threading.Lock()
@@ -80,29 +93,26 @@ class Launcher:
             with theirs:
                 self._server = self._spawn("fork", self._new_tag(), *flags, stdin=theirs)
 
-    def _report(self) -> ImportReport | None:
-        """None while the import is under way, or if it failed. It is written only once."""
+    def report(self) -> ImportReport | None:
+        """Return what its first import loaded. That is None while it is under way, or if it failed."""
         if self._known_report is None:
             with contextlib.suppress(OSError, ValueError):
                 self._known_report = json.loads(self._report_file.read_bytes())
         return self._known_report
 
-    def has_imported(self) -> bool:
-        return self._report() is not None
-
     def holds_device(self) -> bool:
-        report = self._report()
+        report = self.report()
         return report is not None and report["holds_device"]
 
     def _forks(self) -> bool:
         return self._server is not None and not (self.recipe.for_device and self.holds_device())
 
     def is_usable(self) -> bool:
-        """False once its server has died, or a file that it imported has changed."""
-        if self._server and self._server.poll() is not None and self._forks():
-            return False
-        report = self._report()
-        return report is not None and unchanged(report["files"])
+        """Return False once its server has died, or a file that it imported has changed."""
+        if not (report := self.report()):
+            return self.pools > 0  # another pool is waiting for the import
+        has_died = self._server and self._server.poll() is not None and self._forks()
+        return not has_died and unchanged(report["files"])
 
     def take(self) -> Worker:
         if self._forks():
@@ -115,7 +125,7 @@ class Launcher:
             return self._spares.pop(0)
 
     def go_idle(self, *, spares: bool) -> None:
-        """Starts as many spares as the last call used, since the next is likely to be like it."""
+        """Start as many spares as the last call used, since the next is likely to be like it."""
         with self._lock:
             with contextlib.suppress(OSError):  # the call itself is done
                 self._start_spares(min(self._taken, MAX_SPARES) if spares else 0)
@@ -129,16 +139,16 @@ class Launcher:
         tag = self._new_tag()
         return Worker(tag, lambda streams: self._start(tag, streams))
 
-    def _start(self, tag: str, streams: Streams) -> Forked | subprocess.Popen[bytes]:
+    def _start(self, tag: str, streams: Streams) -> _Forked | subprocess.Popen[bytes]:
         if self._server:
             try:
-                return Forked(self._requests, streams)
+                return _Forked(self._requests, streams)
             except (OSError, ValueError):
                 # If torch or Triton did not import there, a plain worker will say why.
                 self._server.kill()
         if self._closed:  # a thread of an interrupted call may still ask
             raise XnbError("The sweep was stopped.")
-        return self._spawn("serve", tag, **streams._asdict())
+        return self._spawn("serve", tag, stdin=streams[0], stdout=streams[1], stderr=streams[2])
 
     def _new_tag(self) -> str:
         return f"{self._tag}{next(self._numbers)}."
@@ -146,10 +156,10 @@ class Launcher:
     def _spawn(self, role: str, tag: str, *flags: str, **streams: Any) -> subprocess.Popen[bytes]:
         command = boot_command(self.recipe.python, role, self.recipe.overlay)
         env = dict(self.recipe.env) | {reaper.TAG: tag}
-        return detached([*command, str(self._report_file), *flags], env=env, **streams)
+        return _detached([*command, str(self._report_file), *flags], env=env, **streams)
 
     def close(self) -> None:
-        """Workers that were handed out are their pool's to end."""
+        """End the server and the spares. Workers that were handed out are their pool's to end."""
         with self._lock:
             self._closed = True
             spares, self._spares = self._spares, []
@@ -161,29 +171,6 @@ class Launcher:
         self._report_file.unlink(missing_ok=True)
 
 
-DEFAULT_IDLE_S = 300.0
-IDLE_ON_DEVICE_S = 45.0
-MAX_IDLE_LAUNCHERS = 4  # each holds a few hundred MB
-
-
-def idle_seconds() -> float:
-    given = os.environ.get("XNB_IDLE_SECONDS") or DEFAULT_IDLE_S
-    try:
-        seconds = float(given)
-    except ValueError:
-        seconds = math.nan
-    if not 0 <= seconds <= 86_400:
-        raise XnbError(f"XNB_IDLE_SECONDS is {given!r}. Set it to a number from 0 to 86400.")
-    return seconds
-
-
-@dataclass
-class _Use:
-    pools: int = 0
-    expires: float = math.inf  # by time.monotonic, once no pool uses it
-    outdated: bool = False
-
-
 class Guard:
     """A tag for processes and a folder for files. All of both go when this process does."""
 
@@ -191,7 +178,7 @@ class Guard:
         self.tag = f"{uuid.uuid4().hex}-"
         self.folder = Path(tempfile.mkdtemp(prefix="xnb-"))
         command = [sys.executable, reaper.__file__, self.tag, str(self.folder)]
-        self.reaper = detached(command, stdin=subprocess.PIPE)
+        self.reaper = _detached(command, stdin=subprocess.PIPE)
 
     def close(self) -> None:
         reaper.kill_tagged(self.tag)
@@ -201,12 +188,14 @@ class Guard:
 
 
 class Keeper:
+    """Lends launchers and scratch folders to pools, and ends the launchers that stay idle."""
+
     def __init__(self) -> None:
         self._reset()
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
-        self._launchers: dict[Launcher, _Use] = {}
+        self._launchers: list[Launcher] = []
         self._scratches: set[Path] = set()
         self._numbers = itertools.count()
         self._guard: Guard | None = None
@@ -232,49 +221,47 @@ class Keeper:
 
     def acquire(self, recipe: Recipe) -> Launcher:
         with self._lock:
-            for launcher, use in self._launchers.items():
-                if launcher.recipe == recipe and not use.outdated:
-                    if launcher.is_usable() or (use.pools and not launcher.has_imported()):
-                        use.pools += 1
-                        return launcher
-                    use.outdated = True
-            self._tidy()
-            guard, name = self._started_guard(), f"launcher-{next(self._numbers)}-"
-            launcher = Launcher(recipe, guard.tag + name, guard.folder / f"{name}report.json")
-            self._launchers[launcher] = _Use(pools=1)
+            for launcher in self._launchers:
+                if launcher.recipe == recipe and not launcher.outdated:
+                    if launcher.is_usable():
+                        break
+                    launcher.outdated = True
+            else:
+                self._tidy()
+                guard, name = self._started_guard(), f"launcher-{next(self._numbers)}-"
+                launcher = Launcher(recipe, guard.tag + name, guard.folder / f"{name}report.json")
+                self._launchers.append(launcher)
+            launcher.pools += 1
             return launcher
 
     def release(self, launcher: Launcher, idle_s: float, *, spares: bool) -> None:
         if launcher.holds_device():
             idle_s = min(idle_s, IDLE_ON_DEVICE_S)
         with self._lock:
-            use = self._launchers.get(launcher)
-            if use is None:  # all was shut down meanwhile
+            if launcher not in self._launchers:  # all was shut down meanwhile
                 return
-            use.pools -= 1
+            launcher.pools -= 1
             # After Ctrl-C a thread may still wait for the import, and would hold up the exit.
-            use.outdated |= not (use.pools or launcher.has_imported())
-            use.expires = time.monotonic() + idle_s
-            if idle_s and not (use.pools or use.outdated):
+            launcher.outdated |= not (launcher.pools or launcher.report())
+            launcher.expires = time.monotonic() + idle_s
+            if idle_s and not (launcher.pools or launcher.outdated):
                 launcher.go_idle(spares=spares)
             self._tidy()
 
     def _tidy(self) -> None:
         """End what has been idle for too long, and come back when the next one has."""
         with self._lock:
-            now = time.monotonic()
-            idle = {launcher: use for launcher, use in self._launchers.items() if not use.pools}
-            kept = [each for each, use in idle.items() if use.expires > now and not use.outdated]
-            kept.sort(key=lambda each: (each.recipe.is_default, idle[each].expires))
+            now, idle = time.monotonic(), [each for each in self._launchers if not each.pools]
+            kept = [each for each in idle if each.expires > now and not each.outdated]
+            kept.sort(key=lambda each: (each.recipe.is_default, each.expires))
             kept = kept[-MAX_IDLE_LAUNCHERS:]
-            for launcher in idle.keys() - kept:
-                del self._launchers[launcher]
+            for launcher in set(idle) - set(kept):
+                self._launchers.remove(launcher)
                 launcher.close()
             if self._timer:
                 self._timer.cancel()
             if kept:
-                next_expiry = min(idle[launcher].expires for launcher in kept)
-                self._timer = threading.Timer(next_expiry - now, self._tidy)
+                self._timer = threading.Timer(min(each.expires for each in kept) - now, self._tidy)
                 self._timer.daemon = True
                 self._timer.start()
             if self._guard and not (self._launchers or self._scratches):
@@ -291,7 +278,7 @@ class Keeper:
             self._tidy()
 
     def disown(self) -> None:
-        """In a fork of the user's program: the processes are its parent's, and end with that."""
+        """Forget all processes in a fork of the user's program. They end with its parent."""
         if self._guard and self._guard.reaper.stdin:
             self._guard.reaper.stdin.close()
         self._reset()
