@@ -112,7 +112,6 @@ def sweep(
         if refine:
             with Progress(name, None, session.result, progress) as bar:
                 bar.follow(session.refine(refine))
-        session.rest()
         return Sweep(session.result(), session.path, trust=True, scheduler=scheduler)
 
     with reach(

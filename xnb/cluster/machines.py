@@ -7,7 +7,6 @@ an unlike one too, so each task is tied to one worker.
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import os
 import pickle
@@ -17,6 +16,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from xnb.cluster import on_worker
@@ -53,20 +53,20 @@ class _Member:
     state: Literal["new", "in", "out"] = "new"
 
 
-class _RunWhenLoaded:
-    """A call that is made by unpickling it, so that a missing module is an ordinary error.
+@dataclass
+class _TakenWhenLoaded:
+    """A call that is taken by unpickling it, so that a missing module is an ordinary error.
 
     Dask itself unpickles a task on the scheduler, and drops a worker on which that fails.
     """
 
-    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
-        self._call = (function, arguments)
+    arguments: tuple[object, ...]
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
-        return self._call
+        return on_worker.take_call, self.arguments
 
 
-class Cluster:
+class Cluster(contextlib.AbstractContextManager["Cluster"]):
     """An open connection to those machines. This one needs neither the target nor torch."""
 
     target: Target  # as all its machines have it: for a header or an identity, and not to run
@@ -94,9 +94,6 @@ class Cluster:
             raise
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def __enter__(self) -> Cluster:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
@@ -117,7 +114,7 @@ class Cluster:
     def with_triton(self, version: str) -> Target:
         """Do as `catalog.with_triton` on one worker. The others install it when they need it."""
         _refuse_wheel(version)
-        return self.call(functools.partial(on_worker.with_triton, self._request, version))[0]
+        return self.call(partial(on_worker.with_triton, self._request, version))[0]
 
     def call(self, work: Callable[[Target], Result]) -> tuple[Result, str]:
         """Do `work` on the next free worker, from any thread. Return the result and its name."""
@@ -150,16 +147,15 @@ class Cluster:
             while not self._ended:
                 for member in self._members.values():
                     if member.state == "in" and member.task is None:
-                        task = self._submit(member.address, on_worker.take_call, self.facts, work)
-                        member.task = task
-                        return member, task
+                        member.task = self._submit(member.address, self.facts, work)
+                        return member, member.task
                 self._changed.wait(POLL_S)
             raise ClusterError(self._ended)
 
-    def _submit(self, address: str, function: Callable[..., object], *more: object) -> Future:
+    def _submit(self, address: str, facts: Facts | None, work: Callable[..., object]) -> Future:
         import cloudpickle
 
-        call = _RunWhenLoaded(function, on_worker.xnb_build(), self._request, *more)
+        call = _TakenWhenLoaded((on_worker.xnb_build(), self._request, facts, work))
         payload, key = cloudpickle.dumps(call), f"xnb-{uuid.uuid4().hex}"
         return self._client.submit(pickle.loads, payload, key=key, workers=[address])
 
@@ -227,7 +223,7 @@ class Cluster:
                 del self._members[address]
         for address, about in workers.items():
             if address not in self._members:
-                task = self._submit(address, on_worker.introduce)
+                task = self._submit(address, None, partial(on_worker.introduce, self._request))
                 with self._changed:
                     self._members[address] = _Member(address, str(about["name"]), task)
 
@@ -257,7 +253,7 @@ def _introduction(member: _Member, like: Facts) -> tuple[Target, Facts] | str:
     try:
         assert member.task is not None
         target, facts = member.task.result(timeout=RESTART_S)
-    except (XnbError, Unlike) as error:
+    except Unlike as error:
         return str(error)
     except ImportError as error:
         return f"It needs the same xnb as this machine has: {error}."

@@ -46,7 +46,7 @@ def xnb_build() -> str:
     return f"{__version__} (code {fingerprint(texts)[:8]})"
 
 
-def facts_of(target: Target) -> Facts:
+def _facts_of(target: Target) -> Facts:
     """Return what is equal on like machines. Unlike a survey's stamp, it has no path or time."""
     facts = {"target": target.name, **target.facts_that_took_part()}
     if target.survey.triton_folder:  # a rebuilt or edited Triton keeps its version
@@ -62,45 +62,39 @@ def differences(facts: Facts, others: Facts) -> str:
     return "; ".join(f"{n} is {facts.get(n, 'none')}, not {others.get(n, 'none')}" for n in names)
 
 
-def _portable(target: Target, request: Request) -> Target:
-    """Return the target without what differs between like machines, so a run has one identity."""
+def introduce(request: Request, target: Target) -> tuple[Target, Facts]:
+    """Return the target without what differs between like machines, and the facts that they share.
+
+    So each of them gives a run the same identity.
+    """
     environment: dict[str, str | None] = {**target.facts_that_took_part()}
-    stamp = fingerprint(facts_of(target))
-    survey = replace(target.survey, environment=environment, stamp=stamp, visible={}, watched={})
+    facts = _facts_of(target)
+    survey = replace(target.survey, environment=environment, visible={}, watched={})
     local = ("program", "library", "version")
-    kept = cast(Settings, {k: v for k, v in target.settings.items() if k not in local})
-    return replace(target, python=request.python or "", overlay=None, survey=survey, settings=kept)
+    settings = cast(Settings, {k: v for k, v in target.settings.items() if k not in local})
+    target = replace(target, python=request.python or "", overlay=None, settings=settings)
+    return replace(target, survey=replace(survey, stamp=fingerprint(facts))), facts
 
 
-def _require_build(build: str) -> None:
-    if build != xnb_build():
+def with_triton(request: Request, version: str, target: Target) -> Target:
+    return introduce(request, catalog.with_triton(target, version))[0]
+
+
+def take_call(
+    build: str, request: Request, facts: Facts | None, work: Callable[[Target], Result]
+) -> Result:
+    """Do `work` on this machine's target, if that still has these facts."""
+    if build != xnb_build():  # checked each time: another worker may have taken this one's address
         raise Unlike(
             f"Its xnb is {xnb_build()}, not {build}. Install the same one on both machines, "
             "and restart the worker."
         )
-
-
-def introduce(build: str, request: Request) -> tuple[Target, Facts]:
-    _require_build(build)
-    with _ONE_AT_A_TIME:
-        target = catalog.resolve(**vars(request))
-    return _portable(target, request), facts_of(target)
-
-
-def with_triton(request: Request, version: str, target: Target) -> Target:
-    return _portable(catalog.with_triton(target, version), request)
-
-
-def take_call(
-    build: str, request: Request, facts: Facts, work: Callable[[Target], Result]
-) -> Result:
-    _require_build(build)  # another worker may have been started at the same address
     with _ONE_AT_A_TIME, _halted_if_cancelled():
         try:
             target = catalog.resolve(**vars(request))
         except XnbError as error:
             raise Unlike(str(error)) from None
-        if changed := differences(facts_of(target), facts):
+        if facts and (changed := differences(_facts_of(target), facts)):
             raise Unlike(f"It has changed: {changed}.")
         return work(target)
 

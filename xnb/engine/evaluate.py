@@ -69,7 +69,7 @@ class Evaluation:
         run.artifacts |= self.artifacts
 
 
-class Evaluator:
+class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
     """Measures for the length of one call, from any number of threads. Workers start on demand."""
 
     def __init__(self, target: Target, options: Options, *, many_sources: bool = False) -> None:
@@ -95,9 +95,6 @@ class Evaluator:
         target = catalog.with_triton(self.target, version)
         self.close()
         self._open(target)
-
-    def __enter__(self) -> Evaluator:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -174,10 +174,9 @@ def was_swept_here(header: Header, tritons: Iterable[str] = ()) -> bool:
 def _marks(header: Header, tritons: Iterable[str]) -> list[Path]:
     """Return the files that mark a sweep as made here: one, and one for each chosen Triton."""
     case, target = header["case"], header["target"]
-    ran = [case["source"], case.get("path"), target["name"], target.get("python"), header["axes"]]
-    if "program" in case:
-        ran.append(case["program"])
-    names = [fingerprint(ran), *(fingerprint(ran, version) for version in tritons)]
+    ran = (case["source"], case.get("path"), target["name"], target.get("python"), header["axes"])
+    swept = (*ran, case["program"]) if "program" in case else ran
+    names = [fingerprint(swept), *(fingerprint(swept, version) for version in tritons)]
     return [cache_dir() / "swept" / name for name in names]
 
 

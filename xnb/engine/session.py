@@ -13,6 +13,7 @@ import math
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, cast
@@ -42,7 +43,7 @@ from xnb.store.journal import Store, launch_run
 from xnb.targets.target import Target
 
 
-class Session:
+class Session(AbstractContextManager["Session"]):
     def __init__(
         self,
         source: Source,
@@ -80,9 +81,6 @@ class Session:
         # What this call asked for. The file may hold more.
         self._plans: list[Axes] = []
         self._asked: dict[Key, None] = {}
-
-    def __enter__(self) -> Session:
-        return self
 
     def __exit__(self, _: object, error: BaseException | None, *__: object) -> None:
         try:
@@ -179,7 +177,7 @@ class Session:
     def _describe(self) -> Hello:
         """Ask a worker about the case. Of several versions, the newest that loads it answers."""
         errors = []
-        for version in self._tritons[::-1] or [self.target.triton]:
+        for version in self._tritons[::-1] or (self.target.triton,):
             reply = self._greet(version, expected_cells=sys.maxsize)
             if isinstance(reply, Hello):
                 return reply
@@ -307,7 +305,7 @@ class Session:
     def trace_boundary(self, plans: list[Axes]) -> Iterator[Record]:
         """Measure only the configurations that trace the edge between passing and failing."""
         # One version at a time: a search takes many steps, and each change starts new workers.
-        parts = [axes | {TRITON_AXIS: [version]} for version in self._tritons for axes in plans]
+        parts: list[Axes] = [{**axes, TRITON_AXIS: [v]} for v in self._tritons for axes in plans]
         for part in parts or plans:
             for batch in planning.trace_boundary(part, self._record):
                 yield from self.measure(batch)
@@ -409,9 +407,6 @@ class Session:
         if isinstance(self.evaluator, Evaluator) and not self._tritons:
             return self.evaluator.jobs
         return 1
-
-    def rest(self) -> None:
-        pass
 
     def give_up(self, given: Axes, problem: str) -> None:
         """Note that this test cannot be run. Its records then say why."""

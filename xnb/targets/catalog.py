@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 
 from xnb.files import StrPath, bundled
 from xnb.model.abilities import INJECTIONS, Kind, abilities_of
@@ -83,12 +84,12 @@ def canonical(name: str) -> str:
 
 
 def with_triton(target: Target, triton: str) -> Target:
-    """The same target on another version of Triton, which is installed if it is missing."""
+    """Return the same target on another version of Triton, which is installed if it is missing."""
     return _prepare(target.name, target.python, target.inject, survey_of(target.python), triton)
 
 
 def family_of(name: str) -> releases.TritonLine | None:
-    """Whose releases a version number means on that target."""
+    """Return whose releases a version number means on that target."""
     vendor = abilities_of(name, KINDS[name]).vendor
     return {None: releases.UPSTREAM, NVIDIA: releases.UPSTREAM, INTEL: releases.INTEL}.get(vendor)
 
@@ -96,16 +97,19 @@ def family_of(name: str) -> releases.TritonLine | None:
 def _prepare(
     name: str, python: str, inject: str | None, survey: Survey, triton: str | None = None
 ) -> Target:
-    kind = KINDS[name]
+    kind, vendor = KINDS[name], abilities_of(name, KINDS[name]).vendor
     if triton:
         release = releases.install(triton, family_of(name), survey.python_version)
         triton = release.version
-        overlay: str | None = str(release.folder)
-        _require_back_end(name, triton, survey_of(python, overlay))
-    else:
-        overlay = _overlay(name, python, survey)
+    overlay = str(release.folder) if triton else _overlay(name, python, survey)
     if overlay:
         survey = survey_of(python, overlay)
+    needed = {None: None, INTEL: "intel", NVIDIA: "nvidia"}.get(vendor)
+    if triton and needed and needed not in survey.backends:
+        raise XnbError(
+            f"Triton {triton} has no {needed} back end, which {name} needs. It has: "
+            f"{', '.join(survey.backends) or 'none'}. Choose another Triton or another target."
+        )
     settings: Settings = {}
     tools = {}
     if kind == "intel-gpu":
@@ -121,24 +125,13 @@ def _prepare(
             raise XnbError(f"The Triton in {python} has no NVIDIA back end. Use another python=.")
         arch = name.removeprefix("cuda-sm")
         settings = CUDA_GPUS[arch] | {"arch": int(arch), "title": f"sm_{arch}"}
-    elif kind == "live":
-        limit = VENDORS[name].scratch_bytes
-        settings = {"scratch_bytes": limit} if limit else {}
+    elif kind == "live" and (limit := VENDORS[name].scratch_bytes):
+        settings = {"scratch_bytes": limit}
     return Target(name, kind, python, survey, inject, overlay, settings, tools, triton)
 
 
-def _require_back_end(name: str, triton: str, survey: Survey) -> None:
-    vendor = abilities_of(name, KINDS[name]).vendor
-    needed = {INTEL: "intel", NVIDIA: "nvidia"}.get(vendor) if vendor else None
-    if needed and needed not in survey.backends:
-        raise XnbError(
-            f"Triton {triton} has no {needed} back end, which {name} needs. It has: "
-            f"{', '.join(survey.backends) or 'none'}. Choose another Triton or another target."
-        )
-
-
 def _overlay(name: str, python: str, survey: Survey) -> str | None:
-    """The Triton that xnb installed, where the user's own will not do."""
+    """Return the folder of a Triton that xnb installed, where the user's own will not do."""
     abilities = abilities_of(name, KINDS[name])
     if abilities.vendor is INTEL and not abilities.on_device and "intel" not in survey.backends:
         return str(toolchain.intel_triton(survey.python_version))
@@ -155,12 +148,7 @@ def _overlay(name: str, python: str, survey: Survey) -> str | None:
 
 
 def interpreter_for(target: Target) -> Target:
-    """The clean interpreter of the target's own Triton, since versions differ in meaning."""
-    return Target(
-        "interpreter",
-        "interpreter",
-        target.python,
-        target.survey,
-        overlay=target.overlay,
-        triton=target.triton,
+    """Return the clean interpreter of the target's own Triton, since versions differ in meaning."""
+    return replace(
+        target, name="interpreter", kind="interpreter", inject=None, settings={}, tools={}
     )

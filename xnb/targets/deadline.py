@@ -12,7 +12,7 @@ _deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
 
 @contextlib.contextmanager
 def until(deadline: float) -> Iterator[None]:
-    """By time.monotonic, for this thread."""
+    """Set the deadline for this thread, by time.monotonic."""
     token = _deadline.set(deadline)
     try:
         yield

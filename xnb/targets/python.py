@@ -1,4 +1,4 @@
-"""Questions to a target's Python, which may be another environment and need not have xnb."""
+"""Ask questions of a target's Python, which may be another environment and need not have xnb."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from typing import Any
 from xnb.files import PACKAGE, StrPath, cache_dir, user_path
 from xnb.model.errors import XnbError
 from xnb.model.jobs import Survey
-from xnb.model.source import Source, helper_modules
+from xnb.model.source import Source
 from xnb.model.vendors import VENDORS, Vendor
 from xnb.notes import say
+from xnb.pysource.reading import helper_modules
 from xnb.stamps import fingerprint, unchanged
 
 _SURVEY_HOLDS_S = 300  # not every change of a driver shows in a file that the survey watches
@@ -39,7 +40,7 @@ def boot_command(python: str, role: str, overlay: str | None = None) -> list[str
 
 
 def inherited_environment() -> dict[str, str]:
-    """Ours, in a form that means the same after a change of directory."""
+    """Return our environment, in a form that means the same after a change of directory."""
     env = dict(os.environ)
     env.pop("PYTEST_CURRENT_TEST", None)  # or no two tests could share warm workers
     if env.get("PYTHONPATH"):
@@ -49,7 +50,7 @@ def inherited_environment() -> dict[str, str]:
 
 
 def ask(python: str, role: str, request: object = None, overlay: str | None = None) -> Any:
-    """What that role of `worker/boot.py` replies."""
+    """Start that role of `worker/boot.py`, and return its reply."""
     try:
         done = subprocess.run(
             boot_command(python, role, overlay),
@@ -71,11 +72,10 @@ def ask(python: str, role: str, request: object = None, overlay: str | None = No
 
 
 def survey_of(python: str, overlay: str | None = None) -> Survey:
-    """An earlier survey is reused while the variables and the files that it read are the same."""
+    """Return what that Python has. A survey is reused while all that it looked at is the same."""
     env = inherited_environment()
     env.pop("TRITON_CACHE_DIR", None)
-    key = fingerprint(python, overlay, env)
-    now = time.monotonic()
+    key, now = fingerprint(python, overlay, env), time.monotonic()
     for old, (taken, _) in list(_surveys.items()):
         if now - taken > _SURVEY_HOLDS_S:
             _surveys.pop(old, None)
@@ -89,7 +89,7 @@ def survey_of(python: str, overlay: str | None = None) -> Survey:
 def helpers_stamp(
     python: str, overlay: str | None, source: Source, *, by_content: bool = False
 ) -> str:
-    """Of the modules that a case imports. They are read anew at each call.
+    """Return a stamp of the modules that a case imports. They are read anew at each call.
 
     `by_content` is slower, and gives the same for a copy on another machine.
     """
@@ -99,7 +99,7 @@ def helpers_stamp(
 
 
 def live_vendor(python: str, survey: Survey, *, afresh: bool = False) -> Vendor | None:
-    """Whose device works here, if any. Asking takes seconds.
+    """Return whose device works here, if any. Asking takes seconds.
 
     It raises for a GPU that Triton cannot open: on another target the user's bug may pass.
     """

@@ -1,4 +1,4 @@
-"""Any release of Triton, installed beside the others in xnb's cache and nowhere else."""
+"""Install any release of Triton, beside the others in xnb's cache and nowhere else."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ import functools
 import hashlib
 import os
 import re
-import subprocess
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -47,41 +46,24 @@ class Index:
         return env
 
     def releases(self, python_version: str) -> dict[str, str] | None:
-        """From each version with a wheel for that Python to its project. None if out of reach."""
+        """Map each version with a wheel for that Python to its project. None if out of reach."""
         found: dict[str, str] = {}
+        env = self.pip_environment() | {"PIP_QUIET": "0"}
+        options = ["--only-binary=:all:", f"--python-version={python_version}", "--retries=1"]
+        options += ["--pre", "-vv", "--disable-pip-version-check", "--no-input"]
         for project in self.projects:
-            versions = self._versions(project, python_version)
-            if versions is None:
+            command = [sys.executable, "-m", "pip", "index", "versions", project, *options]
+            if not (done := toolchain.run_quietly(command, timeout=seconds_left(), env=env)):
                 return None
-            found |= dict.fromkeys(versions, project)
+            if listed := re.search(r"^Available versions: (.+)", done.stdout, re.MULTILINE):
+                found |= dict.fromkeys(listed[1].strip().split(", "), project)
+            elif _UNREACHABLE.search(done.stdout + done.stderr):
+                return None
         return found
 
-    def _versions(self, project: str, python_version: str) -> list[str] | None:
-        command = [sys.executable, "-m", "pip", "index", "versions", project, "--pre", "-vv"]
-        options = ["--only-binary=:all:", f"--python-version={python_version}", "--retries=1"]
-        try:
-            done = subprocess.run(
-                [*command, *options, "--disable-pip-version-check", "--no-input"],
-                env=self.pip_environment() | {"PIP_QUIET": "0"},
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=seconds_left(),
-            )
-        except subprocess.TimeoutExpired:
-            return None
-        if listed := re.search(r"^Available versions: (.+)", done.stdout, re.MULTILINE):
-            return listed[1].strip().split(", ")
-        return None if _UNREACHABLE.search(done.stdout + done.stderr) else []
 
-
-def upstream_indexes() -> list[Index]:
-    return [Index("PyPI", ("triton",))]
-
-
-def intel_indexes() -> list[Index]:
-    """PyPI has only some betas. On PyTorch's index the name lost its prefix with 3.6."""
+def _intel_indexes() -> list[Index]:
+    # PyPI has only some betas. On PyTorch's index the name lost its prefix with 3.6.
     url = os.environ.get(XPU_INDEX_VARIABLE) or XPU_INDEX
     title = "PyTorch's XPU index" if url == XPU_INDEX else f"${XPU_INDEX_VARIABLE}"
     if "://" not in url:
@@ -97,8 +79,8 @@ _WITH_TORCH = re.compile(
 
 
 @functools.cache
-def install_beside(folder: Path, python_version: str) -> None:
-    """With no index in reach, the user's environment may still have them."""
+def _install_requirements(folder: Path, python_version: str) -> None:
+    """Add what that Triton requires. A failure is only noted, since the user may have it."""
     asked: set[str] = set()
     while missing := sorted(_missing(folder, python_version) - asked):
         asked.update(missing)
@@ -149,9 +131,9 @@ class TritonLine:
         return [version for version in versions if is_version(version)]
 
 
-UPSTREAM = TritonLine("upstream Triton", "triton", upstream_indexes)
+UPSTREAM = TritonLine("upstream Triton", "triton", lambda: [Index("PyPI", ("triton",))])
 # The wheel of 3.0.0b2 lacks its compiler, and downloads that when it is imported.
-INTEL = TritonLine("Intel's Triton", "triton-xpu", intel_indexes, oldest="3.1.0")
+INTEL = TritonLine("Intel's Triton", "triton-xpu", _intel_indexes, oldest="3.1.0")
 _WHEELS = TritonLine("Triton", "triton-wheel", list)
 
 
@@ -167,25 +149,25 @@ def is_installed(version: str, family: TritonLine | None, python_version: str) -
 
 
 def install(wanted: str, family: TritonLine | None, python_version: str) -> Release:
-    """`wanted` is a version, a line such as 3.5 for its newest, `latest`, or a wheel's path."""
-    release = _install_alone(wanted, family, python_version)
-    install_beside(release.folder, python_version)
+    """Install a version, the newest of a line such as 3.5, `latest`, or a wheel's path."""
+    if wanted.endswith(".whl"):
+        release = _install_wheel(user_path(wanted), python_version)
+    elif is_from_wheel(wanted):
+        release = Release(wanted, _WHEELS.folder(wanted, python_version))
+        if not release.folder.exists():
+            raise XnbError(f"Triton {wanted} came from a wheel that is not here. Give its path.")
+    else:
+        release = _install_from_index(wanted, family, python_version)
+    _install_requirements(release.folder, python_version)
     return release
 
 
-def _install_alone(wanted: str, family: TritonLine | None, python_version: str) -> Release:
-    if wanted.endswith(".whl"):
-        return _install_wheel(user_path(wanted), python_version)
-    if is_from_wheel(wanted):
-        folder = _WHEELS.folder(wanted, python_version)
-        if not folder.exists():
-            raise XnbError(f"Triton {wanted} came from a wheel that is not here. Give its path.")
-        return Release(wanted, folder)
-    version, source = _choose(wanted, family, python_version)
+def _install_from_index(wanted: str, family: TritonLine | None, python_version: str) -> Release:
+    version, origin = _choose(wanted, family, python_version)
     assert family
     folder = family.folder(version, python_version)
-    if source:
-        index, project = source
+    if origin:
+        index, project = origin
         pinned, env = [f"{project}==={version}"], index.pip_environment()
         toolchain.install(
             folder,
@@ -197,7 +179,7 @@ def _install_alone(wanted: str, family: TritonLine | None, python_version: str) 
 
 
 def exact(wanted: str, family: TritonLine | None, python_version: str) -> str:
-    """The version that `install` gives. Nothing is downloaded."""
+    """Return the version that `install` would give, and download no Triton."""
     if wanted.endswith(".whl") or is_from_wheel(wanted):
         return install(wanted, family, python_version).version
     return _choose(wanted, family, python_version)[0]
@@ -206,7 +188,7 @@ def exact(wanted: str, family: TritonLine | None, python_version: str) -> str:
 def available(
     family: TritonLine, python_version: str, enough: str | None = None
 ) -> tuple[dict[str, Origin], str]:
-    """The releases, and words on any index that is out of reach. It stops once it has `enough`."""
+    """Return the releases, and words on any index that is out of reach. Stop at `enough`."""
     known: dict[str, Origin] = dict.fromkeys(family.installed(python_version))
     unreachable = []
     for index in family.indexes():
@@ -222,7 +204,7 @@ def available(
 
 
 def _choose(wanted: str, family: TritonLine | None, python_version: str) -> tuple[str, Origin]:
-    """The exact version, and where to get it unless it is installed. Asks as little as it can."""
+    """Return the exact version, and where to get it unless it is installed."""
     if family is None:
         raise XnbError(
             f"This vendor's Triton is on no index that xnb knows, so it cannot take {wanted}. "
@@ -236,8 +218,9 @@ def _choose(wanted: str, family: TritonLine | None, python_version: str) -> tupl
         why = out_of_reach or f"it does not exist, or has no wheel for Python {python_version}"
         if family.is_too_old(wanted):
             why = f"xnb needs {family.oldest} or later"
+        listed = ", ".join(sorted(known, key=version_key)) or "none"
         raise XnbError(
-            f"Cannot get {family.title} {wanted}: {why}. Available: {_listed(known)}. "
+            f"Cannot get {family.title} {wanted}: {why}. Available: {listed}. "
             "triton= also takes the path of a wheel."
         )
     version = max(fitting, key=version_key)
@@ -247,14 +230,9 @@ def _choose(wanted: str, family: TritonLine | None, python_version: str) -> tupl
 
 
 def _fits(version: str, wanted: str) -> bool:
-    if wanted == LATEST:
-        return True
-    is_line = wanted.count(".") == 1
-    return version.startswith(f"{wanted}.") if is_line else version.partition("+")[0] == wanted
-
-
-def _listed(versions: Iterable[str]) -> str:
-    return ", ".join(sorted(versions, key=version_key)) or "none"
+    if wanted.count(".") == 1:  # a line
+        return version.startswith(f"{wanted}.")
+    return wanted in (LATEST, version.partition("+")[0])
 
 
 def _install_wheel(wheel: Path, python_version: str) -> Release:
@@ -273,10 +251,11 @@ def _install_wheel(wheel: Path, python_version: str) -> Release:
             f"cp{python_version.replace('.', '')} wheel, or pass python= (--python)."
         )
     # Two builds of one version may differ, as before and after a fix.
+    checksum = hashlib.sha256(wheel.read_bytes()).hexdigest()[:8]
     local = [number.local] if number.local else []
     release = ".".join(map(str, (*number.release, 0, 0)[:3]))
     stage = "".join(map(str, number.pre or ()))
-    version = f"{release}{stage}+{'.'.join([*local, WHEEL_MARK, _hash(wheel)])}"
+    version = f"{release}{stage}+{'.'.join([*local, WHEEL_MARK, checksum])}"
 
     def build(folder: Path) -> None:
         toolchain.unpack_wheel(wheel, folder)
@@ -286,11 +265,3 @@ def _install_wheel(wheel: Path, python_version: str) -> Release:
     folder = _WHEELS.folder(version, python_version)
     toolchain.install(folder, wheel.name, build, "Give a whole wheel of Triton.")
     return Release(version, folder)
-
-
-def _hash(file: Path) -> str:
-    checksum = hashlib.sha256()
-    with open(file, "rb") as stream:
-        for block in iter(lambda: stream.read(1 << 20), b""):
-            checksum.update(block)
-    return checksum.hexdigest()[:8]

@@ -39,7 +39,7 @@ class Target:
         return Setup(self.name, self.kind, self.inject, self.settings, tools=self.tools)
 
     def facts_that_took_part(self) -> dict[str, str]:
-        """For the header. A GPU that took no part must not appear to have."""
+        """Return the environment for a header, without any GPU that took no part."""
         unused = [] if self.abilities.on_device else [*_GPU_FACTS]
         if not self.abilities.on_device and "ocloc" not in self.settings:
             unused.append("igc")

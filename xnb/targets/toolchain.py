@@ -15,6 +15,7 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import filelock
 from tqdm import tqdm
@@ -24,6 +25,10 @@ from xnb.model.errors import XnbError
 from xnb.notes import say
 from xnb.targets.deadline import seconds_left
 
+TRITON_VERSION = "3.3.0b1"  # the newest on PyPI
+TRITON_PYTHONS = ("3.10", "3.11", "3.12")
+OPENCL_VERSION = "2026.2.1"
+_INSTEAD = "The targets interpreter and cuda-sm90 work without it."
 SUITE = "forky"
 PACKAGES = ("intel-ocloc", "libigc2", "libigdfcl2", "libc6", "libstdc++6", "libgcc-s1", "zlib1g")
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
@@ -32,117 +37,6 @@ root=$(dirname "$(readlink -f "$0")")
 lib=$root/usr/lib/x86_64-linux-gnu
 exec "$lib/ld-linux-x86-64.so.2" --library-path "$lib" "$root/usr/bin/{program}" "$@"
 """
-
-
-def unpack_ocloc(folder: Path) -> None:
-    """Leave a runnable `ocloc` and a `versions.json` in the folder."""
-    if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
-        raise XnbError("it comes from Debian, and this system has no apt-get")
-    if not KEYRING.exists():
-        raise XnbError("Debian's signing keys (the package debian-archive-keyring) are missing")
-    state = folder / "apt"
-    env = {**os.environ, "APT_CONFIG": str(_private_apt(state))}
-    run_showing_progress(["apt-get", "update", "--error-on=any"], env=env)
-    run_showing_progress(["apt-get", "download", *PACKAGES], env=env, cwd=state)
-    versions = {}
-    for package in state.glob("*.deb"):
-        run_showing_progress(["dpkg-deb", "-x", str(package), str(folder)])
-        name, version, _ = package.name.split("_")
-        versions[name] = version.rpartition("-")[0]
-    shutil.rmtree(state)
-    program = max((folder / "usr" / "bin").glob("ocloc*"))
-    (folder / "ocloc").write_text(_LAUNCHER.format(program=program.name))
-    (folder / "ocloc").chmod(0o755)
-    run_showing_progress([str(folder / "ocloc"), "--version"])
-    found = {"ocloc": versions["intel-ocloc"], "igc": versions["libigc2"]}
-    (folder / "versions.json").write_text(json.dumps(found))
-
-
-def _private_apt(state: Path) -> Path:
-    for name in ("lists/partial", "cache", "empty"):
-        (state / name).mkdir(parents=True)
-    (state / "status").touch()
-    (state / "sources.list").write_text(
-        f"deb [arch=amd64 signed-by={KEYRING}] {_mirror()} {SUITE} main\n"
-    )
-    # The system's proxy settings carry over. Its hooks, which write to the system, do not.
-    network = [
-        line
-        for line in _output("apt-config", "dump", "Acquire").splitlines()
-        if line.lower().startswith(("acquire::http", "acquire::check", "acquire::retries"))
-    ]
-    settings = {
-        "Dir::Etc::Main": state / "status",
-        "Dir::Etc::Parts": state / "empty",
-        "Dir::Etc::SourceList": state / "sources.list",
-        "Dir::Etc::SourceParts": state / "empty",
-        "Dir::Etc::Preferences": state / "status",
-        "Dir::Etc::PreferencesParts": state / "empty",
-        "Dir::State::Lists": state / "lists",
-        "Dir::State::Status": state / "status",
-        "Dir::Cache": state / "cache",
-        "Acquire::Languages": "none",
-        "APT::Sandbox::User": "root",  # as root, apt's own user cannot write to our cache
-    }
-    lines = network + [f'{name} "{value}";' for name, value in settings.items()]
-    (state / "apt.conf").write_text("\n".join(lines) + "\n")
-    return state / "apt.conf"
-
-
-def _mirror() -> str:
-    if chosen := os.environ.get("XNB_DEBIAN_MIRROR"):
-        return chosen
-    system = platform.freedesktop_os_release()
-    if system.get("ID") == "debian":
-        form = "$(RELEASE) $(REPO_URI)"
-        sources = _output("apt-get", "indextargets", "--no-release-info", "--format", form)
-        suites = (system.get("VERSION_CODENAME"), "stable", "testing", "unstable", "sid")
-        found = [line.split()[1] for line in sources.splitlines() if line.split()[0] in suites]
-        if found:  # other vendors' repositories use the same suite names
-            return min(found, key=lambda uri: not uri.rstrip("/").endswith("/debian"))
-    raise XnbError("apt knows no Debian mirror here; set XNB_DEBIAN_MIRROR to the address of one")
-
-
-def _output(*command: str) -> str:
-    return subprocess.run(command, capture_output=True, text=True).stdout
-
-
-def run_showing_progress(
-    command: list[str], env: dict[str, str] | None = None, cwd: Path | None = None
-) -> None:
-    """Pass a program's download lines on, so that they also show in a notebook."""
-    lines = []
-    with subprocess.Popen(
-        command,
-        env=env,
-        cwd=cwd,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        errors="replace",
-    ) as process:
-        timer = threading.Timer(seconds_left() or 0, process.kill)
-        try:
-            if seconds_left() is not None:
-                timer.start()
-            for line in process.stdout or ():
-                lines.append(line.strip())
-                if lines[-1].startswith(("Downloading", "Using cached", "Get:", "Fetched")):
-                    say(lines[-1])
-        except KeyboardInterrupt:
-            process.kill()
-            raise
-        finally:
-            timer.cancel()
-    if process.returncode:
-        program = "pip" if "pip" in command else Path(command[0]).name
-        raise XnbError(f"{program} failed ({' '.join(lines[-3:])})")
-
-
-TRITON_VERSION = "3.3.0b1"  # the newest on PyPI
-TRITON_PYTHONS = ("3.10", "3.11", "3.12")
-OPENCL_VERSION = "2026.2.1"
-_INSTEAD = "The targets interpreter and cuda-sm90 work without it."
 
 
 @dataclass(frozen=True)
@@ -189,10 +83,10 @@ def opencl_runtime() -> Path:
 
 
 def own_ocloc(device: str) -> Ocloc | None:
-    """$XNB_OCLOC, or else the ocloc on the PATH if it knows the GPU."""
+    """Return $XNB_OCLOC, or else the ocloc on the PATH if it knows the GPU."""
     chosen = os.environ.get("XNB_OCLOC")
     program = shutil.which(chosen or "ocloc")
-    if not (program and _knows(program, device)):
+    if not (program and re.search(r"\d+\.\d+\.\d+", _ask_ocloc(program, "ids", device))):
         if chosen:
             raise XnbError(
                 f"XNB_OCLOC={chosen} is not an ocloc that knows the GPU {device}. "
@@ -209,24 +103,14 @@ def ocloc(device: str) -> Ocloc:
     if own := own_ocloc(device):
         return own
     fix = "Install your distribution's intel-ocloc package, or set XNB_OCLOC to an ocloc."
-    folder = _install_intel(ocloc_dir(), "Intel's GPU compiler (ocloc)", unpack_ocloc, fix)
+    folder = _install_intel(ocloc_dir(), "Intel's GPU compiler (ocloc)", _unpack_ocloc, fix)
     versions = (folder / "versions.json").read_text()
     return Ocloc(str(folder / "ocloc"), json.loads(versions), versions)
 
 
-def _knows(program: str, device: str) -> bool:
-    return bool(re.search(r"\d+\.\d+\.\d+", _ask_ocloc(program, "ids", device)))
-
-
 def _ask_ocloc(program: str, *arguments: str) -> str:
     with tempfile.TemporaryDirectory() as folder:  # it writes its answer to a file as well
-        try:
-            done = subprocess.run(
-                [os.path.abspath(program), *arguments], cwd=folder, capture_output=True, timeout=60
-            )
-        except (OSError, subprocess.TimeoutExpired):
-            return ""
-    return done.stdout.decode(errors="replace").strip("\x00 \r\n") if done.returncode == 0 else ""
+        return _output(os.path.abspath(program), *arguments, cwd=folder, timeout=60)
 
 
 def unsupported_platform() -> str | None:
@@ -236,8 +120,7 @@ def unsupported_platform() -> str | None:
 
 
 def _install_intel(final: Path, title: str, build: Callable[[Path], None], fix: str) -> Path:
-    reason = unsupported_platform()
-    if reason and not final.exists():
+    if (reason := unsupported_platform()) and not final.exists():
         raise XnbError(f"Cannot install {title}: {reason}. {fix} {_INSTEAD}")
     return install(final, title, build, f"{fix} {_INSTEAD}")
 
@@ -275,7 +158,7 @@ def download_wheels(
     shutil.rmtree(downloads, ignore_errors=True)
     downloads.mkdir()
     env = {**(env or os.environ), "TMPDIR": str(downloads)}  # a pip that is killed leaves its files
-    run_showing_progress([*pip, *options, "--dest", str(downloads), *requirements], env)
+    _run_showing_progress([*pip, *options, "--dest", str(downloads), *requirements], env)
     for wheel in sorted(downloads.glob("*.whl")):
         unpack_wheel(wheel, folder)
     shutil.rmtree(downloads)
@@ -291,3 +174,116 @@ def unpack_wheel(wheel: Path, folder: Path) -> None:
             path = Path(archive.extract(member, folder))
             if member.external_attr >> 16 & 0o100:
                 path.chmod(0o755)
+
+
+def _unpack_ocloc(folder: Path) -> None:
+    """Leave a runnable `ocloc` and a `versions.json` in the folder."""
+    if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
+        raise XnbError("it comes from Debian, and this system has no apt-get")
+    if not KEYRING.exists():
+        raise XnbError("Debian's signing keys (the package debian-archive-keyring) are missing")
+    state = folder / "apt"
+    env = {**os.environ, "APT_CONFIG": str(_private_apt(state))}
+    _run_showing_progress(["apt-get", "update", "--error-on=any"], env=env)
+    _run_showing_progress(["apt-get", "download", *PACKAGES], env=env, cwd=state)
+    versions = {}
+    for package in state.glob("*.deb"):
+        _run_showing_progress(["dpkg-deb", "-x", str(package), str(folder)])
+        name, version, _ = package.name.split("_")
+        versions[name] = version.rpartition("-")[0]
+    shutil.rmtree(state)
+    program = max((folder / "usr" / "bin").glob("ocloc*"))
+    (folder / "ocloc").write_text(_LAUNCHER.format(program=program.name))
+    (folder / "ocloc").chmod(0o755)
+    _run_showing_progress([str(folder / "ocloc"), "--version"])
+    found = {"ocloc": versions["intel-ocloc"], "igc": versions["libigc2"]}
+    (folder / "versions.json").write_text(json.dumps(found))
+
+
+def _private_apt(state: Path) -> Path:
+    """Write the settings for an apt that keeps all its state in that folder."""
+    for name in ("lists/partial", "cache", "empty"):
+        (state / name).mkdir(parents=True)
+    (state / "status").touch()
+    (state / "sources.list").write_text(
+        f"deb [arch=amd64 signed-by={KEYRING}] {_mirror()} {SUITE} main\n"
+    )
+    # The system's proxy settings carry over. Its hooks, which write to the system, do not.
+    system = _output("apt-config", "dump", "Acquire")
+    network = re.findall(r"(?im)^acquire::(?:http|check|retries).*", system)
+    settings = {
+        "Dir::Etc::Main": state / "status",
+        "Dir::Etc::Parts": state / "empty",
+        "Dir::Etc::SourceList": state / "sources.list",
+        "Dir::Etc::SourceParts": state / "empty",
+        "Dir::Etc::Preferences": state / "status",
+        "Dir::Etc::PreferencesParts": state / "empty",
+        "Dir::State::Lists": state / "lists",
+        "Dir::State::Status": state / "status",
+        "Dir::Cache": state / "cache",
+        "Acquire::Languages": "none",
+        "APT::Sandbox::User": "root",  # as root, apt's own user cannot write to our cache
+    }
+    lines = network + [f'{name} "{value}";' for name, value in settings.items()]
+    (state / "apt.conf").write_text("\n".join(lines) + "\n")
+    return state / "apt.conf"
+
+
+def _mirror() -> str:
+    if chosen := os.environ.get("XNB_DEBIAN_MIRROR"):
+        return chosen
+    system = platform.freedesktop_os_release()
+    if system.get("ID") == "debian":
+        form = "$(RELEASE) $(REPO_URI)"
+        sources = _output("apt-get", "indextargets", "--no-release-info", "--format", form)
+        suites = (system.get("VERSION_CODENAME"), "stable", "testing", "unstable", "sid")
+        found = [line.split()[1] for line in sources.splitlines() if line.split()[0] in suites]
+        if found:  # other vendors' repositories use the same suite names
+            return min(found, key=lambda uri: not uri.rstrip("/").endswith("/debian"))
+    raise XnbError("apt knows no Debian mirror here; set XNB_DEBIAN_MIRROR to the address of one")
+
+
+def run_quietly(command: list[str], **how: Any) -> subprocess.CompletedProcess[str] | None:
+    """Run a program for its output. Return None if it cannot be started, or takes too long."""
+    how |= {"stdin": subprocess.DEVNULL, "capture_output": True}
+    try:
+        return subprocess.run(command, text=True, errors="replace", **how)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+
+
+def _output(*command: str, **how: Any) -> str:
+    done = run_quietly(list(command), **how)
+    return done.stdout.strip("\x00 \r\n") if done and done.returncode == 0 else ""
+
+
+def _run_showing_progress(
+    command: list[str], env: dict[str, str] | None = None, cwd: Path | None = None
+) -> None:
+    """Run a program, and pass its download lines on, so that they also show in a notebook."""
+    lines = []
+    with subprocess.Popen(
+        command,
+        env=env,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    ) as process:
+        timer = threading.Timer(seconds_left() or 0, process.kill)
+        try:
+            if seconds_left() is not None:
+                timer.start()
+            for line in process.stdout or ():
+                lines.append(line.strip())
+                if lines[-1].startswith(("Downloading", "Using cached", "Get:", "Fetched")):
+                    say(lines[-1])
+        except KeyboardInterrupt:
+            process.kill()
+            raise
+        finally:
+            timer.cancel()
+    if process.returncode:
+        program = "pip" if "pip" in command else Path(command[0]).name
+        raise XnbError(f"{program} failed ({' '.join(lines[-3:])})")
