@@ -262,6 +262,8 @@ def test_any_spirv_is_edited_whole_or_refused(instructions, junk):
             struct.pack("<HH", opcode, 1 + len(operands) // 4) + operands[: len(operands) // 4 * 4]
         )
     assert spirv.for_cpu(module) == module
+    edited = spirv.map_strings(module, lambda text: "a longer path")
+    assert len(list(spirv.instructions(edited))) == len(instructions)
     with contextlib.suppress(ValueError):
         edited = spirv.map_strings(module + junk, lambda text: "a longer path")
         assert len(list(spirv.instructions(edited))) >= len(instructions)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -75,8 +74,9 @@ def _import_one(path: Path, out: Path) -> list[Path]:
     problems = []
     try:
         if _may_be_inductors(text):
-            with suppress(NoInductorKernel):
-                cases += import_inductor(path, out)
+            cases += import_inductor(path, out)
+    except NoInductorKernel:
+        pass
     except XnbError as error:
         problems.append(str(error))
     try:

@@ -7,7 +7,14 @@ import builtins
 import re
 from typing import Any
 
-from xnb.importers.inductor.accesses import stores_collide
+from xnb.importers.inductor.body import (
+    DTYPES,
+    POINTER_TO,
+    Ranges,
+    Span,
+    TypeGuesses,
+    stores_collide,
+)
 from xnb.importers.inductor.case import (
     CAPTURE,
     PREFIXES,
@@ -16,9 +23,7 @@ from xnb.importers.inductor.case import (
     block_name,
     is_constexpr,
 )
-from xnb.importers.inductor.dtypes import DTYPES, POINTER_TO, TypeGuesses
 from xnb.importers.inductor.dump import PastedKernel
-from xnb.importers.inductor.ranges import Ranges, Span
 from xnb.importers.inductor.wrapper import GUESSED_SIZE, View
 from xnb.model.errors import XnbError
 from xnb.pysource.reading import names_in

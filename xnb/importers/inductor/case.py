@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from xnb.importers.inductor.dtypes import DTYPES
+from xnb.importers.inductor.body import DTYPES
 from xnb.importers.inductor.wrapper import View
 from xnb.model.errors import XnbError
 from xnb.pysource import trees

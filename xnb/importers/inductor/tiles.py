@@ -6,11 +6,10 @@ import math
 import re
 from typing import Any
 
-from xnb.importers.inductor.accesses import least_blocks, may_overrun
 from xnb.importers.inductor.arguments import by_parameter
+from xnb.importers.inductor.body import Ranges, least_blocks, may_overrun
 from xnb.importers.inductor.case import CAPTURE, WHOLE_FILE, LaunchPlan, block_name
 from xnb.importers.inductor.dump import PastedKernel
-from xnb.importers.inductor.ranges import Ranges
 from xnb.importers.inductor.wrapper import choices
 from xnb.model.axes import is_pow2
 from xnb.model.errors import XnbError
