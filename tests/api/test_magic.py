@@ -54,6 +54,11 @@ def test_a_script_is_swept_against_its_own_check(cell):
     assert cell("found.cell().config == {'BLOCK': 64, 'num_warps': 4, 'size': 96}") == "True"
 
 
+def test_a_record_is_shown_as_html(cell):
+    record = "xnb.recorded('cuda-unmasked_tail').cell()"
+    assert "<b>wrong" in cell(f"get_ipython().display_formatter.format({record})[0]['text/html']")
+
+
 def test_a_cell_uses_the_kernels_helpers_and_tensors_of_earlier_cells(cell):
     cell(KERNEL.replace('"xpu"', '"cpu"') + "def twice(x):\n    return 2 * x")
     launch = "double[(size // 64,)](x, out, size, BLOCK=64)\n"

@@ -3,7 +3,7 @@
 import inspect
 
 import pytest
-from helpers import CASES, made_up
+from helpers import CASES, made_up, write_case
 
 import xnb
 from xnb.api.magic import parse_line
@@ -12,6 +12,15 @@ from xnb.api.options import options_of
 VALUES = {str: "word", int: 2, float: 2.5, bool: True}
 SWEEPS = {k: VALUES[v.kind] for k, v in options_of(xnb.sweep).items() if k != "axes"}
 SWEEPS |= {"progress": False, "scheduler": "tcp://127.0.0.1:8786"}
+FIXED_GRID = """
+    import torch, triton, triton.language as tl
+    @triton.jit
+    def fill(dst, BLOCK: tl.constexpr):
+        tl.store(dst + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), 1.0)
+    out = torch.zeros(64, device="cuda")
+    fill[(2,)](out, BLOCK=32)
+    assert out.all()
+"""
 
 
 def flags(options):
@@ -91,6 +100,15 @@ def test_diagnose_is_an_option_of_a_sweep():
     axes = {"BLOCK": [512, 1024], "num_warps": 4, "n": 8704}
     sweep = xnb.sweep(CASES / "unmasked_tail.py", axes, target="interpreter", diagnose=True)
     assert [finding.blame for finding in sweep.findings] == ["kernel"]
+
+
+def test_grid_is_an_option_of_a_sweep(tmp_path):
+    script = write_case(tmp_path, FIXED_GRID, "fill.py")
+    how = {"axes": {"BLOCK": 16}, "target": "interpreter"}
+    assert xnb.sweep(script, grid="(1,)", **how).failed
+    assert xnb.sweep(script, grid="(64 // BLOCK,)", **how).cell().status == "pass"
+    with pytest.raises(xnb.XnbError, match="grid= is for a script"):
+        xnb.sweep(CASES / "unmasked_tail.py", grid="(1,)")
 
 
 def test_findings_are_an_attribute_that_can_also_be_called():

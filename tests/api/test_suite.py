@@ -62,6 +62,13 @@ def test_a_crash_or_a_hang_costs_one_row_and_the_rest_resumes(folder, shell, tmp
     assert "test_wrong" in (tmp_path / "out" / "comment.md").read_text().replace("\\", "")
 
 
+def test_the_table_says_when_xnb_chose_the_axes(folder):
+    how = {"target": "interpreter", "args": ["-k", "right or wrong"]}
+    chosen = xnb.sweep(folder / "test_troubles.py", **how)
+    assert "No axis was given" in str(chosen)
+    assert "No axis" not in str(xnb.sweep(folder / "test_troubles.py", {"num_warps": 4}, **how))
+
+
 def test_check_does_not_pass_a_file_that_could_not_be_collected(folder, shell):
     sweep = ["sweep", "--target", "interpreter", "--axis", "num_warps=4", "--check"]
     chosen = ["--", "-k", "right or skipped"]

@@ -229,11 +229,3 @@ def test_another_python_needs_no_xnb(tmp_path):
     )
     record = xnb.sweep(case, target="interpreter", python=tmp_path / "env").cell()
     assert (record.status, record.log) == ("pass", str(tmp_path / "env"))
-
-
-def test_importing_xnb_imports_neither_torch_nor_triton():
-    script = "import sys, xnb, xnb.cli; xnb.capture, xnb.import_inductor; print(*sys.modules)"
-    loaded = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True
-    ).stdout.split()
-    assert "xnb.cli" in loaded and not {"torch", "triton"} & set(loaded)

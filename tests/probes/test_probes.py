@@ -78,7 +78,7 @@ def test_each_form_is_quiet_and_fires_on_an_ignored_mask(name):
     quiet = probe("interpreter", **axes)
     assert set(quiet.df.status) == {"pass"}
     fired = set()
-    for inject in ["ignore-load-mask"] + ["ignore-store-mask"] * (name == "masks"):
+    for inject in ["ignore-load-mask", *(["ignore-store-mask"] if name == "masks" else [])]:
         sweep = probe("interpreter", inject=inject, **axes)
         fired |= {record.config["form"] for record in sweep.records if record.failed}
     # These have no dead lane. They show real faults, or are the workarounds.
