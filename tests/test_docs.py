@@ -24,7 +24,7 @@ import xnb
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
-SLOW_PAGES = []
+SLOW_PAGES = ["use-a-notebook", "extract-kernels"]
 RELEASED = (ROOT / "tests" / "released_manual.md").read_text()
 RELEASED_PAGES = dict(re.findall(r"^## (\S+)\n(.*?)(?=^## |\Z)", RELEASED, re.M | re.S))
 BLOCK = re.compile(
@@ -132,11 +132,11 @@ def test_the_readme_links_to_every_page():
 
 
 def test_the_files_that_the_manual_names_exist():
-    named = re.findall(
-        r"[` ]((?:xnb|tests|data|benchmarks|notebooks)/[\w/.-]*)[` ]", "".join(map(prose, PAGES))
-    )
+    """A path starts at the root of the repository, or in the package."""
+    folders = "|".join(each.name for each in [*ROOT.glob("*/"), *ROOT.glob("xnb/*/")])
+    named = re.findall(rf"(?:`|`python )((?:{folders})/[\w/.-]*)[` ]", "".join(map(prose, PAGES)))
     assert len(named) > 20
-    assert [path for path in named if not (ROOT / path).exists()] == []
+    assert [p for p in named if not (ROOT / p).exists() and not (ROOT / "xnb" / p).exists()] == []
 
 
 def test_the_pages_that_the_code_names_exist():
