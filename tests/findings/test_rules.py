@@ -145,7 +145,7 @@ def test_refused_slow_and_hanging_cells_bound_the_test():
     axes = {"BLOCK": pow2(5, 9), "num_warps": pow2(0, 3), "n": [4096]}
     truth = outcome_of("BLOCK / num_warps > 32")
     refused = with_trials(made_up(axes, truth), lambda **_: "invalid")
-    assert len(refused.run.trials) == 8 and "also tested" not in refused.findings()[0].text
+    assert len(refused.run.trials) == 8 and "also held" not in refused.findings()[0].text
     assert len(with_trials(made_up(axes, truth), lambda **_: "timeout").run.trials) == 3
     slow = made_up(axes, lambda **c: {"status": truth(**c), "metrics": {"cell_s": 30}})
     assert next_trials(slow.run) == next_trials(xnb.recorded("cuda-zero_step_hang").run) == []

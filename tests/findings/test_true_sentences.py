@@ -84,7 +84,7 @@ def test_an_error_of_7e_4_in_float32_is_no_rounding(tmp_path):
     sweep = xnb.sweep(write_case(tmp_path, SUM), target="interpreter", inject="drop-sum-lanes")
     (finding,) = sweep.diagnose().findings()
     assert finding.blame == "compiler" and "rounding" not in finding.patterns
-    assert "size of rounding" not in finding.text
+    assert "rounding: it cannot cause such an error" in finding.text
 
 
 @pytest.mark.parametrize("in_float32", ["wrong", "pass"])

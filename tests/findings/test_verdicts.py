@@ -155,7 +155,7 @@ def test_the_cpu_runtimes_own_fault_is_cured_and_is_told_from_tritons(tmp_path):
     how = {"reference": f"{reference} * (torch.arange(32) == 0)", "dtype": "int32"}
     axes = {"num_warps": 1}
     assert not xnb.sweep(one_kernel(tmp_path, line, **how), axes, target="intel-cpu").failed
-    no_cure = "import xnb.model.spirv; xnb.model.spirv.with_barriers = lambda module: module"
+    no_cure = "import xnb.ir.spirv; xnb.ir.spirv.with_barriers = lambda module: module"
     sweep = xnb.sweep(one_kernel(tmp_path, line, **how, more=no_cure), axes, target="intel-cpu")
     if not sweep.failed:
         pytest.skip("the runtime does not have the fault on this CPU")
@@ -166,7 +166,7 @@ def test_the_cpu_runtimes_own_fault_is_cured_and_is_told_from_tritons(tmp_path):
 @pytest.mark.parametrize(
     "refuse",
     [
-        "import xnb.model.spirv; xnb.model.spirv.with_barriers = lambda module: module[:40]",
+        "import xnb.ir.spirv; xnb.ir.spirv.with_barriers = lambda module: module[:40]",
         "import os, xnb.worker.backends.opencl as cl; cl.OpenCL.run = lambda *_: (os.write(2, "
         "b'Scalar sub_group_clustered_reduce_add execution breaks subgroup semantics!'), os.abort())",
     ],

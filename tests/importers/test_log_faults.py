@@ -69,11 +69,12 @@ def test_a_report_gets_its_answer(name, cause, said, unsaid):
 )
 def test_no_advice_is_for_another_vendor(machine, others):
     anyones = {entry["cause"] for entry in known_errors.table() if "vendor" not in entry}
-    for cause, message in KINDS:
-        if cause in anyones and not explain(message).reported.vendor:
-            [match] = explain(f"{machine}\n{message}").matches
-            assert match.likely_causes and match.next
-            assert not [word for word in others if word in advice(match)], cause
+    kinds = [(c, text) for c, text in KINDS if c in anyones and not explain(text).reported.vendor]
+    assert len(kinds) > 20
+    for cause, message in kinds:
+        [match] = explain(f"{machine}\n{message}").matches
+        assert match.likely_causes and match.next
+        assert not [word for word in others if word in advice(match)], cause
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from typing import Any
 from xnb.findings import compiler_text, edges, lanes
 from xnb.findings.blame_values import judge_check, judge_values
 from xnb.findings.evidence import (
-    CPU_RUNTIME,
     KERNEL_OR_COMPILER,
     RAN,
     Diagnosis,
@@ -172,8 +171,6 @@ def _of_case(run: Run, record: Record, controls: Controls | None) -> Diagnosis:
 
 
 def _from_the_error(record: Record) -> Diagnosis | None:
-    if record.stage == "opencl":  # in older files: such a cell is now invalid
-        return Diagnosis("unknown", f"It could not be built by {CPU_RUNTIME}. Try it on a GPU.")
     if record.cause == "uni_sram":
         return undecided(
             "a resource limit or the compiler",

@@ -12,10 +12,10 @@ from xnb.findings.markdown import code, plain
 from xnb.findings.wording import counted
 from xnb.model.axes import Config, describe
 from xnb.model.errors import XnbError
-from xnb.model.modules import text_diff
 from xnb.model.records import ASSEMBLY, FOR_FAILURES, Record, Run
 from xnb.model.switches import publishable
 from xnb.store.join import split
+from xnb.store.modules import text_diff
 
 SIDES = ("before", "after")  # a diff's values on the axis `target`
 _STABLE_METRICS = ("spill_bytes", "shared_bytes", "registers", "grf_count")

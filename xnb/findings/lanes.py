@@ -7,15 +7,7 @@ from collections.abc import Mapping
 from typing import cast
 
 from xnb.findings.markdown import code
-from xnb.model.lanes import (
-    MANY,
-    LaneDigest,
-    first_wrong,
-    has_all_runs,
-    number,
-    output_name,
-    row_length,
-)
+from xnb.model.lanes import MANY, LaneDigest, first_wrong, number, output_name, row_length
 
 _HOW = {
     "other_leak": "{they} hold {value}, the `other` value of a masked load.",
@@ -38,7 +30,8 @@ def describe(digest: LaneDigest) -> str:
         return f"1 of {total:,} values of {name} is wrong. {first_wrong(digest)}"
     share = f"All {total:,}" if count == total else f"{count:,} of {total:,}"
     sentences = [f"{share} values of {name} are wrong."]
-    bounds, how = _bounds(digest), _how(digest)
+    whole = [(0, size - 1) for size in digest["shape"]]
+    bounds, how = [(first, last) for first, last in digest.get("bounds", whole)], _how(digest)
     region = _region(bounds, digest["shape"])
     fills_region = region and count == math.prod(last - first + 1 for first, last in bounds)
     if fills_region and how and how[0].startswith("{they}"):
@@ -96,24 +89,6 @@ def _region(bounds: list[tuple[int, int]], shape: list[int]) -> str:
 
 def _span(name: str, first: int, last: int) -> str:
     return f"{name} {first:,}" if first == last else f"{name}s {first:,} to {last:,}"
-
-
-def _bounds(digest: LaneDigest) -> list[tuple[int, int]]:
-    """Return the wrong range in each dimension. An older record has it only in complete runs."""
-    shape, runs = digest["shape"], digest["runs"]
-    if "bounds" in digest:
-        return [(first, last) for first, last in digest["bounds"]]
-    if not has_all_runs(digest):
-        return [(0, size - 1) for size in shape]
-    bounds = []
-    for dim, size in enumerate(shape):
-        stride = math.prod(shape[dim + 1 :])
-        spans = [(first // stride, last // stride) for first, last in runs]
-        if any(first // size != last // size for first, last in spans):
-            bounds.append((0, size - 1))
-        else:
-            bounds.append((min(a % size for a, _ in spans), max(b % size for _, b in spans)))
-    return bounds
 
 
 def _repetition(digest: LaneDigest) -> str:

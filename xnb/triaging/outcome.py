@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from xnb.api.results import Sweep
+from xnb.export.folder import Export
 from xnb.findings import known_errors
 from xnb.findings.blocks import Block, Shown, bullets, paragraph, table
 from xnb.findings.markdown import code, plain, wrap
@@ -19,9 +19,6 @@ from xnb.model.axes import describe
 from xnb.model.records import Json, Run
 from xnb.model.vendors import INTEL, VENDORS
 from xnb.triaging.attempt import Attempt
-
-if TYPE_CHECKING:
-    from xnb.export.folder import Export
 
 # These follow from another error, which the compiler prints on standard error.
 _HIDE_THEIR_CAUSE = {"uni_sram", "pass_failure", "build_failure", "module_build_failure", "abort"}

@@ -9,9 +9,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from xnb.api.options import takes_options
 from xnb.api.results import Sweep
 from xnb.capturing.capture import capture_script
 from xnb.cases.case import Case
+from xnb.export.comment import check_form
+from xnb.export.folder import Lead, check_folder, export, export_words
 from xnb.files import StrPath, flat_paths, read_text, user_path
 from xnb.importers.logs import LIMIT, explain_cleaned
 from xnb.model.axes import clean_axes, is_number
@@ -31,6 +34,13 @@ _MAX_SCRIPTS = 5
 
 
 @brief_interrupt()
+@takes_options(
+    target="where to compile and run; auto is the nearest to the reporter's GPU",
+    triton="the Triton to use; by default the nearest to the reporter's",
+    axes="values to try; by default, those around the configuration that failed",
+    kernel="the kernel's name, or its number from 1; by default the one that the log names",
+    trust="run the report's code; without it, the errors are explained and the cases are written",
+)
 def triage(
     *files: StrPath | Iterable[StrPath],
     out: StrPath,
@@ -43,20 +53,14 @@ def triage(
     timeout: float = TIMEOUT_S,
     form: str | None = None,
     jobs: int | None = None,
+    memory_gb: float | None = None,
+    repeats: int = 1,
     progress: bool = True,
 ) -> Triage:
     """Answer a thread, or its attachments, and write comment.md in the folder `out`.
 
-    trust: run the report's code. Without it, the errors are explained and the case files are
-        written. A list of files lets only the kernels that are imported from those run.
-    target, triton: by default, the nearest to the reporter's that can be had.
-    axes: by default, values around the configuration that failed.
-    jobs, progress: as for xnb.sweep.
-    kernel: its name, or its number from 1. By default, the one that the log names.
+    `trust` may also be a list of files. Then only the kernels that are imported from those run.
     """
-    from xnb.export.comment import check_form
-    from xnb.export.folder import check_folder
-
     paths, given = _paths(files), clean_axes(axes or {})
     if re.fullmatch(r"\d+(\.0)?", str(kernel)):
         kernel = int(float(str(kernel)))
@@ -83,7 +87,7 @@ def triage(
     tritons = clean_versions(triton) if triton else []
     subjects = _subjects(result, kernel, folder, python, tritons)
     options = {"python": python, "timeout": timeout, "jobs": jobs, "progress": progress}
-    options["out"] = folder / "results.jsonl"
+    options |= {"memory_gb": memory_gb, "repeats": repeats, "out": folder / "results.jsonl"}
     targets = [target] if subjects else []
     if subjects and target == "auto":
         case = None if subjects[0] in result.scripts else subjects[0]
@@ -211,8 +215,6 @@ def _make_latest(sweep: Sweep) -> None:
 
 
 def _export(result: Triage, folder: Path, form: str) -> None:
-    from xnb.export.folder import Lead, export, export_words
-
     blocks = [block.markdown for block in result.body() if block.markdown]
     title = None if result.reproduced is not False else result.headline
     lead = Lead(result.headline, blocks, title, result.explanation.text)
