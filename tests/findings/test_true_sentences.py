@@ -65,7 +65,9 @@ def test_seeding_is_not_taken_for_random_numbers_in_the_launch(tmp_path):
         text = source.replace("    return x", f"    {more}return x + BLOCK * INJECTED")
         text += "import sys\nINJECTED = 'xnb.worker.inject.models' in sys.modules\n"
         case = write_case(tmp_path, text, f"{name}.py")
-        sweep = xnb.sweep(case, target="intel-cpu", inject="drop-sum-lanes").diagnose()
+        sweep = xnb.sweep(
+            case, {"BLOCK": 8}, target="intel-cpu", inject="drop-sum-lanes"
+        ).diagnose()
         facts = [controls["interpreter"]["facts"] for controls in sweep.run.controls.values()]
         assert facts and {"random" in each for each in facts} == {name == "draws"}
 

@@ -78,6 +78,7 @@ def test_table_is_complete_and_lists_causes_before_consequences():
     for entry in known_errors.table():
         assert entry["cause"] in dict(KINDS + LOG_KINDS) and entry["cause"] not in earlier
         assert entry["likely_causes"] and (entry.get("remedies") or entry["commands"])
+        assert "`xnb " not in str(entry.get("remedies"))  # a comment gives these to the reporter
         assert entry.get("status", "invalid") in (*FAILING, "invalid")
         assert earlier >= set(entry.get("follows", ())), entry["cause"]
         earlier |= {entry["cause"], entry["stage"]}

@@ -108,8 +108,9 @@ def test_attachments_of_one_name_are_all_read():
 def test_a_test_that_cannot_tell_does_not_deny_the_failure(tmp_path):
     file = thread(tmp_path, SCRIPT.replace("(96, 128)", "(128,)"), "Triton Error [ZE]: 0x70000004")
     axes = {"num_warps": 4, "BLOCK": 64}
-    result = xnb.triage(file, out="o", trust=True, target="interpreter", axes=axes)
+    result = xnb.triage(file, out="o", trust=True, target="interpreter", axes=axes, repeats=2)
     assert result.reproduced is None and "does not reach" in result.headline
+    assert result.sweep.run.header["options"]["repeats"] == 2
     result.explanation = xnb.explain(f"Triton compilation failed: triton_poi_7\n{MISMATCH}")
     result.attempt.explanation = result.explanation
     assert result.reproduced is None and "is not in its code" in result.headline
