@@ -17,7 +17,7 @@ from helpers import take_ctrl_c
 import xnb
 from xnb.capturing.capture import capture, capture_script
 from xnb.model.errors import XnbError
-from xnb.worker.tiles.formula import formula
+from xnb.worker.tiles.formula import evaluated, formula
 
 SHIFT = tl.constexpr(3.0)
 
@@ -98,7 +98,7 @@ def launch_add(grid, n=300):
 
 
 def test_importing_loads_neither_torch_nor_triton():
-    code = "import sys, xnb.importers.capture; sys.exit(len({'torch', 'triton'} & {*sys.modules}))"
+    code = "import sys, xnb.capturing.capture; sys.exit(len({'torch', 'triton'} & {*sys.modules}))"
     assert subprocess.call([sys.executable, "-c", code]) == 0
 
 
@@ -160,7 +160,7 @@ def test_autotune_gives_the_axes_and_heuristics_follow_them(one):
 def test_formulas_agree_beyond_the_captured_values(function):
     text = formula(function, {"n": 4800}, {"A": 64, "B": 16})
     for meta in ({"A": a, "B": b} for a in (3, 48, 4096) for b in (5, 100)):
-        assert eval(text, {"meta": meta}) == function({"n": 4800, **meta})
+        assert evaluated(text, meta) == function({"n": 4800, **meta})
 
 
 def test_a_grid_with_no_formula_holds_the_tile(one):

@@ -11,10 +11,12 @@ import triton.language as tl
 import triton.testing
 from torch._inductor.async_compile import AsyncCompile
 
+import xnb
 from xnb.capturing.capture import capture
 from xnb.cases.programs import vendor_for
 from xnb.model.errors import XnbError
 from xnb.worker.hook import recorder
+from xnb.worker.no_gpu.device import ShownDevice
 
 pytestmark = pytest.mark.skipif(recorder.has_device(), reason="there is a real GPU")
 
@@ -59,8 +61,7 @@ def doubled(x):
 
 
 def standing_in(vendor=None):
-    device = recorder.Device(vendor, is_lenient=False)
-    return recorder.recording(lambda launch, start: start(), False, device)
+    return recorder.recording(print, False, ShownDevice(vendor, is_lenient=False))
 
 
 @pytest.mark.parametrize("kind, other", [("xpu", "cuda"), ("cuda", "xpu")])
@@ -95,21 +96,29 @@ def test_a_move_is_a_copy_and_staying_is_not():
         assert (host.tolist(), there.tolist()) == ([0] * 4, [1] * 4)
 
 
-def test_block_pointers_run_on_any_triton():
+def test_block_pointers_run_on_any_triton(tmp_path):
     out = torch.ones(4, 2)
-    with standing_in():
-        corner[(1,)](torch.arange(9).view(3, 3), out)
+    capture(lambda: corner[(1,)](torch.arange(9).view(3, 3), out), out=tmp_path)
     assert out.tolist() == [[2, 0], [5, 0], [8, 0], [1, 1]]
 
 
-def test_a_backward_pass_may_name_the_device():
+def test_block_pointers_run_in_a_sweep_on_the_interpreter():
+    def check():
+        out = torch.ones(4, 2)
+        corner[(1,)](torch.arange(9).view(3, 3), out)
+        assert out.tolist() == [[2, 0], [5, 0], [8, 0], [1, 1]]
+
+    (record,) = xnb.sweep(check, {"num_warps": 4}, target="interpreter").records
+    assert record.status == "pass", record.message
+
+
+def test_a_backward_pass_may_name_the_device(tmp_path):
     class Double(torch.autograd.Function):
         forward = staticmethod(lambda ctx, x: x * 2)
         backward = staticmethod(lambda ctx, grad: doubled(grad * torch.ones(4, device="xpu")))
 
-    with standing_in():
-        x = torch.ones(4, device="xpu", requires_grad=True)
-        Double.apply(x).sum().backward()
+    x = torch.ones(4, requires_grad=True)
+    capture(lambda: Double.apply(x.xpu()).sum().backward(), out=tmp_path)
     assert x.grad.tolist() == [2] * 4
 
 
@@ -201,6 +210,7 @@ def test_inductors_output_runs_as_a_script(tmp_path):
 
     (case,) = capture(code, out=tmp_path)
     assert torch.equal(x, -torch.arange(700.0)) and "meta['XBLOCK']" in case.source
+    assert "def triton_poi_neg_0" in case.source  # no other process has Inductor's module
 
 
 def test_max_autotune_gives_the_matmul_template(tmp_path):

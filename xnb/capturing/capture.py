@@ -18,9 +18,10 @@ from xnb.cases.case import Case
 from xnb.cases.programs import holds_tests, runnable, split_node_id, vendor_for
 from xnb.engine.pool import reaper
 from xnb.engine.pool.warm import Guard
-from xnb.files import StrPath, cache_dir, decode, numbered, user_path, write_new
+from xnb.files import StrPath, cache_dir, decode, user_path, writing_to
 from xnb.findings import known_errors
-from xnb.importers.inductor import import_inductor
+from xnb.importers.compile_only import write_texts
+from xnb.importers.inductor import cases_in
 from xnb.importers.ir import write_cases
 from xnb.model.errors import XnbError, require
 from xnb.model.jobs import Captured, Script
@@ -28,7 +29,6 @@ from xnb.model.vendors import VENDORS
 from xnb.notes import say
 from xnb.targets import catalog
 from xnb.targets.python import boot_command
-from xnb.targets.target import Target
 
 Grid = str | Callable[[dict[str, Any]], Any] | None
 _NOTHING = "launched no Triton kernel that could be captured. Check that it reaches the launch."
@@ -50,21 +50,16 @@ def capture(fn: Callable[[], Any], *, out: StrPath | None = None, grid: Grid = N
     require_triton("capture")
     from xnb.capturing.run import Collector
 
-    folder = _folder(cache_dir() / "captured" if out is None else out)
-    paths: list[Path] = []
-    errors: list[Captured] = []
-    failure = None
+    found = _Found(cache_dir() / "captured" if out is None else out)
     try:
-        Collector(folder, grid, lambda found: collect(found, folder, paths, errors)).watch(fn)
+        Collector(found.folder, grid, found.add).watch(fn)
     except Exception as error:
-        failure = error
-    if failure and not paths:
-        raise XnbError(_before_any_launch("The code", f"raised {failure!r}", errors)) from failure
-    if failure:
-        say(blame_for(errors) or f"The code then raised {type(failure).__name__}: {failure}")
-    if not paths:
+        if not found.paths:
+            raise found.stopped_early("The code", f"raised {error!r}") from error
+        say(found.blame() or f"The code then raised {type(error).__name__}: {error}")
+    if not found.paths:
         raise XnbError(f"The function {_NOTHING}")
-    return [Case.from_file(path) for path in paths]
+    return [Case.from_file(path) for path in found.paths]
 
 
 def require_triton(what: str) -> None:
@@ -87,7 +82,7 @@ def capture_script(
     triton: StrPath | None = None,
     vendor: str | None = None,
 ) -> list[Path]:
-    """The same for a script or for tests, in a child process. A case outlives a launch that kills it.
+    """Capture a script or tests in a child process, so that a case outlives a launch that kills it.
 
     `script` may be a node id of pytest. With tests, `args` are pytest's. `triton` is another
     version to run it on. With no GPU it sees one of `vendor`, unless it asks for another kind.
@@ -96,9 +91,11 @@ def capture_script(
     check_grid(grid)
     if vendor is not None:
         require("vendor", vendor, VENDORS)
-    target, folder = _target(python, triton), _folder(out)
-    paths: list[Path] = []
-    errors: list[Captured] = []
+    version = None if triton is None else str(triton)
+    # Only Intel's releases are named like 3.3.0b1.
+    name = "intel-cpu" if re.fullmatch(r"[\d.]+b\d+", version or "") else "interpreter"
+    target = catalog.resolve(name, python=python, triton=version)
+    found = _Found(out)
     with tempfile.TemporaryDirectory() as scratch:
         listing, source = Path(scratch, "found.jsonl"), runnable(file, Path(scratch))
         text = "" if source.is_dir() else decode(source.read_bytes())
@@ -110,7 +107,7 @@ def capture_script(
             node=node,
             grid=grid or None,
             vendor=vendor_for(text, given=vendor),
-            folder=str(folder),
+            folder=str(found.folder),
             listing=str(listing),
         )
         boot = boot_command(target.python, "capture", target.overlay)
@@ -120,85 +117,69 @@ def capture_script(
                 code = subprocess.call([*boot, json.dumps(vars(request))], env=env)
         finally:  # people end a long script with Ctrl-C once it has launched
             for line in listing.read_text("utf-8").splitlines() if listing.exists() else ():
-                collect(Captured(*json.loads(line)), folder, paths, errors)
+                found.add(Captured(*json.loads(line)))
         if not listing.exists():
             raise XnbError(
                 f"xnb could not start its capture in {target.python}, so {script} was not run. "
                 "The error is above. Check that torch, Triton and NumPy import there."
             )
     ended = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
-    if request.is_tests and not paths and not errors and code in _PYTEST_CODES:
+    if request.is_tests and not (found.paths or found.errors) and code in _PYTEST_CODES:
         raise XnbError(f"No test of {script} ran: {_PYTEST_CODES[code]}")
-    if not paths:
-        raise XnbError(
-            _before_any_launch(str(script), ended, errors) if code else f"{script} {_NOTHING}"
-        )
-    if blame := blame_for(errors):
+    if not found.paths:
+        raise found.stopped_early(str(script), ended) if code else XnbError(f"{script} {_NOTHING}")
+    if blame := found.blame():
         say(f"{blame} The launches before that are captured.")
     elif request.is_tests and code == 1:
         say("Some tests failed. Their launches are captured all the same.")
     elif code:
         say(f"{script} {ended}. The last case is the last launch that was new.")
-    return paths
+    return found.paths
 
 
-def _target(python: StrPath | None, triton: StrPath | None) -> Target:
-    """Whose Python and Triton run the script. Only Intel's releases are called like 3.3.0b1."""
-    version = None if triton is None else str(triton)
-    name = "intel-cpu" if re.fullmatch(r"[\d.]+b\d+", version or "") else "interpreter"
-    return catalog.resolve(name, python=python, triton=version)
+class _Found:
+    """The cases and the errors of one capture."""
 
+    def __init__(self, out: StrPath) -> None:
+        self.folder = user_path(out).absolute()
+        self.paths: list[Path] = []
+        self.errors: list[Captured] = []
+        with writing_to(self.folder):
+            tempfile.TemporaryFile(dir=self.folder).close()
 
-def blame_for(errors: list[Captured]) -> str | None:
-    """Why the code failed, if that is no fault of its own."""
-    for error in errors:
-        if error.kind == "stand_in":
-            return f"xnb's stand-in for a GPU is what failed: {error.value.rstrip('.')}."
-        if mismatch := known_errors.explain(error.value):
-            return mismatch
-    return None
-
-
-def _before_any_launch(what: str, ended: str, errors: list[Captured]) -> str:
-    blame = blame_for(errors)
-    if blame is None:
-        return f"{what} {ended} before any launch. Fix that first."
-    if any(error.kind == "stand_in" for error in errors):
-        blame += " Capture it on a GPU, or leave that call out."
-    return f"{what} stopped before any launch. {blame}"
-
-
-def collect(found: Captured, folder: Path, paths: list[Path], errors: list[Captured]) -> None:
-    cases = []
-    if found.kind == "case":
-        cases = [Path(found.value)]
-    elif found.kind == "graph":
-        cases = _import_graph(found.value, folder)
-    elif found.kind == "ir":
-        cases = _import_ir(found, folder)
-    else:
-        errors.append(found)
-    paths += [case for case in cases if case not in paths]
-
-
-def _import_ir(found: Captured, folder: Path) -> list[Path]:
-    try:
-        return write_cases(found.value, folder, found.options)
-    except XnbError as error:  # the other cases still stand
-        say(f"The IR given to triton.compile was not captured: {error}")
-        return []
-
-
-def _import_graph(code: str, folder: Path) -> list[Path]:
-    with tempfile.TemporaryDirectory() as scratch:
-        dump = Path(scratch, "output_code.py")
-        dump.write_text(code, encoding="utf-8")
+    def add(self, found: Captured) -> None:
+        cases = []
         try:
-            cases = import_inductor(dump, Path(scratch, "cases"))
-            return [write_new(numbered(folder, c.stem), c.read_text("utf-8")) for c in cases]
+            if found.kind == "case":
+                cases = [Path(found.value)]
+            elif found.kind == "graph":
+                cases = write_texts(cases_in(found.value, "the graph"), self.folder)
+            elif found.kind == "ir":
+                cases = write_cases(found.value, self.folder, found.options)
+            else:
+                self.errors.append(found)
         except Exception as error:  # the other cases still stand
-            say(f"A graph of torch.compile was not captured: {error}")
-            return []
+            is_ir = found.kind == "ir"
+            what = "The IR given to triton.compile" if is_ir else "A graph of torch.compile"
+            say(f"{what} was not captured: {error}")
+        self.paths += [case for case in cases if case not in self.paths]
+
+    def blame(self) -> str | None:
+        """Say why the code failed, if that is no fault of its own."""
+        for error in self.errors:
+            if error.kind == "stand_in":
+                return f"xnb's stand-in for a GPU is what failed: {error.value.rstrip('.')}."
+            if mismatch := known_errors.explain(error.value):
+                return mismatch
+        return None
+
+    def stopped_early(self, what: str, ended: str) -> XnbError:
+        blame = self.blame()
+        if blame is None:
+            return XnbError(f"{what} {ended} before any launch. Fix that first.")
+        if any(error.kind == "stand_in" for error in self.errors):
+            blame += " Capture it on a GPU, or leave that call out."
+        return XnbError(f"{what} stopped before any launch. {blame}")
 
 
 def check_grid(grid: Grid) -> None:
@@ -210,13 +191,3 @@ def check_grid(grid: Grid) -> None:
             f"Cannot read the grid {grid!r}. Write an expression in the kernel's parameters, "
             'such as "(cdiv(n, BLOCK),)".'
         ) from None
-
-
-def _folder(out: StrPath) -> Path:
-    folder = user_path(out).absolute()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise XnbError(f"Cannot write in {out}: {error.strerror}. Choose another folder.") from None
-    return folder

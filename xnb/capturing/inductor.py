@@ -1,4 +1,4 @@
-"""Reports the code that torch.compile generates, whose kernels have a launcher of their own."""
+"""Report the code that torch.compile generates, whose kernels have a launcher of their own."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from torch._inductor.select_algorithm import AlgorithmSelectorCache, TritonTemplateCaller
 
 from xnb.notes import say
+from xnb.worker.patching import around
 
 _UNTIMED = {"benchmark_epilogue_fusion": False, "benchmark_fusion": False, "shape_padding": False}
 
@@ -29,12 +30,12 @@ class _Generated(BaseException):
 
 
 def _load(compiler: Any, kernel_name: str, source_code: str, *_: Any, **__: Any) -> Any:
-    """A kernel of a script that is Inductor's output, without compiling it."""
+    """Load a kernel of a script that is Inductor's output, without compiling it."""
     return getattr(PyCodeCache.load(source_code), kernel_name)
 
 
 def _launch(tuner: Any, /, *args: Any, **_: Any) -> None:
-    """As a plain Triton launch, which the recorder then sees."""
+    """Turn a call of Inductor's launcher into a plain Triton launch, which the recorder sees."""
     kernel, meta, configs = tuner.fn, tuner.inductor_meta, tuner.configs
     extra = [*meta.get("extra_launcher_args", ())]
     names = [name for name in kernel.arg_names if name not in configs[0].kwargs]
@@ -53,32 +54,44 @@ def _launch(tuner: Any, /, *args: Any, **_: Any) -> None:
 
 @contextlib.contextmanager
 def recording(report: Callable[[str], None], on_device: bool) -> Iterator[None]:
-    plain_call, plain_compile = CompiledFxGraph.__call__, compile_fx._compile_fx_inner
-    faked = []
-
-    plain_select = AlgorithmSelectorCache.__call__
-
-    def select(cache: Any, name: str, choices: list[Any], *args: Any, **options: Any) -> Any:
-        """Max-autotune would time them all."""
-        templates = [each for each in choices if isinstance(each, TritonTemplateCaller)]
-        return plain_select(cache, name, (templates or choices)[:1], *args, **options)
-
     def generated(code: str) -> None:
         report(code)
         if not on_device:
             raise _Generated
 
-    def call(graph: Any, inputs: Any) -> Any:  # it may have been compiled before the capture
-        report(graph.source_code)
-        return plain_call(graph, inputs)
+    with contextlib.ExitStack() as stack:
 
-    def generate_then_run_eagerly(graph: Any, *args: Any, **options: Any) -> Any:
-        faked.append(graph)
+        @around(CompiledFxGraph, "__call__", undo=stack)
+        def call(plain: Any, graph: Any, inputs: Any) -> Any:
+            report(graph.source_code)  # it may have been compiled before the capture
+            return plain(graph, inputs)
+
+        stack.enter_context(patch.object(GraphLowering, "save_output_code", generated))
+        if not on_device:
+            _generate_for_the_cpu(stack)
+        yield
+
+
+def _generate_for_the_cpu(stack: contextlib.ExitStack) -> None:
+    graphs: list[Any] = []
+    stack.enter_context(config.patch(cpu_backend="triton", fx_graph_cache=False))
+    stack.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))
+    stack.enter_context(patch.object(AsyncCompile, "triton", _load))
+    stack.enter_context(patch.object(CachingAutotuner, "run", _launch))
+    stack.callback(lambda: graphs and torch._dynamo.reset())  # or they would stay eager
+
+    @around(AlgorithmSelectorCache, "__call__", undo=stack)
+    def select(plain: Any, cache: Any, name: str, choices: Any, *args: Any, **how: Any) -> Any:
+        """Take the first Triton template, where max-autotune would time them all."""
+        templates = [each for each in choices if isinstance(each, TritonTemplateCaller)]
+        return plain(cache, name, (templates or choices)[:1], *args, **how)
+
+    @around(compile_fx, "_compile_fx_inner", undo=stack)
+    def generate_then_run_eagerly(plain: Any, graph: Any, *args: Any, **how: Any) -> Any:
+        graphs.append(graph)
         try:
-            with config.patch(_UNTIMED):
-                plain_compile(copy.deepcopy(graph), *args, **options)
-        except _Generated:
-            pass
+            with contextlib.suppress(_Generated), config.patch(_UNTIMED):
+                plain(copy.deepcopy(graph), *args, **how)
         except Exception as error:
             reason = str(error).strip().partition("\n")[0][:200]
             say(
@@ -86,18 +99,3 @@ def recording(report: Callable[[str], None], on_device: bool) -> Iterator[None]:
                 f"stands in for the GPU and may be the cause: {reason}"
             )
         return torch._functorch.aot_autograd.make_boxed_func(graph.forward)
-
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(patch.object(GraphLowering, "save_output_code", generated))
-        stack.enter_context(patch.object(CompiledFxGraph, "__call__", call))
-        if not on_device:
-            stack.enter_context(config.patch(cpu_backend="triton", fx_graph_cache=False))
-            stack.enter_context(torch._functorch.config.patch(enable_autograd_cache=False))
-            stack.enter_context(
-                patch.object(compile_fx, "_compile_fx_inner", generate_then_run_eagerly)
-            )
-            stack.enter_context(patch.object(AlgorithmSelectorCache, "__call__", select))
-            stack.enter_context(patch.object(AsyncCompile, "triton", _load))
-            stack.enter_context(patch.object(CachingAutotuner, "run", _launch))
-            stack.callback(lambda: faked and torch._dynamo.reset())  # or they would stay eager
-        yield

@@ -1,1 +1,1 @@
-"""What is swept: a Case, from a file or from notebook cells."""
+"""What is swept: a case file, notebook cells, a script, tests or a function."""

@@ -10,8 +10,8 @@ import inspect
 import os
 import re
 import textwrap
-import warnings
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from xnb.files import StrPath, read_text, user_path
@@ -20,12 +20,28 @@ from xnb.model.errors import XnbError
 from xnb.model.faults import ProbeFacts
 from xnb.model.source import Source
 from xnb.pysource.live import SourceWriter
+from xnb.pysource.reading import bound_names, parsed, top_statements
+from xnb.pysource.writing import CaseFile
+
+MAX_BYTES = 4 << 20
+SIGNATURES = {"make_inputs": "make_inputs(n, device)", "launch": "launch(inputs, **config)"}
 
 
-def gather_source(functions: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+def is_def(function: Any) -> bool:
+    return inspect.isfunction(function) and function.__name__ != "<lambda>"
+
+
+def latest(function: Any) -> Any:
+    """Return the function as it is now, since its cell may have been run again."""
+    is_global = function.__qualname__ == function.__name__
+    return function.__globals__.get(function.__name__, function) if is_global else function
+
+
+def _gathered(functions: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+    """Write live functions, and all that they use, as a case file."""
     given = {role: fn for role, fn in functions.items() if fn is not None or role != "reference"}
     for role, function in given.items():
-        if not inspect.isfunction(function) or function.__name__ == "<lambda>":
+        if not is_def(function):
             raise XnbError(
                 f"{role} must be a function written with def, not {function!r}. "
                 "For a case file, use xnb.Case.from_file(path)."
@@ -33,9 +49,7 @@ def gather_source(functions: Mapping[str, Any], settings: Mapping[str, Any]) -> 
     namespace = given["launch"].__globals__
     module = SourceWriter([function.__globals__ for function in given.values()])
     for role, function in given.items():
-        if function.__qualname__ == function.__name__:  # its cell may have been run again
-            function = function.__globals__.get(function.__name__, function)
-        module.bind(role, function)
+        module.bind(role, latest(function))
     if "reference" in module.bound and "reference" not in given:
         raise XnbError("The case uses something named reference. Rename it, or pass it to Case.")
     for name, value in settings.items():
@@ -43,15 +57,11 @@ def gather_source(functions: Mapping[str, Any], settings: Mapping[str, Any]) -> 
             module.blocks.append(f"{name} = {module.literal(name, value)}")
         elif name in namespace:
             module.bind(name, namespace[name])
-    return "\n".join(sorted(module.imports)) + "\n\n\n" + "\n\n\n".join(module.blocks) + "\n"
-
-
-MAX_BYTES = 4 << 20
-SIGNATURES = {"make_inputs": "make_inputs(n, device)", "launch": "launch(inputs, **config)"}
+    return CaseFile(imports=sorted(module.imports), blocks=module.blocks).text()
 
 
 class Case:
-    """What is swept, from functions defined in notebook cells.
+    """A case made of functions that are defined in notebook cells.
 
     The kernels, helpers and constants that they use are looked up at each sweep, so an
     edited cell takes effect. `space`, `sizes` and `tol` default to the notebook's `SPACE`,
@@ -74,34 +84,30 @@ class Case:
     ) -> None:
         functions = {"make_inputs": make_inputs, "launch": launch, "reference": reference}
         settings = {"SPACE": space, "SIZES": sizes, "TOL": tol}
-        self._read = lambda: Source(name, gather_source(functions, settings))
+        self._read = lambda: Source(name, _gathered(functions, settings))
         self.read()
 
     @classmethod
     def from_file(cls, path: StrPath) -> Case:
+        """Make a case of a file, which is read again at each sweep."""
         file = user_path(path).absolute()
-
-        def read() -> Source:
-            text = unwrap(read_text(file, what="case file", limit=MAX_BYTES))
-            return Source(file.stem, text, str(file))
-
-        return cls.reading(read)
+        return cls.reading(lambda: Source(file.stem, text_of(file, "case file"), str(file)))
 
     @classmethod
     def from_text(cls, text: str, name: str = "my_kernel") -> Case:
-        """From the text of a case file."""
+        """Make a case of the text of a case file."""
         return cls.reading(lambda: Source(name, unwrap(text)))
 
     @classmethod
     def reading(cls, read: Callable[[], Source]) -> Case:
-        """From a function that gives the source as it is now, which may be a program's."""
+        """Make a case of a function that gives the source as it is now."""
         case = cls.__new__(cls)
         case._read = read
         case.read()
         return case
 
     def as_probe(self, probe: ProbeFacts, grids: Sequence[Axes] = ()) -> Case:
-        """The same case, whose sweeps also say whether these known faults are present.
+        """Return the same case, whose sweeps also say whether these known faults are present.
 
         With `grids`, each of them is swept in turn, in place of its part of SPACE.
         """
@@ -110,13 +116,13 @@ class Case:
         return case
 
     def named(self, name: str) -> Case:
-        """The same case, which results call by another name."""
+        """Return the same case, which results call by another name."""
         case = copy.copy(self)
         case._read = lambda: dataclasses.replace(self._read(), name=name)
         return case
 
     def read(self) -> Source:
-        """The case as it stands now, checked as far as it can be without running it."""
+        """Return the case as it stands now, checked as far as it can be without running it."""
         source = self._read()
         where = source.path or source.name
         try:
@@ -152,31 +158,17 @@ def as_case(case: Case | StrPath) -> Case:
     return case
 
 
-def bound_names(tree: ast.AST) -> set[str]:
-    return {name for node in ast.walk(tree) if (name := _bound_name(node))}
-
-
-def _bound_name(node: ast.AST) -> str | None:
-    if isinstance(node, ast.FunctionDef | ast.ClassDef):
-        return node.name
-    if isinstance(node, ast.alias):
-        return node.asname or node.name.partition(".")[0]
-    return node.id if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) else None
-
-
 def parses(code: str | bytes) -> bool:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # whoever runs it will warn
-            ast.parse(code)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    return True
+    return parsed(code) is not None
+
+
+def text_of(file: Path, what: str) -> str:
+    return unwrap(read_text(file, what=what, limit=MAX_BYTES))
 
 
 def unwrap(text: str) -> str:
     """Undo what copying from a web page adds: a code fence, an indent, no-break spaces."""
-    if parses(text):
+    if parsed(text):
         return text
     text = re.sub("[\xa0\u2002-\u200a\u202f]", " ", re.sub("[\u200b\ufeff]", "", text))
     text = text.rstrip("\x1a")
@@ -185,19 +177,19 @@ def unwrap(text: str) -> str:
     text = textwrap.dedent(text)
     first, _, rest = text.partition("\n")
     mended = f"{first}\n{textwrap.dedent(rest)}"  # a selection often starts after the first indent
-    return mended if not parses(text) and parses(mended) else text
+    return mended if not parsed(text) and parsed(mended) else text
 
 
 Setting = TypeVar("Setting", int, str, list[Any], dict[str, Any])
 
 
 def setting(case: Case | StrPath, name: str, default: Setting) -> Setting:
-    """The last literal of the default's type that is assigned to `name`, or else the default.
+    """Return the last literal of the default's type that is assigned to `name`, or the default.
 
     A dict keeps those of its entries that are literals.
     """
     found = default
-    for node in ast.parse(as_case(case).source).body:
+    for node in top_statements(as_case(case).source):
         if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == name:
             with contextlib.suppress(ValueError, TypeError):
                 value = _literal(node.value)

@@ -1,10 +1,9 @@
-"""What a user names to be swept: a case file, a script, tests, a function or a notebook's cell."""
+"""Make a case of what a user names: a case file, a script, tests, a function or a notebook's cell."""
 
 from __future__ import annotations
 
 import ast
 import base64
-import inspect
 import io
 import os
 import pickle
@@ -15,20 +14,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from xnb.cases.case import MAX_BYTES, Case, bound_names, parses, unwrap
+from xnb.cases.case import MAX_BYTES, SIGNATURES, Case, is_def, latest, text_of, unwrap
 from xnb.files import StrPath, decode, read_bytes, read_text, user_path
 from xnb.model.errors import XnbError
 from xnb.model.program import Piece, Program
 from xnb.model.source import Source
 from xnb.model.vendors import VENDORS
-from xnb.pysource.live import SourceWriter, global_names
+from xnb.pysource.live import SourceWriter
+from xnb.pysource.reading import bound_names, global_names, names_in, parsed, top_statements
 
-MAX_SCRIPT_BYTES = 256 << 20
+Subject = Case | StrPath | Callable[..., Any] | Sequence[StrPath]
+_MAX_VALUE_BYTES = 64 << 20
+_MAX_SCRIPT_BYTES = 256 << 20
 _ASKS_FOR = r"'{0}(:\d+|:{{.*?}})?'|torch\.{0}\b|\.{0}\(|\bis_{0}\b"
 
 
 def split_node_id(script: StrPath) -> tuple[Path, list[str]]:
-    """`file.py::Class::test[x]` as the file and the rest."""
+    """Split `file.py::Class::test[x]` into the file and the rest."""
     name, *node = [os.fspath(script)] if user_path(script).exists() else str(script).split("::")
     file = user_path(name)
     if not (file.is_file() or any(file.glob("**/test_*.py")) or any(file.glob("**/*_test.py"))):
@@ -37,20 +39,18 @@ def split_node_id(script: StrPath) -> tuple[Path, list[str]]:
 
 
 def runnable(file: Path, scratch: Path) -> Path:
-    """The file, or a copy that is rid of what a web page or an editor did to it."""
-    if file.is_dir():
-        return file.absolute()
-    raw = read_bytes(file, what="script", limit=MAX_SCRIPT_BYTES)
-    if parses(raw) and file.suffix == ".py":
+    """Return the file, or a copy without what a web page or an editor did to it."""
+    raw = b"" if file.is_dir() else read_bytes(file, what="script", limit=_MAX_SCRIPT_BYTES)
+    if file.is_dir() or (parsed(raw) and file.suffix == ".py"):
         return file.absolute()
     copy = scratch / (re.sub(r"\W", "_", file.name.partition(".")[0] or "script") + ".py")
-    copy.write_bytes(raw if parses(raw) else unwrap(decode(raw)).encode())
+    copy.write_bytes(raw if parsed(raw) else unwrap(decode(raw)).encode())
     return copy
 
 
 def vendor_for(*texts: str, given: str | None = None) -> str | None:
-    """Whose GPU the code asks for. Code that would take either gets `given`, or else Intel's."""
-    code = "\n".join(ast.unparse(ast.parse(text)) for text in texts if parses(text))  # no comments
+    """Return whose GPU the code asks for. Code that takes either gets `given`, or else Intel's."""
+    code = "\n".join(ast.unparse(tree) for tree in map(parsed, texts) if tree)  # with no comments
     named = {kind for kind in ("cuda", "xpu") if re.search(_ASKS_FOR.format(kind), code)}
     if given and (not named or VENDORS[given].torch_device in named):
         return given
@@ -58,40 +58,29 @@ def vendor_for(*texts: str, given: str | None = None) -> str | None:
 
 
 def holds_tests(text: str, is_named_so: bool = False) -> bool:
-    """Whether it defines tests, and is called test_x.py or does nothing of its own to run them."""
-    if not parses(text):
+    """Return whether it defines tests, and is named test_x.py or does not run them itself."""
+    if not parsed(text):
         return is_named_so
-    body = ast.parse(text).body
-    tests = {name for node in body if (name := _test_name(node))}
+    body = top_statements(text)
+    tests = list(filter(_is_test, body))
     loose = [node for node in body if not isinstance(node, ast.FunctionDef | ast.ClassDef)]
-    used = {each.id for node in body for each in ast.walk(node) if isinstance(each, ast.Name)}
-    functions = {node.name for node in body if isinstance(node, ast.FunctionDef)}
-    calls = [
-        ast.unparse(n.func) for node in loose for n in ast.walk(node) if isinstance(n, ast.Call)
-    ]
+    calls = {ast.unparse(n.func) for s in loose for n in ast.walk(s) if isinstance(n, ast.Call)}
     has_main = any(isinstance(n, ast.If) and "__main__" in ast.unparse(n.test) for n in loose)
-    runs_them = {*calls} & {"unittest.main", "pytest.main", "run_tests"} or tests & functions & used
-    return bool(tests) and (is_named_so or not (has_main or runs_them))
+    named = names_in(*body) & {test.name for test in tests if isinstance(test, ast.FunctionDef)}
+    runs_them = has_main or named or calls & {"unittest.main", "pytest.main", "run_tests"}
+    return bool(tests) and (is_named_so or not runs_them)
 
 
-def _test_name(node: ast.stmt) -> str | None:
-    """A kernel may be called test_kernel, and is no test."""
-    if isinstance(node, ast.FunctionDef):
-        is_kernel = any(
-            "jit" in ast.unparse(each).partition("(")[0] for each in node.decorator_list
-        )
-        return node.name if node.name.startswith("test") and not is_kernel else None
+def _is_test(node: ast.stmt) -> bool:
     if isinstance(node, ast.ClassDef) and (node.bases or node.name.startswith("Test")):
-        return node.name if any(map(_test_name, node.body)) else None
-    return None
-
-
-Subject = Case | StrPath | Callable[..., Any] | Sequence[StrPath]
-_MAX_VALUE_BYTES = 64 << 20
+        return any(map(_is_test, node.body))
+    if isinstance(node, ast.FunctionDef) and node.name.startswith("test"):  # so may a kernel's
+        return not any("jit" in ast.unparse(each).partition("(")[0] for each in node.decorator_list)
+    return False
 
 
 def case_of(subject: Subject, kernel: str | None = None, args: Sequence[str] = ()) -> Case:
-    """For tests, the result stands for all that pytest will collect."""
+    """Return the case to sweep. For tests, it stands for all that pytest will collect."""
     if isinstance(subject, Case):
         case = subject
     elif callable(subject):
@@ -129,25 +118,17 @@ def is_tests(name: StrPath) -> bool:
         return False
     if node or file.is_dir():
         return True
-    text = _text_of(file)
+    text = text_of(file, "file")
     is_named_so = file.stem.startswith("test_") or file.stem.endswith("_test")
     return not _is_case(text) and holds_tests(text, is_named_so)
 
 
-def _text_of(file: Path) -> str:
-    return unwrap(read_text(file, what="file", limit=MAX_BYTES))
-
-
 def _is_case(text: str) -> bool:
-    """Also one that is incomplete, so that its author hears what it lacks."""
-    if not parses(text):
-        return True
-    tree = ast.parse(text)
-    functions = bound_names(tree) & {"make_inputs", "launch"}
-    used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-    return bool(functions) and bool(
-        len(functions) > 1 or used & {"SPACE", "SIZES"} or functions - used
-    )
+    """Return whether it is meant as a case, so that the author of a broken one hears why."""
+    body = top_statements(text)
+    functions, used = bound_names(*body) & SIGNATURES.keys(), names_in(*body)
+    is_meant = len(functions) > 1 or used & {"SPACE", "SIZES"} or functions - used
+    return not parsed(text) or bool(functions and is_meant)
 
 
 def _of_paths(names: Sequence[StrPath]) -> Case:
@@ -156,12 +137,12 @@ def _of_paths(names: Sequence[StrPath]) -> Case:
     if len(names) > 1:
         raise XnbError("Only tests can be swept together. Sweep each script or case by itself.")
     file, _ = split_node_id(names[0])
-    if _is_case(_text_of(file)):
+    if _is_case(text_of(file, "file")):
         return Case.from_file(file)
-    return Case.reading(lambda: script(_text_of(file), file.name, str(file.absolute())))
+    return Case.reading(lambda: _script(text_of(file, "file"), file.name, str(file.absolute())))
 
 
-def script(text: str, file: str, path: str | None = None, earlier: Sequence[Piece] = ()) -> Source:
+def _script(text: str, file: str, path: str | None = None, earlier: Sequence[Piece] = ()) -> Source:
     program = Program(kind="script", file=file)
     if earlier:
         program["earlier"] = list(earlier)
@@ -181,31 +162,26 @@ def _of_tests(names: Sequence[StrPath]) -> Source:
         program["vendor"] = vendor
     if first.is_dir():
         return Source(first.name, "", str(first / "__init__.py"), program)
-    return Source(first.stem, _text_of(first), str(first), program)
+    return Source(first.stem, text_of(first, "file"), str(first), program)
 
 
 class _Earlier(SourceWriter):
-    """Copies what some code uses from its notebook or its module, with the places that it has there."""
-
-    def __init__(self, namespace: dict[str, Any]) -> None:
-        super().__init__([namespace])
-        self._places: dict[str, tuple[str, int]] = {}
+    """Copies what some code uses from its notebook or its module, and notes where it was."""
 
     def pieces(self) -> list[Piece]:
-        blocks = filter(None, ["\n".join(sorted(self.imports)), *self.blocks])
-        places = ((block, *self._places.get(block, ("", 1))) for block in blocks)
-        return [Piece(file=file, line=line, source=block) for block, file, line in places]
+        imports = Piece(file="", line=1, source="\n".join(sorted(self.imports)))
+        return [piece for piece in (imports, *super().pieces()) if piece["source"]]
 
     def _source(self, name: str, value: Any, inner: Any) -> tuple[str, str]:
         source, defined = super()._source(name, value, inner)
         if code := getattr(inner, "__code__", None):
-            is_file = os.path.isfile(code.co_filename) and "_ih" not in inner.__globals__
-            file = Path(code.co_filename).name if is_file else f"cell of {defined}"
-            self._places[source.strip()] = file, code.co_firstlineno
+            path = _file_of(inner)
+            file = Path(path).name if path else f"cell of {defined}"
+            self.places[source.strip()] = file, code.co_firstlineno
         return source, defined
 
     def _import(self, name: str, value: Any, inner: Any) -> str:
-        """A tensor or another value goes as data."""
+        """Import the value, or else send it as data, as for a tensor."""
         try:
             return super()._import(name, value, inner)
         except XnbError:
@@ -221,12 +197,15 @@ class _Earlier(SourceWriter):
 def _saved(name: str, value: Any) -> bytes:
     import torch  # whoever has a tensor has imported it
 
-    file, problem = io.BytesIO(), f"is over {_MAX_VALUE_BYTES >> 20} MiB"
+    file = io.BytesIO()
     try:
         torch.save(value, file)
-        if file.tell() <= _MAX_VALUE_BYTES and type(value).__module__ != "__main__":
+        if file.tell() > _MAX_VALUE_BYTES:
+            problem = f"is over {_MAX_VALUE_BYTES >> 20} MiB"
+        elif type(value).__module__ == "__main__":
+            problem = "is of the notebook's own class"
+        else:
             return file.getvalue()
-        problem = problem if file.tell() > _MAX_VALUE_BYTES else "is of the notebook's own class"
     except (pickle.PicklingError, TypeError, AttributeError):
         problem = f"is a {type(value).__name__}"
     raise XnbError(
@@ -234,36 +213,32 @@ def _saved(name: str, value: Any) -> bytes:
     )
 
 
-def _of_function(function: Callable[..., Any]) -> Source:
-    if not inspect.isfunction(function) or function.__name__ == "<lambda>":
-        raise XnbError(f"xnb sweeps a function that is written with def, not {function!r}.")
-    name, namespace = function.__name__, function.__globals__
-    if function.__qualname__ == name:  # its cell may have been run again
-        function = namespace.get(name, function)
-    writer = _Earlier(namespace)
-    writer.bind(name, function)
+def _file_of(function: Any) -> str | None:
+    """Return the file that defines the function, unless a notebook's cell does."""
     file = function.__code__.co_filename
-    path = file if os.path.isfile(file) and "_ih" not in namespace else None
-    source = script("", name, path, writer.pieces())
+    return file if os.path.isfile(file) and "_ih" not in function.__globals__ else None
+
+
+def _of_function(function: Any) -> Source:
+    if not is_def(function):
+        raise XnbError(f"xnb sweeps a function that is written with def, not {function!r}.")
+    name, writer = function.__name__, _Earlier([function.__globals__])
+    writer.bind(name, latest(function))
+    source = _script("", name, _file_of(latest(function)), writer.pieces())
     return replace(source, program=source.program and source.program | {"call": name})
 
 
 def of_cell(text: str, namespace: dict[str, Any]) -> Case:
-    """The cell with what it takes from earlier ones, as they are now."""
-    source = script(text, "cell")
-    tree = ast.parse(Case.reading(lambda: source).source)
-    bound: set[str] = set()
-    needed = set(global_names(text)) - bound_names(tree)
-    for statement in tree.body:  # as in x = x.half()
-        if not isinstance(statement, ast.FunctionDef | ast.ClassDef) and hasattr(
-            statement, "value"
-        ):
-            needed |= set(global_names(ast.unparse(statement))) - bound
-        bound |= bound_names(statement)
-    writer = _Earlier(namespace)
+    """Return the cell with what it takes from earlier ones, as they are now."""
+    body = top_statements(Case.reading(lambda: _script(text, "cell")).source)
+    needed = set(global_names(text)) - bound_names(*body)
+    for at, statement in enumerate(body):
+        if hasattr(statement, "value"):  # as in x = x.half()
+            needed |= set(global_names(ast.unparse(statement))) - bound_names(*body[:at])
+    writer = _Earlier([namespace])
     for name in sorted(needed & namespace.keys() - {"get_ipython"}):
         if not name.startswith("__"):
             writer.bind(name, namespace[name])
-    source = script(textwrap.dedent(text), "cell", earlier=writer.pieces())
-    kernels = (n.name for n in tree.body if isinstance(n, ast.FunctionDef) and n.decorator_list)
+    source = _script(textwrap.dedent(text), "cell", earlier=writer.pieces())
+    kernels = (n.name for n in body if isinstance(n, ast.FunctionDef) and n.decorator_list)
     return Case.reading(lambda: source).named([source.name, *kernels][-1])

@@ -1,4 +1,4 @@
-"""Copies of a kernel and of all that it uses, as source that imports no library of the user's."""
+"""Write a kernel, all that it uses, and the arguments of its launch as source."""
 
 from __future__ import annotations
 
@@ -7,159 +7,128 @@ import builtins
 import inspect
 import re
 import sys
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
 
 from xnb.model.errors import XnbError
-from xnb.model.program import Piece
 from xnb.pysource.edits import Edits
-from xnb.pysource.live import SourceWriter, global_names, scope_of
-from xnb.worker.hook.recorder import layers, source_of, unpack
+from xnb.pysource.live import SourceWriter, scope_of
+from xnb.pysource.reading import bound_names, global_names
+from xnb.worker.hook.recorder import is_tritons, layers, source_of, wrapper_arguments
 
-COPIED_LIBRARIES = ("flag_gems",)  # it imports neither without a GPU nor under the interpreter
+_ALWAYS_THERE = {"torch", "triton", *sys.stdlib_module_names}
+# FlagGems imports neither without a GPU nor in the interpreter. Inductor makes modules as it runs.
+_NOT_IMPORTABLE = ("__main__.", "flag_gems.", "torch._inductor.runtime.compile_tasks.")
 
 
 def _is_library(module: str) -> bool:
-    top = module.partition(".")[0]
-    folders = Path(getattr(sys.modules.get(module), "__file__", None) or "").parts
-    installed = {"site-packages", "dist-packages"} & set(folders) and top not in COPIED_LIBRARIES
-    return top != "__main__" and bool(
-        installed or top in ("torch", "triton", *sys.stdlib_module_names)
-    )
-
-
-class KernelWriter(SourceWriter):
-    """Imports a library's kernels and copies the rest, without their autotuning."""
-
-    def __init__(self) -> None:
-        super().__init__([{}])
-        self.imports |= {"import torch", "import triton", "import triton.language as tl"}
-        self.bound |= dict.fromkeys(("launch", "make_inputs", "reference", "unpack", "DATA"))
-        self.tensors: dict[str, Any] = {}
-
-    def literal(self, name: str, value: Any) -> str:
-        if torch.is_tensor(value):
-            key = name if name not in self.tensors else f"{name}_{len(self.tensors)}"
-            self.tensors[key] = value
-            return f"inputs[{key!r}]"
-        if wrapper := unpack(value):
-            self.imports.add(f"import {wrapper[0].rpartition('.')[0]}")
-            return f"{wrapper[0]}({', '.join(self.literal(name, p) for p in wrapper[1])})"
-        return super().literal(name, tuple(value) if isinstance(value, torch.Size) else value)
-
-    def _definition(self, name: str, value: Any) -> str:
-        wrapped = layers(value)
-        if not wrapped:
-            if _is_library(getattr(value, "__module__", "")) and hasattr(value, "__name__"):
-                return self._import(name, value, value)
-            if isinstance(value, FunctionType):
-                self.namespaces.append(value.__globals__)
-                return super()._definition(name, value)
-            raise XnbError(f"{name} is a {type(value).__name__}, which cannot be written as source")
-        kernel, function = wrapped[-1], wrapped[-1].fn
-        if self.bound.get(name) is not value:  # an argument, and not a global
-            name = function.__name__
-            if self.bound.get(name, value) is not value:
-                name += "_"
-            self.bind(name, value)
-            return name
-        exported = layers(function.__globals__.get(function.__name__))
-        if _is_library(function.__module__) and exported[-1:] == [kernel]:
-            alias = "" if name == function.__name__ else f" as {name}"
-            self.imports.add(f"from {function.__module__} import {function.__name__}{alias}")
-            if len(exported) > 1:
-                self.blocks.append(f"{name} = {name}{'.fn' * (len(exported) - 1)}  # not autotuned")
-            return name
-        source = re.sub(r"(?m)^def \w+", f"def {name}", source_of(kernel), count=1)
-        scope = scope_of(function)
-        for alias, module in list(scope.items()):
-            if isinstance(module, ModuleType) and not _is_library(module.__name__):
-                source = re.sub(rf"(?<![\w.]){re.escape(alias)}\.(?=\w)", f"{alias}_", source)
-                scope |= {f"{alias}_{key}": each for key, each in vars(module).items()}
-        for used in global_names(source):
-            if used in scope and used != name:
-                self.bind(used, scope[used])
-        self.blocks.append(source.strip())
-        return name
+    folders = PurePath(getattr(sys.modules.get(module), "__file__", None) or "").parts
+    is_installed = "site-packages" in folders or "dist-packages" in folders
+    is_there = is_installed or module.partition(".")[0] in _ALWAYS_THERE
+    return is_there and not f"{module}.".startswith(_NOT_IMPORTABLE)
 
 
 def _bare(value: Any) -> Any:
     return (layers(value) or [value])[-1]
 
 
-def _is_tritons(value: Any) -> bool:
-    inner = _bare(value).fn if layers(value) else value
-    home = inner.__name__ if isinstance(inner, ModuleType) else getattr(inner, "__module__", "")
-    return str(home).partition(".")[0] == "triton"
+def _is_same(one: Any, other: Any) -> bool:
+    """Compare two values. The interpreter and the compiler wrap a function in different objects."""
+    return one is other or bool(layers(one) and layers(other) and one.fn is other.fn)
 
 
-def _is_helper_module(value: Any) -> bool:
-    if not isinstance(value, ModuleType) or _is_tritons(value):
-        return False
-    return value.__name__ not in ("torch", "numpy", *sys.stdlib_module_names)
+class KernelWriter(SourceWriter):
+    """Copies kernels without their autotuning. A tensor is written as `inputs["name"]`.
 
+    With `imports_libraries`, the kernels of an installed library are imported and not copied.
+    """
 
-class Copies(KernelWriter):
-    def __init__(self) -> None:
-        super().__init__()
-        self._origins: dict[str, tuple[str, int]] = {}  # by block: its file, and its first line
+    def __init__(self, imports_libraries: bool = False) -> None:
+        super().__init__([{}])
+        self.imports |= {"import torch", "import triton", "import triton.language as tl"}
+        self.bound |= dict.fromkeys(("launch", "make_inputs", "reference", "unpack", "DATA"))
+        self.tensors: dict[str, Any] = {}
+        self._imports_libraries = imports_libraries
 
-    def pieces(self) -> list[Piece]:
-        places = (self._origins.get(block, ("", 1)) for block in self.blocks)
-        return [Piece(file=f, line=at, source=b) for b, (f, at) in zip(self.blocks, places)]
+    def literal(self, name: str, value: Any) -> str:
+        if torch.is_tensor(value):
+            key = name if name not in self.tensors else f"{name}_{len(self.tensors)}"
+            self.tensors[key] = value.detach()
+            return f"inputs[{key!r}]"
+        if arguments := [self.literal(name, each) for each in wrapper_arguments(value)]:
+            self.imports.add(f"import {type(value).__module__}")
+            return f"{type(value).__module__}.{type(value).__name__}({', '.join(arguments)})"
+        return super().literal(name, tuple(value) if isinstance(value, torch.Size) else value)
 
-    def name_for(self, name: str, value: Any, taken: frozenset[str] = frozenset()) -> str:
-        """Return what the source calls the value from now on: `name`, if that is free."""
+    def _definition(self, name: str, value: Any) -> str:
+        if layers(value) and is_tritons(_bare(value)):
+            return self._import(name, value, _bare(value).fn)
+        if layers(value):
+            return self._name_for(_bare(value).fn.__name__, value, set())
+        if _is_library(getattr(value, "__module__", "")) and hasattr(value, "__name__"):
+            return self._import(name, value, value)
+        if not isinstance(value, FunctionType):
+            raise XnbError(f"{name} is a {type(value).__name__}, which cannot be written as source")
+        self.namespaces.append(value.__globals__)
+        return super()._definition(name, value)
+
+    def _name_for(self, name: str, value: Any, taken: set[str]) -> str:
+        """Define the value, and return what the source calls it: `name`, if that is free."""
         value, known = _bare(value), vars(builtins) | self.bound
         while name in taken or not _is_same(_bare(known.get(name, value)), value):
             name += "_"
         if name in known:
             return name
-        if layers(value) and not _is_tritons(value):
-            self.bound[name] = value
-            self._copy(name, value)
-            return name
         try:
-            self.bind(name, value)
+            if layers(value) and not is_tritons(value):
+                self.bound[name] = value
+                self._define_kernel(name, value)
+            else:
+                self.bind(name, value)
         except XnbError:
             del self.bound[name]
             raise
         return name
 
-    def _definition(self, name: str, value: Any) -> str:
-        if not layers(value):
-            return super()._definition(name, value)
-        if _is_tritons(value):
-            return self._import(name, value, _bare(value).fn)
-        return self.name_for(_bare(value).fn.__name__, value)
-
-    def _copy(self, name: str, kernel: Any) -> None:
+    def _define_kernel(self, name: str, kernel: Any) -> None:
+        own_name, module = kernel.fn.__name__, kernel.fn.__module__
+        exported = layers(kernel.fn.__globals__.get(own_name))
+        if self._imports_libraries and _is_library(module) and exported[-1:] == [kernel]:
+            alias = "" if name == own_name else f" as {name}"
+            self.imports.add(f"from {module} import {own_name}{alias}")
+            if len(exported) > 1:
+                self.blocks.append(f"{name} = {name}{'.fn' * (len(exported) - 1)}  # not autotuned")
+            return
         source = Edits(re.sub(r"(?m)^def \w+", f"def {name}", source_of(kernel), count=1))
-        self._follow(source, source.tree.body[0], kernel)
-        block = source.text().strip()
-        lines, first = inspect.getsourcelines(kernel.fn)
-        first += next(at for at, line in enumerate(lines) if re.match(r"\s*def ", line))
-        self._origins[block] = PurePath(kernel.fn.__code__.co_filename).name, max(1, first - 1)
-        self.blocks.append(block)
+        self._define_globals(source, source.tree.body[0], kernel.fn)
+        self.blocks.append(source.text().strip())
+        if not self._imports_libraries:  # a captured case has lines of its own
+            lines, first = inspect.getsourcelines(kernel.fn)
+            first += next(at for at, line in enumerate(lines) if re.match(r"\s*def ", line))
+            file = PurePath(kernel.fn.__code__.co_filename).name
+            self.places[self.blocks[-1]] = file, max(1, first - 1)
 
-    def _follow(self, source: Edits, function: Any, kernel: Any) -> None:
-        """Bind what the function reads from outside. `helpers.maximum` becomes `maximum`."""
-        scope = scope_of(kernel.fn)
-        outside = set(global_names(ast.unparse(function))) & scope.keys()
-        nodes = [node for part in (function.args, *function.body) for node in ast.walk(part)]
-        nodes += ast.walk(function.returns) if function.returns else []
-        taken = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-        taken |= set(kernel.fn.__code__.co_varnames)
+    def _is_copied_from(self, value: Any) -> bool:
+        """Return whether it is a module whose members are copied, and which is not imported."""
+        name = value.__name__ if isinstance(value, ModuleType) else "torch"
+        is_toolchain = name in (*_ALWAYS_THERE, "numpy") or name.startswith("triton.")
+        return not (is_toolchain or (self._imports_libraries and _is_library(name)))
+
+    def _define_globals(self, source: Edits, definition: Any, function: FunctionType) -> None:
+        """Define what the function reads from outside. `helpers.maximum` becomes `maximum`."""
+        scope = scope_of(function)
+        outside = set(global_names(ast.unparse(definition))) & scope.keys()
+        parts = [definition.args, *definition.body, *filter(None, [definition.returns])]
+        nodes = [node for part in parts for node in ast.walk(part)]
+        taken = bound_names(*parts) | set(function.__code__.co_varnames)
         parents = {n.value: n for n in nodes if isinstance(n, ast.Attribute)}
-        for root in nodes:
-            if not (isinstance(root, ast.Name) and root.id in outside):
-                continue
+        for root in (each for each in nodes if isinstance(each, ast.Name) and each.id in outside):
             node: ast.expr = root
             name, value = root.id, scope[root.id]
-            while _is_helper_module(value) and node in parents:
+            while self._is_copied_from(value) and node in parents:
                 if not hasattr(value, parents[node].attr):  # in a branch for another vendor
                     break
                 node = parents[node]
@@ -170,14 +139,9 @@ class Copies(KernelWriter):
                 source.replace(node, f"({text})" if text.startswith("-") else text)
                 continue
             try:
-                name = self.name_for(name, value, frozenset(taken))
-            except XnbError:  # it cannot be written, so its library is still needed
-                self.imports.add(f"from {kernel.fn.__module__} import {root.id}")
-                continue
-            if name != ast.unparse(node):
-                source.replace(node, name)
-
-
-def _is_same(one: Any, other: Any) -> bool:
-    """The interpreter and the compiler wrap one function in different objects."""
-    return one is other or bool(layers(one) and layers(other) and one.fn is other.fn)
+                if (name := self._name_for(name, value, taken)) != ast.unparse(node):
+                    source.replace(node, name)
+            except XnbError:
+                if self._imports_libraries:  # a captured case must stand alone
+                    raise
+                self.imports.add(f"from {function.__module__} import {root.id}")

@@ -1,10 +1,9 @@
-"""A launch with its kernel's source and a copy of its memory, which any worker can make again."""
+"""Freeze a launch with its kernel's source and its memory, so that any worker can make it again."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
-import dataclasses
 import json
 import linecache
 import sys
@@ -25,9 +24,13 @@ from xnb.model.strays import Place
 from xnb.stamps import fingerprint
 from xnb.worker import tensors
 from xnb.worker.compare import tolerance_for_interpreter
-from xnb.worker.freezing.copies import Copies
+from xnb.worker.freezing.copies import KernelWriter
 from xnb.worker.hook.recorder import as_tensor, compilable, layers, tensors_in, users_frames
 from xnb.worker.overrides import own_work
+
+_MAX_LAUNCHES = 256
+_MAX_REPEATS = 8  # of a launch that differs only in its data
+_MAX_BYTES = 2 << 30
 
 
 def run_piece(piece: Piece, namespace: dict[str, Any], tree: ast.Module | None = None) -> None:
@@ -58,38 +61,32 @@ class Frozen:
     options: dict[str, Any]
     grid: tuple[int, ...]
     memory: dict[str, torch.Tensor]  # on the host, as it was before the launch
-    caller: Place
 
     @classmethod
-    def of(
-        cls, kernel: Any, grid: Any, given: Mapping[str, Any], caller: Place | None = None
-    ) -> Frozen:
-        """`kernel` is a bare JITFunction, and `given` has its arguments and the launch's options."""
-        copies = Copies()
-        alias = copies.name_for(kernel.fn.__name__, kernel)
+    def of(cls, kernel: Any, grid: Any, given: Mapping[str, Any]) -> Frozen:
+        """Freeze a launch of a bare JITFunction. `given` has its arguments and its options."""
+        writer = KernelWriter()
+        alias = writer.literal(kernel.fn.__name__, kernel)
         values = {p.name: p.default for p in kernel.params if p.has_default} | dict(given)
         values = {name: as_tensor(value) for name, value in values.items()}
-        arguments = {name: copies.literal(name, values[name]) for name in kernel.arg_names}
+        arguments = {name: writer.literal(name, values[name]) for name in kernel.arg_names}
         numbers = {name: values[name] for name in arguments if is_int(values[name])}
         return cls(
             name=kernel.fn.__name__,
             alias=alias,
-            imports=sorted(copies.imports),
-            definitions=copies.pieces(),
+            imports=sorted(writer.imports),
+            definitions=writer.pieces(),
             arguments=arguments,
             numbers=numbers,
             tiles=[p.name for p in kernel.params if p.is_constexpr and p.name in numbers],
             options={k: v for k, v in given.items() if k not in arguments and v is not None},
             grid=tuple(map(int, grid(values) if callable(grid) else grid)),
-            memory=tensors.to_host({k: t.detach() for k, t in copies.tensors.items()}, fresh=True),
-            caller=caller or {"file": "", "line": 0, "source": ""},
+            memory=tensors.to_host(writer.tensors, fresh=True),
         )
 
     def save(self, file: Path) -> None:
         partial = file.with_suffix(".partial")  # the process may be killed meanwhile
-        tensors.save(
-            {each.name: vars(self)[each.name] for each in dataclasses.fields(self)}, partial
-        )
+        tensors.save(vars(self), partial)
         partial.replace(file)
 
     @classmethod
@@ -100,15 +97,19 @@ class Frozen:
     def plain_options(self) -> Config:
         return {k: v for k, v in self.options.items() if isinstance(v, int | float | str)}
 
-    def facts(self, number: int) -> FrozenFacts:
+    def facts(self, number: int, caller: Place) -> FrozenFacts:
         return {
             "number": number,
             "kernel": self.name,
-            "caller": self.caller,
+            "caller": caller,
             "functions": [each for each in self.definitions if each["file"]],
             "options": self.plain_options,
-            "size": max((each.numel() for each in self.memory.values()), default=0),
+            "size": self.size,
         }
+
+    @property
+    def size(self) -> int:
+        return max((each.numel() for each in self.memory.values()), default=0)
 
     @property
     def tol(self) -> dict[str, float]:
@@ -163,22 +164,20 @@ def write_back(given: list[torch.Tensor], outputs: Mapping[str, torch.Tensor]) -
         ours.untyped_storage().copy_(theirs.untyped_storage())
 
 
-MAX_LAUNCHES = 256
-MAX_REPEATS = 8  # of a launch that differs only in its data
-MAX_BYTES = 2 << 30
+def place_of(frame: Any) -> Place:
+    return place_in(frame.f_code.co_filename, frame.f_lineno)
 
 
-def place_of(frame: Any, line: int | None = None) -> Place:
-    file, line = frame.f_code.co_filename, line or frame.f_lineno
+def place_in(file: str, line: int) -> Place:
     source = linecache.getline(file, line).strip()[:200]
     return {"file": PurePath(file).name, "line": line, "source": source}
 
 
 class Recording:
-    """A launch that cannot be frozen gets a file `1.skipped`, which says why."""
+    """Freezes each launch into a folder. One that cannot be frozen gets a file that says why."""
 
     def __init__(self, folder: str) -> None:
-        self._folder, self._count, self._room = Path(folder), 0, MAX_BYTES
+        self._folder, self._count, self._room = Path(folder), 0, _MAX_BYTES
         self._seen: Counter[str] = Counter()
         self._folder.mkdir(exist_ok=True)
 
@@ -201,19 +200,20 @@ class Recording:
         settings = [v.shape if torch.is_tensor(v) else v for v in given.values()]
         key = repr([kernel.fn, *(each for each in settings if isinstance(each, int | tuple))])
         self._seen[key] += 1
-        if self._seen[key] > MAX_REPEATS:
+        if self._seen[key] > _MAX_REPEATS:
             return None
         size = 2 * sum(each.untyped_storage().nbytes() for each in live)
-        if size > self._room or len(self._seen) > MAX_LAUNCHES:
+        if size > self._room or len(self._seen) > _MAX_LAUNCHES:
             problem = "the launches are too many or too large to keep"
         elif "pointer_type" in kernel.src and tensors.addresses_in(live).any():
             problem = "it takes a table of addresses"
         else:
             try:
-                frames = users_frames(sys._getframe())
-                frozen = Frozen.of(kernel, grid, given, place_of(frames[0]) if frames else None)
+                callers = map(place_of, users_frames(sys._getframe()))
+                caller = next(callers, Place(file="", line=0, source=""))
+                frozen = Frozen.of(kernel, grid, given)
                 frozen.save(file)
-                file.with_suffix(".json").write_text(json.dumps(frozen.facts(self._count)), "utf-8")
+                file.with_suffix(".json").write_text(json.dumps(frozen.facts(self._count, caller)))
                 self._room -= size
                 return frozen
             except Exception as error:  # the user's code goes on

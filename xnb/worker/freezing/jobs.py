@@ -1,4 +1,4 @@
-"""The jobs on frozen launches. The runner's case is one of them, or for a replay any at all."""
+"""Do the jobs on frozen launches. Except in a replay, the runner's case is such a launch."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def do(runner: Runner, job: Job) -> Answer:
 
 
 def _replay(runner: Runner, job: ReplayJob) -> Answer:
-    """`found` is the number of the launch that differs."""
+    """Compare each recorded launch with this interpreter. `found` numbers the first that differs."""
     folder = Path(job.folder)
     numbers = sorted(int(file.stem) for file in folder.glob("*.before"))
     left_out = [file.read_text("utf-8") for file in sorted(folder.glob("*.skipped"))]
@@ -71,18 +71,16 @@ def _expect(runner: Runner, frozen: Frozen, job: FrozenJob) -> Answer:
     wrong = {name: lanes for name, (lanes, _) in sizes.items()}
     expected = expect(runner.backend, frozen, vars(runner.case.module), launch, wrong)
     torch.save(expected, Path(job.kept, "expected"))
-    piece = watching.kernel_piece(frozen)
-    places = [watching.place_in(piece, line) for line, _ in expected.sites]
-    found = {"sites": expected.sites, "places": places, "store": expected.store}
+    sites = list(dict.fromkeys(visit.site for visit in expected.visits))
+    places = [watching.place_at(frozen, line) for line, _ in sites]
+    found = {"sites": sites, "places": places, "store": expected.store}
     return Answer("pass", found=found | {"is_whole": expected.is_whole})
 
 
 def _watch(runner: Runner, frozen: Frozen, job: FrozenJob) -> Answer:
-    """The status is `wrong` if the kernel still fails. `found` is then its first wrong value."""
+    """Launch with a log. If the kernel still fails, `found` is its first wrong value."""
     expected = torch.load(Path(job.kept, "expected"), weights_only=False)
-    log = watching.ValueLog(
-        expected, {(line, name) for line, name in job.sites}, runner.backend.device
-    )
+    log = watching.ValueLog(expected, job.sites, runner.backend.device)
     namespace = dict(vars(runner.case.module))
     log.define(frozen, namespace)
     options = {name: value for name, value in job.config.items() if name in frozen.options}
@@ -91,4 +89,4 @@ def _watch(runner: Runner, frozen: Frozen, job: FrozenJob) -> Answer:
     outputs = frozen.launch(namespace, inputs, xnb_log=log.tensor, **options)
     if not log.still_fails(tensors.named_outputs(outputs), frozen.tol):
         return Answer("pass")
-    return Answer("wrong", found=log.first_wrong(watching.kernel_piece(frozen)))
+    return Answer("wrong", found=log.first_wrong(frozen))

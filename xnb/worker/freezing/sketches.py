@@ -1,50 +1,82 @@
-"""A frozen launch as a case that stands alone, in forms from the plainest to the most exact.
+"""Write a frozen launch as a case that stands alone, in forms from the plainest to the most exact.
 
-None is known to show the fault. The parent takes the first that does.
+None is known to show the fault. The parent takes the first that does. They have no reference, so
+any configuration in which the kernel is well defined is a fair test.
 """
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterator
 
 import torch
 
 from xnb.model.axes import Config, is_pow2
 from xnb.model.launches import Sketch
-from xnb.pysource.live import dict_text, function_text, listed, tuple_text
+from xnb.pysource.writing import CaseFile, dict_text, function_text, listed, tuple_text
 from xnb.worker.freezing.data import Data
 from xnb.worker.freezing.frozen import Frozen
 from xnb.worker.tiles.flow import KernelFlow
 
 _DEFAULTS = {"num_ctas": 1, "debug": False}
+_USUAL_STEP = 16  # by which a size is cut, if no tile covers it
 
 
 def sketches(frozen: Frozen, flow: KernelFlow) -> Iterator[Sketch]:
-    tiles = [n for n in frozen.tiles if is_pow2(frozen.numbers[n]) and flow.sizes_lanes(n)]
-    written = flow.written()
-    outputs = [key for key in frozen.memory if key in written or key not in frozen.arguments]
-    form = _Form(frozen, tiles, outputs or list(frozen.memory))
+    tiles = [n for n in frozen.tiles if is_pow2(frozen.numbers[n]) and n in flow.lanes]
+    options = {k: v for k, v in frozen.plain_options.items() if _DEFAULTS.get(k) != v}
+    axes: Config = {name: frozen.numbers[name] for name in tiles} | options
+    outputs = flow.outputs(frozen.memory, frozen.arguments)
     storages = {each.untyped_storage().data_ptr() for each in frozen.memory.values()}
     if len(storages) == len(frozen.memory):  # drawn values would not keep the aliasing
         size, tile = _size_and_tile(frozen, tiles)
         n = frozen.numbers[size] if size else 0
-        step = frozen.numbers[tile] if tile else 16
+        step = frozen.numbers[tile] if tile else _USUAL_STEP
         inputs = {k: _drawn(t, n, k in flow.only_written()) for k, t in frozen.memory.items()}
-        has_size = size is not None and "n" not in inputs
-        making = [f"return {dict_text(inputs | ({'n': 'n'} if has_size else {}))}"]
+        size = None if "n" in inputs else size
+        making = [f"return {dict_text(inputs | ({'n': 'n'} if size else {}))}"]
         for cut in sorted({min(n, n % step + step), n}):  # it keeps the size of the last tile
-            yield form.sketch(making, [], (size if has_size else None, tile), cut)
+            yield _sketch(frozen, axes, cut, making, _launch(frozen, axes, outputs, size, tile))
     data = Data(frozen.memory, flow.only_written())
-    yield form.sketch(data.body(), data.appendix(), (None, None), 0)
+    yield _sketch(frozen, axes, 0, data.body, _launch(frozen, axes, outputs, None, None), data)
+
+
+def _sketch(
+    frozen: Frozen, axes: Config, n: int, making: list[str], launch: str, data: Data | None = None
+) -> Sketch:
+    n = n or max(1, frozen.size)
+    imports, blocks, lines = (data.imports if data else []) + frozen.imports, list[str](), []
+    for piece in frozen.definitions:
+        first = CaseFile(imports=imports, blocks=blocks).text().count("\n") + 3  # after a gap of 2
+        count = piece["source"].count("\n") + 1 if piece["file"] else 0
+        lines += [(first + at, piece["line"] + at) for at in range(count)]
+        blocks.append(piece["source"])
+    settings = f"SPACE = { {name: [value] for name, value in axes.items()} }\nSIZES = [{n}]"
+    if frozen.tol:
+        settings += f"\nTOL = {frozen.tol}"
+    for block in (settings, function_text("make_inputs(n, device)", making), launch):
+        blocks.append(block if '"' in block else block.replace("'", '"'))
+    text = CaseFile(imports=imports, blocks=blocks + (data.appendix if data else [])).text()
+    return {"text": text, "config": axes | {"n": n}, "lines": lines}
+
+
+def _launch(
+    frozen: Frozen, axes: Config, outputs: list[str], size: str | None, tile: str | None
+) -> str:
+    """Write the launch. The argument `size` follows n, and so does the grid if `tile` covers it."""
+    grid, texts = [str(each) for each in frozen.grid], dict(frozen.arguments)
+    texts |= {name: name if name in frozen.arguments else f"{name}={name}" for name in axes}
+    if size:
+        texts[size] = "inputs['n']"
+        grid[0] = f"triton.cdiv(inputs['n'], {tile})" if tile else grid[0]
+    call = f"{frozen.alias}[{tuple_text(grid)}]{listed('()', [*texts.values(), '**options'])}"
+    result = f"return {dict_text({key: f'inputs[{key!r}]' for key in outputs})}"
+    return function_text(f"launch({', '.join(['inputs', *axes, '**options'])})", [call, result])
 
 
 def _size_and_tile(frozen: Frozen, tiles: list[str]) -> tuple[str | None, str | None]:
     """Return the argument that is a tensor's length, and the tile by which the grid covers it."""
-    lengths = {each.numel() for each in frozen.memory.values()}
-    sizes = [
-        k for k, v in frozen.numbers.items() if k not in frozen.tiles and v > 1 and v in lengths
-    ]
+    lengths = {each.numel() for each in frozen.memory.values()} - {0, 1}
+    sizes = [k for k, v in frozen.numbers.items() if k not in frozen.tiles and v in lengths]
     size = max(sizes, key=frozen.numbers.__getitem__, default=None)
     if size is None:
         return None, None
@@ -60,61 +92,14 @@ def _drawn(tensor: torch.Tensor, n: int, is_output: bool) -> str:
     shape = "(n,)" if n and len(flat) == n else tuple_text([str(each) for each in sides])
     values = flat[:: len(flat) // 100_000 + 1].double()
     values = values[values.isfinite()]
+    dtype = torch.float32
     if is_output or not values.any():
         text = f"torch.zeros({shape})"
     elif not tensor.is_floating_point() or torch.equal(values, values.round()):
         low, high = (int(each.clamp(-(2**62), 2**62)) for each in values.aminmax())
-        text = f"torch.randint({low}, {high + 1}, {shape})"
+        text, dtype = f"torch.randint({low}, {high + 1}, {shape})", None
     else:
         text = f"torch.{'randn' if (values < 0).any() else 'rand'}({shape})"
-    is_right = tensor.dtype == torch.float32 and "randint" not in text
-    kind = "" if is_right else f", {tensor.dtype}"
+    kind = "" if tensor.dtype == dtype else f", {tensor.dtype}"
     offset = f"[{tensor.storage_offset()}:]" if tensor.storage_offset() else ""
     return f"{text}.to(device{kind}){offset}"
-
-
-class _Form:
-    """With no reference, any configuration in which the kernel is well defined is a fair test."""
-
-    def __init__(self, frozen: Frozen, tiles: list[str], outputs: list[str]) -> None:
-        self._frozen, self._outputs = frozen, outputs
-        options = {k: v for k, v in frozen.plain_options.items() if _DEFAULTS.get(k) != v}
-        self._axes: Config = {name: frozen.numbers[name] for name in tiles} | options
-        self._options = list(options)
-
-    def sketch(
-        self,
-        making: list[str],
-        appendix: list[str],
-        cover: tuple[str | None, str | None],
-        n: int,
-    ) -> Sketch:
-        frozen, (size, tile) = self._frozen, cover
-        config = self._axes | {"n": n or max([1, *(t.numel() for t in frozen.memory.values())])}
-        imports = [*["import base64", "import zlib"] * bool(appendix), *frozen.imports]
-        text, lines = "\n".join(imports), []
-        for piece in frozen.definitions:
-            text += "\n\n\n"
-            count = piece["source"].count("\n") + 1 if piece["file"] else 0
-            lines += [(text.count("\n") + 1 + at, piece["line"] + at) for at in range(count)]
-            text += piece["source"]
-        settings = [f"SPACE = { {name: [value] for name, value in self._axes.items()} }"]
-        settings += [f"SIZES = [{config['n']}]", *[f"TOL = {frozen.tol}"] * bool(frozen.tol)]
-        blocks = ["\n".join(settings), function_text("make_inputs(n, device)", making)]
-        blocks += [self._launch(size, tile)]
-        blocks = [each if '"' in each else each.replace("'", '"') for each in blocks] + appendix
-        return {"text": "\n\n\n".join([text, *blocks]) + "\n", "config": config, "lines": lines}
-
-    def _launch(self, size: str | None, tile: str | None) -> str:
-        frozen, grid = self._frozen, [str(each) for each in self._frozen.grid]
-        texts = frozen.arguments | {name: name for name in self._axes if name in frozen.arguments}
-        if size:
-            texts[size] = "inputs['n']"
-            grid[0] = f"triton.cdiv(inputs['n'], {tile})" if tile else grid[0]
-        arguments = [*texts.values(), *(f"{name}={name}" for name in self._options), "**options"]
-        body = [
-            f"{frozen.alias}[{tuple_text(grid)}]{listed('()', arguments)}",
-            f"return {dict_text({key: f'inputs[{key!r}]' for key in self._outputs})}",
-        ]
-        signature = ", ".join(["inputs", *self._axes, "**options"])
-        return f"def launch({signature}):\n" + textwrap.indent("\n".join(body), "    ")

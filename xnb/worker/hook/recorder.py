@@ -1,14 +1,9 @@
-"""Reports each Triton launch before it happens. With no GPU, it runs in the interpreter."""
+"""Hand each Triton launch of the user's code to a function, in place of making it."""
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import faulthandler
 import functools
-import mmap
-import os
-import signal
 import sys
 import threading
 import traceback
@@ -26,40 +21,47 @@ from triton.runtime.jit import JITFunction, KernelInterface
 
 from xnb.files import PACKAGE
 from xnb.model.axes import Config
-from xnb.model.jobs import Setup
-from xnb.notes import say
-from xnb.worker.backends.intel import Keywords
-from xnb.worker.backends.interpreter import backend as interpreter
-from xnb.worker.fork_server import fork
-from xnb.worker.hook import block_pointers
 from xnb.worker.no_gpu import kunlunxin
 from xnb.worker.no_gpu.card import Uncompiled
 from xnb.worker.no_gpu.device import ShownDevice
 from xnb.worker.overrides import own_work
 
+Meta = dict[str, Any]  # a launch's arguments by name, as a grid function gets them
 _TOOLCHAIN = {"torch", "triton", "numpy", "xnb", "pytest", "_pytest", "pluggy"}
 _TOOLCHAIN |= sys.stdlib_module_names
-INTERPRETER_SECONDS = 20
-_TOO_SLOW = f"over {INTERPRETER_SECONDS} s"
+_WRAPPER_FIELDS = {
+    "TensorWrapper": ("base", "dtype"),
+    "TensorDescriptor": ("base", "shape", "strides", "block_shape", "padding"),
+}
 
 
 @dataclass
 class Launch:
-    """A launch as the bare kernel sees it, once autotune and heuristics have had their say."""
+    """A launch as the bare kernel sees it, after autotune and heuristics."""
 
     kernel: Any
     grid: Any
-    arguments: Keywords = field(default_factory=dict)  # those of run time
-    constants: Keywords = field(default_factory=dict)  # constexprs and launch options
-    heuristics: Keywords = field(default_factory=dict)
+    outermost: Any  # the kernel with its wrappers
+    arguments: Meta = field(default_factory=dict)  # those of run time
+    constants: Meta = field(default_factory=dict)  # constexprs and launch options
+    heuristics: Meta = field(default_factory=dict)
     tuned: dict[str, list[Any]] = field(default_factory=dict)
-    made_from_tile: list[str] = field(default_factory=list)  # tensors whose size may follow one
+    has_buffer_from_tile: bool = False  # the caller computed a tensor's size from a tile
     caller: FrameType | None = None
-    outermost: Any = None  # the kernel with its wrappers
     is_warmup: bool = False
 
+    @property
+    def given(self) -> Meta:
+        return self.arguments | self.constants
 
-Handler = Callable[[Launch, Callable[[], Any]], Any]
+    @property
+    def tensors(self) -> list[Any]:
+        return tensors_in([*self.arguments.values()])
+
+    def in_order(self) -> tuple[list[Any], Meta]:
+        """Return the arguments by position, since one may be called `self`, and the options."""
+        options = self.given
+        return [options.pop(name) for name in self.kernel.arg_names], options
 
 
 def has_device() -> bool:
@@ -67,20 +69,20 @@ def has_device() -> bool:
 
 
 def users_frames(frame: FrameType | None) -> list[FrameType]:
-    """Return that frame and its callers, less those of torch, Triton, pytest, Python and xnb."""
-    frames = [each for each, _ in traceback.walk_stack(frame)] if frame else []
-    return [each for each in frames if not _is_toolchain(each)]
+    """Return that frame and its callers, without those of the toolchain."""
+    return [each for each, _ in traceback.walk_stack(frame) if is_users(each)] if frame else []
 
 
-def _is_toolchain(frame: FrameType) -> bool:
+def is_users(frame: FrameType) -> bool:
+    """Return whether the frame is of neither torch, Triton, pytest, Python nor xnb."""
     module = str(frame.f_globals.get("__name__"))
     if module == "__main__":
-        return frame.f_code.co_filename.startswith(str(PACKAGE))
-    return module.partition(".")[0] in _TOOLCHAIN and not module.startswith("torch.sparse.")
+        return not frame.f_code.co_filename.startswith(str(PACKAGE))
+    return module.partition(".")[0] not in _TOOLCHAIN or module.startswith("torch.sparse.")
 
 
 def layers(value: Any) -> list[Any]:
-    """A kernel's wrappers, outermost first, then the kernel. Empty for anything else."""
+    """Return a kernel's wrappers, outermost first, and then the kernel. Other values have none."""
     found = []
     while type(value).__name__ == "ConstexprFunction" or isinstance(
         value, KernelInterface | InterpretedFunction
@@ -90,8 +92,12 @@ def layers(value: Any) -> list[Any]:
     return found
 
 
+def is_tritons(kernel: Any) -> bool:
+    return kernel.fn.__module__.partition(".")[0] == "triton"
+
+
 def source_of(kernel: Any) -> str:
-    """With Triton's own decorator and no other."""
+    """Return a bare kernel's source, with Triton's own decorator and no other."""
     if not isinstance(kernel, KernelInterface | InterpretedFunction):
         return f"@triton.constexpr_function\n{kernel.src}"
     names = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
@@ -101,19 +107,14 @@ def source_of(kernel: Any) -> str:
     return f"{decorator}\n{compilable(kernel).src}"
 
 
-def unpack(value: Any) -> tuple[str, list[Any]] | None:
-    """For Triton's wrappers of a tensor: the class's dotted name, and the arguments to it."""
-    name = type(value).__name__
-    fields = {
-        "TensorWrapper": ("base", "dtype"),
-        "TensorDescriptor": ("base", "shape", "strides", "block_shape", "padding"),
-    }.get(name)
-    parts = [getattr(value, each) for each in fields or () if hasattr(value, each)]
-    return (f"{type(value).__module__}.{name}", parts) if fields else None
+def wrapper_arguments(value: Any) -> list[Any]:
+    """Return the arguments that made one of Triton's wrappers of a tensor. Other values have none."""
+    fields = _WRAPPER_FIELDS.get(type(value).__name__, ())
+    return [getattr(value, each) for each in fields if hasattr(value, each)]
 
 
 def tensors_in(value: Any) -> list[Any]:
-    parts = value if isinstance(value, tuple | list) else (unpack(value) or ("", []))[1]
+    parts = value if isinstance(value, tuple | list) else wrapper_arguments(value)
     return [value] if torch.is_tensor(value) else [t for part in parts for t in tensors_in(part)]
 
 
@@ -122,7 +123,7 @@ def compilable(kernel: Any) -> Any:
 
 
 def as_tensor(value: Any) -> Any:
-    """Triton takes anything with a data_ptr, such as the StridedBuffer of FlagGems."""
+    """Return a view for what only acts as a tensor, such as the StridedBuffer of FlagGems."""
     if torch.is_tensor(value) or not hasattr(value, "untyped_storage"):
         return value
     storage = value.untyped_storage()
@@ -132,28 +133,30 @@ def as_tensor(value: Any) -> Any:
     return flat[start:] if backwards else flat.as_strided(value.shape, value.stride(), start)
 
 
-def _resolve(wrapped: list[Any], args: Any, grid: Any, options: Keywords, forced: Config) -> Launch:
-    """`forced` replaces options, and constexprs that the call itself does not give."""
+def _resolve(wrapped: list[Any], args: Any, grid: Any, options: Meta, forced: Config) -> Launch:
+    """Do the work of a kernel's wrappers, with no timing.
+
+    `forced` replaces launch options, and constexprs that the call itself does not give.
+    """
     launch = Launch(wrapped[-1], grid, outermost=wrapped[0])
     parameters, names = compilable(wrapped[-1]).params, launch.kernel.arg_names
+    defaults = {p.name: p.default for p in parameters if p.has_default}
+    derived = [name for each in wrapped if isinstance(each, Heuristics) for name in each.values]
     named = dict(zip(names, args))
     given = named | options
     forced = {k: v for k, v in forced.items() if k not in given or k not in names}
     for layer in wrapped:
         if isinstance(layer, Autotuner):
-            derived = [n for each in wrapped if isinstance(each, Heuristics) for n in each.values]
-            unset = [
-                p.name for p in parameters if not (p.has_default or p.name in {*given, *derived})
-            ]
+            unset = [name for name in names if name not in {*defaults, *given, *derived}]
             kunlunxin.generate_configs(layer, named, unset)
             with patch.object(layer, "nargs", named, create=True):
                 configs = layer.prune_configs({k: v for k, v in given.items() if k not in named})
-            last: Any = getattr(layer, "best_config", None)
-            layer.best_config = best = max(configs, key=lambda c: _fit(c, forced))
+            is_first = getattr(layer, "best_config", None) is None
+            layer.best_config = best = max(configs, key=lambda c: _agreements(c, forced))
             given |= best.all_kwargs() | forced
             for name, value in best.all_kwargs().items():
                 launch.tuned[name] = [each.all_kwargs().get(name, value) for each in configs]
-            if last is None and len(layer.configs) > 1:  # tuning leaves reset_to_zero at 0
+            if is_first and len(layer.configs) > 1:  # tuning leaves reset_to_zero at 0
                 layer.pre_hook(given, reset_only=True)
             if best.pre_hook:
                 best.pre_hook(given)
@@ -161,67 +164,50 @@ def _resolve(wrapped: list[Any], args: Any, grid: Any, options: Keywords, forced
             launch.heuristics |= layer.values
             for name, heuristic in layer.values.items():
                 given[name] = forced[name] if name in forced else heuristic(given | forced)
-    given = {p.name: p.default for p in parameters if p.has_default} | given | forced
-    run_time = {p.name for p in parameters if not p.is_constexpr} - {
-        *launch.tuned,
-        *launch.heuristics,
-    }
-    for name, value in given.items():
+    run_time = {p.name for p in parameters if not p.is_constexpr} - {*launch.tuned, *derived}
+    for name, value in (defaults | given | forced).items():
         (launch.arguments if name in run_time else launch.constants)[name] = as_tensor(value)
     return launch
 
 
-def _fit(config: Any, forced: Config) -> int:
+def _agreements(config: Any, forced: Config) -> int:
     return sum(forced.get(name) == value for name, value in config.all_kwargs().items())
 
 
 @contextlib.contextmanager
 def recording(
-    handle: Handler,
+    handle: Callable[[Launch, Callable[[], Any]], Any],
     on_device: bool,
     stand_in: ShownDevice | None = None,
     forced: Callable[[str], Config] | None = None,
 ) -> Iterator[None]:
-    """`handle` gets each launch, and a function that makes it. Every patch is undone at the end.
+    """Give each launch to `handle`, with a function that makes it as written on a real GPU.
 
-    With `forced`, which gives a kernel's axes, `handle` makes the launches itself, warm-ups too.
+    `forced` gives the axes for a kernel's name. With it, `handle` also gets the warm-ups.
+    Every patch is undone at the end.
     """
-    stand_in = stand_in or ShownDevice()
-    busy, given_up = threading.local(), set()
-
-    def interpret(launch: Launch) -> None:
-        problem = "" if launch.kernel in given_up else _interpret(launch)
-        if problem:
-            given_up.add(launch.kernel)
-            if problem == _TOO_SLOW:
-                stand_in.too_slow = launch.kernel.__name__
-            say(
-                f"{launch.kernel.__name__} did not run in the interpreter ({problem}). "
-                "Its case stands, but later code sees its outputs unwritten."
-            )
+    stand_in, busy = stand_in or ShownDevice(), threading.local()
 
     def hooked(plain: Callable[..., Any]) -> Callable[..., Any]:
         @torch.compiler.disable
         def run(kernel: Any, /, *args: Any, grid: Any, warmup: bool = False, **options: Any) -> Any:
-            wrapped, outer = layers(kernel), getattr(busy, "now", False)
-            ours = isinstance(wrapped[-1], JITFunction | InterpretedFunction)
+            wrapped, is_nested = layers(kernel), getattr(busy, "now", False)
+            is_kernel = isinstance(wrapped[-1], JITFunction | InterpretedFunction)
+            is_wanted = forced or not warmup
             with patch.object(busy, "now", True, create=True):
                 start = functools.partial(plain, kernel, *args, grid=grid, warmup=warmup, **options)
-                if outer or not ours or (warmup and on_device and not forced):
+                if is_nested or not is_kernel or (on_device and not is_wanted):
                     return start()
                 axes = forced(wrapped[-1].__name__) if forced else {}
                 launch = _resolve(wrapped, args, grid, options, axes)
                 launch.caller = vars(busy).pop("caller", None) or sys._getframe()
-                launch.is_warmup, built = warmup, None
+                launch.is_warmup = warmup
+                stand_in.timing.has_launched |= not warmup
                 with own_work(), _disable_current_modes():
-                    if on_device:
-                        built = handle(launch, start)
-                    elif forced or not warmup:
-                        stand_in.timing.has_launched |= not warmup
-                        built = handle(launch, lambda: interpret(launch))
+                    built = handle(launch, start) if is_wanted else None
                 if on_device and built is not None:
                     return built
-                return Uncompiled(launch.kernel, dict(launch.constants), built)
+                return Uncompiled(launch.kernel, launch.constants, built)
 
         return run
 
@@ -230,14 +216,14 @@ def recording(
 
     def index(kernel: Any, grid: Any) -> Callable[..., Any]:
         def call(*args: Any, **options: Any) -> Any:
-            if active:
+            if is_active:  # the code may keep this function for later
                 busy.caller = sys._getframe(1)
-            run = outermost if active else type(kernel).run
+            run = outermost if is_active else type(kernel).run
             return run(kernel, *args, grid=grid, warmup=False, **options)
 
         return call
 
-    active = True
+    is_active = True
     with contextlib.ExitStack() as stack:
         for kind in (JITFunction, KernelInterface):  # Kunlunxin's JITFunction has its own
             stack.enter_context(patch.object(kind, "__getitem__", index))
@@ -249,51 +235,4 @@ def recording(
         try:
             yield
         finally:
-            active = False
-
-
-def _interpret(launch: Launch) -> str:
-    """Run it for the sake of later launches, and say what went wrong, if anything.
-
-    It runs in a fork: a broken kernel may crash or hang, and the interpreter patches Triton.
-    """
-    if sys.platform == "win32":
-        return "Windows cannot fork"
-    storages = [t.untyped_storage() for t in tensors_in([*launch.arguments.values()])]
-    if any(storage.device.type != "cpu" for storage in storages):
-        return "one of its tensors was made earlier, on the GPU"
-    sizes = {each.data_ptr(): each.nbytes() for each in storages if each.nbytes()}
-    shared, problem = {at: mmap.mmap(-1, size) for at, size in sizes.items()}, mmap.mmap(-1, 200)
-    pid = fork()
-    if pid == 0:
-        try:
-            faulthandler.disable()
-            for number in (signal.SIGPROF, signal.SIGALRM):
-                signal.signal(number, signal.SIG_DFL)
-            signal.setitimer(signal.ITIMER_PROF, INTERPRETER_SECONDS)  # fair on a busy machine
-            signal.alarm(6 * INTERPRETER_SECONDS)
-            torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
-            lacks_block_pointers = block_pointers.are_removed()
-            interpreter.Interpreter(Setup("interpreter", "interpreter")).stand_in()
-            interpreter.interpret()  # with no guards, since the script would go on on a GPU too
-            if lacks_block_pointers:
-                block_pointers.put_back()
-            JITFunction.__call__ = lambda f, /, *a, **k: InterpretedFunction(f.fn)(*a, **k)
-            bare = InterpretedFunction(launch.kernel.fn)
-            named = launch.arguments | launch.constants
-            grid = launch.grid(named) if callable(launch.grid) else launch.grid
-            in_order = [named.pop(name) for name in launch.kernel.arg_names]  # one may be `self`
-            bare[tuple(grid)](*in_order, **named)
-            for at, size in sizes.items():
-                shared[at].write((ctypes.c_char * size).from_address(at))
-            os._exit(0)
-        except Exception as error:
-            problem.write(str(error).encode()[:200])
-        finally:
-            os._exit(1)
-    if code := os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]):
-        died = _TOO_SLOW if -code in (signal.SIGPROF, signal.SIGALRM) else "it crashed"
-        return problem[:].rstrip(b"\0").decode(errors="replace") or died
-    for at, size in sizes.items():
-        ctypes.memmove(at, shared[at][:], size)
-    return ""
+            is_active = False

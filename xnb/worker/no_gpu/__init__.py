@@ -1,1 +1,1 @@
-"""The GPU that captured code sees where there is none. torch itself is told the truth."""
+"""The GPU that the user's code sees where there is none. torch itself is told the truth."""

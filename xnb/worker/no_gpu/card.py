@@ -1,4 +1,4 @@
-"""What `kernel.warmup` and a launch return. Nothing is compiled until the case is swept."""
+"""The properties of the stand-in GPU, and the errors for what it cannot do."""
 
 from __future__ import annotations
 
@@ -24,29 +24,24 @@ _THREADS = 1024
 _ENGINES_OF_AN_XE_CORE = 8
 
 
-class NeedsGpu(RuntimeError):
-    """The code asked for something that only a real GPU has."""
-
-
-class NoSuchFact(NeedsGpu, AttributeError, KeyError):
-    """Code that looks before it asks, as with hasattr, goes on."""
+class NeedsGpu(RuntimeError, AttributeError, KeyError):
+    """The code asked for what only a real GPU has. If it asks by hasattr, it goes on."""
 
     __str__ = RuntimeError.__str__
 
 
 class Facts(SimpleNamespace):
     def __getattr__(self, name: str) -> Any:
-        raise NoSuchFact(f"the stand-in GPU has no {name}")
+        raise NeedsGpu(f"the stand-in GPU has no {name}")
 
 
 class FactTable(dict[str, Any]):
-    def __missing__(self, name: str) -> Any:
-        raise NoSuchFact(f"the stand-in GPU has no {name}")
+    __missing__ = Facts.__getattr__
 
 
 @torch.compiler.disable
 def asked_by_torch() -> bool:
-    """Whether torch or xnb asks, and not the user's code. torch's test helpers count as the user's."""
+    """Return whether torch or xnb asks. torch's test helpers count as the user's code."""
     frame = sys._getframe(1)
     while frame.f_back and (
         frame.f_globals.get("__package__") == __package__
@@ -55,9 +50,8 @@ def asked_by_torch() -> bool:
     ):
         frame = frame.f_back
     module = f"{frame.f_globals.get('__name__')}."
-    return module.startswith(("torch.", "xnb.")) and not module.startswith(
-        "torch.testing._internal."
-    )
+    is_test_helper = module.startswith("torch.testing._internal.")
+    return module.startswith(("torch.", "xnb.")) and not is_test_helper
 
 
 @functools.cache
@@ -70,7 +64,7 @@ def _gpu(kind: str) -> dict[str, Any]:
 
 
 class Card:
-    """With no vendor, the code's first question decides. A tensor's device always does."""
+    """The stand-in GPU. With no vendor, the code's first question decides which kind it is."""
 
     def __init__(self, vendor: str | None) -> None:
         self.vendor = vendor
@@ -92,10 +86,9 @@ class Card:
         return self.chosen == kind
 
     def properties(self, kind: str) -> Facts:
-        gpu = _gpu(kind)
         if kind == "xpu":
             return Facts(**self._intel_properties())
-        major, minor = divmod(int(gpu["row"]), 10)
+        gpu, (major, minor) = _gpu(kind), self.capability(kind)
         return Facts(
             name=KUNLUNXIN.hardware[2:] if self.vendor == KUNLUNXIN.name else gpu["name"],
             major=major,
@@ -152,7 +145,7 @@ class Card:
         return GPUTarget(self.kind, arch, 32)
 
     def driver_properties(self) -> FactTable:
-        """Both vendors' keys, since a script that names no vendor may ask for either's."""
+        """Return both vendors' keys, since a script that names no vendor may ask for either's."""
         gpu = _gpu(self.kind)
         return FactTable(
             max_shared_mem=gpu["shared_bytes"],
@@ -169,8 +162,9 @@ class Card:
 
 _DRIVERS = re.compile(
     r"torch\.(cuda|xpu|accelerator)\b|triton\.(backends|runtime\.driver|profiler)\b"
-    r"|xnb\.worker\.(capture\.no_gpu|backends\.standin)\b"
+    r"|xnb\.worker\.(no_gpu|backends\.standin)\b"
 )
+# What torch and Triton say when they miss a GPU.
 _WORDS = re.compile(
     r"not (compiled|linked) with (support for )?(CUDA|XPU)|from the '\w*(CUDA|XPU)' backend"
     r"|no NVIDIA driver|No (CUDA GPUs|XPU devices)|dummy base class|active (GPU backend|drivers)"
@@ -181,23 +175,24 @@ _WORDS = re.compile(
 )
 
 
-def fault_of_stand_in(error: BaseException, too_slow: str | None) -> str | None:
-    """The error in a line, if a real GPU would not have raised it."""
+def fault_of_stand_in(error: BaseException) -> str | None:
+    """Return the error in one line, if a real GPU would not have raised it."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     module = frames[-1].f_globals.get("__name__", "") if frames else ""
     line = str(error).strip().partition("\n")[0][:200]
     if isinstance(error, NeedsGpu):
         return line
-    if too_slow and isinstance(error, AssertionError):
-        return f"the interpreter did not finish {too_slow}, so a check saw no result"
-    is_passed_on = module.endswith((".tensors", ".operators", ".timing"))  # the user's own call
+    is_passed_on = module.endswith((".tensors", ".timing"))  # they make the user's own calls
     if _WORDS.search(line) or (_DRIVERS.match(module) and not is_passed_on):
         return f"{type(error).__name__}: {line}"
     return None
 
 
 class Uncompiled:
-    """`kernel` is None for IR, which the interpreter cannot run. `built` is the real one."""
+    """What a launch or a warm-up returns with no GPU.
+
+    `kernel` is None for IR, which cannot be launched. `built` is what a target compiled, if any.
+    """
 
     n_regs, n_spills, n_max_threads = 32, 0, 1024
 
@@ -208,12 +203,12 @@ class Uncompiled:
         self.metadata = Facts(**options | {"name": self.name, "shared": 0})
 
     def _init_handles(self) -> None:
-        """Nothing is loaded."""
+        """Do nothing, since there is no binary to load."""
 
     def __getattr__(self, name: str) -> Any:
         if self._built is not None:
             return getattr(self._built, name)
-        raise NoSuchFact(f"nothing is compiled with no GPU, so the kernel has no {name}")
+        raise NeedsGpu(f"nothing is compiled with no GPU, so the kernel has no {name}")
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         if self.kernel is None:

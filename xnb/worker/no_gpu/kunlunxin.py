@@ -1,4 +1,4 @@
-"""What Kunlunxin's Triton adds, so that code written for it can be captured on another."""
+"""Imitate what Kunlunxin's Triton adds, so that code written for it runs on another."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 from unittest.mock import patch
@@ -20,6 +19,7 @@ from triton.runtime import autotuner
 
 from xnb.model.axes import is_tile_name
 from xnb.notes import say
+from xnb.worker.patching import around
 
 _KEYWORDS = ("generate_configs", "op_affiliation", "row_sign", "col_sign", "n_elem_sign")
 _GUESSED_TILE = 32
@@ -27,7 +27,8 @@ _PACKAGE = "triton.language.extra.xpu"
 
 
 def stand_in(stack: contextlib.ExitStack) -> None:
-    stack.enter_context(patch.object(triton, "autotune", _accepting_keywords(triton.autotune)))
+    if "generate_configs" not in inspect.signature(triton.autotune).parameters:
+        around(triton, "autotune", undo=stack)(_autotune)
     # Only when asked for, since other code knows Kunlunxin by this module.
     if os.environ.get("GEMS_VENDOR") == "kunlunxin" and not importlib.util.find_spec(_PACKAGE):
         package, library = ModuleType(_PACKAGE), ModuleType(f"{_PACKAGE}.libdevice")
@@ -41,7 +42,7 @@ def stand_in(stack: contextlib.ExitStack) -> None:
 
 @functools.cache
 def _library_function(name: str) -> Any:
-    """Upstream's. One that upstream lacks can be imported, and fails when it is called."""
+    """Return upstream's function. One that upstream lacks fails only when it is called."""
     if name.startswith("_") or hasattr(libdevice, name):
         return getattr(libdevice, name)
 
@@ -54,27 +55,20 @@ def _library_function(name: str) -> Any:
     return missing
 
 
-def _accepting_keywords(autotune: Callable[..., Any]) -> Callable[..., Any]:
-    """With `configs=[]` and `generate_configs`, Kunlunxin's picks tiles for each shape."""
-    if "generate_configs" in inspect.signature(autotune).parameters:
-        return autotune
+def _autotune(plain: Any, configs: Any, *args: Any, **named: Any) -> Any:
+    """Take Kunlunxin's keywords. With `configs=[]` and `generate_configs`, it picks the tiles."""
+    decorate = plain(configs, *args, **{k: v for k, v in named.items() if k not in _KEYWORDS})
 
-    def accepting(*args: Any, **named: Any) -> Any:
-        decorate = autotune(*args, **{k: v for k, v in named.items() if k not in _KEYWORDS})
-        configs = args[0] if args else named["configs"]
+    def mark(kernel: Any) -> Any:
+        tuner = decorate(kernel)
+        tuner.lacks_generator = bool(named.get("generate_configs")) and not configs
+        return tuner
 
-        def mark(kernel: Any) -> Any:
-            tuner = decorate(kernel)
-            tuner.lacks_generator = bool(named.get("generate_configs")) and not configs
-            return tuner
-
-        return mark
-
-    return accepting
+    return mark
 
 
 def generate_configs(tuner: Any, positional: dict[str, Any], unset: list[str]) -> None:
-    """What the tuner's own `run` would do first. `unset` are the parameters with no value yet."""
+    """Give a tuner its configurations, as its `run` would. `unset` have no value yet."""
     if getattr(tuner, "no_configs", False) and getattr(tuner, "generate_configs", None):
         how = [getattr(tuner, name) for name in _KEYWORDS]
         tuner.configs = autotuner.block_size_candidates(positional, *how) or tuner.configs

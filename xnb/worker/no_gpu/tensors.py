@@ -8,7 +8,6 @@ import os
 import sys
 import weakref
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch.utils import _device
@@ -19,6 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from xnb.model.vendors import KUNLUNXIN
 from xnb.worker.backends.standin import HostMode
 from xnb.worker.no_gpu.card import KINDS, Card, asked_by_torch
+from xnb.worker.patching import around
 from xnb.worker.poison import PoisonMode
 
 # By library, then by operator. It outlasts a capture, as the registration does.
@@ -26,7 +26,7 @@ _registered: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDic
 
 
 class Operators(TorchDispatchMode):
-    """torch would never call them for tensors on the host."""
+    """Calls the operators that a library registered for the GPU. torch would not, on the host."""
 
     def __init__(self, card: Card, mode: Any) -> None:
         super().__init__()
@@ -48,9 +48,10 @@ class Operators(TorchDispatchMode):
 
 
 def note_registrations(stack: contextlib.ExitStack) -> None:
-    plain = torch.library.Library.impl
-
-    def impl(library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **how: Any) -> None:
+    @around(torch.library.Library, "impl", undo=stack)
+    def impl(
+        plain: Any, library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **how: Any
+    ) -> None:
         plain(library, op_name, fn, dispatch_key, **how)
         is_torchs = library.ns == "aten" and str(getattr(fn, "__module__", "")).startswith("torch.")
         if (dispatch_key or library.dispatch_key).lower() in KINDS and not is_torchs:
@@ -58,43 +59,36 @@ def note_registrations(stack: contextlib.ExitStack) -> None:
             name = name.rpartition("::")[2].removesuffix(".default")
             _registered.setdefault(library, {})[f"{library.ns}::{name}"] = fn
 
-    stack.enter_context(patch.object(torch.library.Library, "impl", impl))
-
 
 def prepare_flag_gems(stack: contextlib.ExitStack, card: Card) -> None:
-    """It refuses to import until it knows a vendor, and then takes that vendor's libdevice."""
+    """Name a vendor, without which FlagGems does not import, and give it the common libdevice."""
     if "GEMS_VENDOR" not in os.environ:
         os.environ["GEMS_VENDOR"] = card.vendor if card.vendor == KUNLUNXIN.name else "nvidia"
         stack.callback(os.environ.pop, "GEMS_VENDOR", None)
-    plain = importlib.import_module
 
-    def import_module(name: str, package: str | None = None) -> Any:
-        is_gems = sys._getframe(1).f_globals.get("__name__", "").startswith("flag_gems.")
+    @around(importlib, "import_module", undo=stack)
+    def import_module(plain: Any, name: str, package: str | None = None) -> Any:
+        is_gems = sys._getframe(2).f_globals.get("__name__", "").startswith("flag_gems.")
         if is_gems and name == "triton.language.extra.cuda.libdevice":
             name = "triton.language.extra.libdevice"  # each compiler puts its own in its place
         return plain(name, package)
-
-    stack.enter_context(patch.object(importlib, "import_module", import_module))
 
 
 _MOVES = {torch.Tensor.cuda: "cuda", torch.Tensor.xpu: "xpu", torch.Tensor.cpu: "cpu"}
 _WHERE = ("device", "is_cuda", "is_xpu", "is_cpu", "get_device")
 
 
-def _is_device(value: Any) -> bool:
-    return isinstance(value, str | torch.device) or type(value) is int
-
-
 def _owner(tensor: Any) -> Any:
-    """Views share their place."""
+    """Return what stands for a tensor and all its views."""
     has_storage = tensor.layout == torch.strided and torch._C._has_storage(tensor)
     return tensor.untyped_storage() if has_storage else tensor
 
 
 class DeviceMode(HostMode):
-    """A tensor whose making it did not see, such as a gradient, is on the GPU once any other is.
+    """Keeps track of which tensors the code takes to be on the GPU.
 
-    `is_lenient`: every tensor passes `is_cuda`, since a notebook's other cells saw no GPU.
+    One whose making it did not see, such as a gradient, is there once any other is. With
+    `is_lenient` every tensor passes `is_cuda`, since a notebook's other cells saw no GPU.
     """
 
     def __init__(self, card: Card, is_lenient: bool) -> None:
@@ -127,7 +121,11 @@ class DeviceMode(HostMode):
             kwargs = {k: v for k, v in kwargs.items() if k == "memory_format"}
             by_torch = False  # as in Module.cpu, which means it
         is_move = func is torch.Tensor.to
-        if is_move and args[1:] and _is_device(args[1]):
+        if (
+            is_move
+            and args[1:]
+            and (isinstance(args[1], str | torch.device) or type(args[1]) is int)
+        ):
             kwargs |= dict(zip(("device", "dtype", "non_blocking", "copy"), args[1:]))
             args = args[:1]
         elif kwargs.get("device") is None and func in _device._device_constructors():
@@ -160,9 +158,9 @@ class DeviceMode(HostMode):
         return kind in KINDS
 
     def _place(self, tensors: list[Any]) -> bool | None:
-        """Whether a result of these is on the GPU. None if that is not known."""
+        """Return whether a result of these is on the GPU, or None if that is not known."""
         places = {self._on_gpu.get(_owner(each)) for each in tensors}
-        return True if True in places else None if None in places else False
+        return True in places or (None if None in places else False)
 
     def _is_shown(self, place: bool | None) -> bool:
         return self._is_used if place is None else place

@@ -1,4 +1,4 @@
-"""What each axis is in the user's code, going by the launches of a first run."""
+"""Find what each axis is in the user's code, from the launches of a first run."""
 
 from __future__ import annotations
 
@@ -11,27 +11,27 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
-from xnb.model.axes import Axes, Config, Value, is_int, is_tile_name, ordered
-from xnb.model.errors import XnbError, require, suggest
+from xnb.model.axes import ENV_PREFIX, Axes, Config, Value, is_int, is_tile_name, ordered
+from xnb.model.errors import UnknownAxis, XnbError, require, suggest
+from xnb.model.header import CaseFacts
 from xnb.model.program import AS_WRITTEN, MAIN, Binding
-from xnb.model.source import assigned_by, own_statements, parameters, scopes, sized_numbers
-from xnb.model.strays import Place
 from xnb.model.vendors import usual_value
+from xnb.model.versions import TRITON_AXIS
+from xnb.pysource.reading import assigned_by, own_statements, parameters, scopes, sized_numbers
 from xnb.worker import autotune
-from xnb.worker.freezing.frozen import place_of
+from xnb.worker.freezing.frozen import piece_file, place_of
 from xnb.worker.hook.recorder import Launch, users_frames
-from xnb.worker.program import tiles
+from xnb.worker.program.launching import ProgramLauncher
 from xnb.worker.program.variables import is_plain, like
-from xnb.worker.tiles.call_site import written_arguments
+from xnb.worker.tiles.call_site import written_call
+from xnb.worker.tiles.space import FollowedLaunch
 
 # A tensor decides these, and would not follow a change.
 _OF_A_TENSOR = re.compile(r"\.(shape|ndim|dtype|device)\b|\.(numel|size|stride|dim)\(|\blen\(")
 _SMALLEST_SIZE = 10  # a smaller number is too likely to mean something else as well
 _MAX_LISTED = 30
-
-
-class NoSuchAxis(XnbError):
-    """The name is nothing in this code. It may be something in another test."""
+_MAX_TUNED = 256
+_USUAL_OPTIONS = ("num_warps", "num_stages", "buffer_size_limit")
 
 
 @dataclass(frozen=True)
@@ -48,42 +48,24 @@ class Variable:
         return f"a variable of {self.function or 'the script'}"
 
 
-@dataclass
 class Sighting:
-    """A launch without its tensors."""
+    """What a launch shows of the code's names. It holds no tensor."""
 
-    kernel: str
-    call: Place | None
-    constants: dict[str, Any]  # constexprs and launch options
-    constexprs: set[str]
-    numbers: dict[str, int]  # arguments at run time
-    passed: dict[str, str]  # the source of each argument, where the launch spells it out
-    variables: list[Variable]  # of its callers, the innermost first
-    tuned: list[Config]
-    parameters: list[str]
-    tiles: dict[str, tuple[int, bool]]
-    leads: set[str]  # the constexprs from which xnb computes the grid or another argument anew
-    doubts: dict[str, str]  # by constexpr: what would not follow it
-
-    @classmethod
-    def of(cls, launch: Launch, script: str | None) -> Sighting:
-        """`script` is the file of the main text, whose variables count although it is not a caller."""
-        frames, followed = users_frames(launch.caller), tiles.Followed(launch)
-        written = written_arguments(launch, frames[0]) if frames else {}
-        return cls(
-            kernel=launch.kernel.__name__,
-            call=place_of(frames[0]) if frames else None,
-            constants={k: v for k, v in launch.constants.items() if is_plain(v)},
-            constexprs=launch.constants.keys() & launch.kernel.arg_names,
-            numbers={k: v for k, v in launch.arguments.items() if is_int(v)},
-            passed={name: ast.unparse(node) for name, node in written.items()},
-            variables=[each for frame in frames for each in _variables(frame, script)],
-            tuned=autotune.configs_of(launch.outermost),
-            parameters=launch.kernel.arg_names,
-            tiles={name: (followed.given[name], followed.is_free(name)) for name in followed.tiles},
-            leads=followed.leads(),
-            doubts=followed.doubts(),
-        )
+    def __init__(self, launch: Launch, launcher: ProgramLauncher) -> None:
+        frames, followed = users_frames(launch.caller), FollowedLaunch(launch)
+        script = None if launcher.is_test else piece_file(launcher.main_piece)
+        _, written = written_call(launch, frames[0] if frames else None)
+        self.kernel, self.parameters = launch.kernel.__name__, launch.kernel.arg_names
+        self.call = place_of(frames[0]) if frames else None
+        self.constants = {k: v for k, v in launch.constants.items() if is_plain(v)}  # options too
+        self.constexprs: set[str] = launch.constants.keys() & self.parameters
+        self.numbers = {k: v for k, v in launch.arguments.items() if is_int(v)}
+        self.passed = {name: ast.unparse(node) for name, node in written.items()}
+        self.variables = [each for frame in frames for each in _variables(frame, script)]
+        self.tuned = autotune.configs_of(launch.outermost)
+        self.tiles = {t: (followed.given[t], followed.is_free(t)) for t in followed.tiles}
+        self.doubts = {tile: followed.doubt(tile) for tile in followed.tiles}
+        self.leads = followed.leads()
 
     def named(self, name: str) -> list[Variable]:
         """Return the variables of that name. Of those with one value, the outermost feeds the rest."""
@@ -108,6 +90,7 @@ class Sighting:
 
 @functools.lru_cache(maxsize=64)
 def _settable(source: str, function: str, is_script: bool) -> set[str]:
+    """Return the variables of a function, or of the module, that an axis can set."""
     tree, names, fixed = ast.parse(source), set[str](), set[str]()
     for scope in (node for name, node in scopes(tree) if name == function):
         names |= parameters(scope)
@@ -123,6 +106,7 @@ def _settable(source: str, function: str, is_script: bool) -> set[str]:
 
 
 def _variables(frame: FrameType, script: str | None) -> Iterable[Variable]:
+    """Yield what an axis can set in a frame. Of `__main__`, only the script's globals count."""
     code, module = frame.f_code, frame.f_globals.get("__name__", "")
     source, function = "".join(linecache.getlines(code.co_filename)), code.co_name
     places = [] if function == "<module>" else [(function, frame.f_locals)]
@@ -135,67 +119,94 @@ def _variables(frame: FrameType, script: str | None) -> Iterable[Variable]:
 
 
 class Names:
-    def __init__(
-        self,
-        sightings: list[Sighting],
-        kernel: str | None,
-        options: set[str],
-        of_test: Iterable[str],
-        script: str,
-    ) -> None:
-        """`of_test` are its parameters, and `script` is the text if the code is no test."""
-        if kernel and sightings:
-            try:
-                require("launched kernel", kernel, dict.fromkeys(e.kernel for e in sightings))
-            except XnbError as error:
-                raise NoSuchAxis(str(error)) from None
-        self.sightings = [each for each in sightings if kernel in (None, each.kernel)]
-        self._kernel, self._options, self._of_test = kernel, options, set(of_test)
-        self._script = script
-        self.notes: list[str] = []
-        self.doubts: list[str] = []
+    """Binds the axes, or chooses some. `listed` has each set of parameters that a test lists."""
 
-    def bind(self, axis: str, values: Axes) -> Binding:
-        if axis in self._of_test:
-            return {"kind": "parameter"}
+    def __init__(
+        self, launcher: ProgramLauncher, sightings: list[Sighting], listed: list[Config]
+    ) -> None:
+        self._launcher, self._all, self._listed = launcher, sightings, listed
+        self._kernel, self._options = launcher.program.get("kernel"), launcher.options
+        self._sightings = [each for each in sightings if self._kernel in (None, each.kernel)]
+        self._notes: list[str] = []
+        self._doubts: list[str] = []
+        self._unknown: dict[str, str] = {}  # by axis: the error. Another test may have that axis
+        try:
+            if self._kernel and sightings:
+                require("launched kernel", self._kernel, dict.fromkeys(e.kernel for e in sightings))
+        except XnbError as error:
+            self._kernel, self._unknown["kernel"] = None, str(error)
+
+    def facts(self, axes: Axes, is_checked: bool) -> CaseFacts:
+        given = [name for name in axes if name != TRITON_AXIS and not name.startswith(ENV_PREFIX)]
+        parameters = (*self._listed[0], *self._launcher.needed)
+        bindings = {name: Binding(kind="parameter") for name in parameters}
+        for axis in (name for name in given if name not in parameters):
+            try:
+                bindings[axis] = self._bind(axis, axes[axis])
+            except UnknownAxis as error:
+                self._unknown[axis] = str(error)
+        space, tuned, kernel = ({}, [], None) if given - self._unknown.keys() else self._defaults()
+        for axis in (*space, *(tuned[0] if tuned else ())):
+            kind = "option" if axis in self._options else "constexpr"
+            bindings.setdefault(axis, self._at_launch(kind, axis, kernel))
+        pinned = ", ".join(sorted({each.kernel for each in self._all if each.tuned[1:]}))
+        if pinned and not tuned:
+            choice = "takes the first configuration that fits the axes"
+            self._notes.append(f"The tuner of {pinned} {choice}.")
+        options = {name for each in self._all for name in each.constants.keys() - each.constexprs}
+        if foreign := sorted(filter(self._launcher.is_foreign, options)):
+            self._notes.append(f"This target has no {', '.join(foreign)}, so that was left out.")
+        self._notes += [f"{axis} is not in this test." for axis in self._unknown]
+        program = self._launcher.program | {"is_checked": is_checked, "given": sorted(axes)}
+        program |= {"bindings": bindings, "tiles": {e.kernel: e.tiles for e in self._sightings}}
+        program |= {"notes": self._notes, "doubts": list(dict.fromkeys(self._doubts))}
+        return {
+            "program": program,
+            "space": space,
+            "tuned_configs": [a | b for a in self._listed for b in tuned[:_MAX_TUNED] or [{}]],
+            "accepted": sorted(bindings),
+            "unknown": self._unknown,
+            "required": [],
+            "input_axes": [k for k, v in bindings.items() if self._shapes_inputs(k, v)],
+            "has_reference": is_checked,
+        }
+
+    def _bind(self, axis: str, values: list[Value]) -> Binding:
         found: dict[object, Binding] = {}
-        for each in self.sightings:
+        for each in self._sightings:
             variables = each.named(axis)
             if axis in each.constexprs or (not variables and axis in each.numbers):
                 variables = each.feeding(axis)
             elif axis in self._options:
                 variables = []
             for variable in variables:
-                for value in values[axis]:
+                for value in values:
                     like(variable.value, value)  # raises for a value that cannot be
                 found[variable] = variable.binding()
-            if not variables and axis in each.constexprs and (namesakes := each.namesakes(axis)):
+            if variables or axis not in each.constexprs:
+                continue
+            if namesakes := each.namesakes(axis):
                 found[namesakes[0]] = namesakes[0].binding() | {"kernel": each.kernel}
-            elif not variables and axis in each.constexprs:
-                found[f"a constexpr of {each.kernel}"] = self.at_launch(
-                    "constexpr", axis, each.kernel
-                )
-                if axis in each.doubts and values[axis] != [each.constants.get(axis)]:
-                    self.doubts.append(each.doubts[axis])
-        kernels = {each.kernel for each in self.sightings if axis in each.constexprs}
+                continue
+            found[f"a constexpr of {each.kernel}"] = self._at_launch("constexpr", axis, each.kernel)
+            if (doubt := each.doubts.get(axis)) and values != [each.constants.get(axis)]:
+                self._doubts.append(doubt)
+        kernels = {each.kernel for each in self._sightings if axis in each.constexprs}
         if len(found) > 1 and len(kernels) == 1:  # its launches set it in different ways
-            return self.at_launch("constexpr", axis, kernels.pop())
+            return self._at_launch("constexpr", axis, kernels.pop())
         if len(found) > 1:
-            things = " and ".join(map(str, found))
             fix = "Rename one." if self._kernel else "Choose a kernel with kernel= (--kernel)."
-            raise XnbError(f"{axis} is {things}. {fix} {self.listing()}")
+            raise XnbError(f"{axis} is {' and '.join(map(str, found))}. {fix} {self._listing()}")
         if found:
             return next(iter(found.values()))
         if axis in self._options:
-            return self.at_launch("option", axis, self._kernel)
+            return self._at_launch("option", axis, self._kernel)
         return self._as_number(axis)
 
-    def at_launch(self, kind: Any, axis: str, kernel: str | None) -> Binding:
+    def _at_launch(self, kind: Any, axis: str, kernel: str | None) -> Binding:
         binding: Binding = {"kind": kind, "kernel": kernel} if kernel else {"kind": kind}
-        chosen = [each for each in self.sightings if kernel in (None, each.kernel)]
-        calls = [
-            each.call for each in chosen if each.call and not (each.tuned or axis in each.leads)
-        ]
+        chosen = [each for each in self._sightings if kernel in (None, each.kernel)]
+        calls = [e.call for e in chosen if e.call and not (e.tuned or axis in e.leads)]
         if calls and len(calls) == len(chosen):
             binding["calls"] = calls
             if kind == "constexpr":
@@ -203,73 +214,56 @@ class Names:
         return binding
 
     def _as_number(self, axis: str) -> Binding:
-        """A size that the script writes as a number wherever it needs it."""
-        sizes = {each.numbers[axis] for each in self.sightings if axis in each.numbers}
-        size = min(sizes) if len(sizes) == 1 else 0
-        if size >= _SMALLEST_SIZE and (nodes := sized_numbers(ast.parse(self._script), size)):
-            lines = ", ".join(map(str, sorted({node.lineno for node in nodes})))
-            self.notes.append(f"{axis} takes the place of the number {size}, in line(s) {lines}.")
-            return {"kind": "number", "number": size}
-        what = "is computed by the code, so it cannot be an axis" if sizes else "is not in the code"
-        near = (
-            "" if sizes else suggest(axis, [n for names in self._kinds().values() for n in names])
-        )
-        raise NoSuchAxis(f"{axis} {what}.{near} {self.listing()}")
+        """Bind a size that the script writes as a number wherever it needs it."""
+        sizes = {each.numbers[axis] for each in self._sightings if axis in each.numbers}
+        if not sizes:
+            near = suggest(axis, [name for names in self._kinds().values() for name in names])
+            raise UnknownAxis(f"{axis} is not in the code.{near} {self._listing()}")
+        size, script = sizes.pop(), "" if self._launcher.is_test else self._launcher.source.text
+        if sizes or size < _SMALLEST_SIZE or not (nodes := sized_numbers(ast.parse(script), size)):
+            why = "is computed by the code, so it cannot be an axis"
+            raise UnknownAxis(f"{axis} {why}. {self._listing()}")
+        lines = ", ".join(map(str, sorted({node.lineno for node in nodes})))
+        self._notes.append(f"{axis} takes the place of the number {size}, in line(s) {lines}.")
+        return {"kind": "number", "number": size}
 
     def _kinds(self) -> dict[str, list[str]]:
-        usual: list[str] = [
-            n for n in ("num_warps", "num_stages", "buffer_size_limit") if n in self._options
-        ]
-        kinds: dict[str, list[str]] = {
-            "the test's parameters": sorted(self._of_test),
-            "launch options such as": usual,
-        }
-        for each in self.sightings:
+        kinds = {"the test's parameters": sorted(self._listed[0])}
+        kinds["launch options such as"] = [name for name in _USUAL_OPTIONS if name in self._options]
+        for each in self._sightings:
             kinds[f"{each.kernel}'s constexprs"] = sorted(each.constexprs)
             for variable in each.variables:
                 names = kinds.setdefault(f"variables of {variable.function or 'the script'}", [])
-                names += [variable.name] * (variable.name not in names)
+                if variable.name not in names:
+                    names.append(variable.name)
         return kinds
 
-    def listing(self) -> str:
+    def _listing(self) -> str:
         parts = (f"{k} {', '.join(v[:_MAX_LISTED])}" for k, v in self._kinds().items() if v)
         return f"These can be swept: {'; '.join(parts)}."
 
-    def shapes_inputs(self, axis: str, binding: Binding) -> bool:
-        """Whether it changes the problem, and not only how that is worked on."""
-        is_tile = is_tile_name(axis) or any(
-            each.passed.get(name) == binding.get("name", axis)
-            for each in self.sightings
-            for name in each.constexprs
-            if is_tile_name(name)
-        )
+    def _shapes_inputs(self, axis: str, binding: Binding) -> bool:
+        """Return whether the axis changes the problem, and not only how that is worked on."""
+        tiles = [e.passed.get(n) for e in self._sightings for n in e.constexprs if is_tile_name(n)]
+        is_tile = is_tile_name(axis) or binding.get("name", axis) in tiles
         return binding["kind"] not in ("option", "constexpr") and not is_tile
 
-    def as_launched(self, option: str, usual: int) -> Value:
-        """Return the option's value in the code, or AS_WRITTEN if its launches differ in it."""
-        used = {each.constants.get(option, usual) for each in self.sightings} or {usual}
-        return used.pop() if len(used) == 1 else AS_WRITTEN
-
-    def free_tiles(self) -> dict[str, dict[str, tuple[int, bool]]]:
-        """Return each kernel's tiles, with their values and whether a change keeps the answer."""
-        return {each.kernel: each.tiles for each in self.sightings}
-
-    def defaults(
-        self, option: str, values: tuple[int, ...]
-    ) -> tuple[Axes, list[Config], str | None]:
+    def _defaults(self) -> tuple[Axes, list[Config], str | None]:
         """Choose what cannot change a right answer: an axis, or else one tuner's configurations."""
-        tuners = {each.kernel: each.tuned for each in self.sightings if each.tuned[1:]}
+        option, values = self._launcher.backend.abilities.main_option
+        usual = usual_value(option, values)
+        used = {each.constants.get(option, usual) for each in self._sightings} or {usual}
+        written = min(used) if len(used) == 1 else AS_WRITTEN
+        if self._launcher.program.get("only_as_written"):
+            return {option: [written]}, [], None
+        tuners = {each.kernel: each.tuned for each in self._sightings if each.tuned[1:]}
+        tried = "No axis was given, so xnb tried"
         if len(tuners) == 1:
-            ((kernel, configs),) = tuners.items()
-            self.notes.append(
-                f"No axis was given, so xnb tried the configurations of {kernel}'s tuner."
-            )
+            kernel, configs = tuners.popitem()
+            self._notes.append(f"{tried} the configurations of {kernel}'s tuner.")
             return {}, configs, kernel
-        written = self.as_launched(option, usual_value(option, values))
-        chosen: list[Value] = [*values, written]
         if option == "num_warps":
-            used = [each.constants.get(option, 4) for each in self.sightings] or [4]
-            chosen = [max(1, min(used) // 4), written, min(32, 2 * max(used))]
-        listed = ", ".join(map(str, ordered(chosen)))
-        self.notes.append(f"No axis was given, so xnb tried {option} = {listed}.")
-        return {option: ordered(chosen)}, [], self._kernel
+            values = max(1, min(used) // 4), min(32, 2 * max(used))
+        chosen = ordered([*values, written])
+        self._notes.append(f"{tried} {option} = {', '.join(map(str, chosen))}.")
+        return {option: chosen}, [], self._kernel

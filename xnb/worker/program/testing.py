@@ -39,6 +39,14 @@ def parameters_of(item: Any) -> Config:
     return {name: _as_value(name, value, spec.indices[name]) for name, value in pairs}
 
 
+def run_pytest(words: list[str], plugin: object) -> int:
+    """Run pytest as `python -m` would, with each test in this process and xnb's notes shown."""
+    in_this_process = ["-n0"] if importlib.util.find_spec("xdist") else []
+    sys.path.insert(0, "")
+    sys.argv = ["pytest", *words, "--capture=no", *in_this_process]
+    return int(importlib.import_module("pytest").main(sys.argv[1:], plugins=[plugin]))
+
+
 class Tests:
     def __init__(self, path: str, program: Program, device: Callable[[], str]) -> None:
         self._nodes = program.get("nodes") or ["::".join(filter(None, [path, program.get("test")]))]
@@ -56,7 +64,7 @@ class Tests:
         class SessionPlugin:
             @pytest.fixture
             def device(self) -> str:
-                """Triton's own tests take this. A conftest.py that has it comes first."""
+                """Name the device for Triton's own tests, unless a conftest.py does."""
                 return tests._device()
 
             def pytest_collectreport(self, report: Any) -> None:
@@ -71,21 +79,17 @@ class Tests:
             def pytest_runtest_makereport(self, call: Any) -> None:
                 tests._error = tests._error or (call.excinfo and call.excinfo.value)
 
-        ours = ["--capture=no", "-qq", "-p", "no:cacheprovider", "--continue-on-collection-errors"]
-        ours += ["-n0"] if importlib.util.find_spec("xdist") else []
-        sys.path.insert(0, "")  # as python -m does
-        sys.argv = ["pytest", *self._nodes, *self._args, *ours]
-        code = pytest.main(sys.argv[1:], plugins=[SessionPlugin()])
+        ours = ["-qq", "-p", "no:cacheprovider", "--continue-on-collection-errors"]
+        code = run_pytest([*self._nodes, *self._args, *ours], SessionPlugin())
         if not self._broken:
-            raise XnbError(f"pytest stopped with code {int(code)} before it ran a test")
+            raise XnbError(f"pytest stopped with code {code} before it ran a test")
         serve()  # pytest does not go on after a node id in a file that does not import
 
     def _collected(self, report: Any) -> None:
         if report.failed or report.skipped:
             lines = [line for line in report.longreprtext.splitlines() if line.strip()]
             said = report.longrepr[2] if report.skipped else lines[-1].removeprefix("E").strip()
-            problem = f"pytest could not collect it: {said}"
-            name = report.nodeid
+            name, problem = report.nodeid, f"pytest could not collect it: {said}"
             self._broken.append(Test(path="", name=name, test="", parameters=[], problem=problem))
 
     def _take(self, session: Any) -> None:
@@ -115,7 +119,7 @@ class Tests:
         return found
 
     def run(self, path: str, test: str, config: Config) -> None:
-        """Raise what the test raises. A parameter may get a value that the test does not list."""
+        """Run a test, and raise what it raises. A parameter may get a value that is not listed."""
         from _pytest.runner import runtestprotocol  # as plugins that repeat a test do
 
         def changes(item: Any) -> Config:

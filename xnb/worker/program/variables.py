@@ -23,14 +23,15 @@ import triton.language as tl
 from xnb.model.axes import Config, Value
 from xnb.model.errors import XnbError
 from xnb.model.program import MAIN, Binding
-from xnb.model.source import assigned_by, own_statements, parameters, scopes, sized_numbers
+from xnb.pysource import trees
+from xnb.pysource.reading import assigned_by, own_statements, parameters, scopes, sized_numbers
+from xnb.worker.patching import around
 
 _SHORT_DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
-_LOOPS = (ast.For, ast.While)
 
 
 def is_plain(value: Any) -> bool:
-    """Whether an axis can stand for it."""
+    """Return whether an axis can stand for the value."""
     inner = value.value if isinstance(value, tl.constexpr) else value
     return isinstance(inner, int | float | str | torch.dtype | tl.dtype)
 
@@ -62,22 +63,20 @@ def _assignment(axis: str, name: str, at: ast.AST) -> ast.stmt:
 
 
 class Variables:
-    """One for a worker's life. `unused` has the axes that no code asked for in the last run."""
+    """Sets the variables of each run, for all of a worker's life."""
 
     def __init__(self) -> None:
-        self.unused: set[str] = set()
+        self.unused: set[str] = set()  # the axes that no code asked for in the last run
         self._bindings: Mapping[str, Binding] = {}
         self._config: Config = {}
         self._patched: dict[str, object] = {}  # by module: the bindings that its functions have
         self._stack = contextlib.ExitStack()
         vars(builtins)["_xnb_value"] = self._value
-        plain_exec = SourceFileLoader.exec_module
 
-        def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
-            plain_exec(loader, module)
+        @around(SourceFileLoader, "exec_module")
+        def exec_module(plain: Any, loader: SourceFileLoader, module: ModuleType) -> None:
+            plain(loader, module)
             self._patch(module.__name__)
-
-        patch.object(SourceFileLoader, "exec_module", exec_module).start()
 
     def _value(self, axis: str, old: Any) -> Any:
         self.unused.discard(axis)
@@ -101,7 +100,7 @@ class Variables:
         tree = ast.parse(text)
         for axis, binding in self._of(module).items():
             if binding["kind"] == "number":
-                _replace_number(tree, axis, binding["number"])
+                tree = _with_axis_for_number(tree, axis, binding["number"])
                 continue
             for function, scope in scopes(tree):
                 if function == binding["function"]:
@@ -142,39 +141,24 @@ def _holding(code: CodeType, functions: set[str]) -> dict[tuple[str, int], CodeT
 
 def _follow_assignments(scope: ast.Module | ast.FunctionDef, axis: str, name: str) -> None:
     statements = list(own_statements(scope))
-    loops = [each for _, each in statements if isinstance(each, _LOOPS)]
-    in_loops = {each for loop in loops for _, each in own_statements(loop)}
+    loops = [(block, each) for block, each in statements if isinstance(each, ast.For | ast.While)]
+    outermost = {s: (block, loop) for block, loop in loops[::-1] for _, s in own_statements(loop)}
     for block, statement in statements:
         if name not in assigned_by(statement):
             continue
         if isinstance(statement, ast.For):
             statement.body.insert(0, _assignment(axis, name, statement))
-        elif statement not in in_loops or not _counts(statement, name):
-            block.insert(block.index(statement) + 1, _assignment(axis, name, statement))
-        else:  # it is a loop's counter, which must be left to move. It is set again after the loop
-            outer, loop = next((b, s) for b, s in statements if s in loops and _has(s, statement))
-            outer.insert(outer.index(loop) + 1, _assignment(axis, name, loop))
+            continue
+        if statement in outermost and name in trees.reads(ast.walk(statement)):
+            block, statement = outermost[statement]  # a counter must be left to move in its loop
+        block.insert(block.index(statement) + 1, _assignment(axis, name, statement))
     if name in parameters(scope):
         scope.body.insert(0, _assignment(axis, name, scope.body[0]))
 
 
-def _counts(statement: ast.stmt, name: str) -> bool:
-    reads = (n for n in ast.walk(statement) if isinstance(n, ast.Name) and n.id == name)
-    return isinstance(statement, ast.AugAssign) or any(isinstance(n.ctx, ast.Load) for n in reads)
-
-
-def _has(loop: ast.stmt, statement: ast.stmt) -> bool:
-    return any(each is statement for _, each in own_statements(loop))
-
-
-def _replace_number(tree: ast.Module, axis: str, number: int) -> None:
-    chosen = set(sized_numbers(tree, number))
-
-    class Numbers(ast.NodeTransformer):
-        def visit_Constant(self, node: ast.Constant) -> ast.AST:
-            if node not in chosen:
-                return node
-            call = ast.Call(ast.Name("_xnb_value", ast.Load()), [ast.Constant(axis), node], [])
-            return ast.copy_location(call, node)
-
-    ast.fix_missing_locations(Numbers().visit(tree))
+def _with_axis_for_number(tree: ast.Module, axis: str, number: int) -> ast.Module:
+    changes = {}
+    for node in sized_numbers(tree, number):
+        call = ast.Call(ast.Name("_xnb_value", ast.Load()), [ast.Constant(axis), node], [])
+        changes[node] = ast.copy_location(call, node)
+    return ast.fix_missing_locations(trees.replaced(tree, changes))

@@ -1,4 +1,4 @@
-"""What the code around a launch computed from a tile, read from its source.
+"""Read from its source what the code around a launch computed from a tile.
 
 In `grid = (n // BLOCK,)` the launch sees only a number. The source tells how it follows BLOCK.
 """
@@ -8,19 +8,17 @@ from __future__ import annotations
 import ast
 import contextlib
 import copy
-import functools
 import itertools
 import linecache
 from collections import defaultdict
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from xnb.model.axes import is_int, is_tile_name
+from xnb.pysource import trees
+from xnb.pysource.reading import all_nodes, names_in
+from xnb.worker.hook.recorder import Launch
 from xnb.worker.tiles.flow import KernelFlow
 from xnb.worker.tiles.formula import Function
-
-if TYPE_CHECKING:
-    from xnb.worker.hook.recorder import Launch
 
 _META = "xnb_meta"
 _SCOPES = (ast.Module, ast.FunctionDef, ast.Lambda)
@@ -29,21 +27,8 @@ _PURE = {"cdiv", "ceil", "floor", "min", "max", "int", "len", "tuple", "next_pow
 _PURE |= {"numel", "size", "stride"}
 
 
-@functools.lru_cache(maxsize=16)
-def _parse(source: str) -> ast.Module:
-    return ast.parse(source)
-
-
-def _holds(node: Any, line: int) -> bool:
-    return isinstance(node, ast.Module) or node.lineno <= line <= node.end_lineno
-
-
 def _last_word(call: ast.Call) -> str:
     return ast.unparse(call.func).rpartition(".")[2]
-
-
-def _uses_tile(node: ast.AST) -> bool:
-    return any(isinstance(each, ast.Name) and each.id == _META for each in ast.walk(node))
 
 
 class _InTiles(ast.NodeTransformer):
@@ -52,20 +37,20 @@ class _InTiles(ast.NodeTransformer):
     def __init__(self, tiles: dict[str, str], assigned: dict[str, list[ast.expr]]) -> None:
         self.tiles, self.assigned = tiles, assigned  # tiles: from an argument's text to its name
 
-    def of(self, node: ast.AST) -> ast.expr:
-        return self.visit(copy.deepcopy(node))
+    def of(self, node: ast.AST) -> ast.expr | None:
+        """Return the new expression, or None if it uses no tile."""
+        expression = self.visit(copy.deepcopy(node))
+        return expression if _META in names_in(expression) else None
 
     def _tile(self, node: ast.expr) -> ast.expr:
         name = self.tiles.get(ast.unparse(node))
-        return ast.parse(f"{_META}[{name!r}]", mode="eval").body if name else node
+        return trees.expression(f"{_META}[{name!r}]") if name else node
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         values = self.assigned.get(node.id, [])
         if node.id in self.tiles or len(values) != 1:
             return self._tile(node)
-        others = {name: each for name, each in self.assigned.items() if name != node.id}
-        value = _InTiles(self.tiles, others).of(values[0])
-        return value if _uses_tile(value) else node
+        return _InTiles(self.tiles, self.assigned | {node.id: []}).of(values[0]) or node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if _last_word(node) == "cdiv" and len(node.args) == 2:
@@ -78,72 +63,59 @@ class _InTiles(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
-def _call_in(frame: FrameType) -> Any:
-    """Return the launch that the frame is making, if its line has only one."""
-    launches = (n for n in _nodes(frame) if isinstance(n, ast.Call))
-    calls = [n for n in launches if isinstance(n.func, ast.Subscript) and _holds(n, frame.f_lineno)]
-    return calls[0] if len(calls) == 1 else None
+def _around(frame: FrameType, kinds: Any) -> list[Any]:
+    """Return the nodes of these kinds that hold the frame's line, the outermost first."""
+    nodes: list[Any] = all_nodes("".join(linecache.getlines(frame.f_code.co_filename)))
+    chosen, line = (node for node in nodes if isinstance(node, kinds)), frame.f_lineno
+    return [n for n in chosen if isinstance(n, ast.Module) or n.lineno <= line <= n.end_lineno]
 
 
-def written_arguments(launch: Launch, frame: FrameType) -> dict[str, ast.expr]:
-    """Return the source of the arguments that the launch spells out."""
-    call = _call_in(frame)
-    if call is None:
-        return {}
-    in_order = itertools.takewhile(lambda each: not isinstance(each, ast.Starred), call.args)
-    named = {each.arg: each.value for each in call.keywords if each.arg}
-    return dict(zip(launch.kernel.arg_names, in_order)) | named
+def written_call(launch: Launch, frame: FrameType | None) -> tuple[Any, dict[str, ast.expr]]:
+    """Return the source of the grid and of the arguments, if the frame's line has one launch."""
+    calls = list(filter(trees.is_launch, _around(frame, ast.Call))) if frame else []
+    if len(calls) != 1:
+        return None, {}
+    in_order = itertools.takewhile(lambda each: not isinstance(each, ast.Starred), calls[0].args)
+    named = {each.arg: each.value for each in calls[0].keywords if each.arg}
+    return calls[0].func.slice, dict(zip(launch.kernel.arg_names, in_order)) | named
 
 
-def follow_tiles(launch: Launch, flow: KernelFlow, frame: FrameType) -> None:
-    """Turn the grid, and each number that came from a tile, into a function of the tiles."""
-    line, nodes, written = frame.f_lineno, _nodes(frame), written_arguments(launch, frame)
-    if not written:
-        return
-    tiles = _tiles(launch, flow, written)
-    scope = [node for node in nodes if isinstance(node, _SCOPES) and _holds(node, line)][-1]
-    in_tiles = _InTiles(tiles, _assignments(scope, line))
+def following_tiles(launch: Launch, flow: KernelFlow, frame: FrameType | None) -> Launch:
+    """Return the launch with its grid, and each number made from a tile, as functions of tiles."""
+    (grid, written), given = written_call(launch, frame), launch.given
+    if not (frame and written):
+        return launch
+    texts = {k: ast.unparse(v) for k, v in written.items() if flow.is_tile(k, launch.constants)}
+    # An expression that two tiles share tells nothing.
+    tiles = {text: name for name, text in texts.items() if [*texts.values()].count(text) == 1}
+    in_tiles = _InTiles(tiles, _assignments(_around(frame, _SCOPES)[-1], frame.f_lineno))
     variables = frame.f_globals | dict(frame.f_locals)
-    given = launch.arguments | launch.constants
 
     def function_of(node: ast.expr, value: Any) -> Function | None:
         expression = in_tiles.of(node)
-        called = {_last_word(each) for each in ast.walk(expression) if isinstance(each, ast.Call)}
-        if not _uses_tile(expression) or not called <= _PURE:
-            return None
-        with contextlib.suppress(Exception):  # a variable may have changed since
-            function = eval(f"lambda {_META}: {ast.unparse(expression)}", variables)
-            return function if function(given) == value else None
+        calls = (each for each in ast.walk(expression or node) if isinstance(each, ast.Call))
+        if expression and set(map(_last_word, calls)) <= _PURE:
+            with contextlib.suppress(Exception):  # a variable may have changed since
+                function = eval(f"lambda {_META}: {ast.unparse(expression)}", variables)
+                return function if function(given) == value else None
         return None
 
+    launch, rules = copy.copy(launch), {}
     if not callable(launch.grid):
-        launch.grid = function_of(_call_in(frame).func.slice, launch.grid) or launch.grid
+        launch.grid = function_of(grid, launch.grid) or launch.grid
     for name in (name for name in written if name in given and name not in tiles.values()):
         if not isinstance(given[name], int):
-            if _uses_tile(in_tiles.of(written[name])):
-                launch.made_from_tile.append(name)
+            launch.has_buffer_from_tile |= bool(in_tiles.of(written[name]))
         elif name in launch.kernel.arg_names and (rule := function_of(written[name], given[name])):
-            launch.heuristics[name] = rule
-            launch.constants[name] = launch.arguments.pop(name, given[name])
-
-
-def _nodes(frame: FrameType) -> list[ast.AST]:
-    try:
-        return list(ast.walk(_parse("".join(linecache.getlines(frame.f_code.co_filename)))))
-    except (SyntaxError, ValueError):
-        return []
-
-
-def _tiles(launch: Launch, flow: KernelFlow, written: dict[str, ast.expr]) -> dict[str, str]:
-    """An expression that two tiles share tells nothing."""
-    sharing = defaultdict(list)
-    for name, node in written.items():
-        if is_int(launch.constants.get(name)) and (is_tile_name(name) or flow.sizes_lanes(name)):
-            sharing[ast.unparse(node)].append(name)
-    return {text: names[0] for text, names in sharing.items() if len(names) == 1}
+            rules[name] = rule
+    launch.heuristics = launch.heuristics | rules
+    launch.constants = launch.constants | {name: given[name] for name in rules}
+    launch.arguments = {k: v for k, v in launch.arguments.items() if k not in rules}
+    return launch
 
 
 def _assignments(scope: ast.AST, line: int) -> dict[str, list[ast.expr]]:
+    """Return the values that the scope gives each variable, up to that line."""
     assigned, nodes = defaultdict(list), list(ast.iter_child_nodes(scope))
     for node in nodes:
         if not isinstance(node, _SCOPES):

@@ -10,30 +10,23 @@ import itertools
 import operator
 import re
 from collections.abc import Callable
+from functools import partialmethod
 from typing import Any
 
-from xnb.model.axes import is_int, pow2
+import triton
 
-Meta = dict[str, Any]  # a launch's arguments by name, as a grid function gets them
+from xnb.model.axes import is_int, pow2
+from xnb.worker.hook.recorder import Meta
+
 Function = Callable[[Meta], Any]
 _CDIV = re.compile(r"(?<![*/%] )(?<![-\w])\((\d+) \+ \(?(meta\['\w+'\]) - 1\)?\) // \2")
-_SIGNS = {
-    operator.add: "+",
-    operator.sub: "-",
-    operator.mul: "*",
-    operator.floordiv: "//",
-    operator.truediv: "/",
-    operator.mod: "%",
-    operator.lt: "<",
-    operator.le: "<=",
-    operator.gt: ">",
-    operator.ge: ">=",
-    operator.eq: "==",
-    operator.ne: "!=",
-}
+_ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "truediv": "/", "mod": "%"}
+_COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 
 
 class _Traced:
+    """A number that knows its formula, and notes each branch that is taken on it."""
+
     def __init__(self, value: Any, text: str, branches: list[str]) -> None:
         self.value, self.text, self.branches = value, text, branches
 
@@ -50,25 +43,19 @@ class _Traced:
     def __ceil__(self) -> _Traced:
         return _Traced(int(-(-self.value // 1)), f"int(-(-{self} // 1))", self.branches)
 
-
-def _method(
-    operation: Callable[..., Any], sign: str, reflected: bool
-) -> Callable[[_Traced, Any], _Traced]:
-    def method(self: _Traced, other: Any) -> _Traced:
-        left, right = (other, self) if reflected else (self, other)
-        value = operation(*(getattr(x, "value", x) for x in (left, right)))
+    def apply(self, name: str, sign: str, is_reflected: bool, other: Any) -> _Traced:
+        left, right = (other, self) if is_reflected else (self, other)
+        value = getattr(operator, name)(*(getattr(x, "value", x) for x in (left, right)))
         return _Traced(value, f"({left} {sign} {right})", self.branches)
 
-    return method
 
-
-for _operation, _sign in _SIGNS.items():
-    setattr(_Traced, f"__{_operation.__name__}__", _method(_operation, _sign, reflected=False))
-    setattr(_Traced, f"__r{_operation.__name__}__", _method(_operation, _sign, reflected=True))
+for _name, _sign in (_ARITHMETIC | _COMPARISONS).items():
+    setattr(_Traced, f"__{_name}__", partialmethod(_Traced.apply, _name, _sign, False))
+    setattr(_Traced, f"__r{_name}__", partialmethod(_Traced.apply, _name, _sign, True))
 
 
 def inputs_of(function: Function, arguments: Meta, constants: Meta) -> list[str]:
-    """The whole-number constants that move the function's result."""
+    """Return the whole-number constants that move the function's result."""
 
     def result(**changed: int) -> Any:
         try:
@@ -81,7 +68,7 @@ def inputs_of(function: Function, arguments: Meta, constants: Meta) -> list[str]
 
 
 def formula(function: Function, arguments: Meta, constants: Meta) -> str | None:
-    """An expression in `meta` that agrees with the function on powers of two, if one is found."""
+    """Return an expression in `meta` that agrees with the function on powers of two, if any."""
     names = inputs_of(function, arguments, constants)
     tried = pow2(0, 17)[:: max(1, 2 * len(names) - 3)]
     probes = [
@@ -99,11 +86,11 @@ def formula(function: Function, arguments: Meta, constants: Meta) -> str | None:
         text = "".join(f"{outcome} if {when} else " for when, outcome in others) + last
         code = compile(text, "formula", "eval")
         if all(eval(code, {"meta": meta}) == function(arguments | meta) for meta in probes):
-            return ast.unparse(ast.parse(text, mode="eval"))
+            return _CDIV.sub(r"triton.cdiv(\1, \2)", ast.unparse(ast.parse(text, mode="eval")))
     except Exception:  # it did something that a traced number cannot
         pass
     return None
 
 
-def with_cdiv(text: str) -> str:
-    return _CDIV.sub(r"triton.cdiv(\1, \2)", text)
+def evaluated(text: str, meta: Meta) -> Any:
+    return eval(text, {"meta": meta, "triton": triton})

@@ -1,4 +1,4 @@
-"""Reads a kernel in order, and on into its helpers, noting where each value comes from.
+"""Read a kernel and its helpers in order, and note where each value comes from.
 
 An origin is a parameter's name, or a mark:
 
@@ -15,16 +15,16 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import copy
 import functools
-import textwrap
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
+from xnb.pysource import trees
 from xnb.pysource.live import scope_of
-from xnb.worker.hook.recorder import layers, source_of
+from xnb.pysource.reading import top_statements
+from xnb.worker.hook.recorder import is_tritons, layers, source_of
 
 Origins = frozenset[str]
 PROGRAM_IDS = frozenset({"#0", "#1", "#2", "#?"})
@@ -58,19 +58,7 @@ class Term:
         return Term(frozenset(o for o in self.origins if not (o[1:] and o.startswith(marks))))
 
 
-@dataclass(frozen=True)
-class Access:
-    kind: str  # load, store or atomic
-    address: Origins
-    mask: Origins
-
-
 Variables = dict[str, Term]
-
-
-@functools.lru_cache(maxsize=256)
-def _definition(source: str) -> Any:
-    return ast.parse(textwrap.dedent(source)).body[0]
 
 
 def _mixed(*terms: Term) -> Term:
@@ -82,10 +70,10 @@ def _wrapped(term: Term) -> Term:
 
 
 class Reader:
-    """`fixed` has the arguments that never change, so a branch that they rule out is not read."""
+    """Reads a kernel, but for the branches that its `fixed` arguments rule out."""
 
     def __init__(self, kernel: Any, fixed: dict[str, Any]) -> None:
-        self.accesses: set[Access] = set()
+        self.accesses: set[tuple[str, Origins, Origins]] = set()  # kind, address and mask
         self.used: set[str] = set()
         self.lanes: set[str] = set()
         self.handed_on: set[str] = set()  # to a function that cannot be read
@@ -100,15 +88,21 @@ class Reader:
         self.counted: dict[str, set[str]] = defaultdict(set)  # N, for each cdiv(N, tile)
         self._stack: list[tuple[dict[str, Any], list[Term]]] = []  # globals, and what is returned
         arguments = {n: Term(frozenset([n]), n, fixed.get(n, _UNKNOWN)) for n in kernel.arg_names}
-        self._run(kernel, arguments)
+        self._run(kernel, [], arguments)
 
-    def _run(self, function: Any, variables: Variables) -> Term:
+    def _run(self, function: Any, args: list[Term], named: Variables) -> Term:
+        """Read a kernel or a helper with these arguments, and return its result."""
+        definition: Any = top_statements(source_of(function))[0]
+        names, starred = [each.arg for each in definition.args.args], definition.args.vararg
+        defaults = dict(zip(names[::-1], map(_outer, (function.fn.__defaults__ or ())[::-1])))
+        rest = {starred.arg: self._use(*args[len(names) :])} if starred else {}
         self._stack.append((scope_of(function.fn), []))
-        self._block(_definition(source_of(function)).body, variables)
+        self._block(definition.body, defaults | dict(zip(names, args)) | rest | named)
         returned = self._stack.pop()[1]
         return functools.reduce(self._either, returned) if returned else Term()
 
     def _use(self, *terms: Term) -> Term:
+        """Mix the terms, and note a program id that is used as it is."""
         for term in terms:
             self.plain_ids |= {term.name} & PROGRAM_IDS
             self._use(*term.items)
@@ -167,7 +161,7 @@ class Reader:
         self._merge(variables, other)
 
     def _loop(self, node: ast.For | ast.While, variables: Variables) -> None:
-        """Until nothing changes, since a loop carries values back to earlier lines."""
+        """Read a loop until nothing changes, since it carries values back to earlier lines."""
         before = None
         while before != variables:
             before = dict(variables)
@@ -218,7 +212,7 @@ class Reader:
             term = self._comparison(node.ops[0], parts[0], parts[1], self._use(*parts))
         else:
             term = self._use(*parts)
-        return replace(term, constant=_folded(node, parts))
+        return replace(term, constant=_folded(node, dict(zip(children, parts))))
 
     def _arithmetic(self, operator: ast.operator, left: Term, right: Term) -> Term:
         if isinstance(operator, ast.Mult):
@@ -256,7 +250,8 @@ class Reader:
         if small.origins & PROGRAM_IDS and not large.origins & {"@", *PROGRAM_IDS}:
             bounded &= small.parameters  # other lanes would run on into the next program's
         if len(bounded) == 1:
-            self.extents[min(bounded)].add(_spelled(large))
+            number = str(large.constant) if isinstance(large.constant, int) else "?"
+            self.extents[min(bounded)].add(large.name or number)
         return whole.with_marks("<", bounded)
 
     def _call(self, node: ast.Call, variables: Variables) -> Term:
@@ -269,10 +264,10 @@ class Reader:
             name = getattr(callee.constant, "__name__", ast.unparse(node.func))
         args = [self._term(each, variables) for each in node.args]
         named = {each.arg or "": self._term(each.value, variables) for each in node.keywords}
-        if (wrapped := layers(callee.constant)) and not _is_tritons(wrapped[-1]):
+        if (wrapped := layers(callee.constant)) and not is_tritons(wrapped[-1]):
             spread = "" in named or any(isinstance(each, ast.Starred) for each in node.args)
             if len(self._stack) < _MAX_DEPTH and not spread:
-                return self._helper(wrapped[-1], args, named)
+                return self._run(wrapped[-1], args, named)
             return self._hand_on(*args, *named.values())
         if owner and not isinstance(owner.constant, ModuleType):
             if _access_kind(name):  # a descriptor, and its offsets
@@ -286,13 +281,6 @@ class Reader:
         term = self._use(*terms)
         self.handed_on |= term.origins
         return term.with_marks("", {"@"})
-
-    def _helper(self, function: Any, args: list[Term], named: Variables) -> Term:
-        signature = _definition(source_of(function)).args
-        names = [each.arg for each in signature.args]
-        defaults = dict(zip(names[::-1], map(_outer, (function.fn.__defaults__ or ())[::-1])))
-        rest = {signature.vararg.arg: self._use(*args[len(names) :])} if signature.vararg else {}
-        return self._run(function, defaults | dict(zip(names, args)) | named | rest)
 
     def _built_in(self, name: str, args: list[Term], named: Variables) -> Term:
         def argument(position: int, keyword: str) -> Term:
@@ -343,7 +331,7 @@ class Reader:
         along_tile = len(tiles) == 1 and argument(1, "axis").constant in (_UNKNOWN, None, 0)
         if name in _REDUCTIONS | _SCANS and along_tile:
             self.combined |= tiles
-            return whole.without("+", *"|%@<=" * (name in _REDUCTIONS))
+            return whole.without(*"+|%@<=") if name in _REDUCTIONS else whole.without("+")
         return whole
 
     def _block_of(self, term: Term, shape: Term) -> Term:
@@ -354,7 +342,7 @@ class Reader:
 
     def _access(self, name: str, address: Term, mask: Term, is_defined: bool) -> Term:
         mask = mask.with_marks("<", address.marked(_DESCRIPTOR))
-        self.accesses.add(Access(_access_kind(name), address.origins, mask.origins))
+        self.accesses.add((_access_kind(name), address.origins, mask.origins))
         undefined = set() if is_defined else mask.marked("<")
         loaded = Term().with_marks("@", {"", *undefined})
         loaded = loaded.with_marks("=", set().union(*map(address.marked, "|%=")))
@@ -367,12 +355,8 @@ def _access_kind(name: str) -> str:
     return next((kind for kind in ("load", "store") if name.endswith(kind)), "")
 
 
-def _is_tritons(function: Any) -> bool:
-    return function.fn.__module__.partition(".")[0] == "triton"
-
-
 def _outer(value: Any) -> Term:
-    """A global. Only those that compare plainly are kept."""
+    """Return the term of a global. Only a value that compares plainly is kept."""
     value = value.value if type(value).__name__ == "constexpr" else value
     is_kept = isinstance(value, (*_PLAIN, ModuleType)) or callable(value)
     return Term(constant=value) if is_kept else Term()
@@ -383,25 +367,12 @@ def _member(owner: Term, name: str) -> Term:
     return _outer(getattr(owner.constant, name, _UNKNOWN)) if is_module else Term()
 
 
-def _spelled(term: Term) -> str:
-    return term.name or (str(term.constant) if isinstance(term.constant, int) else "?")
-
-
-def _folded(node: Any, parts: list[Term]) -> Any:
-    """The value of an operator on constants."""
-    if not all(isinstance(part.constant, _PLAIN) for part in parts):
-        return _UNKNOWN
-    node, names = copy.copy(node), [ast.Name(f"_{at}") for at in range(len(parts))]
-    if isinstance(node, ast.BinOp):
-        node.left, node.right = names
-    elif isinstance(node, ast.Compare):
-        node.left, node.comparators = names[0], [*names[1:]]
-    elif isinstance(node, ast.BoolOp):
-        node.values = [*names]
-    elif isinstance(node, ast.UnaryOp):
-        node.operand = names[0]
-    else:
-        return _UNKNOWN
-    with contextlib.suppress(ArithmeticError, TypeError, ValueError):
-        return eval(ast.unparse(node), {n.id: p.constant for n, p in zip(names, parts)})
+def _folded(node: ast.expr, parts: dict[ast.expr, Term]) -> Any:
+    """Return the value of an operator, if all its parts are constants."""
+    values = {f"_{at}": part.constant for at, part in enumerate(parts.values())}
+    is_operator = isinstance(node, ast.BinOp | ast.Compare | ast.BoolOp | ast.UnaryOp)
+    if is_operator and all(isinstance(value, _PLAIN) for value in values.values()):
+        with contextlib.suppress(ArithmeticError, TypeError, ValueError):
+            named = trees.replaced(node, dict(zip(parts, map(ast.Name, values))))
+            return eval(ast.unparse(named), values)
     return _UNKNOWN

@@ -1,39 +1,80 @@
-"""Which tiles of a captured launch may change, how far, and what must follow them."""
+"""Find which tiles of a launch may change, how far, and what must follow them.
+
+`FollowedLaunch` serves a sweep of the user's own code, and `Space` a captured case.
+"""
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
+
+import triton
 
 from xnb.model.axes import is_int, is_pow2, is_tile_name
+from xnb.pysource.writing import tuple_text
+from xnb.worker.hook.recorder import Launch, Meta, users_frames
+from xnb.worker.tiles.call_site import following_tiles
 from xnb.worker.tiles.flow import KernelFlow
-from xnb.worker.tiles.formula import Function, formula, inputs_of, with_cdiv
+from xnb.worker.tiles.formula import Function, evaluated, formula, inputs_of
 from xnb.worker.tiles.reader import PROGRAM_IDS, Term
 
-if TYPE_CHECKING:
-    from xnb.worker.hook.recorder import Launch
+LARGEST_TILE = 2**20  # Triton's limit
+_USUAL_TILE = 1024
+_NARROWEST_DOT = 16
+_NUM_WARPS = (1, 4, 16)
+_ONE_FOR_EACH_TILE = "a buffer seems to have one entry for each tile."
 
 
-class Grids:
-    def __init__(
-        self, flow: KernelFlow, tiles: list[str], sizes: tuple[Any, ...], given: dict[str, Any]
-    ) -> None:
-        self.flow, self.tiles, self.sizes, self.given = flow, tiles, sizes, given
+def dimensions(grid: Any, meta: Meta) -> tuple[Any, ...]:
+    """Return the three sides of a grid, which may be a function."""
+    found = grid(meta) if callable(grid) else grid
+    found = found if isinstance(found, tuple | list) else (found,)
+    return (*(int(n) if hasattr(n, "__int__") else n for n in found), 1, 1, 1)[:3]
+
+
+def _side(grid: Any, axis: int) -> Function:
+    return lambda meta: dimensions(grid, meta)[axis]
+
+
+def grid_function(text: str) -> Function:
+    """Return the function for a grid that the user wrote in the kernel's parameters."""
+
+    def grid(meta: Meta) -> Any:
+        found = eval(text.strip(), {"triton": triton, "cdiv": triton.cdiv, "meta": meta, **meta})
+        return found(meta) if callable(found) else found
+
+    return grid
+
+
+def grid_text(sides: list[str]) -> str:
+    return grid_text(sides[:-1]) if sides[1:] and sides[-1] == "1" else tuple_text(sides)
+
+
+class _Grid:
+    """Works out from the kernel alone how a grid of numbers was computed from the tiles."""
+
+    def __init__(self, launch: Launch, flow: KernelFlow) -> None:
+        self.launch, self.flow, self.given = launch, flow, launch.given
+        self.sizes = dimensions(launch.grid, self.given)
+        self.tiles: list[str] = []
 
     def recomputed(self, tile: str) -> tuple[int, str, list[str]] | None:
-        """The axis that follows the tile, a formula in `meta` for it, and all the tiles in that."""
+        """Return the axis that follows the tile, its formula in `meta`, and the tiles in that."""
         if (axis := self.flow.axis_of(tile)) is not None:
             return axis, _cdiv(self.sizes[axis] * self.given[tile], tile), [tile]
         axis = self._axis(tile)
         if axis is None:
             return None
         tiles, divisors = self._placed_by(axis), self._divisors(axis)
-        counted = {t: self._one(self.flow.counted[t]) for t in tiles if _divides(t, divisors)}
+        dividing = set().union(*(divisor.marked("/") for divisor in divisors))
+        counted = {t: self._one(self.flow.counted[t]) for t in tiles if t in dividing}
         rest = [each for each in tiles if each not in counted]
         if not counted or None in counted.values() or rest[1:]:
             return None
-        known = {*tiles, *counted.values(), *self._constants()}
+        orders = (name for name in self.given if name.upper().startswith("GROUP"))  # as GROUP_M
+        known = {*tiles, *counted.values(), *orders}
         if any(not _names(index) <= known for t in tiles for index in self.flow.indices(t)):
             return None
         extents = {t: self.given[str(name)] for t, name in counted.items()}
@@ -51,7 +92,7 @@ class Grids:
         return axis, " * ".join(factors), tiles
 
     def hint(self) -> str | None:
-        """A grid for the user to confirm, if the masks show one that gives the captured numbers."""
+        """Return a grid for the user to confirm, if the masks show one with these numbers."""
         texts = [str(size) for size in self.sizes]
         for tile in filter(self.flow.places_data, self.tiles):
             axis, extent = self._axis(tile), self._one(self.flow.extents[tile])
@@ -67,25 +108,23 @@ class Grids:
             blocks = -(-self._value(extent) // self.given[tile])
             if self._value(factor) * blocks != self.sizes[axis]:
                 return None
-            texts[axis] = f"{factor} * " * bool(divisors) + f"cdiv({extent}, {tile})"
-        while texts[1:] and texts[-1] == "1":
-            texts.pop()
-        text = f"({', '.join(texts)}{',' * (len(texts) == 1)})"
-        return text if "cdiv" in text else None
+            count = f"cdiv({extent}, {tile})"
+            texts[axis] = f"{factor} * {count}" if divisors else count
+        return grid_text(texts) if texts != [*map(str, self.sizes)] else None
 
     def _axis(self, tile: str) -> int | None:
         origins = set().union(*(index.origins for index in self.flow.indices(tile)))
         ids = origins & PROGRAM_IDS
         is_hidden = origins & {"#?", "@", "^"} or "$" in self.flow.used
-        return (
-            None if len(ids) != 1 or is_hidden or tile in self.flow.handed_on else int(min(ids)[1])
-        )
+        if len(ids) != 1 or is_hidden or tile in self.flow.handed_on:
+            return None
+        return int(min(ids)[1])
 
     def _placed_by(self, axis: int) -> list[str]:
         return [t for t in self.tiles if any(f"#{axis}" in i.origins for i in self.flow.indices(t))]
 
     def _divisors(self, axis: int) -> list[Term]:
-        """Those that take the id apart, before any tile scales it."""
+        """Return the divisors that take the program id apart, before any tile scales it."""
         return [
             divisor
             for left, divisor in self.flow.divisions
@@ -94,10 +133,6 @@ class Grids:
 
     def _wraps(self, tile: str) -> bool:
         return any("~" in index.origins for index in self.flow.indices(tile))
-
-    def _constants(self) -> set[str]:
-        """Such as GROUP_M, which orders the programs."""
-        return {name for name in self.given if name.upper().startswith("GROUP")}
 
     def _one(self, names: set[str]) -> str | None:
         name = min(names) if len(names) == 1 else ""
@@ -111,78 +146,118 @@ def _cdiv(extent: int, tile: str) -> str:
     return f"triton.cdiv({extent}, meta[{tile!r}])"
 
 
-def _divides(tile: str, divisors: list[Term]) -> bool:
-    return any(f"/{tile}" in divisor.origins for divisor in divisors)
-
-
 def _names(term: Term) -> set[str]:
     return term.parameters | term.marked("/")
 
 
-LARGEST_TILE = 2**20  # Triton's limit
-USUAL_TILE = 1024
-NUM_WARPS = (1, 4, 16)
-WHOLE = "no loop or grid would cover the rest."
-LAYOUT = "a buffer seems to have one entry for each tile."
-SLOTS = "a buffer has one slot for each program."
+@functools.lru_cache(maxsize=64)
+def _whole_flow(kernel: Any) -> KernelFlow:
+    return KernelFlow(kernel, {})
 
 
-def dimensions(grid: Any, meta: dict[str, Any]) -> tuple[Any, ...]:
-    found = grid(meta) if callable(grid) else grid
-    found = found if isinstance(found, tuple | list) else (found,)
-    return (*(int(n) if hasattr(n, "__int__") else n for n in found), 1, 1, 1)[:3]
+class FollowedLaunch(_Grid):
+    """A launch whose grid and arguments are functions of its tiles, as far as the source shows."""
+
+    def __init__(self, launch: Launch) -> None:
+        flow, caller = _whole_flow(launch.kernel), next(iter(users_frames(launch.caller)), None)
+        super().__init__(following_tiles(launch, flow, caller), flow)
+        self._as_written = launch
+        self.tiles = [n for n in launch.kernel.arg_names if flow.is_tile(n, self.launch.constants)]
+
+    def _moves(self, tile: str) -> list[int]:
+        """Return the axes of the grid that the code itself computes from the tile."""
+        sides = (_side(self.launch.grid, axis) for axis in range(3))
+        value = {tile: self.given[tile]}
+        return [axis for axis, side in enumerate(sides) if inputs_of(side, self.given, value)]
+
+    def _axes(self, tile: str) -> list[int]:
+        """Return the axes of the grid that follow the tile in any way."""
+        axes = self._moves(tile)
+        return [found[0]] if not axes and (found := self.recomputed(tile)) else axes
+
+    def is_free(self, tile: str) -> bool:
+        """Return whether a grid or a loop covers the same data with any value of the tile."""
+        is_covered = bool(self._axes(tile)) or self.flow.steps_a_loop(tile, [])
+        return is_covered and self.flow.is_masked(tile, is_parallel=True) and not self.doubt(tile)
+
+    def leads(self) -> set[str]:
+        """Return the constexprs that cannot change without the grid or another argument."""
+        derives = self.launch.heuristics.keys() != self._as_written.heuristics.keys()
+        is_numbers = not callable(self._as_written.grid)
+        tiles = (tile for tile in self.tiles if derives or (is_numbers and self._axes(tile)))
+        return {*self.launch.heuristics, *tiles}
+
+    def doubt(self, tile: str) -> str | None:
+        """Say what would not follow the tile, if anything."""
+        flow, name, axes = self.flow, self.launch.kernel.__name__, self._axes(tile)
+        advice = "so a failure at another value may be no fault of the kernel. Make it a variable."
+        if not axes and flow.places_data(tile) and not flow.strides_the_grid(tile):
+            return f"The grid of {name} cannot follow {tile}, {advice}"
+        sizes_a_buffer = self.launch.has_buffer_from_tile and tile not in self.launch.tuned
+        if sizes_a_buffer or any(flow.stores_by_program(tile, axis) for axis in axes):
+            return f"A buffer of {name} seems to be sized by {tile} and cannot follow it, {advice}"
+        return None
+
+    def with_constants(self, new: Meta, users_grid: str | None) -> Launch:
+        """Return the launch with these constexprs, and with all that follows them."""
+        launch, meta = self._as_written, self.given | new
+        for name, rule in self.launch.heuristics.items():
+            meta[name] = meta[name] if name in new else rule(meta)
+        sizes = [*dimensions(grid_function(users_grid) if users_grid else self.launch.grid, meta)]
+        for tile in (each for each in self.tiles if each in new and new[each] != self.given[each]):
+            if not (users_grid or self._moves(tile)) and (found := self.recomputed(tile)):
+                sizes[found[0]] = evaluated(found[1], meta)
+        stays_a_function = callable(launch.grid) and tuple(sizes) == dimensions(launch.grid, meta)
+        return replace(
+            launch,
+            grid=launch.grid if stays_a_function else tuple(sizes),
+            arguments={name: meta[name] for name in launch.arguments},
+            constants={name: meta[name] for name in launch.constants},
+        )
 
 
 def _around(value: int, steps: tuple[int, ...]) -> set[int]:
-    """A large tile is the likely fault, so the values reach down to a usual one, and barely up."""
-    far = {value // step for step in (8, 32, 128, 512) if value // step >= USUAL_TILE}
+    """Return tiles near the value. A large one is the likely fault, so they mostly go down."""
+    far = {value // step for step in (8, 32, 128, 512) if value // step >= _USUAL_TILE}
     up = steps[:2] if far else steps
     return far | {value // step for step in steps} | {value * step for step in up}
 
 
-class Space:
-    def __init__(self, launch: Launch, flow: KernelFlow, grid: Function | None) -> None:
-        self.launch, self.flow = launch, flow
-        self.tiles: list[str] = []
-        self.guessed: list[int] = []  # the grid axes that were numbers
-        self.captured = {"num_warps": 4} | launch.constants
+class Space(_Grid):
+    """The axes of a captured launch, their limits, and formulas for all that follows them."""
+
+    def __init__(self, launch: Launch, flow: KernelFlow, users_grid: Function | None) -> None:
+        launch = replace(launch, constants={"num_warps": 4} | launch.constants)
+        super().__init__(launch, flow)
+        self.captured = launch.constants
         self.axes: dict[str, list[int]] = {}
         self.limits: dict[str, tuple[int, int]] = {}
         self.derived: dict[str, str] = {}
         self.notes: list[str] = []
-        self.follows: dict[str, list[str]] = {}  # by heuristic or grid axis: what moves it
-
+        self.guessed: set[int] = set()  # the grid axes that were numbers
+        self._follows: dict[str, list[str]] = {}  # by heuristic or grid axis: what moves it
         for name, heuristic in launch.heuristics.items():
-            text = self._follow(name, heuristic) if name != "num_warps" else None
-            if text:
+            if name != "num_warps" and (text := self._formula(name, heuristic)):
                 self.derived[name] = text
         self.flow = KernelFlow(launch.kernel, self._never_changing())
-        self.sizes = dimensions(launch.grid, launch.arguments | self.captured)
-        self.grid_is_given = grid is not None and self._fits(grid)
+        self._has_users_grid = users_grid is not None and self._fits(users_grid)
+        grid = users_grid if self._has_users_grid else launch.grid
         self.grid = [
-            self._follow(
-                f"grid[{axis}]", self._along(grid if self.grid_is_given else launch.grid, axis)
-            )
-            or str(size)
+            self._formula(f"grid[{axis}]", _side(grid, axis)) or str(size)
             for axis, size in enumerate(self.sizes)
         ]
-        self._offer()
+        self._choose_axes()
+        del self.launch, self.given  # a space outlives its launch, and must not keep its tensors
 
-    def _never_changing(self) -> dict[str, Any]:
-        changing = {*self.follows, *self.launch.tuned, *self.flow.lanes}
-        return {name: None for name, value in self.launch.arguments.items() if value is None} | {
-            name: value
-            for name, value in self.launch.constants.items()
-            if name not in changing and not (is_int(value) and is_tile_name(name))
-        }
+    def _never_changing(self) -> Meta:
+        changing = {*self._follows, *self.launch.tuned, *self.flow.lanes}
+        changing |= {name for name in self.captured if self.flow.is_tile(name, self.captured)}
+        absent = {name: None for name, value in self.launch.arguments.items() if value is None}
+        return absent | {k: v for k, v in self.captured.items() if k not in changing}
 
-    @staticmethod
-    def _along(grid: Any, axis: int) -> Function:
-        return lambda meta: dimensions(grid, meta)[axis]
-
-    def _fits(self, grid: Callable[..., Any]) -> bool:
+    def _fits(self, grid: Function) -> bool:
         try:
-            sizes: object = dimensions(grid, self.launch.arguments | self.captured)
+            sizes: object = dimensions(grid, self.given)
         except Exception as error:  # it may be meant for another kernel
             sizes = type(error).__name__
         if sizes != self.sizes:
@@ -192,12 +267,13 @@ class Space:
             )
         return sizes == self.sizes
 
-    def _follow(self, what: str, function: Function) -> str | None:
+    def _formula(self, what: str, function: Function) -> str | None:
+        """Write a heuristic or a side of the grid as a formula, or else fix all that moves it."""
         names = inputs_of(function, self.launch.arguments, self.captured)
         if not names:
             return None
-        names += [root for name in names for root in self.follows.get(name, ())]
-        self.follows[what] = names
+        names += [root for name in names for root in self._follows.get(name, ())]
+        self._follows[what] = names
         text = formula(function, self.launch.arguments, self.captured)
         if not text:
             self.limits |= {name: (self.captured[name],) * 2 for name in names}
@@ -207,106 +283,91 @@ class Space:
                 f"{', '.join(names)} stays fixed: {subject} depends on it by a rule that xnb "
                 f"cannot write down.{fix}"
             )
-        return text and with_cdiv(text)
+        return text
 
-    def _offer(self) -> None:
+    def _choose_axes(self) -> None:
         tuned = {n: sorted(set(v)) for n, v in self.launch.tuned.items() if all(map(is_int, v))}
-        sizes = [
-            name
-            for name in self.launch.kernel.arg_names
-            if is_int(self.captured.get(name)) and name not in {*self.derived, *self.limits}
-        ]
-        wide = [name for name in sizes if self.flow.sizes_lanes(name)]
+        names = (n for n in self.launch.kernel.arg_names if n not in {*self.derived, *self.limits})
+        sizes = [name for name in names if is_int(self.captured.get(name))]
+        wide = [name for name in sizes if name in self.flow.lanes]
         tiles = [name for name in sizes if is_tile_name(name) and name in self.flow.used]
-        tiles += [n for n in wide if n not in tiles and (n in tuned or self.moves(n))]
-        self.tiles = tiles = tiles or wide
-        self._grids = Grids(self.flow, tiles, self.sizes, self.launch.arguments | self.captured)
-        for name in tiles:
+        tiles += [n for n in wide if n not in tiles and (n in tuned or self._moves(n))]
+        self.tiles = tiles or wide
+        for name in self.tiles:
             value = self.captured[name]
-            low, high = self.limits[name] = self._range(name, tuned.get(name, [value]))
-            if len(tuned.get(name, ())) > 1:
-                self.axes[name] = [each for each in tuned[name] if low <= each <= high]
-                continue
-            low = max(low, min(value, 16))  # tl.dot takes nothing narrower
-            near = _around(value, (1, 2, 4) if len(tiles) == 1 else (1, 2))
-            self.axes[name] = sorted(each for each in near if low <= each <= high)
+            values = tuned.get(name, [value])
+            low, high = self.limits[name] = self._range(name, min(values), max(values))
+            if len(values) == 1:
+                low = max(low, min(value, _NARROWEST_DOT))
+                values = sorted(_around(value, (1, 2) if self.tiles[1:] else (1, 2, 4)))
+            self.axes[name] = [each for each in values if low <= each <= high]
         warps = {self.captured["num_warps"], *tuned.get("num_warps", ())}
-        more = NUM_WARPS if len(warps) == 1 and "num_warps" not in self.limits else ()
+        more = _NUM_WARPS if len(warps) == 1 and "num_warps" not in self.limits else ()
         self.axes["num_warps"] = sorted(warps.union(more))
 
-    def moves(self, tile: str) -> list[int]:
-        return [axis for axis in range(3) if tile in self.follows.get(f"grid[{axis}]", ())]
+    def _moves(self, tile: str) -> list[int]:
+        return [axis for axis in range(3) if tile in self._follows.get(f"grid[{axis}]", ())]
 
     def _guess(self, tile: str) -> list[int]:
         """Recompute the axis of the grid that follows the tile, if there is one."""
-        axis, text, tiles = self._grids.recomputed(tile) or (0, "", [])
-        if not text or not (self.grid[axis].isdigit() or self.grid[axis] == text):
-            return []
-        if any(len(set(self.launch.tuned.get(name, ()))) > 1 for name in tiles):
+        axis, text, tiles = self.recomputed(tile) or (0, "", [])
+        is_tuned = any(len(set(self.launch.tuned.get(name, ()))) > 1 for name in tiles)
+        if not text or is_tuned or not (self.grid[axis].isdigit() or self.grid[axis] == text):
             return []
         self.grid[axis] = text
-        self.guessed += [axis] * (axis not in self.guessed)
+        self.guessed.add(axis)
         return [axis]
 
     def _ask_for_grid(self) -> str:
-        hint = self._grids.hint()
-        how = (
-            f"--grid '{hint}', if that is how the grid is computed"
-            if hint
-            else "--grid and an expression in the kernel's parameters"
-        )
+        how = "--grid and an expression in the kernel's parameters"
+        if hint := self.hint():
+            how = f"--grid '{hint}', if that is how the grid is computed"
         return (
             f"the grid {self.sizes} may have been computed from it, and a stale grid would look "
             f"like a miscompile. To sweep it, capture again with {how}. In Python it is grid=."
         )
 
-    def _range(self, tile: str, vouched: list[int]) -> tuple[int, int]:
-        """The values that give the same answer. The author vouches for those of autotune."""
-        flow, value, axes = self.flow, self.captured[tile], self.moves(tile)
-        low, high = min(vouched), max(vouched)
-        stays = f"{tile} stays at {value}" if low == high else f"{tile} stays in autotune's range"
-        if not is_pow2(value):
-            self.notes.append(f"{stays}: it is no power of two, so it is taken for a shape.")
-            return low, high
-        if any(hasattr(each, "block_shape") for each in self.launch.arguments.values()):
-            self.notes.append(f"{tile} stays at {value}: a tensor descriptor may repeat it.")
-            return value, value
-        followers = [name for name in self.derived if tile in self.follows[name]]
-        if flow.indexes_by(tile):
-            self.notes.append(f"{stays}: {LAYOUT}")
-            return low, high
+    def _range(self, tile: str, low: int, high: int) -> tuple[int, int]:
+        """Widen the range that the code itself uses, as far as the answer stays the same."""
+        flow, value, axes = self.flow, self.captured[tile], self._moves(tile)
+        followers = [name for name in self.derived if tile in self._follows[name]]
         is_shared_out = flow.strides_the_grid(tile)
-        if not (axes or self.grid_is_given or is_shared_out) and (
-            flow.places_data(tile) or not flow.sizes_lanes(tile)
+        is_covered = axes or self._has_users_grid or is_shared_out
+        needs_grid = not is_covered and (flow.places_data(tile) or tile not in flow.lanes)
+        why = None
+        if not is_pow2(value):
+            why = "it is no power of two, so it is taken for a shape."
+        elif any(hasattr(each, "block_shape") for each in self.launch.arguments.values()):
+            why, low, high = "a tensor descriptor may repeat it.", value, value
+        elif flow.indexes_by(tile):
+            why = _ONE_FOR_EACH_TILE
+        elif needs_grid and not (low == high and (axes := self._guess(tile))):
+            why = self._ask_for_grid()  # also for a tuner, which keeps a stale grid
+        elif not self._has_users_grid and any(
+            flow.loads_by_program(tile, followers, a) for a in axes
         ):
-            axes = self._guess(tile) if low == high else []  # a tuner keeps a stale grid
-            if not axes:
-                self.notes.append(f"{stays}: {self._ask_for_grid()}")
-                return low, high
-        if not self.grid_is_given and any(
-            flow.loads_by_program(tile, followers, axis) for axis in axes
-        ):
-            self.notes.append(f"{stays}: {LAYOUT}")
+            why = _ONE_FOR_EACH_TILE
+        if why:
+            where = f"at {value}" if low == high else "in autotune's range"
+            self.notes.append(f"{tile} stays {where}: {why}")
             return low, high
-        if any(flow.stored_by_program(tile, axis) for axis in axes):
-            self.notes.append(f"{tile} is at least {low}: {SLOTS}")
+        at_least, at_most = f"{tile} is at least {low}", f"{tile} is at most {high}"
+        if any(flow.stores_by_program(tile, axis) for axis in axes):
+            self.notes.append(f"{at_least}: a buffer has one slot for each program.")
         elif any(flow.nested(tile, other) for other in self.tiles):
-            self.notes.append(f"{tile} is at least {low}: a loop steps through it by another tile.")
+            self.notes.append(f"{at_least}: a loop steps through it by another tile.")
         elif any(self.sizes[axis] == 1 and flow.needs_one_program(tile, axis) for axis in axes):
-            self.notes.append(f"{tile} is at least {low}: the kernel may rely on one program.")
+            self.notes.append(f"{at_least}: the kernel may rely on one program.")
         elif axes or is_shared_out or flow.steps_a_loop(tile, followers):
             low = 1
         else:
-            self.notes.append(f"{tile} is at least {low}: {WHOLE}")
-        switched = any(isinstance(self.captured[name], bool) for name in followers)  # as by EVEN_K
+            self.notes.append(f"{at_least}: no loop or grid would cover the rest.")
+        is_switched = any(isinstance(self.captured[name], bool) for name in followers)  # by EVEN_K
+        is_bounded = axes and tile not in flow.lanes and tile in flow.compared
         if any(flow.nested(other, tile) for other in self.tiles):
-            self.notes.append(f"{tile} is at most {high}: it steps through another tile.")
-        elif (
-            flow.is_masked(tile, is_parallel=bool(axes) or is_shared_out)
-            or switched
-            or (axes and not flow.sizes_lanes(tile) and tile in flow.compared)
-        ):
+            self.notes.append(f"{at_most}: it steps through another tile.")
+        elif is_switched or is_bounded or flow.is_masked(tile, bool(axes) or is_shared_out):
             high = max(high, LARGEST_TILE)
         else:
-            self.notes.append(f"{tile} is at most {high}: the kernel does not mask every access.")
+            self.notes.append(f"{at_most}: the kernel does not mask every access.")
         return low, high

@@ -1,16 +1,19 @@
-"""Block pointers for the interpreter of a Triton that has removed them. FlagGems still uses them."""
+"""Run a hooked launch in the interpreter, although its kernel was defined for a compiler."""
 
 from __future__ import annotations
 
 import dataclasses
-import inspect
 from typing import Any
 
 import triton.language as tl
+from triton.runtime.interpreter import InterpretedFunction
+from triton.runtime.jit import JITFunction
 
 
 @dataclasses.dataclass
 class BlockPointer:
+    """Stands in on a Triton that has removed block pointers. FlagGems still uses them."""
+
     base: Any
     shape: Any
     strides: Any
@@ -44,13 +47,19 @@ def _listed(value: Any) -> list[Any]:
     return [value] if isinstance(value, int | tl.tensor | tl.constexpr) else list(value)
 
 
-def are_removed() -> bool:
-    make = getattr(tl, "make_block_ptr", None)
-    return make is None or "NotImplementedError" in inspect.getsource(make)
+def _lacks_block_pointers() -> bool:
+    try:
+        tl.make_block_ptr(*[None] * len(dataclasses.fields(BlockPointer)))
+    except Exception as error:  # a Triton that has them objects to the arguments
+        return isinstance(error, NotImplementedError) or not hasattr(tl, "make_block_ptr")
+    return False
 
 
-def put_back() -> None:
-    """Only for a process that ends after the launch."""
+def allow_compiled_kernels() -> None:
+    """Let the interpreter, once it is set up, call any helper and use block pointers, for good."""
+    JITFunction.__call__ = lambda f, /, *args, **named: InterpretedFunction(f.fn)(*args, **named)
+    if not _lacks_block_pointers():
+        return
     plain_load, plain_store = tl.load, tl.store
 
     def load(pointer: Any, *args: Any, **how: Any) -> Any:
