@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
 
 import nbformat
 import papermill
@@ -116,18 +114,8 @@ def test_what_changed_compares_two_files(tmp_path):
 
 
 def test_a_misspelt_parameter_is_an_error(tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "papermill",
-        NOTEBOOKS["sum_lanes"],
-        "done.ipynb",
-        "-p",
-        "blokcs",
-        "64",
-    ]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode and "Did you mean 'blocks'?" in done.stderr
+    with pytest.raises(papermill.PapermillExecutionError, match="Did you mean 'blocks'"):
+        execute(NOTEBOOKS["sum_lanes"], tmp_path, blokcs=64)
     assert not (tmp_path / "out").exists()
 
 

@@ -73,4 +73,5 @@ def test_check_does_not_pass_a_file_that_could_not_be_collected(folder, shell):
     sweep = ["sweep", "--target", "interpreter", "--axis", "num_warps=4", "--check"]
     chosen = ["--", "-k", "right or skipped"]
     assert shell(*sweep, folder / "test_troubles.py", *chosen)[0] == 0
-    assert shell(*sweep, folder, *chosen)[0] != 0
+    code, _, error = shell(*sweep, folder, *chosen)
+    assert code == 2 and "The check failed" in error and "no_such_library" in error

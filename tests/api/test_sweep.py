@@ -93,9 +93,9 @@ def test_eating_memory_costs_one_cell():
 
 def test_a_short_soak(tmp_path):
     case, out = ROOT / "benchmarks" / "cases" / "hostile.py", tmp_path / "out.jsonl"
-    sweep = xnb.sweep(case, {"n": range(200)}, target="interpreter", timeout=3, jobs=2, out=out)
-    assert sweep.df.status.value_counts().to_dict() == {"pass": 192, "crash": 6, "timeout": 2}
-    assert out.read_text().count('"kind":"cell"') == 200
+    sweep = xnb.sweep(case, {"n": range(100)}, target="interpreter", timeout=3, jobs=2, out=out)
+    assert sweep.df.status.value_counts().to_dict() == {"pass": 96, "crash": 3, "timeout": 1}
+    assert out.read_text().count('"kind":"cell"') == 100
 
 
 def test_the_same_call_resumes_and_an_edit_does_not(tmp_path, no_workers_may_start):

@@ -27,7 +27,8 @@ def test_a_whole_family_is_quiet_on_the_interpreter(probe):
     sweep = probe("interpreter", full=True, **SMALL)
     assert set(sweep.df.status) == {"pass"} and "present" not in states_of(sweep).values()
     assert len([what for what in covered(sweep, "not covered") if "probe" not in what]) <= 2
-    assert not any(covered(sweep, "only interpreted").values())
+    interpreted = covered(sweep, "only interpreted")
+    assert interpreted and not any(interpreted.values())
 
 
 @pytest.mark.parametrize(
