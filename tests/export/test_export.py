@@ -94,7 +94,7 @@ def test_a_huge_sweep_fits_a_comment(tmp_path):
     ("form", "headings"),
     [
         (None, []),
-        ("ixpu", ["Describe the bug", "Environment details"]),
+        ("intel-xpu-backend-for-triton", ["Describe the bug", "Environment details"]),
         ("intel/torch-xpu-ops", ["🐛 Describe the bug", "Versions"]),
         ("FlagGems", ["Describe the bug"]),
     ],

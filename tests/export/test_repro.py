@@ -16,7 +16,6 @@ import xnb
 from xnb import probes
 from xnb.cli import main
 from xnb.export import repro
-from xnb.export.plain_script import plain_script
 from xnb.export.reproducer import Reproducer
 from xnb.pysource.text import parsed
 from xnb.worker import compare
@@ -211,7 +210,7 @@ def test_an_autotuned_kernel_runs_the_failing_configuration(passes_on, tmp_path)
     sweep = xnb.sweep(write_case(tmp_path, source), {"n": 8}, target="interpreter")
     (tmp_path / "repro.py").write_text(script_of(sweep))
     plain = write_case(
-        tmp_path, plain_script(Reproducer.of(sweep.run, sweep.cell().config)), "s.py"
+        tmp_path, repro.plain_script(Reproducer.of(sweep.run, sweep.cell().config)), "s.py"
     )
     said = subprocess.run([sys.executable, plain], capture_output=True, text=True).stderr
     assert "Mismatched elements: 4 / 8" in said

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 import xnb
 from xnb.api.checkup import Checkup
 from xnb.views.explorer.widget import Explorer
-from xnb.views.heatmap import cell_colours
+from xnb.views.heatmap import Colours
 from xnb.views.layout import lay_out
 from xnb.views.progress import bars_sent_to
 
@@ -65,10 +65,10 @@ def test_the_same_axis_twice_swaps_them():
 def test_the_grid_has_the_heat_maps_colours_and_boundary():
     sweep = xnb.recorded("intel-bmg-register-spill")
     layout = lay_out(sweep.run)
-    colour_of, _ = cell_colours(layout)
+    colours = Colours(layout)
     markup = Explorer(sweep).grid.markup
     drawn = re.findall(r"<td [^>]*background:(#\w+)", markup)
-    assert drawn == [to_hex(colour_of(record)) for record in layout.records]
+    assert drawn == [to_hex(colours.of(record)) for record in layout.records]
     assert "xnb-bar" in markup
     assert Explorer(logging_sweep()).grid.markup.count("xnb-edge-right") == 2
 

@@ -1,20 +1,22 @@
-"""comment.md: what fails, where and why, on one screen. The rest is folded, or in the zip."""
+"""Write comment.md: what fails, where and why, on one screen. The rest is folded, or in the zip."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from xnb.export import case_code
 from xnb.export.failure import Failure
-from xnb.export.finding_text import FindingText, ran_where, where
-from xnb.export.plain_script import plain_script
+from xnb.export.finding_text import FindingText, telling, where
+from xnb.export.repro import plain_script
 from xnb.findings import changes, groups, toolchain_notes
 from xnb.findings.markdown import code, details, fence, plain
 from xnb.findings.wording import counted, listed
 from xnb.model.errors import require
 from xnb.model.faults import FORM_AXES
+from xnb.model.header import what_ran_where
 from xnb.model.records import Run
 from xnb.store.join import split
 from xnb.version import __version__
@@ -24,22 +26,30 @@ from xnb.views.text import grid_blocks, source_diff
 
 MAX_LINES, MAX_OPEN_LINES = 150, 40  # the second does not count the kernel, or a diff
 MAX_CHARACTERS = 65_536  # GitHub's limit
-# The fields of each tracker's bug form: the report, and the environment.
-FORMS = {
-    "comment": (None, None),
-    "intel-xpu-backend-for-triton": ("Describe the bug", "Environment details"),
-    "torch-xpu-ops": ("🐛 Describe the bug", "Versions"),
-    "flaggems": ("Describe the bug", None),
-}
-REPOSITORIES = {
-    "intel-xpu-backend-for-triton": "intel/intel-xpu-backend-for-triton",
-    "torch-xpu-ops": "intel/torch-xpu-ops",
-    "flaggems": "flagos-ai/FlagGems",
-}
+_FIXED_LINES = 10  # of the three folds and a fence
+_MAX_PARTS = 6  # of a joined sweep
 _GRID_SIDES = (10, 6, 4, 2)  # values along a side, from most to fewest
 _MAX_FURTHER = 8  # findings
 _MAX_LOG_LINES, _MAX_LINE, _MAX_CODE = 20, 400, 20_000
 _OTHERS_FRAME = re.compile(r'^  File "(?:[^"\n]*[/\\])?(?:xnb|triton)[/\\].*\n(?:    .*\n)*', re.M)
+
+
+class BugForm(NamedTuple):
+    """A tracker, and the headings that its form has for the report and the environment."""
+
+    repository: str = ""
+    report: str = ""
+    environment: str = ""
+
+
+FORMS = {
+    "comment": BugForm(),
+    "intel-xpu-backend-for-triton": BugForm(
+        "intel/intel-xpu-backend-for-triton", "Describe the bug", "Environment details"
+    ),
+    "torch-xpu-ops": BugForm("intel/torch-xpu-ops", "🐛 Describe the bug", "Versions"),
+    "flaggems": BugForm("flagos-ai/FlagGems", "Describe the bug"),
+}
 
 
 @dataclass(frozen=True)
@@ -47,13 +57,12 @@ class Report:
     run: Run
     texts: list[FindingText]
     pictures: dict[str, str]  # file name to alt text
-    metric: str | None = None
-    lead: Sequence[str] = field(default_factory=list)
+    metric: str | None
+    lead: list[str]
 
 
 def check_form(form: str | None) -> str:
     name = str(form or "comment").lower().rpartition("/")[2]
-    name = {"ixpu": "intel-xpu-backend-for-triton"}.get(name, name)
     require("form", name, FORMS)
     return name
 
@@ -63,7 +72,7 @@ def comment(report: Report, form: str) -> str:
     first = report.texts[0] if report.texts else None
     for side in _GRID_SIDES:
         before, after = _open_parts(report, sides, side)
-        if _lines([*before, *after]) + 3 * 2 + 4 <= MAX_OPEN_LINES:  # with the folds and a fence
+        if _lines([*before, *after]) + _FIXED_LINES <= MAX_OPEN_LINES:
             break
     folded = _checks(report) + _build_alone(first)
     room = MAX_LINES - _lines([assemble([*before, *after, *folded], report.run, form)])
@@ -80,14 +89,14 @@ def comment(report: Report, form: str) -> str:
 
 
 def assemble(report: list[str], run: Run, form: str) -> str:
-    report_field, environment_field = FORMS[form]
-    blocks = [f"### {report_field}", *report] if report_field else [*report]
+    """Put the blocks and the environment under the headings of a form."""
+    headings = FORMS[form]
     facts = f"{environment(run)}\n\nMade with xnb {__version__}. results.zip holds every result."
-    blocks += (
-        [f"### {environment_field}", facts]
-        if environment_field
-        else [details("Environment", facts)]
-    )
+    blocks = [f"### {headings.report}", *report] if headings.report else [*report]
+    if headings.environment:
+        blocks += [f"### {headings.environment}", facts]
+    else:
+        blocks += [details("Environment", facts)]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -108,7 +117,7 @@ def _open_parts(report: Report, sides: dict[str, Run], side: int) -> tuple[list[
         after += [f"{first.symptom(first.shown)} {first.isolation()}".strip()]
     elif not sides:
         before += [_all_good(run)]
-    if layout := _grid(report, side):
+    if layout := _grid(report, sides, side):
         tables, legend = grid_blocks(layout)
         after += [each.markdown for each in (*tables, legend)]
     if layout or (len(run.cells) > 1 and any(record.failed for record in run.cells.values())):
@@ -125,31 +134,22 @@ def _all_good(run: Run) -> str:
     return f"**{groups.verdict(run, groups.Findings())}** {tested}"
 
 
-def _grid(report: Report, side: int) -> Layout | None:
+def _grid(report: Report, sides: dict[str, Run], side: int) -> Layout | None:
     """Return the one panel that holds the example. A table in which all passes says nothing."""
-    run, first = report.run, report.texts[0] if report.texts else None
-    if sides := changes.before_and_after(run):
-        about, example = (first.finding.axes, first.finding.smallest) if first else ([], {})
-        x, y = lay_out(next(iter(sides.values())), about=about).x, "target"
-    else:
-        run, example = (first.run, first.finding.smallest) if first else (run, {})
-        about, x, y = first.finding.axes if first else [], None, None
-    drawn = lay_out(
-        run, report.metric, x, y, max_panels=1, max_side=side, about=about, example=example
-    )
+    run, about, example, x, y = report.run, [], {}, None, None
+    if report.texts:
+        first = report.texts[0]
+        run, about, example = first.run, first.finding.axes, first.finding.smallest
+    if sides:
+        run, x, y = report.run, lay_out(next(iter(sides.values())), about=about).x, "target"
+    drawn = lay_out(run, report.metric, x, y, max_side=side, about=about, example=example)
     records = [record for record in drawn.records if record]
     has_figures = report.metric or any(drawn.text_of(record)[1] for record in records)
     is_mixed = len({record.status for record in records}) > 1
     if len(records) < 2 or not (is_mixed or has_figures):
         return None
     ((facet, cells),) = drawn.panels
-    fixed = {
-        k: v for k, v in (drawn.fixed | facet).items() if k not in FORM_AXES and v != "default"
-    }
-    omitted = re.sub(r"Showing 1 of [\d,]+ panels(?:\.| and)", "Showing", drawn.omitted)
-    return replace(
-        drawn, panels=[({}, cells)], fixed=fixed, omitted=omitted if omitted != "Showing" else ""
-    )
+    return replace(drawn, panels=[({}, cells)], fixed=telling(drawn.fixed | facet, FORM_AXES))
 
 
 def _further(texts: list[FindingText], sides: dict[str, Run]) -> str:
@@ -167,17 +167,18 @@ def _further(texts: list[FindingText], sides: dict[str, Run]) -> str:
 
 
 def _footer(report: Report) -> str:
-    """What ran where, a simulation and any doubt are never folded."""
+    """Say what ran where. This, a simulation and any doubt are never folded."""
     run, said = report.run, []
-    parts = list(split(run).values())[:6] or [run]
+    parts = list(split(run).values())[:_MAX_PARTS] or [run]
     for part in parts:
-        said += [ran_where(part), f"The tools were {plain(versions(part, dated=True))}."]
+        summary = what_ran_where(part.header)
+        said += [f"{plain(summary[0].upper() + summary[1:])}."]
+        said += [f"The tools were {plain(versions(part, dated=True))}."]
         said += groups.doubts(part)
         said += [] if report.texts else toolchain_notes.left_out(part)
     if report.texts and run.unmeasured:
-        said.append(
-            f"The sweep was stopped, with {counted(run.unmeasured, 'configuration')} to go."
-        )
+        left = counted(run.unmeasured, "configuration")
+        said.append(f"The sweep was stopped, with {left} to go.")
     if report.texts and (failure := report.texts[0].shown).tried.is_refuted:
         said.append(f"For {code(failure.command)}: {failure.tried.words}")
     return " ".join(dict.fromkeys(said))
@@ -189,23 +190,11 @@ def _code(text: FindingText, room: int, shows_kernel: bool) -> tuple[list[str], 
     name, test = text.kernel_of(failure), failure.test
     kernel, marked = _kernel(text, name) if name and shows_kernel else ("", 0)
     intro = _introduction(text, name, has_source=bool(kernel)) if name and shows_kernel else []
-    how = (
-        f"{code(failure.name)} in results.zip is this test for a shell or `git bisect`: it exits with 1 "
-        f"while the failure is there. {failure.tried.words}"
-    )
-    if not failure.tried.plain:
-        how += (
-            " It needs xnb, which is not on PyPI: `pip install .` in its source folder installs it."
-        )
-    ending = f"{how}\n\n{fence(failure.command, 'sh')}"
-    if not failure.script:
-        again = f"xnb, which made this comment, runs it so:\n\n{fence(failure.command, 'sh')}"
-        ending = f"`source.py` in results.zip is the code. {again if failure.command else ''}"
+    ending = _how_to_run(failure)
     cannot_show = test.only_in_interpreter and test.stray and test.stray["access"] == "read"
     script = "" if cannot_show else plain_script(test)
-    whole = details(
-        "Script to reproduce it", f"{_about_script(failure)}{fence(script, 'python')}\n\n{ending}"
-    )
+    body = f"{_about_script(failure)}{fence(script, 'python')}\n\n{ending}"
+    whole = details("Script to reproduce it", body)
     shown = [*intro, fence(kernel, "python")] if kernel else intro
     if script and len(script) <= _MAX_CODE:
         if _lines([*shown, whole]) <= room:
@@ -219,6 +208,19 @@ def _code(text: FindingText, room: int, shows_kernel: bool) -> tuple[list[str], 
     return shown, short
 
 
+def _how_to_run(failure: Failure) -> str:
+    command = fence(failure.command, "sh")
+    if not failure.script:
+        again = f"xnb, which made this comment, runs it so:\n\n{command}" if failure.command else ""
+        return f"`source.py` in results.zip is the code. {again}"
+    needs = " It needs xnb, which is not on PyPI: `pip install .` in its source folder installs it."
+    return (
+        f"{code(failure.name)} in results.zip is this test for a shell or `git bisect`: it exits "
+        f"with 1 while the failure is there. {failure.tried.words}"
+        f"{'' if failure.tried.plain else needs}\n\n{command}"
+    )
+
+
 def _about_script(failure: Failure) -> str:
     test = failure.test
     said = ["This makes the first wrong launch by itself."] if failure.is_launch else []
@@ -230,7 +232,7 @@ def _about_script(failure: Failure) -> str:
 
 
 def _kernel(text: FindingText, name: str) -> tuple[str, int]:
-    """Return its source with a mark on the line at fault, and that line's place in it."""
+    """Return the kernel's source with a mark on the line at fault, and that line's place in it."""
     if text.shown.isolated:
         source = text.shown.test.case["source"]
     else:
@@ -245,9 +247,8 @@ def _kernel(text: FindingText, name: str) -> tuple[str, int]:
 def _introduction(text: FindingText, name: str, has_source: bool) -> list[str]:
     isolated = text.shown.isolated
     if isolated and isolated.is_shrunk:
-        before, after = (
-            isolated.stored["shrinking"][k] for k in ("statements_before", "statements_after")
-        )
+        shrinking = isolated.stored["shrinking"]
+        before, after = shrinking["statements_before"], shrinking["statements_after"]
         said = f"The kernel was shrunk from {before:,} statements to {after:,}, and still fails."
         return [f"{said} The line numbers in it are those of the original."]
     full_name = None if has_source else case_code.imported_as(text.shown.test.case["source"], name)
@@ -279,7 +280,7 @@ def _build_alone(text: FindingText | None) -> list[str]:
 
 
 def _log(failure: Failure, room: int) -> list[str]:
-    """A wrong result has none worth reading. Of a long one, the error is at one end or the other."""
+    """Fold the log, or both ends of a long one. That of a wrong result is not worth reading."""
     if failure.test.failing.status in ("wrong", "flaky") or failure.test.failing.good:
         return []
     log = re.sub(r"(?m)^xnb\.[\w.]+\.Refusal: ", "", _OTHERS_FRAME.sub("", failure.log)).strip()
@@ -287,17 +288,13 @@ def _log(failure: Failure, room: int) -> list[str]:
     lines = [line[:_MAX_LINE] for line in log.replace("Cases:", "Cases :").split("\n")]
     count = min(_MAX_LOG_LINES, room - 8)
     if len(lines) > count:
-        lines = [
-            *lines[: count // 2],
-            "[... the whole log is in results.zip ...]",
-            *lines[1 - count // 2 :],
-        ]
+        lines[count // 2 : 1 - count // 2] = ["[... the whole log is in results.zip ...]"]
     return [details("The log", fence("\n".join(lines)))] if log and count >= 4 else []
 
 
 def environment(run: Run) -> str:
-    """A joined sweep has a line for each of its first parts."""
-    parts = dict(list(split(run).items())[:6]) if "parts" in run.header else {}
+    """List the target and the toolchain. A joined sweep has a line for each of its first parts."""
+    parts = dict(list(split(run).items())[:_MAX_PARTS]) if "parts" in run.header else {}
     lines = []
     for label, part in (parts or {"": run}).items():
         vendor = part.abilities.vendor

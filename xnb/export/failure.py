@@ -1,10 +1,10 @@
-"""What goes with one finding: its reproducer, its log and its IR."""
+"""The files that go with one finding: its reproducer, its log and its IR."""
 
 from __future__ import annotations
 
 import contextlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from xnb.export import repro, shell, verification
 from xnb.export.reproducer import Reproducer
@@ -14,7 +14,8 @@ from xnb.ir import ocloc
 from xnb.model.axes import Config, key_of
 from xnb.model.errors import XnbError
 from xnb.model.records import Record, Run
-from xnb.views import isolated as isolated_code
+from xnb.store.journal import small_run
+from xnb.views.isolated import cures_with_ir
 
 
 @dataclass
@@ -23,50 +24,43 @@ class Failure:
     start: Config  # the sweep's configuration that it comes from
     name: str  # of its script
     folder: str  # for its other files, in the zip
-    tried: Verification
     isolated: Isolated | None = None
     is_launch: bool = False  # it is a program's first wrong launch, frozen
+    tried: Verification = field(init=False)
 
-    @classmethod
-    def whole(cls, test: Reproducer, start: Config, number: int) -> Failure:
-        """The first finding's files are at the top of the zip, and the second's in finding_2/."""
-        name, folder = (
-            (f"repro_{number}.py", f"finding_{number}/") if number > 1 else ("repro.py", "")
-        )
-        return cls(test, start, name, folder, not_tried(test))
+    def __post_init__(self) -> None:
+        self.tried = not_tried(self.test)
 
-    @classmethod
-    def small(cls, isolated: Isolated, whole: Failure, number: int) -> Failure:
-        stem, test = f"small_{number}" if number > 1 else "small", small_test(isolated)
-        start = whole.start | isolated.start.config
-        return cls(test, start, f"repro_{stem}.py", f"{stem}/", not_tried(test), isolated)
-
-    @classmethod
-    def launch(cls, test: Reproducer, whole: Failure) -> Failure:
-        name = whole.name.replace("repro", "repro_launch") if whole.script else whole.name
-        return cls(test, whole.start, name, f"{whole.folder}launch/", not_tried(test), None, True)
+    def test_in(self, run: Run, start: Config) -> Reproducer:
+        """Return the same test in another copy of the run, such as the unscrubbed one."""
+        if self.is_launch:
+            return Reproducer.of_launch(run, start) or self.test
+        if self.isolated:
+            stored = run.isolations[key_of(start)]
+            return _small_test(replace(self.isolated, stored=stored, small=small_run(stored)))
+        return Reproducer.of(run, start)
 
     @property
     def command(self) -> str:
-        """A program that no script can stand for is swept again. A cell has no command."""
+        """The line that reproduces it. Without a script it sweeps again, and a cell has none."""
         test, program = self.test, self.test.run.program
         if program is None or self.script:
             return shell.join(verification.command(test, self.name, self.tried.plain))
         if not test.run.source.path or "call" in program:
             return ""
+        target = test.run.header["target"]
         words = ["xnb", "sweep", test.run.name if "test" in program else program["file"]]
-        words += ["--target", test.run.header["target"]["name"]]
-        settings = {
-            "triton": test.run.header["target"].get("triton"),
-            "kernel": program.get("kernel"),
-        }
-        for name, value in (settings | {"inject": test.run.header["target"]["inject"]}).items():
-            words += [f"--{name}", value] if value else []
+        for name, value in (
+            ("--target", target["name"]),
+            ("--triton", target.get("triton")),
+            ("--kernel", program.get("kernel")),
+            ("--inject", target["inject"]),
+        ):
+            words += [name, value] if value else []
         for axis, each in test.failing.config.items():
             words += ["--axis", f"{axis}={each!r}" if "," in str(each) else f"{axis}={each}"]
-        return shell.join(
-            [*words, "--check", *(["--", *program["args"]] if "args" in program else [])]
-        )
+        words += ["--check", "--", *program["args"]] if "args" in program else ["--check"]
+        return shell.join(words)
 
     @property
     def script(self) -> str:
@@ -79,7 +73,7 @@ class Failure:
 
     @property
     def ocloc_line(self) -> str | None:
-        """The last kernel is the one that was being built or run."""
+        """The command that builds the last kernel, which is the one that failed, by itself."""
         run, record = self.test.run, self.test.failing
         binaries = [name for name in _ir(run, record) if name.endswith(".spv")]
         if not (binaries and "spv" in record.kernels[-1]["ir"] and run.abilities.builds_for_gpu):
@@ -98,17 +92,33 @@ class Failure:
         if line := self.ocloc_line:
             texts["ocloc.sh"] = f"#!/bin/sh\n{line}\n"
         files = {name: text.encode(errors="replace") for name, text in texts.items()}
-        sides = {
-            "failing": self.test.failing,
-            "passing": neighbour and run.cells[key_of(neighbour)],
-        }
-        for side, record in sides.items():
-            found = _ir(run, record) if isinstance(record, Record) else {}
-            files |= {f"{side}/{_safe_name(name)}": ir for name, ir in found.items()}
+        records = {"failing": self.test.failing}
+        records |= {"passing": run.cells[key_of(neighbour)]} if neighbour else {}
+        for side, record in records.items():
+            files |= {f"{side}/{_safe_name(name)}": ir for name, ir in _ir(run, record).items()}
         return {self.folder + name: content for name, content in files.items()}
 
 
-def small_test(isolated: Isolated) -> Reproducer:
+def failures_of(
+    run: Run, start: Config, isolated: Isolated | None, number: int
+) -> tuple[Failure, Failure | None]:
+    """Return a finding's failure, and a smaller one if there is a small kernel or a frozen launch.
+
+    The first finding's files are at the top of the zip, and the second's in finding_2/.
+    """
+    tag, folder = (f"_{number}", f"finding_{number}/") if number > 1 else ("", "")
+    whole = Failure(Reproducer.of(run, start), start, f"repro{tag}.py", folder)
+    if run.program and not (isolated and isolated.is_shrunk):
+        if launch := Reproducer.of_launch(run, start):
+            name = f"repro_launch{tag}.py" if whole.script else whole.name
+            return whole, Failure(launch, start, name, f"{folder}launch/", is_launch=True)
+    elif isolated and isolated.failing.failed:
+        test, start = _small_test(isolated), start | isolated.start.config
+        return whole, Failure(test, start, f"repro_small{tag}.py", f"small{tag}/", isolated)
+    return whole, None
+
+
+def _small_test(isolated: Isolated) -> Reproducer:
     passing = isolated.passing
     return Reproducer(isolated.small, isolated.failing, passing.config if passing else None)
 
@@ -116,7 +126,7 @@ def small_test(isolated: Isolated) -> Reproducer:
 def _small_case(isolated: Isolated) -> dict[str, str]:
     original = isolated.stored["shrinking"]["original"]
     texts = {"case.py": isolated.small.source.text, "original.py": original}
-    for number, cure in enumerate(isolated_code.cures_with_ir(isolated.stored), 1):
+    for number, cure in enumerate(cures_with_ir(isolated.stored), 1):
         stem = f"passes/{number}_{_safe_name(cure['name'])}"
         texts[f"{stem}.before.mlir"] = cure["before"]
         if "after" in cure:

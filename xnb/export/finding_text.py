@@ -1,9 +1,10 @@
-"""One finding in the words of a comment, for a maintainer who has never seen xnb."""
+"""Word one finding for a comment, for a maintainer who has never seen xnb."""
 
 from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from xnb.export import case_code
@@ -16,8 +17,10 @@ from xnb.findings.wording import counted, listed, what_happens
 from xnb.model.axes import Config, describe, key_of
 from xnb.model.controls import Blame
 from xnb.model.faults import FORM_AXES
-from xnb.model.header import what_ran_where
+from xnb.model.isolation import Cure
 from xnb.model.records import Record, Run
+from xnb.pysource.reading import helper_modules
+from xnb.views.isolated import cures_of
 
 _CAUSES: dict[Blame, str] = {
     "kernel": "and the likely cause is the kernel or its launch code",
@@ -42,6 +45,11 @@ def where(run: Run) -> str:
     return f"{'on' if abilities.runs else 'for'} {plain(hardware[1]) if hardware else code(target['name'])}"
 
 
+def telling(config: Config, hidden: Collection[str]) -> Config:
+    """Leave out the hidden axes and those at their default, which tell a reader nothing."""
+    return {k: v for k, v in config.items() if k not in hidden and v != "default"}
+
+
 def with_forms(run: Run, configs: list[Config]) -> Run:
     """Return the part of a probe that has the kernels of these configurations."""
     probe = run.header.get("probe", {})
@@ -54,7 +62,7 @@ def with_forms(run: Run, configs: list[Config]) -> Run:
 
 @dataclass(frozen=True)
 class FindingText:
-    """All text is Markdown. A sentence is empty if its step was not run."""
+    """The sentences on one finding, in Markdown. A sentence is empty if its step was not run."""
 
     whole_run: Run
     whole_finding: Finding
@@ -78,6 +86,10 @@ class FindingText:
         """The small kernel's failure, if there is one."""
         return self.small or self.failure
 
+    @property
+    def _cures(self) -> list[Cure]:
+        return cures_of(self.shown.isolated.stored) if self.shown.isolated else []
+
     def kernel_of(self, failure: Failure) -> str | None:
         test, record = failure.test, failure.test.failing
         if failure is self.failure and self.finding.kernel:
@@ -88,11 +100,12 @@ class FindingText:
         if test.run.program:
             return None
         # A crash leaves no list of kernels, but the code may have only one.
-        launched = case_code.launched_in(test.failing_code.source)
-        is_alone = len(launched) == 1 and not case_code.other_modules(test.failing_code.source)
+        source = test.failing_code.source
+        launched = case_code.launched_in(source)
+        is_alone = len(launched) == 1 and not helper_modules(source)
         is_in_a_kernel = record.phase in ("compile", "run") and not record.kernels
         name = launched.pop() if is_alone and is_in_a_kernel else None
-        return name if name and case_code.kernel_source(test.failing_code.source, name) else None
+        return name if name and case_code.kernel_source(source, name) else None
 
     def headline(self) -> str:
         finding, test = self.finding, self.failure.test
@@ -107,15 +120,11 @@ class FindingText:
             when = f"when {finding.basis.condition}"
         elif finding.count < judged:
             when = f"in {finding.count:,} of {judged:,} configurations"
+        elif judged > 1:
+            when = f"in all {judged:,} configurations"
         else:
-            when = (
-                f"in all {judged:,} configurations"
-                if judged > 1
-                else f"at {self._config(test.failing)}"
-            )
-        is_spread = (
-            "target" in self.run.axes and len({r.config["target"] for r in finding.basis.group}) > 1
-        )
+            when = f"at {self._config(test.failing)}"
+        is_spread = len({record.config.get("target") for record in finding.basis.group}) > 1
         place = "" if test.failing.good else f"{where(self.run if is_spread else test.run)} "
         mark = "SIMULATED: " if test.inject else ""
         return f"{mark}{subject} {what_happens(test.failing, test.stray)} {place}{when}, {_CAUSES[finding.blame]}."
@@ -124,21 +133,18 @@ class FindingText:
         diagnosis, record = self.finding.basis.diagnosis, self.failure.test.failing
         if diagnosis.blame == "resources":
             return known_errors.meaning(record.cause) or ""
-        return (
-            "No checks were run to find it."
-            if diagnosis.reason == blame.NOT_DIAGNOSED
-            else diagnosis.reason
-        )
+        if diagnosis.reason == blame.NOT_DIAGNOSED:
+            return "No checks were run to find it."
+        return diagnosis.reason
 
     def workaround(self) -> str:
-        ways = filter(
-            None, [self._rewrite(), safe_settings(self.run, self.finding), self._switch()]
-        )
+        switch = " ".join(cures.workarounds(self._cures, self.finding.blame))
+        ways = filter(None, [self._rewrite(), safe_settings(self.run, self.finding), switch])
         said = " Or ".join(way[0].lower() + way[1:] for way in ways)
         return said and f"**Workaround:** {said}"
 
     def _rewrite(self) -> str:
-        """A probe's own workaround counts only if it passed wherever it was tried for this failure."""
+        """Give a probe's own workaround, if it passed wherever it was tried for this failure."""
         run, group = self.whole_run, self.finding.basis.group
         fault = faults.known_fault(run, group[0]) if "probe" in run.header else None
         if not (fault and "control" in fault and "workaround" in fault):
@@ -147,27 +153,14 @@ class FindingText:
         tried = [record.status for record in twins if record and record.status != "invalid"]
         if not tried or not set(tried) <= {"pass", "built"}:
             return ""
-        share = (
-            "the failing configuration"
-            if len(tried) == 1
-            else f"all {len(tried):,} failing configurations"
-        )
+        share = f"all {len(tried):,} failing configurations"
+        share = "the failing configuration" if len(tried) == 1 else share
         share += "" if len(tried) == len(group) else " that it was tried in"
         return f"{plain(fault['workaround'])}. That fixes {share}."
 
-    def _switch(self) -> str:
-        isolated = self.small.isolated if self.small else None
-        found = (
-            isolated.stored["passes"]["cures"] if isolated and "passes" in isolated.stored else []
-        )
-        return " ".join(cures.workarounds(found, self.finding.blame))
-
     def _config(self, record: Record) -> str:
         is_probe = self.run is not self.whole_run
-        hidden = [*FORM_AXES] if is_probe else []
-        return code(
-            describe({k: v for k, v in record.config.items() if k not in hidden and v != "default"})
-        )
+        return code(describe(telling(record.config, FORM_AXES if is_probe else ())))
 
     def symptom(self, failure: Failure) -> str:
         failure = self.failure if failure.is_launch else failure  # in the user's own terms
@@ -175,9 +168,8 @@ class FindingText:
         if test.stray and (record.stray or record.good):
             said = strays.words(test.stray)
             if test.moves_to_interpreter:
-                said += (
-                    f" Triton's interpreter shows that; it did no visible harm {where(test.run)}."
-                )
+                place = where(test.run)
+                said += f" Triton's interpreter shows that; it did no visible harm {place}."
         elif record.lanes:
             said = lanes.describe(record.lanes[0])
             said = said[0].lower() + said[1:]
@@ -191,12 +183,11 @@ class FindingText:
 
     def isolation(self) -> str:
         """Say which passes the failure needs, which versions have it, and any doubt."""
-        isolated = self.small.isolated if self.small else None
+        isolated = self.shown.isolated
         if isolated is None:
             return ""
         stored, said = isolated.stored, []
-        found = stored["passes"]["cures"] if "passes" in stored else []
-        if needed := [cure["name"] for cure in found if cure["kind"] == "pass"]:
+        if needed := [cure["name"] for cure in self._cures if cure["kind"] == "pass"]:
             which = "the pass" if len(needed) == 1 else "any one of the passes"
             said.append(f"It goes away without {which} {listed(needed)}.")
         if len(stored["versions"]["results"] if "versions" in stored else ()) > 1:
@@ -204,7 +195,7 @@ class FindingText:
         return " ".join([*said, *isolated.doubt()])
 
     def checks(self) -> list[str]:
-        finding, isolated = self.finding, self.small.isolated if self.small else None
+        finding, isolated = self.finding, self.shown.isolated
         said = [*finding.basis.diagnosis.checks, " ".join(finding.basis.doubts)]
         shown = self.failure if self.shown.is_launch else self.shown
         if test := shown.test.passing:
@@ -214,8 +205,3 @@ class FindingText:
             said += [" ".join(isolated.passes())] if "passes" in isolated.stored else []
             said += [" ".join(isolated.versions()[1:])] if "versions" in isolated.stored else []
         return [each for each in said if each]
-
-
-def ran_where(run: Run) -> str:
-    summary = what_ran_where(run.header)
-    return f"{plain(summary[0].upper() + summary[1:])}."

@@ -1,4 +1,4 @@
-"""The exported folder: comment, pictures, reproducer and zip."""
+"""Write the exported folder: the comment, the pictures, the reproducers and the zip."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ import re
 import tempfile
 import time
 import zipfile
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xnb.export import shell, verification
-from xnb.export.comment import REPOSITORIES, Report, check_form, comment
-from xnb.export.failure import Failure, small_test
+from xnb.export.comment import FORMS, Report, check_form, comment
+from xnb.export.failure import Failure, failures_of
 from xnb.export.finding_text import FindingText, with_forms
-from xnb.export.reproducer import Reproducer
 from xnb.export.scrub import scrubbed, scrubber_for
 from xnb.files import StrPath, user_path
 from xnb.findings import changes, groups
@@ -31,9 +31,11 @@ from xnb.model.records import Run
 from xnb.store import journal
 from xnb.store.lines import lines_of
 from xnb.version import __version__
+from xnb.views.culprit import with_values_of_line
 from xnb.views.layout import lay_out
 
 _MANIFEST = ".xnb-export.json"
+_MAX_ZIP_BYTES = 25_000_000  # GitHub's limit
 _VERIFYING_S = 120  # after this, no further reproducer is started
 
 
@@ -50,14 +52,14 @@ class Export:
 
     def __repr__(self) -> str:
         wrote = f"Wrote {', '.join(file.name for file in self.files)} to {self.folder}."
-        zipped = ", and drag the zip in" * any(file.suffix == ".zip" for file in self.files)
+        zipped = ", and drag the zip in" if any(f.suffix == ".zip" for f in self.files) else ""
         post = f"Read comment.md, then post it yourself from that folder{zipped}:\n  {self.command}"
         return "\n".join([wrote, *self.notes, post, *filter(None, [self.about_pictures])])
 
 
 @dataclass(frozen=True)
 class Lead:
-    """What a comment starts with, where it answers a report."""
+    """The start of a comment that answers a report."""
 
     headline: str
     blocks: list[str]  # in Markdown
@@ -72,7 +74,7 @@ class Lead:
 def export_words(lead: Lead, folder: StrPath, form: str, runs: list[Run]) -> Export:
     """Export an answer that has no failing sweep to show."""
     text = "\n\n".join([*lead.scrubbed(runs), f"<sub>Made with xnb {__version__}.</sub>\n"])
-    return write_folder(folder, {"comment.md": text.encode()}, form, {}, [])
+    return write_folder(folder, {"comment.md": text.encode()}, form, [], [])
 
 
 def export(
@@ -106,13 +108,11 @@ def export(
             notes.append(f"{printable(failure.command)}\n  {failure.tried.words}")
     text = comment(Report(run, texts, alt, metric, lead.scrubbed([private]) if lead else []), form)
     files = {"comment.md": text.encode(), **files, "results.zip": zip_of(zipped)}
-    return write_folder(
-        folder, files, form, {k: v for k, v in alt.items() if f"]({k})" in text}, notes
-    )
+    return write_folder(folder, files, form, [name for name in alt if f"]({name})" in text], notes)
 
 
 def _texts(run: Run) -> list[FindingText]:
-    """Of a diff, what fails after the change comes first."""
+    """Return a text for each finding. In a diff, what fails after the change comes first."""
     texts: list[FindingText] = []
     sides = changes.before_and_after(run) or {"": run}
     for label, part in reversed(sides.items()):
@@ -120,16 +120,7 @@ def _texts(run: Run) -> list[FindingText]:
         isolated = {each.number: each for each in isolated_findings(part, findings)}
         for number, finding in enumerate(findings, 1):
             config = {"target": label} | finding.smallest if label else finding.smallest
-            failure = Failure.whole(Reproducer.of(run, config), config, len(texts) + 1)
-            found = isolated.get(number)
-            small = (
-                Failure.small(found, failure, len(texts) + 1)
-                if found and found.failing.failed
-                else None
-            )
-            if not (found and found.is_shrunk) and run.program:
-                launch = Reproducer.of_launch(run, config)
-                small = Failure.launch(launch, failure) if launch else None
+            failure, small = failures_of(run, config, isolated.get(number), len(texts) + 1)
             texts.append(FindingText(part, finding, failure, small, label))
     return texts
 
@@ -153,12 +144,11 @@ def _pictures(
         files["spills.png"] = spills.draw_spills(shown).png()
         alt["spills.png"] = "Bytes of register spills for each size of the tile"
     if texts:
-        test = texts[0].shown.test
+        first, test = texts[0], texts[0].shown.test
         record = replace(test.failing, stray=test.stray) if test.failing.good else test.failing
-        line = texts[0].finding.basis.diagnosis.line
-        if line and "lanes" in line and line["lanes"]["total"] > 1 and not texts[0].shown.isolated:
-            test = texts[0].failure.test
-            record = replace(test.failing, lanes=[line["lanes"]])
+        at_line = with_values_of_line(first.failure.test.failing, first.finding)
+        if at_line and not first.shown.isolated:
+            test, record = first.failure.test, at_line
         if record.stray or any(digest["total"] > 1 for digest in record.lanes):
             files["lanes.png"] = lanes.draw_lanes(test.run, record).png()
             alt["lanes.png"] = "The wrong values of the smallest failing configuration"
@@ -176,19 +166,8 @@ def _try_all(private: Run, public: Run, failures: list[Failure]) -> None:
     # Scrubbing keeps the cells and their order.
     configs = {key_of(a.config): b.config for a, b in zip(public.records, private.records)}
     deadline = time.monotonic() + _VERIFYING_S
-    for failure in failures:
-        config = configs[key_of(failure.start)]
-        if not failure.script:
-            continue
-        if failure.is_launch:
-            test = Reproducer.of_launch(private, config) or failure.test
-        elif failure.isolated:
-            stored = private.isolations[key_of(config)]
-            test = small_test(
-                replace(failure.isolated, stored=stored, small=journal.small_run(stored))
-            )
-        else:
-            test = Reproducer.of(private, config)
+    for failure in (each for each in failures if each.script):
+        test = failure.test_in(private, configs[key_of(failure.start)])
         if time.monotonic() > deadline:
             tried = verification.not_tried(test, "the earlier ones took too long")
         else:
@@ -211,9 +190,9 @@ def zip_of(files: dict[str, bytes]) -> bytes:
 
 
 def write_folder(
-    path: StrPath, files: dict[str, bytes], form: str, pictures: dict[str, str], notes: list[str]
+    path: StrPath, files: dict[str, bytes], form: str, pictures: Collection[str], notes: list[str]
 ) -> Export:
-    """An earlier export is replaced. A file that someone wrote or edited is kept, as .bak."""
+    """Replace an earlier export. A file that someone wrote or edited is kept, as .bak."""
     check_folder(path)
     folder = user_path(path)
     ours: dict[str, str] = {}
@@ -230,21 +209,18 @@ def write_folder(
             for name in (*files, _MANIFEST):
                 Path(aside, name).replace(folder / name)
     except OSError as error:
-        raise XnbError(
-            f"Cannot export to {folder}: {error.strerror}. Name another folder."
-        ) from None
-    if len(files.get("results.zip", b"")) > 25_000_000:
+        message = f"Cannot export to {folder}: {error.strerror}. Name another folder."
+        raise XnbError(message) from None
+    if len(files.get("results.zip", b"")) > _MAX_ZIP_BYTES:
         notes.append("The zip is over GitHub's limit of 25 MB. Export a smaller sweep to attach.")
     post = ["comment", "NUMBER", "--repo", "OWNER/REPO"]
-    if form in REPOSITORIES:
-        post = ["create", "--repo", REPOSITORIES[form], "--title", "TITLE"]
+    if repository := FORMS[form].repository:
+        post = ["create", "--repo", repository, "--title", "TITLE"]
     # The comment names its pictures without a folder, so gh must run beside them.
     command = shell.join(["gh", "issue", *post, "--body-file", "comment.md"])
     attach = " ".join(f"--attach {name}" for name in pictures)
     hint = f"With push rights and gh 2.99 or later, add `{attach}` to upload the pictures too."
-    return Export(
-        folder, [folder / name for name in files], command, notes, hint if pictures else ""
-    )
+    return Export(folder, [folder / name for name in files], command, notes, attach and hint)
 
 
 def _make_room(folder: Path, files: dict[str, bytes], ours: dict[str, str]) -> list[str]:

@@ -6,14 +6,13 @@ import ast
 from collections.abc import Callable
 
 from xnb.export.reproducer import Reproducer, literal
-from xnb.export.verification import CANNOT_TEST, place_of
-from xnb.model.axes import switches_of
+from xnb.export.verification import CANNOT_TEST
 from xnb.model.program import AS_WRITTEN, MAIN, Binding, Piece
-from xnb.model.source import assigned_by, own_statements, parameters, scopes, sized_numbers
 from xnb.pysource.edits import Edits
+from xnb.pysource.reading import assigned_by, own_statements, parameters, scopes, sized_numbers
 
 _MAX_CHARACTERS = 1 << 20
-Value = Callable[[str, str], str]  # from an axis, and the source that it replaces, to new source
+Writer = Callable[[str, str], str]  # from an axis and the source that it replaces, to new source
 
 
 class _CannotWrite(Exception):
@@ -21,6 +20,8 @@ class _CannotWrite(Exception):
 
 
 def plain(test: Reproducer) -> str:
+    """Write the script for a comment, with the failing values in place."""
+
     def value(axis: str, old: str) -> str:
         new = test.failing.config[axis]
         return f"{old.partition('.')[0]}.{new}" if _is_dtype(old, new) else literal(new)
@@ -29,7 +30,7 @@ def plain(test: Reproducer) -> str:
 
 
 def for_shell(test: Reproducer, docstring: str) -> str:
-    """It takes --passing, and `xnb repro` runs it."""
+    """Write the script as repro.py, which takes --passing and which `xnb repro` can run."""
 
     def value(axis: str, old: str) -> str:
         new = f"CONFIG[{literal(axis)}]"
@@ -43,7 +44,7 @@ def for_shell(test: Reproducer, docstring: str) -> str:
         "import sys\n",
         f"FAILING = {literal(test.failing.config)}",
         f"PASSING = {literal(test.neighbour)}",
-        f"SEEN_ON = {literal(place_of(test.target, test.abilities, test.inject))}",
+        f"SEEN_ON = {literal(test.seen_on)}",
         'CONFIG = PASSING if "--passing" in sys.argv else FAILING',
         "sys.argv = sys.argv[:1]",
         "sys.excepthook = lambda kind, *error: (  # a missing package is not the bug",
@@ -58,8 +59,8 @@ def _is_dtype(old: str, new: object) -> bool:
     return isinstance(new, str) and old.startswith(("torch.", "tl."))
 
 
-def _edited(test: Reproducer, value: Value) -> str:
-    """Return nothing if the script by itself would not show the failure."""
+def _edited(test: Reproducer, value: Writer) -> str:
+    """Set each axis in the script. Return nothing if the script by itself would not show the failure."""
     program, source, failing = test.run.program, test.run.source, test.failing
     is_seen = failing.cause not in ("mismatch", "never_written") and not test.stray
     if not program or program["kind"] != "script" or program.get("args") or not is_seen:
@@ -72,16 +73,13 @@ def _edited(test: Reproducer, value: Value) -> str:
                 _set(edits, axis, binding, value)
     except (_CannotWrite, SyntaxError, ValueError):
         return ""
-    switches = test.ambient_switches | switches_of(failing.config)
-    lines = [f"os.environ[{literal(k)}] = {literal(v)}" for k, v in switches.items() if v]
-    blocks = ["\n".join(["import os\n", *lines])] if lines else []
-    blocks += [each.text().strip() for _, each in edits]
+    blocks = ["\n".join(test.setting_switches()), *(each.text().strip() for _, each in edits)]
     blocks += [f"{program['call']}()"] if program.get("call", "").isidentifier() else []
     text = "\n\n\n".join(filter(None, blocks))
     return text if len(text) <= _MAX_CHARACTERS else ""
 
 
-def _set(edits: list[tuple[Piece, Edits]], axis: str, binding: Binding, value: Value) -> None:
+def _set(edits: list[tuple[Piece, Edits]], axis: str, binding: Binding, value: Writer) -> None:
     count = 0
     for piece, each in edits:
         nodes: list[ast.expr] = []
@@ -116,7 +114,8 @@ def _assigned_values(tree: ast.Module, binding: Binding) -> list[ast.expr]:
     return found
 
 
-def _set_argument(edits: Edits, line: int, axis: str, position: int | None, value: Value) -> int:
+def _set_argument(edits: Edits, line: int, axis: str, position: int | None, value: Writer) -> int:
+    """Give the launches on a line an argument, and return how many there are."""
     calls = (node for node in ast.walk(edits.tree) if isinstance(node, ast.Call))
     launches = [n for n in calls if isinstance(n.func, ast.Subscript)]
     found = [n for n in launches if n.lineno <= line <= (n.end_lineno or 0)]

@@ -11,14 +11,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 from xnb.export import case_code
-from xnb.export.specialise import Specialised, specialised
+from xnb.export.specialise import specialised
 from xnb.findings import edges, strays
 from xnb.model.abilities import Abilities, abilities_of
-from xnb.model.axes import Config, for_launch, key_of
+from xnb.model.axes import Config, for_launch, key_of, switches_of
 from xnb.model.header import CaseHeader
 from xnb.model.records import Record, Run
 from xnb.model.strays import Stray
 from xnb.model.switches import switches_in
+from xnb.pysource.reading import bound_names, is_jit, top_statements
 from xnb.store.join import part_with
 from xnb.store.journal import launch_run
 
@@ -26,7 +27,7 @@ Expected = Literal["reference", "interpreter", "repeat"]
 
 
 def literal(value: object) -> str:
-    """As a formatter would write it, with double quotes."""
+    """Write a value as a formatter would, with double quotes."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{literal(k)}: {literal(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
@@ -34,15 +35,22 @@ def literal(value: object) -> str:
     return json.dumps(value) if isinstance(value, str) and value.isascii() else repr(value)
 
 
+def place_of(name: str, abilities: Abilities, inject: str | None) -> str:
+    """Name a target as a script does. A script knows a GPU only by torch's name for it."""
+    if abilities.on_device and abilities.vendor:
+        name = abilities.vendor.torch_device
+    return f"{name} with the simulated fault {inject}" if inject else name
+
+
 @dataclass(frozen=True)
 class Reproducer:
-    run: Run  # no joined one: it has the source and the target that the failure was seen with
+    run: Run  # never a joined one, so it has the source and the target that the failure was seen with
     failing: Record
     neighbour: Config | None  # a configuration that works
 
     @classmethod
     def of(cls, run: Run, config: Config) -> Reproducer:
-        """A finding's own neighbour may need another target, Triton or form than a script has."""
+        """Make the test of a cell. Its neighbour has the same target, Triton and, if possible, form."""
         part, failing = part_with(run, config)
         alike = part.on_triton(part.triton_of(failing.config))
         words = {k: v for k, v in failing.config.items() if isinstance(v, str)}
@@ -72,7 +80,7 @@ class Reproducer:
 
     @property
     def only_in_interpreter(self) -> bool:
-        """Whether it is a stray access that did no visible harm on the target."""
+        """Whether the failure is a stray access that did no visible harm on the target."""
         is_hidden = any(record is self.failing for record, _ in strays.hidden(self.run))
         return is_hidden or "place" in (self.failing.stray or ())
 
@@ -90,9 +98,12 @@ class Reproducer:
 
     @property
     def abilities(self) -> Abilities:
-        if self.moves_to_interpreter:
-            return abilities_of("interpreter", "interpreter")
-        return self.run.abilities
+        interpreter = abilities_of("interpreter", "interpreter")
+        return interpreter if self.moves_to_interpreter else self.run.abilities
+
+    @property
+    def seen_on(self) -> str:
+        return place_of(self.target, self.abilities, self.inject)
 
     @property
     def device(self) -> str:
@@ -102,9 +113,15 @@ class Reproducer:
 
     @property
     def ambient_switches(self) -> dict[str, str]:
-        """The whole sweep ran under these. A path would mean nothing on another machine."""
+        """The switches that the whole sweep ran under, but for paths, which mean nothing elsewhere."""
         switches = switches_in(self.run.header["environment"])
         return {name: value for name, value in switches if not re.search(r"[/\\~]", value)}
+
+    def setting_switches(self, **more: str) -> list[str]:
+        """Write the lines that give a script the failure's environment variables."""
+        switches = self.ambient_switches | switches_of(self.failing.config) | more
+        lines = [f"os.environ[{literal(k)}] = {literal(v)}" for k, v in switches.items() if v]
+        return ["import os", "", *lines] if lines else []
 
     @property
     def varies(self) -> bool:
@@ -131,16 +148,13 @@ class Reproducer:
             agreed.pop("grf_mode", None)
         input_axes = [name for name in first if name in case.get("input_axes", [])]
         launch_axes = self._launch_axes(input_axes)
-        given = {"make_inputs": ["n", *input_axes], "launch": launch_axes}
+        given = {
+            "make_inputs": {name: agreed.get(name) for name in ["n", *input_axes]},
+            "launch": {name: agreed.get(name) for name in launch_axes},
+        }
         said = self.failing.message + self.failing.log
-        cut = specialised(
-            case["source"],
-            {
-                function: {name: agreed.get(name) for name in axes}
-                for function, axes in given.items()
-            },
-            keeps_refusals=self.failing.phase == "inputs" or "NotImplementedError" in said,
-        )
+        keeps_refusals = self.failing.phase == "inputs" or "NotImplementedError" in said
+        cut = specialised(case["source"], given, keeps_refusals)
         needed = ["make_inputs", "launch", *(name.partition(".")[0] for name in self.tuned)]
         needed += ["reference"] if self.expected == "reference" else []
         source = case_code.trimmed(cut.source, needed)
@@ -148,8 +162,8 @@ class Reproducer:
         named = {each.arg for each in maker.args.args + maker.args.kwonlyargs} if maker else set()
         return Code(
             source,
-            _without(input_axes, cut, "make_inputs"),
-            _without(launch_axes, cut, "launch"),
+            [name for name in input_axes if name not in cut.built_in["make_inputs"]],
+            [name for name in launch_axes if name not in cut.built_in["launch"]],
             case.get("inputs_by_name", {"n", "device"} <= named),
         )
 
@@ -191,12 +205,10 @@ class Reproducer:
         return self._shared_code or self.failing_code
 
 
-def _without(axes: list[str], cut: Specialised, function: str) -> list[str]:
-    return [name for name in axes if name not in cut.built_in.get(function, ())]
-
-
 @dataclass(frozen=True)
 class Code:
+    """The part of a case that a script holds."""
+
     source: str
     input_axes: list[str]  # that make_inputs and launch still take
     launch_axes: list[str]
@@ -204,15 +216,13 @@ class Code:
 
     @property
     def kernels(self) -> set[str]:
-        defined = (node for node in case_code.statements(self.source) if case_code.is_jit(node))
-        return case_code.launched_in(self.source).union(*map(case_code.names_bound_by, defined))
+        defined = filter(is_jit, top_statements(self.source))
+        return case_code.launched_in(self.source) | bound_names(*defined, with_locals=False)
 
     def make_inputs(self, values: dict[str, str], device: str) -> str:
         """Write the call. `n` and `device` go by name if it has both, and otherwise first."""
-        size, function = (
-            values.get("n", "None"),
-            case_code.function_named(self.source, "make_inputs"),
-        )
+        size = values.get("n", "None")
+        function = case_code.function_named(self.source, "make_inputs")
         first = [each.arg for each in function.args.args[:2]] if function else []
         in_order = first == ["n", "device"] or not self.takes_names
         fixed = [size, device] if in_order else [f"n={size}", f"device={device}"]

@@ -1,4 +1,4 @@
-"""A run without its private details, and with the same verdict."""
+"""Remove the private details from a run, so that its verdict stays the same."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import re
 import socket
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -24,7 +24,7 @@ from xnb.model.errors import XnbError
 from xnb.model.header import Header, Part
 from xnb.model.isolation import Isolation
 from xnb.model.program import Piece
-from xnb.model.records import Record, Run
+from xnb.model.records import Json, Record, Run
 from xnb.model.switches import publishable
 from xnb.pysource.text import identifiers_in, map_text, strings_in
 from xnb.store import journal
@@ -90,7 +90,10 @@ _NOT_PRIVATE = re.compile(
 
 
 class Scrubber:
-    """Equal strings stay equal. Those of the source, and the `distinct` ones, also stay unequal."""
+    """Replaces private words by marks such as USER.
+
+    Equal strings stay equal. Those of the source, and the `distinct` ones, also stay unequal.
+    """
 
     def __init__(
         self,
@@ -123,9 +126,7 @@ class Scrubber:
             (_BARE_SECRET, "REDACTED"),
             (_ADDRESS, "USER@HOST"),
         ]
-        compared = list(
-            dict.fromkeys([*distinct, *(s for each in sources for s in strings_in(each))])
-        )
+        compared = dict.fromkeys([*distinct, *(s for each in sources for s in strings_in(each))])
         # A first pass finds which marks stand for several things. Those get numbers.
         self._numbered: dict[str, str] = {}
         self._hidden: dict[str, dict[str, None]] = defaultdict(dict)
@@ -138,8 +139,8 @@ class Scrubber:
         self.text = functools.cache(self._text)  # most strings recur in every record
         self.shapes = functools.cache(self._shapes)
 
-    def _kept_apart(self, strings: list[str]) -> dict[str, str]:
-        """A mark can still equal what the user wrote, as `~/x` does. Then a suffix parts them."""
+    def _kept_apart(self, strings: Collection[str]) -> dict[str, str]:
+        """Scrub the strings, with a suffix on any that would then equal another, as `~/x` can."""
         public = {each: self._scrub(each) for each in strings}
         taken = {each for each in strings if public[each] == each}
         for each in strings:
@@ -156,24 +157,26 @@ class Scrubber:
         return self._words.sub(self._hide_word, self._shapes(text))
 
     def _shapes(self, text: str) -> str:
-        """Less paths, tokens and addresses only, for where a bare word is one of xnb's own."""
+        """Remove only paths, tokens and addresses, for a field whose bare words are xnb's own."""
         for pattern, mark in self._patterns:
             text = pattern.sub(functools.partial(self._hide_match, mark), text)
         return text
 
     def _hide_match(self, mark: str, match: re.Match[str]) -> str:
         private = match.groupdict().get("value") or match[0]
-        # `lhs@rhs.mT` has the shape of an address, and a traceback may quote it.
-        words = set(re.findall(r"\b[A-Za-z_]\w*", private))
-        is_code = mark in ("USER@HOST", "REDACTED", "/PATH") and words and words <= self._code
-        before = match.string[max(0, match.start() - 60) : match.start()]
-        is_version = mark == "IP" and _BEFORE_A_VERSION.search(before)
-        if is_code or is_version or _NOT_PRIVATE.fullmatch(private) or _PLACEHOLDER.search(private):
-            return match[0]
-        return match[0].removesuffix(private) + self._hide(private, mark)
+        is_public = _NOT_PRIVATE.fullmatch(private) or _PLACEHOLDER.search(private)
+        if mark == "IP":
+            before = match.string[max(0, match.start() - 60) : match.start()]
+            is_public = is_public or _BEFORE_A_VERSION.search(before)
+        elif mark in ("USER@HOST", "REDACTED", "/PATH"):
+            # `lhs@rhs.mT` has the shape of an address, and a traceback may quote it.
+            words = set(re.findall(r"\b[A-Za-z_]\w*", private))
+            if words and words <= self._code:
+                return match[0]
+        return match[0] if is_public else match[0].removesuffix(private) + self._hide(private, mark)
 
     def _hide_word(self, match: re.Match[str]) -> str:
-        """It may be a part of an identifier, as `zelda` is of `zelda_kernel`."""
+        """Hide a name, unless it is part of the code, as `zelda` is of `zelda_kernel`."""
         before = re.split(r"\W", match.string[max(0, match.start() - 200) : match.start()])[-1]
         after = re.split(r"\W", match.string[match.end() : match.end() + 200], maxsplit=1)[0]
         if before + match[0] + after in self._code:
@@ -186,7 +189,7 @@ class Scrubber:
 
 
 def _private_words(text: str, hosts: Iterable[str]) -> dict[str, str]:
-    """Each with its mark."""
+    """Find the names of users and hosts, and the secrets, each with its mark."""
     users = {match["unix"] or match["windows"] for match in _HOME.finditer(text)}
     users |= set(re.findall(r"torchinductor_([\w.-]+)", text))
     with contextlib.suppress(OSError, KeyError):
@@ -224,33 +227,31 @@ _BY_AXIS = {"config", "axes", "space", "where", "control", "failing", "passing",
 
 
 def scrubbed(run: Run) -> Run:
-    """A copy that is safe to publish. All of an export is made from it."""
+    """Return a copy that is safe to publish. All of an export is made from it."""
     return scrubbed_together([run])[0]
 
 
 def scrubbed_together(runs: Sequence[Run]) -> list[Run]:
-    """For runs that go into one file, where their names must stay apart."""
+    """Scrub runs that go into one file, so that their names stay apart."""
     scrubber = scrubber_for(runs)
     return [_scrubbed(run, scrubber) for run in runs]
 
 
 def scrubber_for(runs: Sequence[Run], *more: str) -> Scrubber:
-    """`more` is other text that it will be given."""
+    """Make a scrubber for these runs. `more` is other text that it will be given."""
     isolations = [each for run in runs for each in run.isolations.values()]
     runs = [each for run in runs for each in _with_inner_runs(run)]
     parts = [part for run in runs for part in _parts(run.header)]
     records = [record for run in runs for record in run.cells.values()]
     axes = [name for run in runs for name in run.header["axes"]]
     distinct = [*axes, *(part["case"]["name"] for part in parts)]
-    distinct += [
-        v for run in runs for axis in run.axes.values() for v in axis if isinstance(v, str)
-    ]
+    values = (value for run in runs for axis in run.axes.values() for value in axis)
+    distinct += [value for value in values if isinstance(value, str)]
     distinct += [fact for part in parts for fact in publishable(part["environment"]).values()]
     distinct += [name for record in records for name in record.metrics]
     seen = [*more, *distinct, *(fact for part in parts for fact in part["environment"].values())]
-    seen += [
-        p for part in parts for p in (part["case"].get("path"), part["target"].get("python")) if p
-    ]
+    for part in parts:
+        seen += filter(None, [part["case"].get("path"), part["target"].get("python")])
     seen += [run.header.get("diff", "") for run in runs]
     seen += [text for record in records for text in (record.message, record.log)]
     seen += [text for each in isolations for text in _strings(_beside_the_run(each))]
@@ -286,9 +287,8 @@ def _strings(value: object) -> Iterator[str]:
             yield from _strings(item)
 
 
-def _parts(header: Header) -> Iterator[Header | Part]:
-    yield header
-    yield from header.get("parts", {}).values()
+def _parts(header: Header) -> list[Header | Part]:
+    return [header, *header.get("parts", {}).values()]
 
 
 def _scrubbed(run: Run, scrubber: Scrubber) -> Run:
@@ -300,18 +300,16 @@ def _scrubbed(run: Run, scrubber: Scrubber) -> Run:
         each["case"]["path"], each["target"]["python"] = PureWindowsPath(path).name, "python"
         each["environment"] = publishable(each["environment"])
     runs: dict[str, Run] = {}
-    run = dataclasses.replace(run, cells=_with_numbered_workers(run.cells))
-    for line in lines_of(
-        dataclasses.replace(run, header=header, reads={}, modules={}, isolations={})
-    ):
+    cells = _with_numbered_workers(run.cells)
+    bare = dataclasses.replace(run, header=header, cells=cells, reads={}, modules={}, isolations={})
+    for line in lines_of(bare):
         if line["kind"] == "artifact":
             line["data"] = _artifact(run.artifact(line["id"]), scrubber)
         elif line["kind"] == "controls" and "case" in line["controls"].get("launch", {}):
             launch = line["controls"]["launch"]
-            inner = _scrubbed(journal.launch_run(launch), scrubber)
             line["controls"] = line["controls"] | {"launch": launch | {"case": []}}
             public_line = _json(line, scrubber)
-            public_line["controls"]["launch"]["case"] = list(map(dict, lines_of(inner)))
+            public_line["controls"]["launch"]["case"] = _lines(journal.launch_run(launch), scrubber)
             line = public_line
         else:
             line = _json(line, scrubber)
@@ -322,8 +320,12 @@ def _scrubbed(run: Run, scrubber: Scrubber) -> Run:
     return public
 
 
+def _lines(inner: Run, scrubber: Scrubber) -> list[Json]:
+    return [dict(line) for line in lines_of(_scrubbed(inner, scrubber))]
+
+
 def _with_numbered_workers(cells: dict[Key, Record]) -> dict[Key, Record]:
-    """A Dask worker's name is mostly its address. A number still shows what ran together."""
+    """Number the Dask workers, whose names are mostly addresses. That still shows what ran together."""
     names = dict.fromkeys(record.worker for record in cells.values() if record.worker)
     public: dict[str | None, str] = {name: f"worker {i}" for i, name in enumerate(names, 1)}
     return {
@@ -334,15 +336,13 @@ def _with_numbered_workers(cells: dict[Key, Record]) -> dict[Key, Record]:
 
 def _isolation(isolation: Isolation, scrubber: Scrubber) -> Isolation:
     public: Isolation = _json(_beside_the_run(isolation), scrubber)
-    public["small"] = [
-        dict(line) for line in lines_of(_scrubbed(journal.small_run(isolation), scrubber))
-    ]
+    public["small"] = _lines(journal.small_run(isolation), scrubber)
     public["shrinking"]["original"] = map_text(isolation["shrinking"]["original"], scrubber.text)
     return public
 
 
 def _json(value: Any, scrubber: Scrubber, field: str = "") -> Any:
-    """`field` is the key that the value is under."""
+    """Scrub a stored value. `field` is the key that it is under."""
     if isinstance(value, list | tuple):
         return [_json(item, scrubber, field) for item in value]
     if isinstance(value, dict) and field in (*_BY_AXIS, "parts", "bindings", "unknown"):
@@ -360,8 +360,7 @@ def _json(value: Any, scrubber: Scrubber, field: str = "") -> Any:
 
 
 def _key(key: str, scrubber: Scrubber, field: str) -> str:
-    """A case may name metrics of its own."""
-    is_own = field != "metrics" and key.isidentifier()
+    is_own = field != "metrics" and key.isidentifier()  # a case may name metrics of its own
     return scrubber.shapes(key) if is_own else scrubber.text(key)
 
 

@@ -15,7 +15,7 @@ def is_portable(word: str) -> bool:
 
 
 def join(words: list[str]) -> str:
-    """cmd has no single quotes, so they are kept for a word that only they make safe."""
+    """Quote the words of a command. cmd has no single quotes, so they are the last resort."""
     quoted = []
     for word in words:
         for_sh = shlex.quote(word)

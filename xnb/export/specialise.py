@@ -7,16 +7,17 @@ Whatever cannot be worked out stays as it is.
 from __future__ import annotations
 
 import ast
+import contextlib
 import copy
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xnb.export import case_code
 from xnb.model.axes import Value
-from xnb.model.source import first_line
 from xnb.pysource.folding import Folder, bindings_in, is_literal, is_pure, loads_in
-from xnb.pysource.text import formatted, parsed, unparsed
+from xnb.pysource.reading import definitions, first_line, parsed, top_statements
+from xnb.pysource.text import formatted, unparsed
+from xnb.views.isolated import text_of
 
 _ROOTS = ("make_inputs", "launch", "reference")
 _MAX_ROUNDS = 30
@@ -29,38 +30,33 @@ class Specialised:
     built_in: dict[str, set[str]]  # for make_inputs and launch: the axes that they no longer take
 
 
-def specialised(source: str, given: dict[str, Given], keeps_refusals: bool) -> Specialised:
-    """`given` is for make_inputs and launch. A refusal is a check that rules a configuration out."""
-    try:
-        return _specialised(source, given, keeps_refusals)
-    except RecursionError:
-        return Specialised(source, {})
+def specialised(source: str, given: Mapping[str, Given], keeps_refusals: bool) -> Specialised:
+    """Build the constant axes into a case.
 
-
-def _specialised(source: str, given: dict[str, Given], keeps_refusals: bool) -> Specialised:
-    tree = parsed(source)
-    if tree is None:
-        return Specialised(source, {})
-    case = _Case(tree, given, keeps_refusals)
-    for _ in range(_MAX_ROUNDS):
-        before = list(map(ast.dump, case.functions.values()))
-        case.simplify()
-        if before == list(map(ast.dump, case.functions.values())):
-            break
-    return Specialised(_rewritten(source, tree, case.functions), case.built_in)
+    A refusal is a check by which the case rules a configuration out.
+    """
+    if tree := parsed(source):
+        with contextlib.suppress(RecursionError):
+            case = _Case(tree, given, keeps_refusals)
+            for _ in range(_MAX_ROUNDS):
+                before = list(map(ast.dump, case.functions.values()))
+                case.simplify()
+                if before == list(map(ast.dump, case.functions.values())):
+                    break
+            return Specialised(_rewritten(source, tree, case.functions), case.built_in)
+    return Specialised(source, {name: set() for name in given})
 
 
 class _Case:
-    def __init__(self, tree: ast.Module, given: dict[str, Given], keeps_refusals: bool) -> None:
-        bound = Counter(name for node in tree.body for name in case_code.names_bound_by(node))
-        self._defined = set(bound)
-        self._globals = {name for name, count in bound.items() if count == 1}
+    def __init__(self, tree: ast.Module, given: Mapping[str, Given], keeps_refusals: bool) -> None:
+        self._defined = definitions(tree.body)
+        self._globals = {name for name, nodes in self._defined.items() if len(nodes) == 1}
         self.functions = {
             node.name: copy.deepcopy(node)
             for node in tree.body
             if isinstance(node, ast.FunctionDef)
             and not node.decorator_list
-            and bound[node.name] == 1
+            and node.name in self._globals
         }
         self._others = [n for n in tree.body if getattr(n, "name", None) not in self.functions]
         self._tables = _tables(tree, self._globals)
@@ -83,7 +79,7 @@ class _Case:
         self._drop_unread_fields()
 
     def _catches(self, function: ast.FunctionDef) -> bool:
-        """Whether the case may go on after an error, which then is no refusal."""
+        """Return whether the case may go on after an error, which then is no refusal."""
         scopes = [function] if function.name in _ROOTS else self.functions.values()
         handlers = (
             n for each in scopes for n in ast.walk(each) if isinstance(n, ast.ExceptHandler)
@@ -148,16 +144,12 @@ class _Case:
                 helper = self.functions[name]
             case _:
                 return
-        shadowed = (loads_in(helper).keys() - bindings_in(helper).keys()) & bindings_in(
-            function
-        ).keys()
+        outer = loads_in(helper).keys() - bindings_in(helper).keys()
+        is_shadowed = outer & bindings_in(function).keys()
         takes_any = helper.args.vararg or helper.args.kwarg
         is_alike = list(map(ast.unparse, arguments)) == list(_parameters(helper))
-        if (
-            is_alike
-            and not (name in _ROOTS or shadowed or takes_any)
-            and len(self._calls(name) or ()) == 1
-        ):
+        is_only_call = name not in _ROOTS and len(self._calls(name) or ()) == 1
+        if is_alike and is_only_call and not (is_shadowed or takes_any):
             function.body[-1:] = copy.deepcopy(helper.body[bool(ast.get_docstring(helper)) :])
 
     def _returned_inputs(self) -> ast.Dict | None:
@@ -177,9 +169,7 @@ class _Case:
                 return None
             inputs = next(iter(_parameters(self.functions[reader])), None)
             for node in ast.walk(self.functions[reader]):
-                parts = [
-                    part for part in ast.iter_child_nodes(node) if getattr(part, "id", "") == inputs
-                ]
+                parts = [n for n in ast.iter_child_nodes(node) if getattr(n, "id", "") == inputs]
                 match node:
                     case ast.Subscript(slice=ast.Constant(key), ctx=ast.Load()) if parts:
                         keys.add(key)
@@ -188,10 +178,9 @@ class _Case:
                         readers += [] if name in readers else [name]
                     case _ if parts:
                         return None
-        calls = [self._calls(name) for name in _ROOTS[1:]]
-        return (
-            keys if all(each is not None and set(each) <= set(passed) for each in calls) else None
-        )
+        calls = map(self._calls, _ROOTS[1:])
+        is_known = all(each is not None and set(each) <= set(passed) for each in calls)
+        return keys if is_known else None
 
     def _fields(self, function: ast.FunctionDef) -> dict[str, ast.expr]:
         """Return the constants that make_inputs returns, under this function's name for them."""
@@ -210,7 +199,7 @@ class _Case:
 
 
 def _parameters(function: ast.FunctionDef) -> dict[str, ast.expr | None]:
-    """Each with its default."""
+    """Return each parameter with its default."""
     found = function.args
     names = [each.arg for each in (*found.posonlyargs, *found.args)]
     defaults = [*[None] * (len(names) - len(found.defaults)), *found.defaults, *found.kw_defaults]
@@ -231,9 +220,9 @@ def _tables(tree: ast.Module, once: set[str]) -> dict[str, ast.expr]:
         match node:
             case ast.Attribute(_, "get"):
                 pass
-            case ast.Attribute(ast.Name(name)) | ast.Subscript(
-                ast.Name(name), _, ast.Store() | ast.Del()
-            ):
+            case ast.Attribute(ast.Name(name)):
+                changed.add(name)
+            case ast.Subscript(ast.Name(name), _, ast.Store() | ast.Del()):
                 changed.add(name)
     tables = {}
     for statement in tree.body:
@@ -244,24 +233,23 @@ def _tables(tree: ast.Module, once: set[str]) -> dict[str, ast.expr]:
 
 
 def _drop_metrics(launch: ast.FunctionDef) -> None:
-    """They are figures for xnb, and no part of the result."""
+    """Remove the metrics from what launch returns. They are for xnb, and no part of the result."""
     for node in list(ast.walk(launch)):
         if isinstance(node, ast.Return) and isinstance(result := node.value, ast.Dict):
             keys = [getattr(key, "value", None) for key in result.keys]
-            if "metrics" in keys and not isinstance(
-                result.values[keys.index("metrics")], ast.Constant
-            ):
-                del result.keys[keys.index("metrics")], result.values[keys.index("metrics")]
+            at = keys.index("metrics") if "metrics" in keys else None
+            if at is not None and not isinstance(result.values[at], ast.Constant):
+                del result.keys[at], result.values[at]
 
 
 def _rewritten(source: str, tree: ast.Module, functions: dict[str, ast.FunctionDef]) -> str:
-    """A function that did not change keeps its comments."""
+    """Write the changed functions into the source. The others keep their comments."""
     originals = (node for node in tree.body if isinstance(node, ast.FunctionDef))
     changed = [n for n in originals if ast.dump(functions.get(n.name, n)) != ast.dump(n)]
     if not changed:
         return source
     texts = formatted("\n".join(unparsed(functions[node.name]) for node in changed))
     lines = source.split("\n")
-    for old, new in reversed(list(zip(changed, case_code.statements(texts)))):
-        lines[first_line(old) - 1 : old.end_lineno] = [case_code.text_of(texts, new)]
+    for old, new in reversed(list(zip(changed, top_statements(texts)))):
+        lines[first_line(old) - 1 : old.end_lineno] = [text_of(texts, new)]
     return "\n".join(lines)

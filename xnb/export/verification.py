@@ -1,4 +1,4 @@
-"""The command that reproduces a failure, and trying it before it is sent to anyone."""
+"""Run a repro.py, and try the command that reproduces a failure before anyone is sent it."""
 
 from __future__ import annotations
 
@@ -15,30 +15,35 @@ from typing import IO, Any, Literal
 from xnb.engine.identity import changed_reads, target_as_swept, was_swept_here
 from xnb.engine.pool import reaper, recipe
 from xnb.engine.pool.warm import Guard
-from xnb.export import case_code
 from xnb.export.reproducer import Reproducer
+from xnb.export.reproducer import place_of as place_of
 from xnb.files import read_text
 from xnb.findings import known_errors
 from xnb.findings.markdown import code
 from xnb.findings.signature import Ending, shows_same_failure
-from xnb.model.abilities import Abilities
 from xnb.model.axes import Config, switches_of
 from xnb.model.errors import XnbError
 from xnb.model.program import FAILED_CHECK
 from xnb.model.records import Record
+from xnb.pysource.reading import bound_names, top_statements
 from xnb.targets.catalog import resolve
 from xnb.targets.target import Target
 
 CANNOT_TEST = 125
 WITH_FIXES = " with xnb's fixes"  # of the interpreter
 Outcome = Literal["passed", "failed", "cannot test"]
-_MAX_SCRIPT_BYTES = 8 << 20
+_MAX_SCRIPT_BYTES, _MAX_OUTPUT_BYTES = 8 << 20, 1 << 20
+_PATIENCE_S = 1800  # the script's own limit for a launch comes first
+_LONGEST_HANG_S = 30
+# In a traceback: the frame that compares the values, and the class of a guard's error.
+_COMPARISON = re.compile(r"in (compare|assert_close)\n(.*\n){1,3}AssertionError: ")
+_STRAY = re.compile(r"(<locals>|\bxnb\.[\w.]+)\.OutOfBoundsError: |Refusal: \w+ (read|write)s ")
 _CONSTANTS = ("FAILING", "PASSING", "SEEN_ON", "TEST", "SWITCHES", "FINISHED")
 
 
 @dataclass(frozen=True)
 class ReproScript:
-    """What a repro.py says of itself. It is read, and not run, to learn this."""
+    """The constants of a repro.py, which are read without running it."""
 
     path: Path
     failing: Config
@@ -52,9 +57,9 @@ class ReproScript:
     def read(cls, path: Path) -> ReproScript:
         text = read_text(path, what="reproducer", limit=_MAX_SCRIPT_BYTES)
         found: dict[str, Any] = {}
-        for node in case_code.statements(text):
+        for node in top_statements(text):
             # A name that the case has too gets an underscore, and comes later.
-            names = [name.rstrip("_") for name in case_code.names_bound_by(node)]
+            names = [name.rstrip("_") for name in bound_names(node, with_locals=False)]
             if names == ["FAILING"]:
                 found = {}
             if isinstance(node, ast.Assign) and names and names[0] in _CONSTANTS:
@@ -77,13 +82,6 @@ class ReproScript:
         )
 
 
-def place_of(name: str, abilities: Abilities, inject: str | None) -> str:
-    """Where a script runs, as it says that. It knows a GPU only by torch's name for it."""
-    if abilities.on_device and abilities.vendor:
-        name = abilities.vendor.torch_device
-    return f"{name} with the simulated fault {inject}" if inject else name
-
-
 def run(
     script: ReproScript,
     target: Target,
@@ -93,7 +91,7 @@ def run(
     log: IO[bytes] | None = None,
     timeout: float | None = None,
 ) -> Outcome:
-    """`plain` is `python repro.py`, with nothing of xnb under it.
+    """Run a script on a target. `plain` is `python repro.py`, with nothing of xnb under it.
 
     The guard ends the script and all that it started, even if this process is killed.
     """
@@ -130,32 +128,23 @@ def run(
     return "failed"
 
 
-_PATIENCE_S = 1800  # the script's own limit for a launch comes first
-_MAX_OUTPUT_BYTES = 1 << 20
-_COMPARISON = re.compile(r"in (compare|assert_close)\n(.*\n){1,3}AssertionError: ")
-_STRAY = re.compile(r"writes out of bounds|Refusal: \w+ (read|write)s ")
-_NOT_TRIED = "This command was not tried"
-
-
 @dataclass(frozen=True)
 class Verification:
-    """`plain` is for `python repro.py`, and otherwise the command is `xnb repro`."""
+    """What came of trying a script."""
 
-    plain: bool
+    plain: bool  # the command is `python repro.py`, and not `xnb repro`
     words: str
     is_refuted: bool = False  # it was tried, and did not show the failure
     needs_fixes: bool = False  # Triton's own interpreter was tried, and did not show it
 
 
 def not_tried(test: Reproducer, reason: str = "") -> Verification:
-    return Verification(
-        ways(test)[0 if test.abilities.on_device else -1],
-        f"{_NOT_TRIED}: {reason}." if reason else f"{_NOT_TRIED}.",
-    )
+    plain = ways(test)[0 if test.abilities.on_device else -1]
+    return Verification(plain, f"This command was not tried{reason and f': {reason}'}.")
 
 
 def ways(test: Reproducer) -> list[bool]:
-    """The values of `plain` to try. Plain Python is first, since every reader has that."""
+    """Return the values of `plain` to try. Plain Python is first, since every reader has that."""
     run = test.run
     if run.header["target"]["kind"] == "joined":  # an older file, which kept no single target
         return [True]
@@ -186,7 +175,7 @@ def try_it(test: Reproducer, script: str) -> Verification:
         return not_tried(test, "the test ran on another machine")
     if not was_swept_here(run.header, run.tritons):  # someone's results must not run their code
         return not_tried(test, "these results were made elsewhere")
-    if failing.metrics.get("timeout_s", 0) > 30:
+    if failing.metrics.get("timeout_s", 0) > _LONGEST_HANG_S:
         return not_tried(test, "it would wait for the whole time limit")
     if failing.cause == "host_memory":
         return not_tried(test, "nothing would stop it from filling the memory")
@@ -208,36 +197,30 @@ def try_it(test: Reproducer, script: str) -> Verification:
 
 
 def _problem(test: Reproducer, target: Target, script: str, plain: bool) -> str | None:
+    """Run the script, and say how its ending differs from the failure, if it does."""
     failing = test.failing
     outcome, output = _attempt(target, script, plain)
-    gist = code(_gist(output))
+    # The gist is never the script's own verdict, and of assert_close's lines it is the count.
+    errors = re.sub(r"(?m)^(FAILS on |Cannot test\.).*", "", output)
+    mismatches = re.search(r"Mismatched elements: .*", errors)
+    gist = code(mismatches[0] if mismatches else known_errors.gist(errors))
+    differs = f"failed in ANOTHER way: {gist}"
     if outcome == "passed":
         return "did NOT reproduce the failure."
     if outcome == "cannot test":
         return f"could NOT test: {gist}"
     if failing.stray or test.only_in_interpreter:
-        is_same = _STRAY.search(output)
-        return None if is_same else f"failed in ANOTHER way: {gist}"
+        return None if _STRAY.search(output) else differs
     is_check = failing.cause == FAILED_CHECK and failing.message.partition(":")[0] in output
     if is_check and "Traceback" in output:
         return None
     if not shows_same_failure(failing, _ending(output), output):
-        return f"failed in ANOTHER way: {gist}"
+        return differs
     # The sweep's interpreter has xnb's fixes. Triton's own has none, and may be all that is off.
-    if failing.status == "wrong" and (
-        test.expected == "interpreter" or (plain and not target.abilities.compiles)
-    ):
-        doubt = "It relies on Triton's interpreter, which may be what is wrong."
-        if not _has_same_values(failing, output):
-            return f"failed in ANOTHER way: {gist}. {doubt}"
+    is_unfixed = test.expected == "interpreter" or (plain and not target.abilities.compiles)
+    if failing.status == "wrong" and is_unfixed and not _has_same_values(failing, output):
+        return f"{differs}. It relies on Triton's interpreter, which may be what is wrong."
     return None
-
-
-def _gist(output: str) -> str:
-    """Not the script's own verdict, and of assert_close's lines the one with the count."""
-    output = re.sub(r"(?m)^(FAILS on |Cannot test\.).*", "", output)
-    counted = re.search(r"Mismatched elements: .*", output)
-    return counted[0] if counted else known_errors.gist(output)
 
 
 def _ending(output: str) -> Ending:
@@ -249,17 +232,16 @@ def _ending(output: str) -> Ending:
 
 
 def _has_same_values(record: Record, output: str) -> bool:
-    """About as many are wrong, and in the same way."""
+    """Return whether about as many values are wrong as in the sweep."""
     if not record.lanes:  # it is about shapes or dtypes
         return "Mismatched elements" not in output
-    digest = record.lanes[0]
     counted = re.search(r"Mismatched elements: (\d+) /", output)
     count = int(counted[1]) if counted else 1  # a scalar has no count
-    return math.isclose(count, digest["count"], rel_tol=0.01)  # the two interpreters round apart
+    return math.isclose(count, record.lanes[0]["count"], rel_tol=0.01)  # interpreters round apart
 
 
 def _attempt(target: Target, text: str, plain: bool) -> tuple[Outcome, str]:
-    """In a folder that holds the script alone, as its reader's does."""
+    """Run the script in a folder that holds nothing else, as its reader will."""
     with contextlib.closing(Guard()) as guard, open(guard.folder / "log", "w+b") as log:
         file = guard.folder / "repro.py"
         file.write_text(text, encoding="utf-8")

@@ -1,4 +1,4 @@
-"""Users' text in Markdown. It stays text: it cannot close a fence, break a table or mention."""
+"""Write users' text as Markdown, so that it cannot close a fence, break a table or mention."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ def printable(text: object) -> str:
 
 
 def code(text: object, limit: int = 300) -> str:
-    """One line, as a code span."""
+    """Write the text on one line, as a code span."""
     line = " ".join(printable(text).replace("`", "'").split()) or "''"
     return f"`{line if len(line) <= limit else line[: limit - 3] + '...'}`"
 
 
 def plain(text: object) -> str:
-    """As it is if Markdown would leave it alone, and otherwise as code."""
+    """Return the text as it is if Markdown would leave it alone, and otherwise as code."""
     words = str(text)
     return words if len(words) <= 300 and _HARMLESS.fullmatch(words) else code(words)
 
@@ -34,7 +34,7 @@ def fence(text: str, language: str = "text") -> str:
 
 
 def table(rows: Sequence[Sequence[str]], *, centred: bool = False) -> str:
-    """The first row is the heading. Cells are Markdown already."""
+    """Write a table. The first row is the heading, and the cells are Markdown already."""
 
     def line(cells: Iterable[str]) -> str:
         # GFM splits cells before it sees code spans. A backslash would undo the escape.
@@ -46,7 +46,7 @@ def table(rows: Sequence[Sequence[str]], *, centred: bool = False) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]], *, right: bool = False) -> str:
-    """The same rows for a terminal."""
+    """Write a table for a terminal."""
     cells = [[printable(cell).replace("`", "") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)]
     pad = str.rjust if right else str.ljust
@@ -54,7 +54,7 @@ def aligned(rows: Sequence[Sequence[str]], *, right: bool = False) -> str:
 
 
 def wrap(text: str, bullet: str = "") -> str:
-    """A paragraph for a terminal. Names such as intel-bmg stay on one line."""
+    """Wrap a paragraph for a terminal. Names such as intel-bmg stay on one line."""
     return textwrap.TextWrapper(100, bullet, " " * len(bullet), break_on_hyphens=False).fill(text)
 
 

@@ -1,4 +1,4 @@
-"""IR, diffs and logs as highlighted HTML. It needs no script, and takes the theme's colours."""
+"""Show IR, diffs, logs and records as HTML, which needs no script, and takes the theme's colours."""
 
 from __future__ import annotations
 
@@ -30,6 +30,10 @@ _BOX = (
 )
 
 
+def escape(text: str) -> str:
+    return html.escape(printable(text))
+
+
 def code_html(text: str, language: str) -> str:
     """Highlight a text. `language` is a compiler's stage, `python`, `diff`, `log` or `text`."""
     from xnb.views.highlight import spans
@@ -42,7 +46,7 @@ def code_html(text: str, language: str) -> str:
 
 
 def _beginning(text: str) -> tuple[str, str]:
-    """As much as is shown, and a note if that is not all."""
+    """Return as much as is shown, and a note if that is not all."""
     if len(text) <= MAX_SHOWN:
         return printable(text), ""
     shown = text[:MAX_SHOWN].rpartition("\n")[0] or text[:MAX_SHOWN]
@@ -52,8 +56,8 @@ def _beginning(text: str) -> tuple[str, str]:
     )
 
 
-def folded(summary: str, body: str, *, is_open: bool = False) -> str:
-    heading = f'<summary style="cursor: pointer">{html.escape(printable(summary))}</summary>'
+def _folded(summary: str, body: str, *, is_open: bool = False) -> str:
+    heading = f'<summary style="cursor: pointer">{escape(summary)}</summary>'
     return f"<details{' open' if is_open else ''}>{heading}{body}</details>"
 
 
@@ -92,7 +96,7 @@ class Listings(dict[str, str]):
         preferred = [name for name in self if _stage(name) == self._opened]
         opened = (preferred or list(self))[-1]
         return "".join(
-            folded(summary, code_html(text, _stage(name)), is_open=name == opened)
+            _folded(summary, code_html(text, _stage(name)), is_open=name == opened)
             for summary, (name, text) in zip(self._summaries(), self.items())
         )
 
@@ -115,29 +119,27 @@ def record_html(record: Record) -> str:
     colour = STYLES[record.status][1]
     outcome = record.status + (f" ({record.cause})" if record.cause else "")
     place = (record.phase or "") + (f" ({record.stage})" if record.stage else "")
-    heading = f"<b>{_text(outcome)}</b> at <code>{_text(describe(record.config))}</code>"
-    parts = [f"<div>{heading}{_text(place and f', during {place}')}</div>"]
+    heading = f"<b>{escape(outcome)}</b> at <code>{escape(describe(record.config))}</code>"
+    parts = [f"<div>{heading}{escape(place and f', during {place}')}</div>"]
     if record.inject:
-        parts.append(f"<div><b>SIMULATED:</b> the fault {_text(record.inject)} was injected.</div>")
+        parts.append(
+            f"<div><b>SIMULATED:</b> the fault {escape(record.inject)} was injected.</div>"
+        )
     if record.status == "wrong" and record.lanes:
         sentences = (lanes.describe(digest).replace("`", "") for digest in record.lanes)
         parts.append(code_html("\n".join(sentences), "text"))
     elif record.message:
         parts.append(code_html(record.message, "text"))
     figures = (
-        f'<span style="white-space: nowrap">{_text(name)} <b>{_number(value)}</b></span>'
+        f'<span style="white-space: nowrap">{escape(name)} <b>{_number(value)}</b></span>'
         for name, value in record.metrics.items()
     )
     parts.append(f"<div>{' &middot; '.join(figures)}</div>")
     if record.log:
-        parts.append(folded("Log", code_html(record.log, "log")))
+        parts.append(_folded("Log", code_html(record.log, "log")))
     style = f"border-left: 6px solid {colour}; padding-left: 10px; line-height: 1.6"
     classes = "tex2jax_ignore mathjax_ignore"
     return f'<div class="{classes}" style="{style}">{"".join(parts)}</div>'
-
-
-def _text(words: str) -> str:
-    return html.escape(printable(words))
 
 
 def _number(value: float) -> str:

@@ -1,16 +1,19 @@
-"""The picture. It is drawn at the width of a GitHub comment, so nothing is scaled down there."""
+"""Draw the heat map, and the frame of every picture, at the width of a GitHub comment."""
 
 from __future__ import annotations
 
+import contextlib
 import io
+import math
 import re
 import textwrap
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import matplotlib
-from matplotlib.colors import Normalize, SymLogNorm, to_rgb
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize, SymLogNorm, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
@@ -34,35 +37,73 @@ from xnb.views.layout import (
     versions,
 )
 
-WIDTH_IN, DPI = 8.2, 200
-STYLE: Any = {"text.parse_math": False, "font.size": 10, "font.family": "DejaVu Sans"}
+WIDTH_IN, SHOWN_PX, DPI = 8.2, 820, 200
+_FONT = "DejaVu Sans"
 _TEXT_IN = 7.9  # the width of a line of text
+_LETTER_IN = 0.08
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+_LegendRow = list[tuple[float, str, str]]  # inches from the left, a symbol and its meaning
+
+
+@contextlib.contextmanager
+def styled() -> Iterator[None]:
+    """Draw in xnb's style. A user's labels may have dollar signs, or letters that the font lacks."""
+    style: Any = {"text.parse_math": False, "font.size": 10, "font.family": _FONT}
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
 
 
 class Picture(Figure):
     """A Figure that shows itself in a notebook, without pyplot's global state."""
 
+    @styled()
     def png(self) -> bytes:
         buffer = io.BytesIO()
-        with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # in a user's own labels
-            self.savefig(buffer, format="png", dpi=DPI, facecolor="white")
+        self.savefig(buffer, format="png", dpi=DPI, facecolor="white")
         return buffer.getvalue()
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        return self.png(), {"width": int(100 * WIDTH_IN)}
+        return self.png(), {"width": SHOWN_PX}
+
+
+class Colours:
+    """The colours of a layout's cells. Good cells have a scale, unless their figures are all alike."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._metric = metric = layout.metric
+        records = list(filter(None, layout.records))
+        self.values = [r.metrics[metric] for r in records if r.good and metric in r.metrics]
+        # Failing cells keep their own colours, and their figures may lie far outside the scale.
+        self.label = [metric, "(failures left out)"] if any(r.failed for r in records) else [metric]
+        self.scale: Any = None
+        if len(set(self.values)) > 1:
+            low, high = min(self.values), max(self.values)
+            smallest = min(abs(value) for value in self.values if value)
+            norm = Normalize(low, high)
+            if low >= 0 and high > 30 * smallest:
+                norm = SymLogNorm(smallest, linscale=0.3, vmin=low, vmax=high)
+            blues = matplotlib.colormaps["Blues"]([0.08 + 0.8 * i / 63 for i in range(64)])
+            self.scale = ScalarMappable(norm, ListedColormap(blues))
+
+    def of(self, record: Record | None) -> Any:
+        if self.scale and record and record.good and self._metric in record.metrics:
+            return self.scale.to_rgba(record.metrics[self._metric])
+        return STYLES[status_of(record)][1]
+
+    def in_legend(self, symbol: str) -> Any:
+        if self.scale and symbol in (STYLES[status][0] for status in GOOD):
+            return self.scale.cmap(0.3)
+        return dict(STYLES.values()).get(symbol, "white")
 
 
 def _width_in(text: str, size: float, weight: str = "normal") -> float:
-    font = FontProperties(family=STYLE["font.family"], size=size, weight=weight)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] / 72
+    font = FontProperties(family=_FONT, size=size, weight=weight)
+    return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] / 72
 
 
 def _lines(text: str, size: float, weight: str, most: int) -> list[str]:
-    """Wrapped to the picture. `Code`, such as a rule, stays on one line if it fits on one."""
+    """Wrap a text to the picture. `Code`, such as a rule, stays on one line if it fits on one."""
 
     def fits(line: str) -> bool:
         return _width_in(line, size, weight) <= _TEXT_IN
@@ -85,7 +126,7 @@ def _lines(text: str, size: float, weight: str, most: int) -> list[str]:
 
 
 def framed(run: Run, title: str, body_in: float, notes: str = "") -> Picture:
-    """A picture with its title and caption, and `body_in` inches between them to draw in."""
+    """Make a picture with its title and caption, and `body_in` inches between them to draw in."""
     inject = run.header["target"]["inject"]
     heading = _lines(title, 11, "bold", 5)
     if inject:
@@ -104,74 +145,68 @@ def framed(run: Run, title: str, body_in: float, notes: str = "") -> Picture:
     return picture
 
 
+@styled()
 def draw(run: Run, layout: Layout, verdict: str) -> Picture:
-    with matplotlib.rc_context(STYLE):
-        return _draw(run, layout, verdict)
-
-
-def _draw(run: Run, layout: Layout, verdict: str) -> Picture:
-    colour_of, scale = cell_colours(layout)
-    parts = [_Part(each, scale is not None) for each in layout.sections or [layout]]
+    colours = Colours(layout)
+    scale = colours.scale
+    parts = [_Part(each, colours) for each in layout.sections or [layout]]
     legend = _legend_rows(layout.legend())
     legend_in = 0.25 * len(legend)
     body = sum(part.height_in for part in parts) + legend_in + 0.2
-    what = {"status": "", "spill_bytes": "Register spills of "}.get(
-        layout.metric, f"{layout.metric} of "
-    )
+    openings = {"status": "", "spill_bytes": "Register spills of "}
+    what = openings.get(layout.metric, f"{layout.metric} of ")
     picture = framed(run, f"{what}{run.name}: {verdict}", body, " ".join(layout.notes()))
     heights = [part.height_in - 0.5 / len(parts) for part in parts]
     # Matplotlib can fit a colour bar beside the panels of one grid only.
-    widths = [1, 0.04] if scale is not None and layout.sections else [1]
+    widths = [1, 0.04] if scale and layout.sections else [1]
     strips = picture.add_gridspec(
         1 + len(parts), len(widths), height_ratios=[legend_in, *heights], width_ratios=widths
     )
     drawn = []
     for number, part in enumerate(parts, 1):
-        drawn += part.draw(picture, strips[number, 0], colour_of)
-    if scale is not None and layout.sections:
+        drawn += part.draw(picture, strips[number, 0])
+    if scale and layout.sections:
         column = picture.add_subplot(strips[1:, 1], box_aspect=16, anchor="N")
-        _label_scale(picture.colorbar(scale, column), layout)
-    elif scale is not None:
-        _label_scale(picture.colorbar(scale, ax=drawn, fraction=0.04, pad=0.015), layout)
-    _draw_legend(picture.add_subplot(strips[0, 0]), legend, scale)
+        _label_scale(picture.colorbar(scale, column), colours)
+    elif scale:
+        _label_scale(picture.colorbar(scale, ax=drawn, fraction=0.04, pad=0.015), colours)
+    _draw_legend(picture.add_subplot(strips[0, 0]), legend, colours)
     return picture
 
 
 class _Part:
     """The panels of a layout, or of one of its sections."""
 
-    def __init__(self, layout: Layout, has_scale: bool) -> None:
-        self.layout, self.is_list = layout, layout.y == ROW_AXIS
+    def __init__(self, layout: Layout, colours: Colours) -> None:
+        self.layout, self.colours, self.is_list = layout, colours, layout.y == ROW_AXIS
         self.panels = [(facet, cells, layout.ys) for facet, cells in layout.panels]
         figure_lines = max(len(layout.text_of(record)[1].split()) for record in layout.records)
-        needed = len(layout.xs) * (0.62 if figure_lines else 0.36) + 0.6
-        width_in, labels_in = 7.2 - 0.9 * has_scale, 0.0
-        if self.is_list:
-            labels_in = max(_width_in(label(value), 9) for value in layout.ys)
-            needed = len(layout.xs) * (0.62 if figure_lines else 0.36) + 0.1
+        needed = len(layout.xs) * (0.62 if figure_lines else 0.36) + (0.1 if self.is_list else 0.6)
+        width_in = 6.3 if colours.scale else 7.2
+        labels_in = max(_width_in(label(value), 9) for value in layout.ys) if self.is_list else 0.0
         self.is_wrapped = self.is_list and len(self.panels) == 1 and len(layout.ys) > 4
         if self.is_wrapped:  # a long list of short rows goes on in further columns
             facet, cells, ys = self.panels[0]
-            step = -(-len(ys) // max(1, min(3, int((width_in + 0.7) // (labels_in + needed)))))
+            step = math.ceil(len(ys) / max(1, min(3, (width_in + 0.7) // (labels_in + needed))))
             starts = range(0, len(ys), step)
             self.panels = [(facet, cells[at : at + step], ys[at : at + step]) for at in starts]
             labels_in *= len(self.panels)
         width_in -= max(0, labels_in - 0.7)
         room = len(self.panels) if self.is_wrapped else int(max(7.4 - labels_in, 0) // needed)
-        self.rows = -(-len(self.panels) // max(1, min(len(self.panels), 4, room)))
-        self.columns = -(-len(self.panels) // self.rows)
+        self.rows = math.ceil(len(self.panels) / max(1, min(4, room)))
+        self.columns = math.ceil(len(self.panels) / self.rows)
         self.cell_in = width_in / self.columns / len(layout.xs)
         self.ticks = _ticks(layout.xs)
         longest = max(len(line) for tick in self.ticks for line in tick.split("\n"))
-        self.slanted = longest * 0.08 > self.cell_in
-        if self.slanted:
+        if longest * _LETTER_IN > self.cell_in:
             self.ticks = [tick.partition("\n")[0] for tick in self.ticks]
-            self.slanted = max(map(len, self.ticks)) * 0.08 > self.cell_in
+            longest = max(map(len, self.ticks))
+        self.slant = 45 if longest * _LETTER_IN > self.cell_in else 0
         row_in = (0.22 if self.is_list else 0.33) + 0.15 * figure_lines
-        panel_in = len(self.panels[0][2]) * row_in + 0.72 + 0.3 * self.slanted
-        self.height_in = self.rows * panel_in + 0.3 * bool(layout.heading)
+        panel_in = len(self.panels[0][2]) * row_in + 0.72 + (0.3 if self.slant else 0)
+        self.height_in = self.rows * panel_in + (0.3 if layout.heading else 0)
 
-    def draw(self, picture: Picture, place: Any, colour_of: Callable[..., Any]) -> list[Any]:
+    def draw(self, picture: Picture, place: Any) -> list[Any]:
         layout, drawn = self.layout, []
         if layout.heading:
             top, place = place.subgridspec(2, 1, height_ratios=[0.2, self.height_in], hspace=0)
@@ -183,9 +218,9 @@ class _Part:
         places = place.subgridspec(self.rows, self.columns)
         for number, (facet, cells, ys) in enumerate(self.panels):
             axes = picture.add_subplot(places[divmod(number, self.columns)])
-            _draw_cells(axes, layout, cells, colour_of, self.cell_in)
+            self._draw_cells(axes, cells)
             axes.set_ylim(len(self.panels[0][2]) - 0.5, -0.5)
-            axes.set_xticks(range(len(self.ticks)), self.ticks, size=9, rotation=45 * self.slanted)
+            axes.set_xticks(range(len(self.ticks)), self.ticks, size=9, rotation=self.slant)
             letters = int(12 * self.cell_in * len(layout.xs))
             axes.set_title(textwrap.fill(printable(title_of(facet)), letters), size=9.5)
             if number + self.columns >= len(self.panels):
@@ -197,25 +232,41 @@ class _Part:
             drawn.append(axes)
         return drawn
 
+    def _draw_cells(self, axes: Any, cells: Cells) -> None:
+        colours = [[to_rgb(self.colours.of(record)) for record in row] for row in cells]
+        axes.imshow(colours, aspect="auto", interpolation="nearest")
+        for y, row in enumerate(cells):
+            axes.axhline(y + 0.5, color="white", linewidth=1)
+            for x, record in enumerate(row):
+                text, size = _fitted(*self.layout.text_of(record), self.cell_in)
+                centred = {"ha": "center", "va": "center", "in_layout": False}
+                axes.text(x, y, text, size=size, color=ink_on(colours[y][x]), **centred)
+                if x and opposed(record, row[x - 1]):
+                    axes.plot([x - 0.5] * 2, [y - 0.5, y + 0.5], "k", linewidth=2.5, zorder=3)
+                if y and opposed(record, cells[y - 1][x]):
+                    axes.plot([x - 0.5, x + 0.5], [y - 0.5] * 2, "k", linewidth=2.5, zorder=3)
+        for x in range(len(self.layout.xs)):
+            axes.axvline(x + 0.5, color="white", linewidth=1)
+        axes.tick_params(length=0)
+        for spine in axes.spines.values():
+            spine.set_color("#BBB")
 
-def _label_scale(bar: Any, layout: Layout) -> None:
+
+def _label_scale(bar: Any, colours: Colours) -> None:
     norm = bar.norm
     if isinstance(norm, SymLogNorm):  # ticks under the smallest figure would run into the 0
         ticks = [tick for tick in bar.get_ticks() if tick == 0 or tick >= norm.linthresh]
         bar.set_ticks([tick for tick in ticks if norm.vmin <= tick <= norm.vmax])
         bar.minorticks_off()
     else:
-        whole = all(float(value).is_integer() for value in _good_values(layout))
+        whole = all(float(value).is_integer() for value in colours.values)
         bar.locator = MaxNLocator(4, integer=whole)
     bar.formatter = FuncFormatter(lambda value, _: figure(value))
-    # Failing cells keep their own colours, and their figures may lie far outside the bar.
-    failing = any(record and record.failed for record in layout.records)
-    bar.set_label(layout.metric + ("\n(failures left out)" if failing else ""), size=9)
+    bar.set_label("\n".join(colours.label), size=9)
 
 
-def _legend_rows(legend: list[tuple[str, str]]) -> list[list[tuple[float, str, str]]]:
-    """Each entry with its distance from the left, in inches."""
-    rows: list[list[tuple[float, str, str]]] = [[]]
+def _legend_rows(legend: list[tuple[str, str]]) -> list[_LegendRow]:
+    rows: list[_LegendRow] = [[]]
     left = 0.0
     for symbol, words in legend:
         words = textwrap.shorten(printable(words), 90, placeholder="...")
@@ -228,18 +279,15 @@ def _legend_rows(legend: list[tuple[str, str]]) -> list[list[tuple[float, str, s
     return rows
 
 
-def _draw_legend(axes: Any, rows: list[list[tuple[float, str, str]]], scale: Any) -> None:
-    """Every symbol stands on a swatch, as it does in the grid."""
-    colours = dict(STYLES.values())
-    if scale is not None:  # good cells take the scale's colours, and not their own
-        colours |= {STYLES[status][0]: scale.cmap(0.3) for status in GOOD}
+def _draw_legend(axes: Any, rows: list[_LegendRow], colours: Colours) -> None:
+    """Draw every symbol on a swatch, as it stands in the grid."""
     axes.axis("off")
     place = blended_transform_factory(axes.figure.dpi_scale_trans, axes.transAxes)
     style = {"transform": place, "va": "center", "size": 9, "in_layout": False}
     for number, row in enumerate(rows):
         y = 1 - (number + 0.5) / len(rows)
         for left, symbol, words in row:
-            colour = colours.get(symbol, "white")
+            colour = colours.in_legend(symbol)
             box = {"boxstyle": "square,pad=0.15", "fc": colour, "ec": "#888", "lw": 0.6}
             swatch = {"bbox": box, "family": "DejaVu Sans Mono", "color": ink_on(colour)}
             axes.text(left + 0.12, y, f" {symbol} ", **swatch, **style)
@@ -253,39 +301,13 @@ def _ticks(values: Sequence[Value | None]) -> list[str]:
     return [" ".join(printable(label(value)).split()) for value in values]
 
 
-def _good_values(layout: Layout) -> list[float]:
-    metric = layout.metric
-    return [r.metrics[metric] for r in layout.records if r and r.good and metric in r.metrics]
-
-
-def cell_colours(layout: Layout) -> tuple[Callable[[Record | None], Any], Any]:
-    """Each cell's colour, and the scale of the good cells. There is none if they are all alike."""
-    metric, values = layout.metric, _good_values(layout)
-    scale: Any = None
-    if len(set(values)) > 1:
-        low, high = min(values), max(values)
-        smallest = min((abs(value) for value in values if value), default=1)
-        norm = Normalize(low, high)
-        if low >= 0 and high > 30 * smallest:
-            norm = SymLogNorm(smallest, linscale=0.3, vmin=low, vmax=high)
-        blues = matplotlib.colormaps["Blues"]([0.08 + 0.8 * i / 63 for i in range(64)])
-        scale = matplotlib.cm.ScalarMappable(norm, matplotlib.colors.ListedColormap(blues))
-
-    def colour_of(record: Record | None) -> Any:
-        if scale is not None and record and record.good and metric in record.metrics:
-            return scale.to_rgba(record.metrics[metric])
-        return STYLES[status_of(record)][1]
-
-    return colour_of, scale
-
-
 def ink_on(colour: Any) -> str:
     red, green, blue = to_rgb(colour)
     return "black" if 0.299 * red + 0.587 * green + 0.114 * blue > 0.52 else "white"
 
 
 def _fitted(symbol: str, number: str, cell_in: float) -> tuple[str, float]:
-    """A cell's text and its font size. In a narrow cell, 141,888 becomes 142k."""
+    """Return a cell's text and its font size. In a narrow cell, 141,888 becomes 142k."""
     if not number:
         return symbol, 12
     exact, *share = (part.strip("()") for part in number.split())
@@ -295,28 +317,6 @@ def _fitted(symbol: str, number: str, cell_in: float) -> tuple[str, float]:
         if size >= 6:
             return "\n".join([symbol, *lines]), size
     return symbol, 10
-
-
-def _draw_cells(
-    axes: Any, layout: Layout, cells: Cells, colour_of: Callable[..., Any], cell_in: float
-) -> None:
-    colours = [[to_rgb(colour_of(record)) for record in row] for row in cells]
-    axes.imshow(colours, aspect="auto", interpolation="nearest")
-    for y, row in enumerate(cells):
-        axes.axhline(y + 0.5, color="white", linewidth=1)
-        for x, record in enumerate(row):
-            text, size = _fitted(*layout.text_of(record), cell_in)
-            ink = ink_on(colours[y][x])
-            axes.text(x, y, text, ha="center", va="center", size=size, color=ink, in_layout=False)
-            if x and opposed(record, row[x - 1]):
-                axes.plot([x - 0.5] * 2, [y - 0.5, y + 0.5], "k", linewidth=2.5, zorder=3)
-            if y and opposed(record, cells[y - 1][x]):
-                axes.plot([x - 0.5, x + 0.5], [y - 0.5] * 2, "k", linewidth=2.5, zorder=3)
-    for x in range(len(layout.xs)):
-        axes.axvline(x + 0.5, color="white", linewidth=1)
-    axes.tick_params(length=0)
-    for spine in axes.spines.values():
-        spine.set_color("#BBB")
 
 
 def opposed(a: Record | None, b: Record | None) -> bool:

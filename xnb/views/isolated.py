@@ -1,4 +1,4 @@
-"""An isolated finding, as Markdown and for a terminal."""
+"""Show an isolated finding: the small kernel, its result, the passes and the original."""
 
 from __future__ import annotations
 
@@ -7,8 +7,7 @@ import contextlib
 import difflib
 import re
 import textwrap
-import warnings
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from xnb.findings import groups, known_errors
 from xnb.findings.blocks import Block, bullets, listing, paragraph, table
@@ -19,70 +18,44 @@ from xnb.model import lanes
 from xnb.model.errors import XnbError, require
 from xnb.model.isolation import Cure, Isolation, Shrinking
 from xnb.model.records import Record, Run
-from xnb.model.source import first_line, is_jit
+from xnb.pysource.reading import all_nodes, first_line, is_jit, names_in, reachable, top_statements
 from xnb.views.code import Highlighted
 
 _WHOLE_LINES = 60  # of a longer original, only the surroundings of the marks are shown
-_CONTEXT = 2
+_CONTEXT, _MAX_VALUES, _MAX_OUTPUTS = 2, 4, 2
+_MAX_CHARACTERS, _MAX_LAUNCH_LINES, _MAX_LAUNCH_CHARACTERS = 8000, 30, 2000
+_RIGHT = {"interpreter": "Triton's interpreter", "repeat": "another run"}
 _KERNEL_IN_TEXT = re.compile(r"(?m)^[ \t]*(@triton\.jit|tt\.func)\b")
 _ARGUMENT = re.compile(r"%([\w.]+): (?:!tt\.ptr<(\w+)[^>]*>|([\w!.]+))")
 
 
-def _statements(source: str) -> list[ast.stmt]:
-    with warnings.catch_warnings(), contextlib.suppress(SyntaxError, ValueError, RecursionError):
-        warnings.simplefilter("ignore")  # of escapes such as "\d"
-        return ast.parse(source).body
-    return []
-
-
-def _span(node: ast.stmt | ast.expr) -> range:
-    first = first_line(node)
-    return range(first, (node.end_lineno or first) + 1)
-
-
-def _kernel_spans(source: str) -> list[range]:
-    """The numbers of each kernel's lines. A case may hold its kernel or its IR in a string."""
-    nodes = [node for statement in _statements(source) for node in ast.walk(statement)]
-    kernels = [_span(n) for n in nodes if isinstance(n, ast.FunctionDef) and is_jit(n)]
+def _kernel_nodes(source: str) -> list[ast.stmt | ast.expr]:
+    """Find the kernels. A case may hold its kernel or its IR in a string."""
+    nodes = all_nodes(source)
+    kernels = [n for n in nodes if isinstance(n, ast.FunctionDef) and is_jit(n)]
     strings = (n for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str))
-    return kernels or [_span(n) for n in strings if _KERNEL_IN_TEXT.search(str(n.value))]
+    return [*kernels] or [n for n in strings if _KERNEL_IN_TEXT.search(str(n.value))]
 
 
-def _text(source: str, spans: list[range]) -> str:
-    lines = source.split("\n")
-    parts = ("\n".join(lines[span.start - 1 : span.stop - 1]) for span in spans)
-    return "\n\n\n".join(map(textwrap.dedent, parts))
+def _launch_nodes(source: str) -> list[ast.stmt]:
+    """Find the kernels' constants, and the code that makes the arguments and launches."""
+    statements = top_statements(source)
+    kinds = ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign
+    others = [node for node in statements if isinstance(node, kinds) and not is_jit(node)]
+    return reachable(others, {"make_inputs", "launch"} | names_in(*filter(is_jit, statements)))
 
 
-def kernel_text(source: str) -> str:
-    return _text(source, _kernel_spans(source))
+def text_of(source: str, node: ast.stmt | ast.expr) -> str:
+    """Return the whole lines that a node stands on."""
+    return "\n".join(source.split("\n")[first_line(node) - 1 : node.end_lineno])
 
 
-def launch_text(source: str) -> str:
-    """The kernels' constants, and the code that makes the arguments and so gives their shapes."""
-    statements = _statements(source)
-    body = [node for node in statements if not is_jit(node)]
-    wanted = {"make_inputs", "launch"} | _names_read(filter(is_jit, statements))
-    used: set[ast.stmt] = set()
-    while new := [node for node in body if node not in used and _names_bound(node) & wanted]:
-        used.update(new)
-        wanted |= _names_read(new)
-    return _text(source, [_span(node) for node in body if node in used])
+def _text(source: str, nodes: Sequence[ast.stmt | ast.expr]) -> str:
+    return "\n\n\n".join(textwrap.dedent(text_of(source, node)) for node in nodes)
 
 
-def _names_read(nodes: Iterable[ast.stmt]) -> set[str]:
-    return {n.id for node in nodes for n in ast.walk(node) if isinstance(n, ast.Name)}
-
-
-def _names_bound(node: ast.stmt) -> set[str]:
-    if isinstance(node, ast.FunctionDef | ast.ClassDef):
-        return {node.name}
-    names = ast.walk(node) if isinstance(node, ast.Assign | ast.AnnAssign) else ()
-    return {n.id for n in names if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
-
-
-def argument_types(run: Run, record: Record) -> str:
-    """As the last kernel was compiled, such as `*i8, i32`. Empty if no TTIR is stored."""
+def _argument_types(run: Run, record: Record) -> str:
+    """Return the last kernel's types, such as `*i8, i32`, or nothing if no TTIR is stored."""
     stages = record.kernels[-1]["ir"] if record.kernels else {}
     with contextlib.suppress(XnbError):
         ttir = run.artifact(stages.get("ttir", "")).decode(errors="replace")
@@ -95,13 +68,14 @@ def argument_types(run: Run, record: Record) -> str:
     return ""
 
 
-def marked_original(shrinking: Shrinking) -> str:
-    """The kernels with line numbers. The marks are a diff's, which every renderer colours."""
+def _marked_original(shrinking: Shrinking) -> str:
+    """Number and mark the lines of the original kernels. The marks are a diff's, for their colours."""
     lines = shrinking["original"].split("\n")
     marks = dict.fromkeys(shrinking["kept_lines"], "+")
     if shrinking["offending_line"]:
         marks[shrinking["offending_line"]] = "!"
-    shown = {number for span in _kernel_spans(shrinking["original"]) for number in span}
+    nodes = _kernel_nodes(shrinking["original"])
+    shown = {at for node in nodes for at in range(first_line(node), (node.end_lineno or 0) + 1)}
     if len(shown) > _WHOLE_LINES:
         shown &= {mark + step for mark in marks for step in range(-_CONTEXT, _CONTEXT + 1)}
     numbers = sorted(shown | marks.keys()) if marks else []
@@ -113,29 +87,23 @@ def marked_original(shrinking: Shrinking) -> str:
     return "\n".join(rows)
 
 
+def cures_of(isolation: Isolation) -> list[Cure]:
+    return isolation["passes"]["cures"] if "passes" in isolation else []
+
+
 def cures_with_ir(isolation: Isolation) -> list[Cure]:
-    cures = isolation["passes"]["cures"] if "passes" in isolation else []
-    return [cure for cure in cures if "before" in cure]
-
-
-def diff_around(cure: Cure) -> str:
-    """Empty also for a pass that never returned, which has no IR after it."""
-    if "after" not in cure:
-        return ""
-    before, after = _comparable(cure["before"]), _comparable(cure["after"])
-    names = f"before {cure['name']}", f"after {cure['name']}"
-    return "\n".join(difflib.unified_diff(before, after, *names, n=2, lineterm=""))
+    return [cure for cure in cures_of(isolation) if "before" in cure]
 
 
 def _comparable(ir: str) -> list[str]:
-    """Without source locations and the numbers of values, which one new operation shifts."""
+    """Return the lines without locations and the numbers of values, which one new operation shifts."""
     ir = re.sub(r"(?m)^#loc.*\n?| loc\((?:[^()\n]|\([^()\n]*\))*\)", "", ir)
-    return re.sub(r"%\d+\b|(%[A-Za-z]\w*?)_\d+\b", lambda m: m[1] or "%_", ir).splitlines()[
-        :MAX_IR_LINES
-    ]
+    ir = re.sub(r"%\d+\b|(%[A-Za-z]\w*?)_\d+\b", lambda match: match[1] or "%_", ir)
+    return ir.splitlines()[:MAX_IR_LINES]
 
 
 def pass_diff(run: Run, name: str | None = None) -> Highlighted:
+    """Show what a pass does to the small kernel's IR. The default is the first that is stored."""
     found = [cure for each in isolated_findings(run) for cure in cures_with_ir(each.stored)]
     if not found:
         raise XnbError(
@@ -145,18 +113,11 @@ def pass_diff(run: Run, name: str | None = None) -> Highlighted:
     require("pass", name, dict.fromkeys(cure["name"] for cure in found))
     cure = next(cure for cure in found if cure["name"] == name)
     if "after" not in cure:
-        return Highlighted(
-            f"// {name} did not finish. This is its input.\n{cure['before']}", "ttgir"
-        )
-    return Highlighted(diff_around(cure) or "The IR is the same.", "diff")
-
-
-_MAX_VALUES = 4
-_MAX_CHARACTERS = 8000
-_MAX_OUTPUTS = 2
-_MAX_LAUNCH_LINES = 30
-_MAX_LAUNCH_CHARACTERS = 2000
-_RIGHT = {"interpreter": "Triton's interpreter", "repeat": "another run"}
+        note = f"// {name} did not finish. This is its input."
+        return Highlighted(f"{note}\n{cure['before']}", "ttgir")
+    before, after = _comparable(cure["before"]), _comparable(cure["after"])
+    lines = difflib.unified_diff(before, after, f"before {name}", f"after {name}", n=2, lineterm="")
+    return Highlighted("\n".join(lines) or "The IR is the same.", "diff")
 
 
 def excerpt(text: str, language: str) -> Block:
@@ -182,12 +143,12 @@ def _small_case_blocks(isolated: Isolated) -> list[Block]:
     """Show the kernel, its result beside the right one, the passes and the versions."""
     source = isolated.small.source.text
     blocks = [paragraph(" ".join(isolated.setting()), bold=isolated.headline())]
-    kernel, launch = kernel_text(source), launch_text(source)
+    kernel, launch = _text(source, _kernel_nodes(source)), _text(source, _launch_nodes(source))
     is_short = launch.count("\n") < _MAX_LAUNCH_LINES and len(launch) < _MAX_LAUNCH_CHARACTERS
     if kernel:
         whole = f"{kernel}\n\n\n{launch}" if is_short and kernel not in launch else kernel
         blocks.append(excerpt(whole.strip(), "python"))
-    if types := argument_types(isolated.small, isolated.failing):
+    if types := _argument_types(isolated.small, isolated.failing):
         blocks.append(paragraph(f"Its arguments were compiled as {code(types)}."))
     cause = " ".join(isolated.cause())
     answers = [(f"{heading}:", " ".join(said)) for heading, said in isolated.answers().items()]
@@ -225,7 +186,7 @@ def _result_blocks(record: Record) -> list[Block]:
 
 def _original_blocks(isolated: Isolated) -> list[Block]:
     shrinking = isolated.stored["shrinking"]
-    marked = marked_original(shrinking)
+    marked = _marked_original(shrinking)
     if not marked:
         return []
     said = f"In the original, `+` marks the lines that are left in {isolated.name}, in some form"

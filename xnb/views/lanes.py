@@ -1,4 +1,4 @@
-"""A wrong output in its own shape: where it is wrong, its values, and a table of the first few."""
+"""Draw a wrong output in its own shape: where it is wrong, its values, and a table of the first few."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, cast
 
-import matplotlib
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import LinearSegmentedColormap, Normalize, to_hex
@@ -23,34 +22,156 @@ from xnb.model.axes import describe
 from xnb.model.lanes import LaneDigest, Number, index_in, number, numbers, row_length, wrong_values
 from xnb.model.records import Record, Run
 from xnb.model.strays import Stray
-from xnb.views.heatmap import STYLE, Picture, framed, ink_on
+from xnb.views.heatmap import Picture, framed, ink_on, styled
 from xnb.views.layout import STYLES
 
 AddAxes = Callable[[float, float, float, float], Any]  # left, bottom, width and height in inches
-_SHADES = LinearSegmentedColormap.from_list("wrong", ["#F6B27F", STYLES["wrong"][1]]).with_extremes(
+Strip = tuple[float, Callable[[AddAxes], None]]  # a height in inches, and what draws there
+_WRONG, _RIGHT, _GREY = STYLES["wrong"][1], "#0072B2", "#C8C8C8"
+_SHADES = LinearSegmentedColormap.from_list("wrong", ["#F6B27F", _WRONG]).with_extremes(
     under=STYLES["built"][1], bad="white"
 )
-_MAX_BORDERS = 32  # along one side; more would hide the picture
 _LEGEND = "Blue is right. Orange is wrong, and darker where more values are."
+_MAX_DRAWN = 2  # outputs; the others get their words and their table
+_MAX_BORDERS = 32  # along one side; more would hide the picture
+_MAX_COLUMNS_WITH_NUMBERS = 5
+_LINE_IN, _WINDOW_IN = 0.175, 3.2
+_LARGEST = 1e300  # so that the range of a scale is finite
 
 
-def map_height(digest: LaneDigest) -> float:
-    rows = digest["map"] if _is_folded(digest) else digest["overview"]["map"]
-    return 0.95 + min(1.7, 0.2 + 0.1 * len(rows))
+@styled()
+def draw_lanes(run: Run, record: Record) -> Picture:
+    drawn = [digest for digest in record.lanes if digest["total"] > 1][:_MAX_DRAWN]
+    strips = [s for digest in record.lanes for s in _strips(run, digest, digest in drawn)]
+    strips += _stray_strips(record.stray) if record.stray else []
+    is_old = any("window" not in digest for digest in drawn)
+    notes = "This record has only the values in the table. A rerun stores more." if is_old else ""
+    what = "Access out of bounds in" if record.stray else "Wrong values of"
+    title = f"{what} {run.name} at {describe(record.config)}"
+    picture = framed(run, title, sum(height for height, _ in strips), notes)
+    _, bottom, _, body = cast(Any, picture.get_layout_engine()).get()["rect"]
+    picture.set_layout_engine("none")
+    top = (bottom + body) * picture.get_figheight()
+    for height, draw in strips:
+        top -= height
+        draw(partial(_add_axes, picture, top))
+    return picture
 
 
-def _is_folded(digest: LaneDigest) -> bool:
-    """A fault that recurs in each of many tiles would be a blur along one line."""
+def _add_axes(
+    picture: Picture, floor: float, left: float, bottom: float, width: float, height: float
+) -> Any:
+    across, up = picture.get_size_inches()
+    axes = picture.add_axes((left / across, (floor + bottom) / up, width / across, height / up))
+    axes.tick_params(labelsize=8)
+    return axes
+
+
+def _strips(run: Run, digest: LaneDigest, with_pictures: bool) -> Iterator[Strip]:
+    words = printable(lanes.describe(digest)).replace("`", "")
+    facts = f"Shape {digest['shape']}, {printable(digest['dtype'])}."
+    if "float" in digest["dtype"]:
+        facts += f" Compared with rtol={digest['rtol']:.3g} and atol={digest['atol']:.3g}."
+    yield _words(re.sub(r"(?<=[\d:],) ", "\N{NO-BREAK SPACE}", words), facts)
+    # An older record does not say what it was compared with, but its case does.
+    usual = "reference" if run.header["case"].get("has_reference", True) else "expected"
+    names = {"interpreter": "interpreter", "repeat": "another run"}
+    other = names.get(digest.get("against", ""), usual)
+    if with_pictures:
+        window = digest.get("window")
+        window_has_all = window and window["shape"] == digest["shape"]
+        if digest["count"] < digest["total"] and not window_has_all:
+            yield _map(digest)
+        if window:
+            yield _WINDOW_IN, partial(_draw_window, digest, other)
+    yield _table(_first_values(digest, other))
+
+
+def _stray_strips(stray: Stray) -> Iterator[Strip]:
+    place = stray.get("place")
+    facts = printable(f"Line {place['line']}: {place['source']}"[:130]) if place else ""
+    yield _words(printable(strays.describe(stray)), facts)
+    if stray["offsets"]:
+        yield 1.45, partial(_draw_stray, stray)
+    if values := stray.get("values"):
+        pairs = list(zip(stray["offsets"], values))[:6]
+        yield _table([["offset", "written"], *([f"{at:,}", number(v, "")] for at, v in pairs)])
+
+
+def _draw_stray(stray: Stray, add_axes: AddAxes) -> None:
+    """Draw the end of the tensor that was overrun, with about as much of it as was overrun."""
+    (start, end), farthest = stray["memory"], stray["farthest"]
+    edge = start if farthest < start else end
+    reach = 1.25 * max(abs(farthest - edge) + 1, 8)
+    axes = add_axes(0.5, 0.45, 7.4, 0.5)
+    axes.axvspan(edge - reach, edge + reach, color=STYLES["invalid"][1], label="guard")
+    name = printable(stray["tensor"])
+    axes.axvspan(start - 0.5, end - 0.5, color=STYLES["pass"][1], label=f"the memory of {name}")
+    spans = [(at - 0.5, 1) for at in stray["offsets"]]
+    if stray["count"] > len(spans):  # only the first are stored
+        low, high = sorted([stray["offsets"][-1], farthest])
+        axes.axvspan(low - 0.5, high + 0.5, color=_WRONG, alpha=0.6, linewidth=0)
+    axes.broken_barh(spans, (0, 1), color=_WRONG, label=f"stray {stray['access']}s")
+    axes.set(xlim=(edge - reach, edge + reach), ylim=(0, 1), yticks=[])
+    axes.set_xlabel("offset, in elements", size=9)
+    axes.xaxis.set_major_formatter(lambda at, _: f"{round(at):,}")
+    axes.legend(ncols=3, fontsize=8, frameon=False, loc="lower left", bbox_to_anchor=(0, 1))
+
+
+def _words(text: str, facts: str) -> Strip:
+    lines = textwrap.wrap(text, 108)
+
+    def draw(add_axes: AddAxes) -> None:
+        axes = add_axes(0.1, 0.08, 8, _LINE_IN)
+        axes.set_axis_off()
+        for height, line in enumerate(reversed(lines), 1):
+            axes.text(0, height, line, size=9.5)
+        axes.text(0, 0, facts, size=8.5, color="#444")
+
+    return _LINE_IN * (len(lines) + 1) + 0.12, draw
+
+
+def _first_values(digest: LaneDigest, other: str) -> list[list[str]]:
+    which = "first wrong values" if "first" in digest else "some wrong values"
+    rows = [[which if digest["count"] > 1 else "index", "result", other, "error"]]
+    for at, got, want in wrong_values(digest):
+        error = _error_of(got, want)
+        size = "" if error is None else f"{error:+d}" if isinstance(error, int) else f"{error:+.6g}"
+        place = str(index_in(digest["shape"], at))
+        rows.append([place, *numbers(got, want, digest["dtype"]), size])
+    has_errors = digest["dtype"] != "bool" and any(row[3] for row in rows[1:])
+    return rows if has_errors else [row[:3] for row in rows]
+
+
+def _table(rows: list[list[str]]) -> Strip:
+    def draw(add_axes: AddAxes) -> None:
+        axes = add_axes(0.1, 0.15, 7.6, _LINE_IN * len(rows))
+        axes.set_axis_off()
+        axes.set(xlim=(0, 4), ylim=(len(rows), 0))
+        axes.axhline(1, 0.06, len(rows[0]) / 4, color="#888", linewidth=0.6)
+        for down, row in enumerate(rows):
+            style = {"family": "DejaVu Sans Mono"} if down else {"weight": "bold"}
+            for across, text in enumerate(row, 1):
+                axes.text(across, down + 0.58, text, size=8.5, ha="right", va="center", **style)
+
+    return _LINE_IN * len(rows) + 0.25, draw
+
+
+def _map(digest: LaneDigest) -> Strip:
+    """Show where the whole output is wrong."""
+    # A fault that recurs in each of many tiles would be a blur along one line, so that is folded.
     recurs = "lanes_from" in digest["patterns"] and digest["tiles"] > _MAX_BORDERS
-    return "overview" not in digest or (recurs and len(digest["shape"]) == 1)
+    is_folded = "overview" not in digest or (recurs and len(digest["shape"]) == 1)
+    height = min(1.7, 0.2 + 0.1 * len(digest["map"] if is_folded else digest["overview"]["map"]))
 
+    def draw(add_axes: AddAxes) -> None:
+        axes = add_axes(1.1, 0.5, 6.8, height)
+        notes = _draw_folded(digest, axes) if is_folded else _draw_overview(digest, axes)
+        axes.set_title(f"The whole output. {_LEGEND}\n{notes}".strip(), size=8.5, loc="left", pad=4)
+        axes.xaxis.label.set_size(9)
+        axes.yaxis.label.set_size(9)
 
-def draw_map(digest: LaneDigest, add_axes: AddAxes) -> None:
-    axes = add_axes(1.1, 0.5, 6.8, map_height(digest) - 0.95)
-    notes = _draw_folded(digest, axes) if _is_folded(digest) else _draw_overview(digest, axes)
-    axes.set_title(f"The whole output. {_LEGEND}\n{notes}".strip(), size=8.5, loc="left", pad=4)
-    axes.xaxis.label.set_size(9)
-    axes.yaxis.label.set_size(9)
+    return height + 0.95, draw
 
 
 def _draw_overview(digest: LaneDigest, axes: Any) -> str:
@@ -59,20 +180,17 @@ def _draw_overview(digest: LaneDigest, axes: Any) -> str:
     _show(axes, marks, len(marks[0]) * across, len(marks) * down)
     _label(axes, shape, "index" if len(shape) == 1 else "column")
     axes.set(xlim=(-0.5, shape[-1] - 0.5), ylim=(math.prod(shape[:-1]) - 0.5, -0.5))
-    notes, block = [], digest.get("block", [])
-    columns = borders(digest, -1, 0, shape[-1])
-    rows = borders(digest, -2, 0, shape[-2]) if len(shape) > 1 else []
-    starts = range(0, math.prod(shape[:-1]), shape[-2]) if len(shape) > 1 else range(0)
-    rows = [start + row for start in starts for row in rows] if len(starts) <= _MAX_BORDERS else []
-    rows = rows if len(rows) <= _MAX_BORDERS else []
-    draw_borders(axes, columns, rows)
-    if columns or rows:
-        notes.append(
-            f"Dashes mark the tiles of {' × '.join(map(str, block))} that the kernel stores."
-        )
-    if len(starts) <= _MAX_BORDERS:
+    notes, columns, rows = [], _borders(digest, -1, 0, shape[-1]), []
+    if len(shape) > 1 and math.prod(shape[:-2]) <= _MAX_BORDERS:
+        starts = range(0, math.prod(shape[:-1]), shape[-2])  # of the matrices, one below another
+        rows = [start + row for start in starts for row in _borders(digest, -2, 0, shape[-2])]
+        rows = rows if len(rows) <= _MAX_BORDERS else []
         for start in starts[1:]:
-            axes.axhline(start - 0.5, color="white", linewidth=1.5)
+            axes.axhline(start - 0.5, color="white", linewidth=1.5, zorder=2.1)
+    _draw_borders(axes, columns, rows)
+    if columns or rows:
+        tile = " × ".join(map(str, digest["block"]))
+        notes.append(f"Dashes mark the tiles of {tile} that the kernel stores.")
     if _outline_window(digest, axes):
         notes.append("The black box is enlarged below.")
     return " ".join(notes)
@@ -95,7 +213,7 @@ def _outline_window(digest: LaneDigest, axes: Any) -> bool:
 
 
 def _draw_folded(digest: LaneDigest, axes: Any) -> str:
-    """The digest's `map`: each row of the output is cut into pieces of `tile` values."""
+    """Draw the digest's `map`, in which each row of the output is cut into pieces of `tile` values."""
     shape, tile, length = digest["shape"], digest["tile"], row_length(digest["shape"])
     if length < digest["total"]:
         _show(axes, digest["map"], tile, digest["total"] // length)
@@ -134,19 +252,19 @@ def _label(axes: Any, shape: list[int], across: str) -> None:
 
 
 def _ticks(axis: Any, length: int, most: int, text: Callable[[int], str]) -> None:
-    axis.set_major_locator(MultipleLocator(1 << (-(-length // most) - 1).bit_length()))
+    axis.set_major_locator(MultipleLocator(1 << (math.ceil(length / most) - 1).bit_length()))
     axis.set_major_formatter(FuncFormatter(lambda at, _: text(round(at))))
 
 
-def borders(digest: LaneDigest, dim: int, start: int, count: int) -> list[int]:
-    """Where tiles begin, inside a stretch of one dimension. `dim` counts from the end."""
+def _borders(digest: LaneDigest, dim: int, start: int, count: int) -> list[int]:
+    """Return where tiles begin, inside a stretch of one dimension. `dim` counts from the end."""
     block = digest.get("block", [])
     size = block[dim] if -dim <= len(block) else 1
     found = range((start // size + 1) * size, start + count, size)
     return list(found) if size > 1 and len(found) <= _MAX_BORDERS else []
 
 
-def draw_borders(axes: Any, columns: list[int], rows: list[int]) -> None:
+def _draw_borders(axes: Any, columns: list[int], rows: list[int]) -> None:
     style = {"color": "#333", "linewidth": 0.7, "linestyle": (0, (3, 2))}
     for column in columns:
         axes.axvline(column - 0.5, **style)
@@ -154,20 +272,14 @@ def draw_borders(axes: Any, columns: list[int], rows: list[int]) -> None:
         axes.axhline(row - 0.5, **style)
 
 
-WINDOW_IN = 3.2
-_WRONG, _GREY = STYLES["wrong"][1], "#C8C8C8"
-_MAX_COLUMNS_WITH_NUMBERS = 5
-_LARGEST = 1e300  # so that the range of a scale is finite
-
-
-def error_of(got: Number | None, want: Number) -> float | None:
-    """None where a difference means nothing. That of integers is exact."""
+def _error_of(got: Number | None, want: Number) -> float | None:
+    """Return the difference, or None where it means nothing. That of integers is exact."""
     if got is None or isinstance(got, str) or isinstance(want, str):
         return None
     return got - want
 
 
-def draw_window(digest: LaneDigest, other: str, add_axes: AddAxes) -> None:
+def _draw_window(digest: LaneDigest, other: str, add_axes: AddAxes) -> None:
     window = digest["window"]
     dims = [dim for dim, size in enumerate(window["shape"]) if size > 1]
     places = (
@@ -179,39 +291,40 @@ def draw_window(digest: LaneDigest, other: str, add_axes: AddAxes) -> None:
         heading += _draw_lines(digest, dims[0], other, add_axes)
     else:
         heading += _draw_images(digest, dims, other, add_axes)
-    title = add_axes(0.1, WINDOW_IN - 0.2, 8, 0.1)
+    title = add_axes(0.1, _WINDOW_IN - 0.2, 8, 0.1)
     title.set_axis_off()
     title.text(0, 0, heading, size=8.5)
 
 
 def _finite(values: list[Any]) -> Any:
-    """NaN stands for all that cannot be put on a scale."""
+    """Return an array, with NaN for all that cannot be put on a scale."""
     plain = [math.nan if value is None or isinstance(value, str) else value for value in values]
     return np.clip(np.array(plain, float), -_LARGEST, _LARGEST)
 
 
-def _errors(digest: LaneDigest) -> list[float | None]:
+def _window_borders(digest: LaneDigest, dim: int) -> list[int]:
     window = digest["window"]
-    return [error_of(got, want) for got, want in zip(window["got"], window["want"])]
+    return _borders(digest, dim - len(digest["shape"]), window["start"][dim], window["shape"][dim])
 
 
 def _draw_lines(digest: LaneDigest, dim: int, other: str, add_axes: AddAxes) -> str:
     window = digest["window"]
     start, count = window["start"][dim], window["shape"][dim]
     at, wrong = start + np.arange(count), np.array([mark != "0" for mark in window["map"]])
-    got, want, errors = _finite(window["got"]), _finite(window["want"]), _finite(_errors(digest))
+    got, want = _finite(window["got"]), _finite(window["want"])
+    errors = _finite(list(map(_error_of, window["got"], window["want"])))
     above, below = add_axes(1.1, 1.3, 6.8, 1.35), add_axes(1.1, 0.45, 6.8, 0.75)
-    above.plot(at, want, "o", color="#0072B2", markerfacecolor="none", markersize=7, label=other)
-    above.plot(at[~wrong], got[~wrong], ".", color="#0072B2", label="result, right")
+    above.plot(at, want, "o", color=_RIGHT, markerfacecolor="none", markersize=7, label=other)
+    above.plot(at[~wrong], got[~wrong], ".", color=_RIGHT, label="result, right")
     above.plot(at[wrong], got[wrong], "x", color=_WRONG, label="result, wrong")
-    below.bar(at, errors, color=np.where(wrong, _WRONG, "#0072B2"))
+    below.bar(at, errors, color=np.where(wrong, _WRONG, _RIGHT))
     below.axhline(0, color="#888", linewidth=0.6)
-    lines = borders(digest, dim - len(digest["shape"]), start, count)
+    lines = _window_borders(digest, dim)
     missing = at[wrong & np.isnan(errors)]
     for axes, name in ((above, "value"), (below, "error")):
         for index in missing:
             axes.axvspan(index - 0.5, index + 0.5, color=_GREY, alpha=0.6, linewidth=0, zorder=0)
-        draw_borders(axes, lines, [])
+        _draw_borders(axes, lines, [])
         axes.set_xlim(start - 0.5, start + count - 0.5)
         axes.set_ylabel(name, size=9)
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.7g}"))
@@ -230,7 +343,7 @@ def _draw_images(digest: LaneDigest, dims: list[int], other: str, add_axes: AddA
     window = digest["window"]
     top, left = (window["start"][dim] for dim in dims)
     rows, columns = (window["shape"][dim] for dim in dims)
-    errors = _errors(digest)
+    errors = list(map(_error_of, window["got"], window["want"]))
     both = _finite([*window["got"], *window["want"]])
     both = both[~np.isnan(both)]
     values = Normalize(both.min(), both.max()) if len(both) else Normalize(0, 1)
@@ -240,10 +353,7 @@ def _draw_images(digest: LaneDigest, dims: list[int], other: str, add_axes: AddA
         (other, window["want"], "viridis", values),
         ("error", errors, "RdBu_r", Normalize(-reach, reach)),
     ]
-    down, across = (
-        borders(digest, dim - len(digest["shape"]), window["start"][dim], window["shape"][dim])
-        for dim in dims
-    )
+    down, across = (_window_borders(digest, dim) for dim in dims)
     extent = (left - 0.5, left + columns - 0.5, top + rows - 0.5, top - 0.5)
     with_numbers = columns <= _MAX_COLUMNS_WITH_NUMBERS
     for place, (name, shown, shades, scale) in enumerate(panels):
@@ -262,7 +372,7 @@ def _draw_images(digest: LaneDigest, dims: list[int], other: str, add_axes: AddA
                 ink = ink_on(to_hex(colours(scale(grid[row, column]))))
                 style = {"ha": "center", "va": "center", "weight": "bold" if is_wrong else "normal"}
                 axes.text(left + column, top + row, text, size=6.5, color=ink, **style)
-        draw_borders(axes, across, down)
+        _draw_borders(axes, across, down)
         axes.set_title(name, size=9, pad=3)
         _index_ticks(axes.xaxis, 4)
         _index_ticks(axes.yaxis, 6)
@@ -296,126 +406,3 @@ def _dim_name(digest: LaneDigest, dim: int) -> str:
 def _notes(has_grey: bool, has_borders: bool) -> str:
     grey = " Grey is NaN, infinite or never written." if has_grey else ""
     return grey + (" Dashes are tile borders." if has_borders else "")
-
-
-_MAX_DRAWN = 2  # outputs; the others get their words and their table
-_LINE_IN = 0.175
-Strip = tuple[float, Callable[[AddAxes], None]]  # a height in inches, and what draws there
-
-
-def draw_lanes(run: Run, record: Record) -> Picture:
-    drawn = [digest for digest in record.lanes if digest["total"] > 1][:_MAX_DRAWN]
-    strips = [s for digest in record.lanes for s in _strips(run, digest, digest in drawn)]
-    strips += _stray_strips(record.stray) if record.stray else []
-    is_old = any("window" not in digest for digest in drawn)
-    notes = "This record has only the values in the table. A rerun stores more." if is_old else ""
-    with matplotlib.rc_context(STYLE):
-        what = "Access out of bounds in" if record.stray else "Wrong values of"
-        title = f"{what} {run.name} at {describe(record.config)}"
-        picture = framed(run, title, sum(height for height, _ in strips), notes)
-        _, bottom, _, body = cast(Any, picture.get_layout_engine()).get()["rect"]
-        picture.set_layout_engine("none")
-        top = (bottom + body) * picture.get_figheight()
-        for height, draw in strips:
-            top -= height
-            draw(partial(_add_axes, picture, top))
-    return picture
-
-
-def _add_axes(
-    picture: Picture, floor: float, left: float, bottom: float, width: float, height: float
-) -> Any:
-    across, up = picture.get_size_inches()
-    axes = picture.add_axes((left / across, (floor + bottom) / up, width / across, height / up))
-    axes.tick_params(labelsize=8)
-    return axes
-
-
-def _strips(run: Run, digest: LaneDigest, with_pictures: bool) -> Iterator[Strip]:
-    words = printable(lanes.describe(digest)).replace("`", "")
-    lines = textwrap.wrap(re.sub(r"(?<=[\d:],) ", "\N{NO-BREAK SPACE}", words), 108)
-    facts = f"Shape {digest['shape']}, {printable(digest['dtype'])}."
-    if "float" in digest["dtype"]:
-        facts += f" Compared with rtol={digest['rtol']:.3g} and atol={digest['atol']:.3g}."
-    yield _LINE_IN * (len(lines) + 1) + 0.12, partial(_draw_words, lines, facts)
-    other = _compared_with(run, digest)
-    if with_pictures:
-        window = digest.get("window")
-        window_has_all = window and window["shape"] == digest["shape"]
-        if digest["count"] < digest["total"] and not window_has_all:
-            yield map_height(digest), partial(draw_map, digest)
-        if window:
-            yield WINDOW_IN, partial(draw_window, digest, other)
-    rows = _table(digest, other)
-    yield _LINE_IN * len(rows) + 0.25, partial(_draw_table, rows)
-
-
-def _stray_strips(stray: Stray) -> Iterator[Strip]:
-    lines = textwrap.wrap(printable(strays.describe(stray)), 108)
-    place = stray.get("place")
-    facts = printable(f"Line {place['line']}: {place['source']}"[:130]) if place else ""
-    yield _LINE_IN * (len(lines) + 1) + 0.12, partial(_draw_words, lines, facts)
-    if stray["offsets"]:
-        yield 1.45, partial(_draw_stray, stray)
-    if values := stray.get("values"):
-        pairs = list(zip(stray["offsets"], values))[:6]
-        rows = [["offset", "written"], *([f"{at:,}", number(value, "")] for at, value in pairs)]
-        yield _LINE_IN * len(rows) + 0.25, partial(_draw_table, rows)
-
-
-def _draw_stray(stray: Stray, add_axes: AddAxes) -> None:
-    """Draw the end of the tensor that was overrun, with about as much of it as was overrun."""
-    (start, end), farthest = stray["memory"], stray["farthest"]
-    edge = start if farthest < start else end
-    reach = 1.25 * max(abs(farthest - edge) + 1, 8)
-    axes = add_axes(0.5, 0.45, 7.4, 0.5)
-    axes.axvspan(edge - reach, edge + reach, color=STYLES["invalid"][1], label="guard")
-    name = printable(stray["tensor"])
-    axes.axvspan(start - 0.5, end - 0.5, color=STYLES["pass"][1], label=f"the memory of {name}")
-    spans = [(at - 0.5, 1) for at in stray["offsets"]]
-    if stray["count"] > len(spans):  # only the first are stored
-        low, high = sorted([stray["offsets"][-1], farthest])
-        axes.axvspan(low - 0.5, high + 0.5, color=STYLES["wrong"][1], alpha=0.6, linewidth=0)
-    axes.broken_barh(spans, (0, 1), color=STYLES["wrong"][1], label=f"stray {stray['access']}s")
-    axes.set(xlim=(edge - reach, edge + reach), ylim=(0, 1), yticks=[])
-    axes.set_xlabel("offset, in elements", size=9)
-    axes.xaxis.set_major_formatter(lambda at, _: f"{round(at):,}")
-    axes.legend(ncols=3, fontsize=8, frameon=False, loc="lower left", bbox_to_anchor=(0, 1))
-
-
-def _compared_with(run: Run, digest: LaneDigest) -> str:
-    """An older record does not say, but its case does."""
-    usual = "reference" if run.header["case"].get("has_reference", True) else "expected"
-    names = {"interpreter": "interpreter", "repeat": "another run"}
-    return names.get(digest.get("against", ""), usual)
-
-
-def _draw_words(lines: list[str], facts: str, add_axes: AddAxes) -> None:
-    axes = add_axes(0.1, 0.08, 8, _LINE_IN)
-    axes.set_axis_off()
-    for height, line in enumerate(reversed(lines), 1):
-        axes.text(0, height, line, size=9.5)
-    axes.text(0, 0, facts, size=8.5, color="#444")
-
-
-def _table(digest: LaneDigest, other: str) -> list[list[str]]:
-    which = "first wrong values" if "first" in digest else "some wrong values"
-    rows = [[which if digest["count"] > 1 else "index", "result", other, "error"]]
-    for at, got, want in wrong_values(digest):
-        error = error_of(got, want)
-        size = "" if error is None else f"{error:+d}" if isinstance(error, int) else f"{error:+.6g}"
-        place = str(index_in(digest["shape"], at))
-        rows.append([place, *numbers(got, want, digest["dtype"]), size])
-    has_errors = digest["dtype"] != "bool" and any(row[3] for row in rows[1:])
-    return rows if has_errors else [row[:3] for row in rows]
-
-
-def _draw_table(rows: list[list[str]], add_axes: AddAxes) -> None:
-    axes = add_axes(0.1, 0.15, 7.6, _LINE_IN * len(rows))
-    axes.set_axis_off()
-    axes.set(xlim=(0, 4), ylim=(len(rows), 0))
-    axes.axhline(1, 0.06, len(rows[0]) / 4, color="#888", linewidth=0.6)
-    for down, row in enumerate(rows):
-        style = {"family": "DejaVu Sans Mono"} if down else {"weight": "bold"}
-        for across, text in enumerate(row, 1):
-            axes.text(across, down + 0.58, text, size=8.5, ha="right", va="center", **style)

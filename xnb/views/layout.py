@@ -1,11 +1,11 @@
-"""Which cell goes where. The picture, the terminal, the comment and the explorer share it."""
+"""Decide which cell goes where, for the picture, the terminal, the comment and the explorer."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xnb.findings.markdown import code, plain
@@ -28,100 +28,8 @@ from xnb.model.vendors import INTEL, MAIN_OPTIONS
 from xnb.model.versions import TRITON_AXIS
 from xnb.views.scratch import grid_note, spill_of
 
-LIST_AXIS = "listed values"  # no axis of a case has a space
-
-
-def listed_names(run: Run) -> list[str]:
-    """The axes that become one, if any do."""
-    tuned = run.header["case"].get("tuned_configs")
-    if not tuned or LIST_AXIS in run.header["axes"]:
-        return []
-    axes = run.axes
-    names = [
-        n
-        for n in axes
-        if n in tuned[0] and len(axes[n]) > 1 and all(len(plan[n]) == 1 for plan in run.plans)
-    ]
-    used = {tuple(plan[name][0] for name in names) for plan in run.plans}
-    return names if len(names) > 1 and len(used) < math.prod(len(axes[n]) for n in names) else []
-
-
-def folded(config: Config, names: list[str]) -> Config:
-    if not names or not set(names) <= config.keys():
-        return config
-    rest = {name: value for name, value in config.items() if name not in names}
-    return {LIST_AXIS: ",".join(str(config[name]) for name in names), **rest}
-
-
-def unfolded(config: Config, names: list[str]) -> Config:
-    rest = {name: value for name, value in config.items() if name != LIST_AXIS}
-    return dict(zip(names, parse_values(str(config.get(LIST_AXIS, ""))))) | rest
-
-
-def as_list(run: Run) -> Run:
-    """The same run, for drawing only."""
-    names = listed_names(run)
-    if not names:
-        return run
-    header = run.header.copy()
-    header["axes"] = [LIST_AXIS, *(name for name in header["axes"] if name not in names)]
-    records = [dataclasses.replace(r, config=folded(r.config, names)) for r in run.cells.values()]
-    plans = []
-    for plan in run.plans:
-        row = folded({name: plan[name][0] for name in names}, names)[LIST_AXIS]
-        plans.append({LIST_AXIS: [row]} | {k: v for k, v in plan.items() if k not in names})
-    return Run(header, plans, {key_of(record.config): record for record in records})
-
-
-ROW_AXIS = "what is tested"  # no axis of a case has a space
-
-
-def sections_of(run: Run, across: list[str], where: Mapping[str, Value]) -> list[Run]:
-    """One run for each set of values on the axes `across`. Those with a failure come first."""
-    only: Axes = {name: [value] for name, value in where.items()}
-    plans = [plan | only for plan in run.plans if all(v in plan[k] for k, v in where.items())]
-    sections: dict[object, Run] = {}
-
-    def section_with(plan: Axes) -> Run:
-        return sections.setdefault(tuple(tuple(plan[name]) for name in across), Run(run.header))
-
-    for plan in plans:
-        section_with(plan).plans.append(plan)
-    for key, record in run.cells.items():
-        config = record.config
-        if plans and all(config[name] == value for name, value in where.items()):
-            # A configuration that refine() added is in no plan.
-            nearest = max(plans, key=lambda plan: sum(config[name] in plan[name] for name in plan))
-            section_with(nearest).cells[key] = record
-    return sorted(sections.values(), key=lambda part: not any(r.failed for r in part.records))
-
-
-def in_rows(section: Run, across: list[str]) -> tuple[Run, Config]:
-    """For drawing only: the other axes that vary as one, and the words that its rows leave out."""
-    names = [name for name, values in section.axes.items() if len(values) > 1]
-    names = [name for name in names if name not in across]
-    configs = [config for plan in section.plans for config in grid(plan)]
-    usual: Config = {}
-    for name in names[1:]:
-        value, count = Counter(config[name] for config in configs).most_common(1)[0]
-        if isinstance(value, str) and 2 * count > len(configs):
-            usual[name] = value
-
-    def folded(config: Config) -> Config:
-        row = describe({name: config[name] for name in names if config[name] != usual.get(name)})
-        rest = {name: value for name, value in config.items() if name not in names}
-        return {ROW_AXIS: row.removeprefix("form=").removeprefix("kernel="), **rest}
-
-    header = section.header.copy()
-    header["axes"] = [ROW_AXIS, *(name for name in header["axes"] if name not in names)]
-    cells: dict[Key, Record] = {}
-    for record in section.records:
-        config = folded(record.config)
-        cells[key_of(config)] = dataclasses.replace(record, config=config)
-    plans = [{name: [value] for name, value in folded(config).items()} for config in configs]
-    return Run(header, plans, cells), usual
-
-
+# Each of these stands for several axes. No axis of a case has a space in its name.
+LIST_AXIS, ROW_AXIS = "listed values", "what is tested"
 UNMEASURED = "not measured"
 # Okabe and Ito's palette: blues are good and warm colours fail, with any colour vision.
 STYLES = {
@@ -148,6 +56,84 @@ REBUILT = "↻"
 REBUILT_MEANING = "rebuilt by the driver with large GRF"
 _MAX_ACROSS = 14  # squares in a row of a section, over all its panels
 Cells = list[list[Record | None]]
+_Slice = dict[tuple[Value, Value | None], Record]  # by the values of x and y
+
+
+def listed_names(run: Run) -> list[str]:
+    """Return the axes that are drawn as one, since they vary together as autotune's list does."""
+    tuned = run.header["case"].get("tuned_configs")
+    if not tuned or LIST_AXIS in run.header["axes"]:
+        return []
+    axes = {name: values for name, values in run.axes.items() if name in tuned[0]}
+    names = [n for n in axes if len(axes[n]) > 1 and all(len(plan[n]) == 1 for plan in run.plans)]
+    used = {tuple(plan[name][0] for name in names) for plan in run.plans}
+    return names if len(names) > 1 and len(used) < math.prod(len(axes[n]) for n in names) else []
+
+
+def folded(config: Config, names: list[str]) -> Config:
+    if not names or not set(names) <= config.keys():
+        return config
+    rest = {name: value for name, value in config.items() if name not in names}
+    return {LIST_AXIS: ",".join(str(config[name]) for name in names), **rest}
+
+
+def unfolded(config: Config, names: list[str]) -> Config:
+    rest = {name: value for name, value in config.items() if name != LIST_AXIS}
+    return dict(zip(names, parse_values(str(config.get(LIST_AXIS, ""))))) | rest
+
+
+def as_list(run: Run) -> Run:
+    """Return the run with its listed axes as one."""
+    names = listed_names(run)
+    return _merged(run, LIST_AXIS, names, lambda config: folded(config, names)) if names else run
+
+
+def _merged(run: Run, axis: str, names: list[str], fold: Callable[[Config], Config]) -> Run:
+    """Return a run, for drawing only, in which one new axis stands for the named ones."""
+    header = run.header.copy()
+    header["axes"] = [axis, *(name for name in header["axes"] if name not in names)]
+    configs = (fold(config) for plan in run.plans for config in grid(plan))
+    plans = [{name: [value] for name, value in config.items()} for config in configs]
+    records = [dataclasses.replace(record, config=fold(record.config)) for record in run.records]
+    return Run(header, plans, {key_of(record.config): record for record in records})
+
+
+def _sections_of(run: Run, across: list[str], where: Mapping[str, Value]) -> list[Run]:
+    """Return a run for each set of values on the axes `across`, those with a failure first."""
+    only: Axes = {name: [value] for name, value in where.items()}
+    plans = [plan | only for plan in run.plans if all(v in plan[k] for k, v in where.items())]
+    sections: dict[object, Run] = {}
+
+    def section_with(plan: Axes) -> Run:
+        return sections.setdefault(tuple(tuple(plan[name]) for name in across), Run(run.header))
+
+    for plan in plans:
+        section_with(plan).plans.append(plan)
+    for key, record in run.cells.items():
+        config = record.config
+        if plans and all(config[name] == value for name, value in where.items()):
+            # A configuration that refine() added is in no plan.
+            nearest = max(plans, key=lambda plan: sum(config[name] in plan[name] for name in plan))
+            section_with(nearest).cells[key] = record
+    return sorted(sections.values(), key=lambda part: not any(r.failed for r in part.records))
+
+
+def _in_rows(section: Run, across: list[str]) -> tuple[Run, Config]:
+    """Return the section with its other axes as one, and the usual values that its rows leave out."""
+    names = [n for n, values in section.axes.items() if len(values) > 1 and n not in across]
+    configs = [config for plan in section.plans for config in grid(plan)]
+    usual: Config = {}
+    for name in names[1:]:
+        value, count = Counter(config[name] for config in configs).most_common(1)[0]
+        if isinstance(value, str) and 2 * count > len(configs):
+            usual[name] = value
+
+    def fold(config: Config) -> Config:
+        row = describe({name: config[name] for name in names if config[name] != usual.get(name)})
+        rest = {name: value for name, value in config.items() if name not in names}
+        return {ROW_AXIS: row.removeprefix("form=").removeprefix("kernel="), **rest}
+
+    return _merged(section, ROW_AXIS, names, fold), usual
 
 
 @dataclass(frozen=True)
@@ -156,7 +142,7 @@ class Layout:
     x: str
     y: str | None
     xs: list[Value]
-    ys: list[Value | None]  # [None] where there is no axis y
+    ys: Sequence[Value | None]  # [None] where there is no axis y
     fixed: Config  # the axes with one value
     panels: list[tuple[Config, Cells]]
     omitted: str  # says what did not fit, or is empty
@@ -171,7 +157,7 @@ class Layout:
         return [record for _, cells in self.panels for row in cells for record in row]
 
     def text_of(self, record: Record | None) -> tuple[str, str]:
-        """A cell's symbol and its figure: the metric, or beside the status any spills."""
+        """Return a cell's symbol and its figure: the metric, or beside the status any spills."""
         symbol, spill = STYLES[status_of(record)][0], spill_of(record)
         if spill and (self.metric == "spill_bytes" or (self.metric == "status" and spill.occurs)):
             if spill.second is not None:
@@ -182,7 +168,7 @@ class Layout:
         return symbol, figure(record.metrics[self.metric])
 
     def legend(self) -> list[tuple[str, str]]:
-        """Each symbol in use and its meaning, with the cause where there is just one."""
+        """Return each symbol in use and its meaning, with the cause where there is just one."""
         records, entries = self.records, []
         for status, (symbol, _) in STYLES.items():
             causes = {r.cause if r else None for r in records if status_of(r) == status}
@@ -194,14 +180,12 @@ class Layout:
         return entries
 
     def notes(self) -> list[str]:
-        """Sentences in Markdown: what the figures are, and what the grid does not show."""
+        """Say in Markdown what the figures are, and what the grid does not show."""
         notes = []
         spills = list(filter(None, map(spill_of, self.records)))
-        if self.metric == "spill_bytes":
-            notes.append(grid_note(spills))
-        elif self.metric != "status":
+        if self.metric not in ("status", "spill_bytes"):
             notes.append(f"Numbers are {code(self.metric)}.")
-        elif any(spill.occurs for spill in spills):
+        elif self.metric == "spill_bytes" or any(spill.occurs for spill in spills):
             notes.append(grid_note(spills))
         if self.listed:
             notes.append(f"The listed values are those of {code(','.join(self.listed))}.")
@@ -235,11 +219,6 @@ def metrics_of(run: Run) -> list[str]:
     return ["status", *sorted({name for r in run.cells.values() for name in r.metrics})]
 
 
-def default_metric(run: Run) -> str:
-    wanted = run.header.get("probe", {}).get("metric", "status")
-    return wanted if wanted in metrics_of(run) else "status"
-
-
 def lay_out(
     run: Run,
     metric: str | None = None,
@@ -251,60 +230,24 @@ def lay_out(
     max_side: int = 24,
     about: Sequence[str] = (),
     example: Config | None = None,
+    sections: bool = True,
 ) -> Layout:
-    """`about` are the axes of the rules, which are drawn unless x and y say otherwise.
+    """Arrange a run in panels. `about` are the axes of the rules, which x and y default to.
 
-    With an `example`, the panel that holds it is the first to be kept, and there are no sections.
+    With an `example`, there is only the panel that holds it. A probe's family gets sections.
     """
     where = where or {}
-    has_sections = run.is_family and len(run.plans) > 1 and not (x or y) and example is None
-    about = [] if has_sections else about
-    whole = _lay_out(run, metric, x, y, where, max_panels, max_side, about, example or {})
-    if not has_sections:
-        return whole
-    across = [name for name in dict.fromkeys([whole.x, *MAIN_OPTIONS]) if name in run.axes]
-    parts = sections_of(run, across, where)
-    sections = [_section(part, whole, across, max_panels, max_side) for part in parts[:max_panels]]
-    omitted = [section.omitted for section in sections if section.omitted]
-    if len(sections) < len(parts):
-        omitted.append(f"Showing {len(sections)} of {len(parts)} sections.")
-    return dataclasses.replace(whole, sections=tuple(sections), omitted=" ".join(omitted))
-
-
-def _section(run: Run, whole: Layout, across: list[str], panels: int, side: int) -> Layout:
-    varying = [name for name in across if len(run.axes[name]) > 1]
-    usual: Config = {}
-    if math.prod(len(run.axes[name]) for name in varying) > _MAX_ACROSS:
-        layout = _lay_out(run, "status", None, None, {}, panels, side)
-    else:
-        rows, usual = in_rows(run, across)
-        layout = _lay_out(rows, "status", (varying or across)[0], ROW_AXIS, {}, panels, 2 * side)
-    heading = title_of({k: v for k, v in layout.fixed.items() if k not in whole.fixed})
-    if usual:
-        heading += f"{'; ' if heading else ''}{title_of(usual)} unless a row says otherwise"
-    return dataclasses.replace(layout, metric=whole.metric, heading=heading)
-
-
-def _lay_out(
-    run: Run,
-    metric: str | None,
-    x: str | None,
-    y: str | None,
-    where: Mapping[str, Value],
-    max_panels: int,
-    max_side: int,
-    about: Sequence[str] = (),
-    example: Config | None = None,
-) -> Layout:
-    listed = listed_names(run)
+    sections &= run.is_family and len(run.plans) > 1 and not (x or y) and example is None
+    whole, listed = run, listed_names(run)
     if listed and not {x, y, *where} & set(listed):
         run = as_list(run)
         y = y or (None if x == LIST_AXIS or LIST_AXIS in where else LIST_AXIS)
     else:
         listed = []
-    axes = run.axes
-    metric = metric or default_metric(run)
-    require("metric", metric, metrics_of(run))
+    axes, metrics = run.axes, metrics_of(run)
+    wanted = run.header.get("probe", {}).get("metric", "status")
+    metric = metric or (wanted if wanted in metrics else "status")
+    require("metric", metric, metrics)
     for name in filter(None, (x, y, *where)):
         require("axis", name, axes)
     if x and x == y:
@@ -313,19 +256,34 @@ def _lay_out(
         if value not in axes[name]:
             raise XnbError(f"{name} was never {value!r}. Its values are {axes[name][:30]}.")
         axes[name] = [value]
-    x, y = _choose_axes(axes, x, y, about)
-    facets = [name for name, values in axes.items() if len(values) > 1 and name not in (x, y)]
+    x, y = _choose_axes(axes, x, y, () if sections else about)
+    others = {name: values for name, values in axes.items() if name not in (x, y)}
+    fixed = {name: values[0] for name, values in others.items() if len(values) == 1}
 
-    slices: dict[Key, dict[tuple[Value, Value | None], Record]] = {}
+    slices: dict[Key, _Slice] = {}
     for record in run.records:
         config = record.config
-        if all(config[name] == value for name, value in where.items()):
-            panel = slices.setdefault(tuple((name, config[name]) for name in facets), {})
-            panel[config[x], config[y] if y else None] = record
-    slices = slices or {key_of({}): {}}
+        if where.items() <= config.items():
+            facet = tuple((name, config[name]) for name in others if name not in fixed)
+            slices.setdefault(facet, {})[config[x], config[y] if y else None] = record
+    slices = slices or {(): {}}
+    count = max_panels if example is None else 1
+    shown = _most_telling(slices, count, folded(example or {}, listed))
+    failing = [place for panel in shown.values() for place, r in panel.items() if r.failed]
+    xs = _thin(axes[x], {place[0] for place in failing}, max_side)
+    ys = _thin(axes[y], {place[1] for place in failing}, max_side) if y else (None,)
+    left_out = {
+        "panels": (len(shown), len(slices) if example is None else 1),
+        f"values of {x}": (len(xs), len(axes[x])),
+        f"values of {y}": (len(ys), len(axes[y]) if y else 1),
+    }
+    omitted = " and ".join(f"{a:,} of {b:,} {what}" for what, (a, b) in left_out.items() if a < b)
+    panels = [(dict(k), [[p.get((a, b)) for a in xs] for b in ys]) for k, p in shown.items()]
+    layout = Layout(metric, x, y, xs, ys, fixed, panels, omitted and f"Showing {omitted}.", listed)
+    return _with_sections(layout, whole, where, max_panels, max_side) if sections else layout
 
-    example = folded(example or {}, listed)
 
+def _most_telling(slices: dict[Key, _Slice], count: int, example: Config) -> dict[Key, _Slice]:
     def interest(key: Key) -> tuple[bool, bool, bool, float, int]:
         records = slices[key].values()
         failed = {record.failed for record in records}
@@ -333,34 +291,30 @@ def _lay_out(
         has_example = all(example.get(name) == value for name, value in key)
         return has_example, len(failed) > 1, True in failed, spills, len(records)
 
-    kept = set(sorted(slices, key=interest, reverse=True)[:max_panels])
-    shown = {key: panel for key, panel in slices.items() if key in kept}
-    failing = [place for panel in shown.values() for place, r in panel.items() if r.failed]
-    xs = _thin(axes[x], {place[0] for place in failing}, max_side)
-    ys: list[Value | None] = [None]
-    if y:
-        ys = [*_thin(axes[y], {place[1] for place in failing}, max_side)]
-    left_out = {
-        "panels": (len(shown), len(slices)),
-        f"values of {x}": (len(xs), len(axes[x])),
-        f"values of {y}": (len(ys), len(axes[y]) if y else 1),
-    }
-    omitted = [f"{a:,} of {b:,} {what}" for what, (a, b) in left_out.items() if a < b]
-    return Layout(
-        metric,
-        x,
-        y,
-        xs,
-        ys,
-        {
-            name: values[0]
-            for name, values in axes.items()
-            if len(values) == 1 and name not in (x, y)
-        },
-        [(dict(k), [[p.get((a, b)) for a in xs] for b in ys]) for k, p in shown.items()],
-        f"Showing {' and '.join(omitted)}." if omitted else "",
-        listed,
-    )
+    kept = set(sorted(slices, key=interest, reverse=True)[:count])
+    return {key: panel for key, panel in slices.items() if key in kept}
+
+
+def _with_sections(
+    whole: Layout, run: Run, where: Mapping[str, Value], max_panels: int, max_side: int
+) -> Layout:
+    across = [name for name in dict.fromkeys([whole.x, *MAIN_OPTIONS]) if name in run.axes]
+    parts, sections = _sections_of(run, across, where), []
+    for part in parts[:max_panels]:
+        varying = [name for name in across if len(part.axes[name]) > 1]
+        x, y, side, usual = None, None, max_side, Config()
+        if math.prod(len(part.axes[name]) for name in varying) <= _MAX_ACROSS:
+            part, usual = _in_rows(part, across)
+            x, y, side = (varying or across)[0], ROW_AXIS, 2 * max_side
+        layout = lay_out(part, "status", x, y, max_panels=max_panels, max_side=side, sections=False)
+        heading = title_of({k: v for k, v in layout.fixed.items() if k not in whole.fixed})
+        if usual:
+            heading += f"{'; ' if heading else ''}{title_of(usual)} unless a row says otherwise"
+        sections.append(dataclasses.replace(layout, metric=whole.metric, heading=heading))
+    omitted = [section.omitted for section in sections if section.omitted]
+    if len(sections) < len(parts):
+        omitted.append(f"Showing {len(sections)} of {len(parts)} sections.")
+    return dataclasses.replace(whole, sections=tuple(sections), omitted=" ".join(omitted))
 
 
 def _choose_axes(
@@ -376,9 +330,7 @@ def _choose_axes(
         return max(free, key=preference, default=None)
 
     rest = {name: values for name, values in axes.items() if name != y}
-    ruled = {
-        name: values for name, values in rest.items() if name in about and name not in MAIN_OPTIONS
-    }
+    ruled = {name: rest[name] for name in rest if name in about and name not in MAIN_OPTIONS}
     # Two axes of a rule must both be drawn, and so may push the tile out.
     keeps_tile = sum(len(rest[name]) > 1 for name in about if name in rest and name != "target") < 2
     tile = tile_axis(ruled) or (tile_axis(rest) if keeps_tile else None)
@@ -387,12 +339,11 @@ def _choose_axes(
 
 
 def _thin(values: list[Value], failing: set[Value | None], limit: int) -> list[Value]:
-    """At most `limit` values: those beside a change from good to failing, then a spread."""
+    """Keep at most `limit` values: those beside a change from good to failing, then a spread."""
     if len(values) <= limit:
         return values
-    flips = [
-        i for i in range(1, len(values)) if (values[i] in failing) != (values[i - 1] in failing)
-    ]
+    fails = [value in failing for value in values]
+    flips = [i for i in range(1, len(values)) if fails[i] != fails[i - 1]]
     keep = {j for i in flips[: limit // 4] for j in (i - 1, i)}
     spread = limit - len(keep)
     keep |= {round(i * (len(values) - 1) / (spread - 1)) for i in range(spread)}
@@ -400,12 +351,10 @@ def _thin(values: list[Value], failing: set[Value | None], limit: int) -> list[V
 
 
 def label(value: Value | None) -> str:
+    """Write a value for a tick. A list of values may be longer than a word before it is cut."""
     text = "" if value is None else str(value)
-    return (
-        text
-        if is_number(value) or len(text) <= 24 + 2 * text.count(",") + 16 * text.count("=")
-        else f"{text[:10]}...{text[-11:]}"
-    )
+    room = 24 + 2 * text.count(",") + 16 * text.count("=")
+    return text if is_number(value) or len(text) <= room else f"{text[:10]}...{text[-11:]}"
 
 
 def title_of(config: Config) -> str:

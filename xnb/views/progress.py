@@ -1,4 +1,4 @@
-"""Progress: a bar in a terminal, and in a notebook a bar over a heat map that fills in."""
+"""Show progress: a bar in a terminal, and in a notebook a bar over a heat map that fills in."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from xnb.findings import groups
 from xnb.model.axes import key_of
 from xnb.model.records import Record, Run
 from xnb.notes import notebook_kernel
+from xnb.views.layout import lay_out
 
 _REDRAW_S = 2.0
 _BAR_EVERY_S, _BAR_FOR_EACH = 0.1, 500  # Jupyter drops messages above 1,000 a second
@@ -19,13 +21,13 @@ _listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", def
 
 
 def is_watched() -> bool:
-    """JupyterLab lets a cell ask for input, and papermill and nbconvert do not."""
+    """Return whether someone watches. JupyterLab lets a cell ask for input, and papermill does not."""
     return bool(getattr(notebook_kernel(), "_allow_stdin", False))
 
 
 @contextlib.contextmanager
 def bars_sent_to(listener: Callable[[str], None]) -> Iterator[None]:
-    """Meanwhile a bar is no output of a notebook's cell: the listener gets its HTML."""
+    """Send the HTML of each bar to the listener, and not to a cell's output."""
     token = _listener.set(listener)
     try:
         yield
@@ -34,7 +36,7 @@ def bars_sent_to(listener: Callable[[str], None]) -> Iterator[None]:
 
 
 def _new_display() -> Any:
-    """Plain display updates, since a widget's state would be saved into the notebook."""
+    """Make an output that can be updated. A widget's state would be saved into the notebook."""
     from IPython.display import display
 
     return display({}, raw=True, display_id=True)
@@ -46,22 +48,18 @@ def _leave(display: Any, words: str) -> None:
 
 
 class Bar:
-    """How far some work is. It leaves nothing behind."""
+    """A bar that shows how far some work is, and leaves nothing behind."""
 
     def __init__(self, title: str, total: int | None, unit: str, show: bool, done: int = 0) -> None:
         from tqdm import tqdm  # slow to import, and `xnb show` needs no bar
 
         self._title, self._total, self._unit, self._done = title, total, unit, done
-        self._remark = ""
+        self._remark, self._next_showing = "", 0.0
         show = show and total != 0
         self._listener = _listener.get() if show else None
-        self._display = None
-        hidden: bool | None = True
-        if show and not self._listener:
-            if notebook_kernel() is None:
-                hidden = None  # tqdm then shows it if stderr is a terminal
-            else:
-                self._display = _new_display()
+        is_own = show and not self._listener
+        self._display = _new_display() if is_own and notebook_kernel() is not None else None
+        hidden = None if is_own and not self._display else True  # None asks if stderr is a terminal
         self._tqdm = tqdm(
             desc=title, total=total, initial=done, unit=f" {unit}", leave=False, disable=hidden
         )
@@ -73,10 +71,7 @@ class Bar:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._tqdm.close()
         if self._display:
-            _leave(self._display, self._last_words(kind))
-
-    def _last_words(self, error: type[BaseException] | None) -> str:
-        return ""
+            _leave(self._display, "")
 
     def follow(self, steps: Iterable[Any]) -> None:
         for _ in steps:
@@ -86,14 +81,14 @@ class Bar:
         if remark:
             self._remark = f", {remark}"
             self._tqdm.set_postfix_str(remark, refresh=False)
-        self._advance_to(self._done + 1 if done is None else done)
-        self._show()
-
-    def _advance_to(self, done: int) -> None:
+        done = self._done + 1 if done is None else done
         self._tqdm.update(done - self._done)
         self._done = done
+        if done <= _BAR_FOR_EACH or time.monotonic() >= self._next_showing:
+            self._show()
 
     def _show(self) -> None:
+        self._next_showing = time.monotonic() + _BAR_EVERY_S
         count = f"{self._done:,} of {self._total:,}" if self._total else f"{self._done:,}"
         words = f"{self._title}: {count} {self._unit}{self._remark}"
         share = f'value="{self._done}" max="{self._total}"' if self._total else ""
@@ -105,68 +100,44 @@ class Bar:
 
 
 class Progress(Bar):
-    """A sweep's. It counts all that its picture shows, also what an earlier call measured."""
+    """A sweep's bar. It counts all that its picture shows, also what an earlier call measured."""
 
     def __init__(
-        self,
-        name: str,
-        total: int | None,
-        so_far: Callable[[], Run],
-        show: bool,
-        *,
-        resumed: int = 0,
+        self, name: str, total: int | None, so_far: Callable[[], Run], show: bool, resumed: int = 0
     ) -> None:
         """`resumed` is the number of configurations that this call need not measure."""
-        run = so_far()
         self._so_far, self._resumed = so_far, resumed
-        self._seen = set(run.cells)
-        self._failing = {key for key, record in run.cells.items() if record.failed}
+        self._failed = {key: record.failed for key, record in so_far().cells.items()}
         title = f"{name} (resumed)" if resumed else name
-        super().__init__(title, total, "configurations", show, len(self._seen))
-        self._remark = f", {len(self._failing):,} failing"
+        super().__init__(title, total, "configurations", show, len(self._failed))
+        self._remark = f", {sum(self._failed.values()):,} failing"
         self._picture = _new_display() if self._display and is_watched() else None
-        self._next_showing, self._next_picture = 0.0, time.monotonic() + _REDRAW_S
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         super().__exit__(kind)
-        if self._picture and kind is not None and self._seen:
+        if self._display and self._resumed and not kind:
+            said = f"an earlier call had measured {self._resumed:,} of {self._done:,}"
+            _leave(self._display, f"The sweep resumed: {said} configurations.")
+        if self._picture and kind and self._failed:
             self._draw("Interrupted" if kind is KeyboardInterrupt else "Stopped")
         elif self._picture:
             _leave(self._picture, "")
 
-    def _last_words(self, error: type[BaseException] | None) -> str:
-        if error or not self._resumed:
-            return ""
-        count = f"{self._resumed:,} of {len(self._seen):,}"
-        return f"The sweep resumed: an earlier call had measured {count} configurations."
-
     def follow(self, steps: Iterable[Record]) -> None:
+        next_picture, failing = time.monotonic() + _REDRAW_S, sum(self._failed.values())
         for record in steps:
-            self._add(record)
-
-    def _add(self, record: Record) -> None:
-        key = key_of(record.config)
-        self._seen.add(key)
-        self._failing.discard(key)
-        if record.failed:
-            self._failing.add(key)
-        self._remark = f", {len(self._failing):,} failing"
-        self._tqdm.set_postfix_str(f"{len(self._failing)} failing", refresh=False)
-        self._advance_to(len(self._seen))
-        now = time.monotonic()
-        redraws = self._picture and now >= self._next_picture
-        if redraws or now >= self._next_showing or self._done <= _BAR_FOR_EACH:
-            self._show()
-            self._next_showing = now + _BAR_EVERY_S
-        if redraws:
-            self._draw("")
-            # Drawing must not slow the sweep.
-            self._next_picture = now + max(_REDRAW_S, 10 * (time.monotonic() - now))
+            key = key_of(record.config)
+            failing += record.failed - self._failed.get(key, False)  # it may be measured again
+            self._failed[key] = record.failed
+            self.step(f"{failing:,} failing", len(self._failed))
+            if self._picture and (now := time.monotonic()) >= next_picture:
+                self._show()
+                self._draw("")
+                # Drawing must not slow the sweep.
+                next_picture = now + max(_REDRAW_S, 10 * (time.monotonic() - now))
 
     def _draw(self, ending: str) -> None:
-        from xnb.findings import groups
         from xnb.views.heatmap import draw
-        from xnb.views.layout import lay_out
 
         assert self._picture
         run = self._so_far()

@@ -1,4 +1,4 @@
-"""What records say of register spills and scratch memory, for the grids and the pictures."""
+"""Read register spills and scratch memory from records, for the grids and the pictures."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ ESTIMATED = "Some numbers are estimates, from the compiler's warning on spilled 
 
 @dataclass(frozen=True)
 class Spill:
-    """Bytes for one thread. Intel's driver may build a kernel a second time, with large GRF."""
+    """The bytes that one thread spills. Intel's driver may build a kernel again, with large GRF."""
 
     first: float | None  # None if that build failed, or a live driver did not report it
     second: float | None
@@ -30,7 +30,7 @@ class Spill:
 
     @property
     def share(self) -> str:
-        """Of the limit. Rounding never makes it 0% or 100%."""
+        """Its share of the limit. Rounding never makes it 0% or 100%."""
         if not (self.limit and self.size):
             return ""
         percent = 100 * (self.size + self.private) / self.limit
@@ -42,7 +42,7 @@ class Spill:
 
 
 def spill_of(record: Record | None) -> Spill | None:
-    """None where spills were not measured."""
+    """Return a record's spills, or None if they were not measured."""
     metrics = record.metrics if record else {}
     first, second = metrics.get("spill_bytes"), metrics.get("rebuilt_spill_bytes")
     if first is None and second is None:
@@ -60,7 +60,7 @@ def limits_of(spills: Sequence[Spill]) -> list[float]:
 
 
 def grid_note(spills: Sequence[Spill]) -> str:
-    """What the figures in a grid are."""
+    """Say what the figures in a grid are."""
     note = "Numbers are register spills, in bytes per thread"
     if limits := limits_of([spill for spill in spills if spill.size]):
         sizes = " or ".join(f"{limit:,.0f}" for limit in limits)

@@ -1,4 +1,4 @@
-"""Spills against the part of the tile that one warp holds, with the scratch limit as a line."""
+"""Draw spills against the part of the tile that one warp holds, with the scratch limit as a line."""
 
 from __future__ import annotations
 
@@ -6,15 +6,14 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import matplotlib
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from xnb.findings.markdown import code, printable
-from xnb.model.axes import Axes, Key, is_number, is_tile_name
+from xnb.model.axes import Key, is_number, is_tile_name
 from xnb.model.errors import XnbError
 from xnb.model.records import Record, Run
-from xnb.views.heatmap import STYLE, Picture, framed
+from xnb.views.heatmap import Picture, framed, styled
 from xnb.views.layout import STYLES, figure, title_of
 from xnb.views.scratch import ESTIMATED, Spill, limits_of, spill_of
 
@@ -29,60 +28,48 @@ class _Point:
     spill: Spill
     x: float
 
-
-@dataclass(frozen=True)
-class _Across:
-    """The horizontal axis: a product of axes, divided by num_warps where that was swept."""
-
-    factors: list[str]
-    per_warp: bool
-
     @property
-    def name(self) -> str:
-        return " * ".join(self.factors) + (" / num_warps" if self.per_warp else "")
-
-    def of(self, record: Record) -> float | None:
-        names = [*self.factors, "num_warps"] if self.per_warp else self.factors
-        if not names or not all(_is_size(record.config[name]) for name in names):
-            return None
-        size = math.prod(record.number(name) for name in self.factors)
-        return size / record.number("num_warps") if self.per_warp else size
+    def y(self) -> float:
+        return self.spill.size + self.spill.private  # the limit is on both together
 
 
 def _is_size(value: object) -> bool:
     return is_number(value) and value > 0
 
 
-def _across(axes: Axes) -> _Across:
-    sizes = {name: sum(map(_is_size, values)) for name, values in axes.items()}
-    tiles = [name for name in axes if is_tile_name(name) and sizes[name]]
+def _across(run: Run) -> tuple[list[str], list[str]]:
+    """Return the axes whose product goes across, and what divides it: num_warps, or nothing."""
+    sizes = {name: sum(map(_is_size, values)) for name, values in run.axes.items()}
+    tiles = [name for name in sizes if is_tile_name(name) and sizes[name]]
     swept = [name for name in tiles if sizes[name] > 1]
     if swept or (tiles and sizes.get("num_warps", 0) > 1):
-        return _Across(swept or tiles, "num_warps" in axes)
+        return swept or tiles, ["num_warps"] if "num_warps" in sizes else []
     # Nothing is named as a tile, so no ratio would have a known meaning.
-    others = [name for name in axes if sizes[name]]
+    others = [name for name in sizes if sizes[name]]
     others.sort(key=lambda name: (sizes[name] > 1, name not in ("n", "num_warps"), sizes[name]))
-    return _Across(others[-1:], False)
+    return others[-1:], []
 
 
-def _points(run: Run, across: _Across) -> list[_Point]:
+def _points(run: Run) -> list[_Point]:
+    factors, divisors = _across(run)
     points = []
-    for record in run.records:
-        spill, x = spill_of(record), across.of(record)
-        if spill and x:
+    for record in run.records if factors else ():
+        spill = spill_of(record)
+        if spill and all(_is_size(record.config[name]) for name in factors + divisors):
+            x = math.prod(map(record.number, factors)) / math.prod(map(record.number, divisors))
             points.append(_Point(record, spill, x))
     return points
 
 
 def has_spills(run: Run) -> bool:
-    """Whether the picture would show something: a spill, and two sizes to compare."""
-    points = _points(run, _across(run.axes))
+    """Return whether the picture would show something: a spill, and two sizes to compare."""
+    points = _points(run)
     return any(point.spill.size for point in points) and len({point.x for point in points}) > 1
 
 
+@styled()
 def draw_spills(run: Run) -> Picture:
-    across = _across(run.axes)
-    points = _points(run, across)
+    (factors, divisors), points = _across(run), _points(run)
     if not any(map(spill_of, run.cells.values())):
         raise XnbError(
             "This sweep measured no spills. They are known once a kernel is built for an Intel "
@@ -93,13 +80,7 @@ def draw_spills(run: Run) -> Picture:
             "Spills are drawn against an axis of sizes, such as BLOCK, and this sweep has none. "
             'plot("spill_bytes") shows them in the grid.'
         )
-    with matplotlib.rc_context(STYLE):
-        return _draw(run, across, points)
-
-
-def _draw(run: Run, across: _Across, points: list[_Point]) -> Picture:
-    varying = [name for name, values in run.axes.items() if len(values) > 1]
-    others = [name for name in varying if name not in across.factors]
+    others = [name for name, values in run.axes.items() if len(values) > 1 and name not in factors]
     coloured = _coloured_axes(others, points)
     series: dict[Key, list[_Point]] = {}
     for point in points:
@@ -117,7 +98,8 @@ def _draw(run: Run, across: _Across, points: list[_Point]) -> Picture:
             words = printable(title_of(dict(key)))
             handles.append(Line2D([], [], color=colour, linewidth=4, label=words))
     _draw_limits(axes, points)
-    _draw_scales(axes, across, points)
+    _draw_scales(axes, points)
+    axes.set_xlabel(" / ".join([" * ".join(factors), *divisors]))
     axes.legend(
         handles=handles + _marks(points),
         loc="upper center",
@@ -130,7 +112,7 @@ def _draw(run: Run, across: _Across, points: list[_Point]) -> Picture:
 
 
 def _coloured_axes(others: list[str], points: list[_Point]) -> list[str]:
-    """As many as there are colours for. Targets and kernels come first, since their figures differ most."""
+    """Choose the axes that get colours. Targets and kernels are first, since they differ most."""
     coloured: list[str] = []
     first = ("target", "kernel", "num_warps")
     for name in sorted(others, key=lambda name: [name != each for each in first]):
@@ -170,15 +152,9 @@ def _notes(run: Run, points: list[_Point], uncoloured: list[str]) -> str:
         targets = dict.fromkeys(str(point.record.config["target"]) for point in limited)
         notes.append(f"The limit is that of {', '.join(targets)}.")
     if missing := len(run.cells) - len(points):
-        notes.append(
-            f"Not drawn, for lack of a number: {missing:,} of {len(run.cells):,} configurations."
-        )
+        share = f"{missing:,} of {len(run.cells):,}"
+        notes.append(f"Not drawn, for lack of a number: {share} configurations.")
     return " ".join(notes)
-
-
-def _height(spill: Spill) -> float:
-    """The limit is on spills and private memory together."""
-    return spill.size + spill.private
 
 
 def _draw_series(axes: Any, points: list[_Point], colour: str, size: float) -> None:
@@ -186,24 +162,22 @@ def _draw_series(axes: Any, points: list[_Point], colour: str, size: float) -> N
     # A line would zigzag through points that differ in something else too.
     configs = [point.record.config for point in points]
     if sum(len({config[name] for config in configs}) > 1 for name in configs[0]) == 1:
-        heights = [_height(point.spill) for point in points]
-        axes.plot([point.x for point in points], heights, color=colour, linewidth=1, zorder=2)
+        axes.plot([p.x for p in points], [p.y for p in points], color=colour, linewidth=1, zorder=2)
     for point in points:
         spill = point.spill
         style = {"color": colour, "markersize": size, "zorder": 3, "clip_on": False}
         if point.record.failed:
-            axes.plot(point.x, _height(spill), "X", **style | {"markersize": size + 3}, mec=_RED)
+            axes.plot(point.x, point.y, "X", **style | {"markersize": size + 3}, mec=_RED)
         elif spill.first is not None:
-            axes.plot(point.x, _height(spill), "o", **style)
+            axes.plot(point.x, point.y, "o", **style)
         if spill.second is not None:
             style |= {"markersize": size + 5, "zorder": 2.5, "mew": 0.6}
             axes.plot(point.x, spill.second + spill.private, "v", **style, mfc="none")
 
 
 def _marks(points: list[_Point]) -> list[Line2D]:
-    statuses = {
-        p.record.status for p in points if not p.record.failed and p.spill.first is not None
-    }
+    good_points = (p for p in points if not p.record.failed and p.spill.first is not None)
+    statuses = {point.record.status for point in good_points}
     good = "passes" if statuses == {"pass"} else "compiles"
     kinds = [
         (bool(statuses), "o", "#666", good),
@@ -220,17 +194,12 @@ def _marks(points: list[_Point]) -> list[Line2D]:
 def _draw_limits(axes: Any, points: list[_Point]) -> None:
     for limit in limits_of([point.spill for point in points]):
         axes.axhline(limit, color=_RED, linestyle="--", linewidth=1.3, zorder=1)
-        axes.annotate(
-            f"scratch limit: {figure(limit)} bytes",
-            (0, limit),
-            xycoords=axes.get_yaxis_transform(),
-            xytext=(6, 4),
-            textcoords="offset points",
-            color=_RED,
-        )
+        place = {"xycoords": axes.get_yaxis_transform(), "textcoords": "offset points"}
+        words = f"scratch limit: {figure(limit)} bytes"
+        axes.annotate(words, (0, limit), xytext=(6, 4), color=_RED, **place)
 
 
-def _draw_scales(axes: Any, across: _Across, points: list[_Point]) -> None:
+def _draw_scales(axes: Any, points: list[_Point]) -> None:
     xs = sorted({point.x for point in points})
     if xs[-1] >= 4 * xs[0]:
         axes.set_xscale("log", base=2)
@@ -238,9 +207,8 @@ def _draw_scales(axes: Any, across: _Across, points: list[_Point]) -> None:
             axes.set_xticks(xs)
     else:
         axes.locator_params("x", nbins=6, integer=True)
-    axes.set_xlabel(across.name)
     spills = [point.spill for point in points]
-    top = max(1, *map(_height, spills), *(s.second or 0 for s in spills), *limits_of(spills))
+    top = max(1, *(p.y for p in points), *(s.second or 0 for s in spills), *limits_of(spills))
     axes.set_ylim(0, 1.12 * top)
     axes.locator_params("y", integer=True)
     what = "spills and private memory" if any(spill.private for spill in spills) else "spills"

@@ -12,25 +12,22 @@ _FORMULA_STARTS = tuple("=+-@\t\r\n")
 
 
 def cell_rows(records: Iterable[Record]) -> list[dict[str, object]]:
-    return [_cell_row(record) for record in records]
-
-
-def _cell_row(record: Record) -> dict[str, object]:
-    row: dict[str, object] = {**record.config, "status": record.status, "cause": record.cause}
-    row |= {k: v for k, v in sorted(record.metrics.items()) if k not in record.config}
-    row["message"] = record.message
-    if record.inject:
-        row["inject"] = record.inject
-    if record.worker:
-        row |= {"worker": record.worker, "host": record.host}
-    return row
+    rows = []
+    for record in records:
+        row: dict[str, object] = {**record.config, "status": record.status, "cause": record.cause}
+        row |= {k: v for k, v in sorted(record.metrics.items()) if k not in record.config}
+        row["message"] = record.message
+        if record.inject:
+            row["inject"] = record.inject
+        if record.worker:
+            row |= {"worker": record.worker, "host": record.host}
+        rows.append(row)
+    return rows
 
 
 def as_csv(rows: Sequence[Mapping[str, object]]) -> str:
     names = list(dict.fromkeys(name for row in rows for name in row))
-    if "message" in names:  # it is long, so it goes last
-        names.remove("message")
-        names.append("message")
+    names.sort(key=lambda name: name == "message")  # it is long, so it goes last
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
     writer.writerow(map(_as_text, names))
@@ -39,7 +36,7 @@ def as_csv(rows: Sequence[Mapping[str, object]]) -> str:
 
 
 def _as_text(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
+    """Quote text that starts like a formula, which a spreadsheet would run."""
     if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
         return f"'{value}"
     return value

@@ -1,74 +1,70 @@
-"""The tabs about one configuration."""
+"""Fill the tabs about one configuration."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import ipywidgets as w
 
 from xnb.findings.blocks import as_markdown
-from xnb.model.axes import Config, describe, key_of
+from xnb.findings.groups import Findings
+from xnb.findings.markdown import code
+from xnb.model.axes import Config, Value, describe, key_of
 from xnb.model.errors import XnbError
+from xnb.model.records import Record, Run
 from xnb.views import culprit
-from xnb.views.code import record_html
+from xnb.views.code import Highlighted, Listings, record_html
 from xnb.views.explorer.grid import as_text, from_markdown
+from xnb.views.heatmap import SHOWN_PX, Picture
 from xnb.views.lanes import draw_lanes
 
-if TYPE_CHECKING:
-    from xnb.api.results import Sweep
+
+class Explored(Protocol):
+    """What the explorer uses of an `xnb.Sweep`."""
+
+    run: Run
+
+    def findings(self) -> Findings: ...
+    def plot(self) -> Picture: ...
+    def plot_lanes(self, **config: Value) -> Picture: ...
+    def ir(self, **config: Value) -> Listings: ...
+    def ir_diff(self, stage: str | None = None, /, **config: Value) -> Highlighted: ...
+    def rerun(self, **config: Value) -> Record: ...
+    def diagnose(self) -> object: ...
+    def isolate(self, *, triton: list[str] | None, seconds: float) -> object: ...
+    def export(self, folder: str, *, metric: str | None) -> object: ...
 
 
-def _result(sweep: Sweep, config: Config) -> w.Widget:
-    return w.HTML(record_html(sweep.cell(**config)))
+def _image(picture: Picture) -> w.Image:
+    return w.Image(value=picture.png(), layout={"max_width": f"{SHOWN_PX}px"})
 
 
-def _values(sweep: Sweep, config: Config) -> w.Widget:
-    return w.Image(value=sweep.plot_lanes(**config).png(), layout={"max_width": "820px"})
-
-
-def _line(sweep: Sweep, config: Config) -> w.Widget:
-    found = (f for f in sweep.findings() if any(r.config == config for r in f.basis.group))
+def _line(sweep: Explored, record: Record) -> w.Widget:
+    found = (f for f in sweep.findings() if any(r.config == record.config for r in f.basis.group))
     finding = next(found, None)
     if finding is None or finding.line is None:
         raise XnbError("No line is known. For a configuration that fails, Diagnose looks for one.")
-    said = [f"With `{describe(finding.smallest)}`:", *finding.basis.diagnosis.where]
-    markup = from_markdown(" ".join(said), as_markdown(culprit.blocks(sweep.run, finding)))
-    line = finding.basis.diagnosis.line
-    if not line or "lanes" not in line or line["lanes"]["total"] == 1:
-        return w.HTML(markup)
-    record = dataclasses.replace(finding.basis.group[0], lanes=[line["lanes"]])
-    picture = w.Image(value=draw_lanes(sweep.run, record).png(), layout={"max_width": "820px"})
-    return w.VBox([w.HTML(markup), picture])
+    said = " ".join([f"With {code(describe(finding.smallest))}:", *finding.basis.diagnosis.where])
+    words = w.HTML(from_markdown(said, as_markdown(culprit.blocks(sweep.run, finding))))
+    at_line = culprit.with_values_of_line(finding.basis.group[0], finding)
+    return w.VBox([words, _image(draw_lanes(sweep.run, at_line))]) if at_line else words
 
 
-def _log(sweep: Sweep, config: Config) -> w.Widget:
-    return w.HTML(as_text(sweep.cell(**config).log or "It printed nothing."))
-
-
-def _ir(sweep: Sweep, config: Config) -> w.Widget:
-    return w.HTML(sweep.ir(**config)._repr_html_())
-
-
-def _ir_diff(sweep: Sweep, config: Config) -> w.Widget:
-    return w.HTML(sweep.ir_diff(**config)._repr_html_())
-
-
-TABS: dict[str, Callable[[Sweep, Config], w.Widget]] = {
-    "Result": _result,
-    "Values": _values,
+TABS: dict[str, Callable[[Explored, Record], w.Widget]] = {
+    "Result": lambda _, record: w.HTML(record_html(record)),
+    "Values": lambda sweep, record: _image(sweep.plot_lanes(**record.config)),
     "Line": _line,
-    "Log": _log,
-    "IR": _ir,
-    "IR diff": _ir_diff,
+    "Log": lambda _, record: w.HTML(as_text(record.log or "It printed nothing.")),
+    "IR": lambda sweep, record: w.HTML(sweep.ir(**record.config)._repr_html_()),
+    "IR diff": lambda sweep, record: w.HTML(sweep.ir_diff(**record.config)._repr_html_()),
 }
 
 
-def content_of(tab: str, sweep: Sweep, config: Config) -> w.Widget:
+def content_of(tab: str, sweep: Explored, config: Config) -> w.Widget:
     if key_of(config) not in sweep.run.cells:
         return w.HTML(as_text("This configuration was not measured. Rerun measures it."))
     try:
-        return TABS[tab](sweep, config)
+        return TABS[tab](sweep, sweep.run.cells[key_of(config)])
     except XnbError as error:
         return w.HTML(as_text(str(error)))

@@ -1,10 +1,8 @@
-"""One slice of the heat map as HTML, so that it can be clicked and never cuts a figure off."""
+"""Show one slice of the heat map as HTML, which can be clicked and never cuts a figure off."""
 
 from __future__ import annotations
 
-import html
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +11,13 @@ import mistune
 import traitlets
 from matplotlib.colors import to_hex
 
-from xnb.findings.markdown import printable
 from xnb.model.axes import Value
-from xnb.model.records import Record
-from xnb.model.statuses import GOOD
-from xnb.views.code import code_html
-from xnb.views.heatmap import cell_colours, ink_on, opposed
-from xnb.views.layout import STYLES, Layout, figure, label, status_of, title_of
+from xnb.views.code import code_html, escape
+from xnb.views.heatmap import Colours, ink_on, opposed
+from xnb.views.layout import Layout, figure, label, status_of, title_of
 
 _MAX_TEXT = 200_000
+_WIDTH_PX, _CELL_PX, _LETTER_PX = 740, 61, 8  # what a window of 1100 px leaves for the grid
 
 
 class _Renderer(mistune.HTMLRenderer):
@@ -30,10 +26,6 @@ class _Renderer(mistune.HTMLRenderer):
 
 
 _markdown = mistune.create_markdown(renderer=_Renderer(escape=True), plugins=["table"])
-
-
-def escape(text: str) -> str:
-    return html.escape(printable(text))
 
 
 def as_text(text: str) -> str:
@@ -45,11 +37,8 @@ def from_markdown(*blocks: str) -> str:
     return f'<div class="xnb-words">{markup}</div>'
 
 
-_WIDTH_PX, _CELL_PX, _LETTER_PX = 740, 61, 8  # what a window of 1100 px leaves for the grid
-
-
 class Grid(anywidget.AnyWidget):
-    """It sends {"row", "column"} when a configuration is chosen."""
+    """The widget of the grid. It sends {"row", "column"} when a configuration is chosen."""
 
     _esm = Path(__file__).with_name("explorer.js")
     _css = Path(__file__).with_name("explorer.css")
@@ -58,26 +47,28 @@ class Grid(anywidget.AnyWidget):
     explorer_id = traitlets.Unicode().tag(sync=True)
 
 
-def grid_html(layout: Layout, whole: Layout) -> str:
-    """The colours are those of `whole`, so that they mean the same in every slice."""
-    colour_of, scale = cell_colours(whole)
-    rows = []
-    for band in _bands(layout):
+def grid_html(layout: Layout, colours: Colours) -> str:
+    rows, bands = [], _bands(layout)
+    for band in bands:
         for y, down in enumerate(layout.ys):
-            cells = "".join(_cell(layout, y, x, colour_of) for x in band)
+            cells = "".join(_cell(layout, y, x, colours) for x in band)
             rows.append(f'<th scope="row">{_value(down) if layout.y else ""}</th>{cells}')
         rows.append("<th></th>" + "".join(f"<th>{_value(layout.xs[x])}</th>" for x in band))
-    rows.append(f'<th></th><th colspan="{len(_bands(layout)[0])}">{escape(layout.x)}</th>')
+    rows.append(f'<th></th><th colspan="{len(bands[0])}">{escape(layout.x)}</th>')
     table = "".join(f"<tr>{row}</tr>" for row in rows)
+    legend = "".join(
+        f'<span><i style="{_painted(colours.in_legend(symbol))}">{symbol}</i>{escape(words)}</span>'
+        for symbol, words in layout.legend()
+    )
     return (
         f'<div class="xnb-map"><div class="xnb-upright">{escape(layout.y or "")}</div>'
         f'<div class="xnb-scroll"><table>{table}</table></div>'
-        f"{_colour_bar(scale, whole) if scale else ''}</div>{_legend(layout, scale)}"
+        f'{_colour_bar(colours) if colours.scale else ""}</div><div class="xnb-legend">{legend}</div>'
     )
 
 
 def _bands(layout: Layout) -> list[range]:
-    """Columns that do not fit beside the others go on below them."""
+    """Split the columns into bands that fit the window, to be shown one below another."""
     words = [word for record in layout.records for word in layout.text_of(record)[1].split()]
     widest = max(len(word) for word in [*words, *map(label, layout.xs)])
     fitting = max(1, _WIDTH_PX // max(_CELL_PX, _LETTER_PX * (widest + 2)))
@@ -86,7 +77,7 @@ def _bands(layout: Layout) -> list[range]:
     return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def _cell(layout: Layout, y: int, x: int, colour_of: Callable[[Record | None], Any]) -> str:
+def _cell(layout: Layout, y: int, x: int, colours: Colours) -> str:
     cells = layout.panels[0][1]
     record = cells[y][x]
     sides = {
@@ -98,7 +89,7 @@ def _cell(layout: Layout, y: int, x: int, colour_of: Callable[[Record | None], A
     name = escape(f"{title_of({layout.x: layout.xs[x]} | down)}: {status_of(record)}")
     symbol, number = layout.text_of(record)
     return (
-        f'<td class="{edges}" style="{_painted(colour_of(record))}">'
+        f'<td class="{edges}" style="{_painted(colours.of(record))}">'
         f'<button data-row="{y}" data-column="{x}" title="{name}" aria-label="{name}">'
         f"{symbol}<small>{escape(number)}</small></button></td>"
     )
@@ -112,26 +103,15 @@ def _painted(colour: Any) -> str:
     return f"background:{to_hex(colour)};color:{ink_on(colour)}"
 
 
-def _colour_bar(scale: Any, whole: Layout) -> str:
+def _colour_bar(colours: Colours) -> str:
+    scale = colours.scale
     stops = ",".join(to_hex(scale.cmap(step / 8)) for step in range(9))
     low, high = scale.norm.vmin, scale.norm.vmax
     # The middle shows whether the scale is logarithmic.
     middle = float(scale.norm.inverse(0.5))
     ticks = "".join(f"<span>{figure(value)}</span>" for value in (high, middle, low))
-    failing = any(record and record.failed for record in whole.records)
-    name = escape(whole.metric) + ("<br>(failures left out)" if failing else "")
+    name = "<br>".join(map(escape, colours.label))
     return (
         f'<div class="xnb-bar" style="background:linear-gradient(to top,{stops})"></div>'
         f'<div class="xnb-ticks">{ticks}</div><div class="xnb-upright xnb-bar-name">{name}</div>'
     )
-
-
-def _legend(layout: Layout, scale: Any) -> str:
-    colours: dict[str, Any] = dict(STYLES.values())
-    if scale:  # good cells take the scale's colours, and not their own
-        colours |= {STYLES[status][0]: scale.cmap(0.3) for status in GOOD}
-    entries = (
-        f'<span><i style="{_painted(colours.get(symbol, "white"))}">{symbol}</i>{escape(words)}</span>'
-        for symbol, words in layout.legend()
-    )
-    return f'<div class="xnb-legend">{"".join(entries)}</div>'

@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ipywidgets as w
 from IPython.display import DisplayHandle, display
@@ -22,9 +22,10 @@ from xnb.model.axes import Config, Value, describe, key_of
 from xnb.model.errors import XnbError, require
 from xnb.notes import notebook_kernel
 from xnb.views import text
-from xnb.views.explorer.details import TABS, content_of
-from xnb.views.explorer.grid import Grid, as_text, escape, from_markdown, grid_html
-from xnb.views.heatmap import WIDTH_IN
+from xnb.views.code import escape
+from xnb.views.explorer.details import TABS, Explored, content_of
+from xnb.views.explorer.grid import Grid, as_text, from_markdown, grid_html
+from xnb.views.heatmap import SHOWN_PX, Colours
 from xnb.views.isolated import isolated_blocks
 from xnb.views.layout import (
     as_list,
@@ -39,21 +40,14 @@ from xnb.views.layout import (
 )
 from xnb.views.progress import bars_sent_to
 
-if TYPE_CHECKING:
-    from xnb.api.results import Sweep
+_NO_AXIS = ""  # a Dropdown shows None as a blank
+_MAX_SIDE = 64
+_NARROW = {"layout": {"width": "auto"}, "style": {"description_width": "initial"}}
+_PICTURE_SIZE = {"image/png": {"width": SHOWN_PX}}
 
 
-def on_main_thread(work: Callable[[], None]) -> None:
-    """JupyterLab's clicks arrive on a thread of their own, which no interrupt reaches."""
-    kernel = notebook_kernel()
-    if kernel is None or threading.current_thread() is threading.main_thread():
-        work()
-    else:
-        kernel.io_loop.add_callback(work)
-
-
-def outcome_of(action: Callable[[], str], show_bar: Callable[[str], None]) -> str:
-    """The action's notes and its answer, or why there is none."""
+def _outcome_of(action: Callable[[], str], show_bar: Callable[[str], None]) -> str:
+    """Run an action, and return its notes and its answer, or why there is none."""
     notes = io.StringIO()
     # Between cells the kernel ignores interrupts.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -71,43 +65,17 @@ def outcome_of(action: Callable[[], str], show_bar: Callable[[str], None]) -> st
     return notes.getvalue() + answer
 
 
-PICTURE_SIZE = {"image/png": {"width": int(100 * WIDTH_IN)}}
-
-
-def picture_of(sweep: Sweep) -> dict[str, Any]:
-    return {"image/png": sweep.plot().png(), "text/plain": str(sweep)}
-
-
-class SavedOutput:
-    def __init__(self, sweep: Sweep, explorer_id: str) -> None:
-        self._sweep, self._explorer_id = sweep, explorer_id
-        self._summary, self._picture = DisplayHandle(), DisplayHandle()
-
-    def show(self, *, update: bool = False) -> None:
-        sweep = self._sweep
-        summary = from_markdown(as_markdown(text.sweep_blocks(sweep.run, sweep.findings())))
-        place = f'<div class="xnb-{self._explorer_id}"><div class="xnb-saved">{summary}</div></div>'
-        picture = picture_of(sweep)
-        self._summary.display({"text/html": place}, raw=True, update=update)
-        self._picture.display(picture, raw=True, metadata=PICTURE_SIZE, update=update)
-
-
-_NO_AXIS = ""  # a Dropdown shows None as a blank
-_MAX_SIDE = 64
-_NARROW = {"layout": {"width": "auto"}, "style": {"description_width": "initial"}}
-
-
 def _row(*children: w.Widget) -> w.HBox:
     return w.HBox(children).add_class("xnb-row")
 
 
 class Explorer(w.VBox):
-    """There is a picker in `slices` for every axis, and together they are the selection."""
+    """Widgets to look through a sweep. The pickers in `slices`, one for each axis, are the selection."""
 
-    def __init__(self, sweep: Sweep) -> None:
+    def __init__(self, sweep: Explored) -> None:
         self.sweep = sweep
         self._adjusting = self._is_working = False
-        self._saved: list[SavedOutput] = []
+        self._saved: list[tuple[DisplayHandle, DisplayHandle]] = []
         self._buttons: list[w.Button] = []
         self._make_pickers()
         self.heading, self.notes, self.notice, self.title, self.findings, self.isolated = (
@@ -146,26 +114,20 @@ class Explorer(w.VBox):
 
     def _make_pickers(self) -> None:
         run = self.sweep.run
-        self._listed = listed_names(run)
-        layout, names = lay_out(run, about=self.sweep.findings().axes), list(as_list(run).axes)
+        self._listed, findings, axes = listed_names(run), self.sweep.findings(), as_list(run).axes
+        layout, names = lay_out(run, about=findings.axes), list(axes)
         self.x = w.Dropdown(options=names, value=layout.x, description="across", **_NARROW)
         down = [("none", _NO_AXIS), *zip(names, names)]
         self.y = w.Dropdown(options=down, value=layout.y or _NO_AXIS, description="down", **_NARROW)
         self.metric = w.Dropdown(
             options=metrics_of(run), value=layout.metric, description="show", **_NARROW
         )
-        findings = self.sweep.findings()
         first = findings[0].smallest if findings else next((r.config for r in run.records), {})
         first = folded(first, self._listed)
-        self.slices = {
-            name: w.Dropdown(
-                options=_options(values),
-                value=first.get(name, values[0]),
-                description=name,
-                **_NARROW,
-            )
-            for name, values in as_list(run).axes.items()
-        }
+        self.slices = {}
+        for name, values in axes.items():
+            chosen = {"options": _options(values), "value": first.get(name, values[0])}
+            self.slices[name] = w.Dropdown(description=name, **chosen, **_NARROW)
         for picker in (self.x, self.y, self.metric, *self.slices.values()):
             picker.observe(self._picked, "value")
 
@@ -211,7 +173,7 @@ class Explorer(w.VBox):
 
     @contextlib.contextmanager
     def _adjusted(self) -> Iterator[None]:
-        """Pickers that are set meanwhile draw nothing."""
+        """Let pickers be set without drawing."""
         self._adjusting = True
         try:
             yield
@@ -231,18 +193,18 @@ class Explorer(w.VBox):
         across, down = selected[x], selected[y] if y else None
         is_shown = across in layout.xs and down in layout.ys
         with self.grid.hold_sync():
-            self.grid.markup = grid_html(layout, whole)
+            self.grid.markup = grid_html(layout, Colours(whole))  # the same in every slice
             self.grid.chosen = [layout.ys.index(down), layout.xs.index(across)] if is_shown else []
-        verdict = f"**{self.sweep.verdict}** {groups.provenance(run)}"
+        findings = self.sweep.findings()
+        verdict = f"**{groups.verdict(run, findings)}** {groups.provenance(run)}"
         self.heading.value = from_markdown(verdict, *groups.caveats(run))
         self.notes.value = from_markdown(" ".join(layout.notes()))
-        findings = self.sweep.findings()
         self.findings.value = from_markdown(findings._repr_markdown_()) if findings else ""
         self.isolated.value = from_markdown(as_markdown(isolated_blocks(run, findings)))
         self._show_details()
 
     def _renew_options(self, sliced: Config) -> None:
-        """A rerun can add a metric, and refine() adds values."""
+        """Offer the metrics that a rerun has added, and the values that refine() has."""
         run = self.sweep.run
         with self._adjusted():
             _offer(self.metric, _options(metrics_of(run)))
@@ -252,7 +214,7 @@ class Explorer(w.VBox):
                 self.slices[name].layout.display = None if is_needed else "none"
 
     def _show_details(self) -> None:
-        """Only the open tab is filled, since pictures and diffs take time."""
+        """Fill only the open tab, since pictures and diffs take time."""
         config, index = self.selected, self.tabs.selected_index or 0
         record = self.sweep.run.cells.get(key_of(config))
         status = status_words(status_of(record), record.cause if record else None)
@@ -276,11 +238,11 @@ class Explorer(w.VBox):
             self.notice.value = markup
 
         def finish() -> None:
-            outcome = outcome_of(action, show_bar)
+            outcome = _outcome_of(action, show_bar)
             try:
                 self._draw()
-                for saved in self._saved:
-                    saved.show(update=True)
+                for summary, picture in self._saved:
+                    self._save(summary, picture, update=True)
             finally:
                 self._is_working = False
                 self.notice.value = as_text(outcome)  # last: whoever reads it can click again
@@ -288,7 +250,11 @@ class Explorer(w.VBox):
         if not self._is_working:  # disabled buttons would lose the keyboard's focus
             self._is_working = True
             show_bar("<progress></progress> Working. Interrupt the kernel to stop.")
-            on_main_thread(finish)
+            kernel = notebook_kernel()
+            if kernel is None or threading.current_thread() is threading.main_thread():
+                finish()
+            else:  # JupyterLab's clicks arrive on a thread of their own, which no interrupt reaches
+                kernel.io_loop.add_callback(finish)
 
     def _require_current(self) -> None:
         if is_out_of_date(self.sweep.run):
@@ -303,14 +269,14 @@ class Explorer(w.VBox):
         return f"Ran {describe(record.config)} again: {status_words(record.status, record.cause)}."
 
     def _diagnose(self) -> str:
-        if not self.sweep.failed:
+        if not any(record.failed for record in self.sweep.run.cells.values()):
             return "No configuration fails, so there is nothing to diagnose."
         self._require_current()
         self.sweep.diagnose()
         return "The diagnosis is in the findings below."
 
     def _isolate(self) -> str:
-        if not self.sweep.failed:
+        if not any(record.failed for record in self.sweep.run.cells.values()):
             return "No configuration fails, so there is nothing to isolate."
         self._require_current()
         self.sweep.isolate(triton=None if self.versions.value else [], seconds=self.seconds.value)
@@ -325,15 +291,26 @@ class Explorer(w.VBox):
 
     # Showing
 
+    def _picture(self) -> dict[str, Any]:
+        return {"image/png": self.sweep.plot().png(), "text/plain": str(self.sweep)}
+
+    def _save(self, summary: DisplayHandle, picture: DisplayHandle, update: bool = False) -> None:
+        """Show what a saved notebook keeps. explorer.js puts the live widget in its place."""
+        words = from_markdown(as_markdown(text.sweep_blocks(self.sweep.run, self.sweep.findings())))
+        place = f'<div class="xnb-{self.model_id}"><div class="xnb-saved">{words}</div></div>'
+        drawn = self._picture()
+        summary.display({"text/html": place}, raw=True, update=update)
+        picture.display(drawn, raw=True, metadata=_PICTURE_SIZE, update=update)
+
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
-        return super()._repr_mimebundle_(**kwargs) | picture_of(self.sweep)
+        return super()._repr_mimebundle_(**kwargs) | self._picture()
 
     def _ipython_display_(self) -> None:
         if "JPY_SESSION_NAME" in os.environ:  # a Jupyter server started this kernel
-            self._saved.append(SavedOutput(self.sweep, self.model_id))
-            self._saved[-1].show()
+            self._saved.append((DisplayHandle(), DisplayHandle()))
+            self._save(*self._saved[-1])
         else:  # editors run no widget unless it is an output
-            display(self._repr_mimebundle_(), raw=True, metadata=PICTURE_SIZE)
+            display(self._repr_mimebundle_(), raw=True, metadata=_PICTURE_SIZE)
 
 
 def _options(values: list[Value] | list[str]) -> tuple[tuple[str, Value], ...]:
