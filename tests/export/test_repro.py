@@ -17,7 +17,7 @@ from xnb import probes
 from xnb.cli import main
 from xnb.export import repro
 from xnb.export.reproducer import Reproducer
-from xnb.pysource.text import parsed
+from xnb.pysource.reading import parsed
 from xnb.worker import compare
 from xnb.worker.poison import PoisonMode
 
@@ -249,9 +249,10 @@ def test_every_script_has_the_same_harness_after_its_own_code():
 
 
 def test_a_script_is_whole_after_many_others():
+    imports = "".join(f"from math import pi as pi_{number}\n" for number in range(20))
     source = WANT_NOTHING.format("'many'")
     for failure in ("crash", "wrong", "flaky", "timeout"):
-        sweep = interpreted({"n": [1]}, lambda n, failure=failure: failure, source)
+        sweep = interpreted({"n": [1]}, lambda n, failure=failure: failure, imports + source)
         sweep.run.header["case"]["has_reference"] = failure == "wrong"
         assert source in script_of(sweep)
         parsed.cache_clear()

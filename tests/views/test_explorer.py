@@ -159,7 +159,7 @@ HOLD = """
         __import__("time").sleep(0.1)
     n = src.shape[1]"""
 CELLS = [
-    """import xnb
+    """import xnb, xnb.views.progress
 xnb.views.progress._REDRAW_S = 0
 axes = {"BLOCK": [128, 256, 512], "num_warps": [4, 8], "GRAND_TOTAL": [True]}
 sweep = xnb.sweep("case.py", axes, target="intel-cpu", jobs=1, out="results.jsonl")""",

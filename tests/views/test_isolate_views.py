@@ -166,6 +166,12 @@ def test_the_comment_leads_with_the_small_kernel_and_all_is_scrubbed(tmp_path):
     assert "coalesce" in text_of(xnb.load(tmp_path / "out" / "results.zip"))
 
 
+def test_the_comment_names_the_pass_also_if_a_scripts_kernel_did_not_shrink(tmp_path):
+    sweep = isolate(crashing(ORIGINAL), cures=[PASS], shrinking={"statements_after": 2})
+    sweep.run.header["case"]["program"] = {"kind": "script", "file": "mine.py"}
+    assert "It goes away without the pass `coalesce`." in exported(sweep, tmp_path)[0]
+
+
 def test_many_large_isolations_fit_in_a_comment(tmp_path):
     sweep = crashing(ORIGINAL, range(12), lambda BLOCK: CRASH | {"cause": f"cause_{BLOCK}"})
     small = crashing(SMALL + f"    a = {'9' * 80}\n" * 200)

@@ -282,7 +282,7 @@ def _hunt(line: CommandLine) -> None:
 @_command("repro", "run an exported repro.py on a target; exits 1 while it fails")
 def _repro(line: CommandLine) -> int:
     """Run the script, and return the exit status that it would."""
-    from xnb.export import verification
+    from xnb.export import reproducer, verification
     from xnb.model.axes import describe
     from xnb.targets import catalog
 
@@ -300,7 +300,7 @@ def _repro(line: CommandLine) -> int:
             f"Cannot test: see the error above.{doubt if script.expected == 'interpreter' else ''}"
         )
         return verification.CANNOT_TEST
-    place = verification.place_of(target.name, target.abilities, target.inject)
+    place = reproducer.place_of(target.name, target.abilities, target.inject)
     where = f"{place} (Triton {target.environment.get('triton')})"
     config = describe(script.passing if args.passing and script.passing else script.failing)
     if outcome == "failed":

@@ -16,10 +16,10 @@ from xnb.pysource.reading import (
     is_jit,
     names_in,
     reachable,
+    text_of,
     top_statements,
 )
 from xnb.pysource.text import strings_in
-from xnb.views.isolated import text_of
 
 _IS_MAIN = ("__name__ == '__main__'", "'__main__' == __name__")
 _LOOKS_UP_NAMES = {"globals", "vars", "locals", "eval", "exec", "modules"}

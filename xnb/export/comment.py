@@ -12,6 +12,7 @@ from xnb.export.failure import Failure
 from xnb.export.finding_text import FindingText, telling, where
 from xnb.export.repro import plain_script
 from xnb.findings import changes, groups, toolchain_notes
+from xnb.findings.blocks import as_markdown
 from xnb.findings.markdown import code, details, fence, plain
 from xnb.findings.wording import counted, listed
 from xnb.model.errors import require
@@ -118,8 +119,7 @@ def _open_parts(report: Report, sides: dict[str, Run], side: int) -> tuple[list[
     elif not sides:
         before += [_all_good(run)]
     if layout := _grid(report, sides, side):
-        tables, legend = grid_blocks(layout)
-        after += [each.markdown for each in (*tables, legend)]
+        after += [as_markdown(grid_blocks(layout))]
     if layout or (len(run.cells) > 1 and any(record.failed for record in run.cells.values())):
         after += [f"![{report.pictures['heatmap.png']}](heatmap.png)"]
     after += [_further(texts[1:], sides), _footer(report)]

@@ -112,7 +112,7 @@ def failures_of(
         if launch := Reproducer.of_launch(run, start):
             name = f"repro_launch{tag}.py" if whole.script else whole.name
             return whole, Failure(launch, start, name, f"{folder}launch/", is_launch=True)
-    elif isolated and isolated.failing.failed:
+    elif isolated:
         test, start = _small_test(isolated), start | isolated.start.config
         return whole, Failure(test, start, f"repro_small{tag}.py", f"small{tag}/", isolated)
     return whole, None

@@ -11,6 +11,7 @@ from xnb.export import case_code
 from xnb.export.failure import Failure
 from xnb.findings import blame, cures, faults, groups, known_errors, lanes, strays
 from xnb.findings.groups import Finding
+from xnb.findings.isolated import Isolated
 from xnb.findings.markdown import code, plain
 from xnb.findings.recommend import safe_settings
 from xnb.findings.wording import counted, listed, what_happens
@@ -68,6 +69,9 @@ class FindingText:
     whole_finding: Finding
     failure: Failure
     small: Failure | None
+    isolated: (
+        Isolated | None
+    )  # also if the comment shows the launch, since the kernel did not shrink
     side: str  # of a diff, or empty
 
     @functools.cached_property
@@ -88,7 +92,7 @@ class FindingText:
 
     @property
     def _cures(self) -> list[Cure]:
-        return cures_of(self.shown.isolated.stored) if self.shown.isolated else []
+        return cures_of(self.isolated.stored) if self.isolated else []
 
     def kernel_of(self, failure: Failure) -> str | None:
         test, record = failure.test, failure.test.failing
@@ -183,7 +187,7 @@ class FindingText:
 
     def isolation(self) -> str:
         """Say which passes the failure needs, which versions have it, and any doubt."""
-        isolated = self.shown.isolated
+        isolated = self.isolated
         if isolated is None:
             return ""
         stored, said = isolated.stored, []
@@ -195,7 +199,7 @@ class FindingText:
         return " ".join([*said, *isolated.doubt()])
 
     def checks(self) -> list[str]:
-        finding, isolated = self.finding, self.shown.isolated
+        finding, isolated = self.finding, self.isolated
         said = [*finding.basis.diagnosis.checks, " ".join(finding.basis.doubts)]
         shown = self.failure if self.shown.is_launch else self.shown
         if test := shown.test.passing:

@@ -117,11 +117,11 @@ def _texts(run: Run) -> list[FindingText]:
     sides = changes.before_and_after(run) or {"": run}
     for label, part in reversed(sides.items()):
         findings = groups.find(part)
-        isolated = {each.number: each for each in isolated_findings(part, findings)}
+        isolated = {e.number: e for e in isolated_findings(part, findings) if e.failing.failed}
         for number, finding in enumerate(findings, 1):
             config = {"target": label} | finding.smallest if label else finding.smallest
             failure, small = failures_of(run, config, isolated.get(number), len(texts) + 1)
-            texts.append(FindingText(part, finding, failure, small, label))
+            texts.append(FindingText(part, finding, failure, small, isolated.get(number), label))
     return texts
 
 

@@ -21,10 +21,9 @@ from xnb.model.header import what_ran_where
 from xnb.model.lanes import LaneDigest, index_in, wrong_values
 from xnb.model.vendors import INTEL
 from xnb.model.versions import is_version
-from xnb.pysource.reading import definitions, helper_modules, reachable, top_statements
+from xnb.pysource.reading import definitions, helper_modules, reachable, text_of, top_statements
 from xnb.pysource.text import formatted, identifiers_in, strings_in
 from xnb.pysource.writing import function_text
-from xnb.views.isolated import text_of
 
 _REPEATS = 20  # of a launch whose result varies
 _COMPILING_S, _USUAL_TIMEOUT_S = 10, 300

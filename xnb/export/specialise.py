@@ -15,9 +15,8 @@ from dataclasses import dataclass
 from xnb.export import case_code
 from xnb.model.axes import Value
 from xnb.pysource.folding import Folder, bindings_in, is_literal, is_pure, loads_in
-from xnb.pysource.reading import definitions, first_line, parsed, top_statements
+from xnb.pysource.reading import definitions, first_line, parsed, text_of, top_statements
 from xnb.pysource.text import formatted, unparsed
-from xnb.views.isolated import text_of
 
 _ROOTS = ("make_inputs", "launch", "reference")
 _MAX_ROUNDS = 30

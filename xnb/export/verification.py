@@ -16,7 +16,6 @@ from xnb.engine.identity import changed_reads, target_as_swept, was_swept_here
 from xnb.engine.pool import reaper, recipe
 from xnb.engine.pool.warm import Guard
 from xnb.export.reproducer import Reproducer
-from xnb.export.reproducer import place_of as place_of
 from xnb.files import read_text
 from xnb.findings import known_errors
 from xnb.findings.markdown import code

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import sys
 from typing import Any
 
 from xnb.findings import lanes
@@ -106,13 +105,6 @@ class Listings(dict[str, str]):
 
 def _stage(file_name: str) -> str:
     return file_name.rpartition(".")[2]
-
-
-def show_records_as_html() -> None:
-    """Tell IPython, if it is running, how to show a Record. A worker's Record has no views."""
-    ipython = sys.modules.get("IPython")
-    if shell := ipython and ipython.get_ipython():
-        shell.display_formatter.formatters["text/html"].for_type(Record, record_html)
 
 
 def record_html(record: Record) -> str:

@@ -18,7 +18,15 @@ from xnb.model import lanes
 from xnb.model.errors import XnbError, require
 from xnb.model.isolation import Cure, Isolation, Shrinking
 from xnb.model.records import Record, Run
-from xnb.pysource.reading import all_nodes, first_line, is_jit, names_in, reachable, top_statements
+from xnb.pysource.reading import (
+    all_nodes,
+    first_line,
+    is_jit,
+    names_in,
+    reachable,
+    text_of,
+    top_statements,
+)
 from xnb.views.code import Highlighted
 
 _WHOLE_LINES = 60  # of a longer original, only the surroundings of the marks are shown
@@ -43,11 +51,6 @@ def _launch_nodes(source: str) -> list[ast.stmt]:
     kinds = ast.FunctionDef, ast.ClassDef, ast.Assign, ast.AnnAssign
     others = [node for node in statements if isinstance(node, kinds) and not is_jit(node)]
     return reachable(others, {"make_inputs", "launch"} | names_in(*filter(is_jit, statements)))
-
-
-def text_of(source: str, node: ast.stmt | ast.expr) -> str:
-    """Return the whole lines that a node stands on."""
-    return "\n".join(source.split("\n")[first_line(node) - 1 : node.end_lineno])
 
 
 def _text(source: str, nodes: Sequence[ast.stmt | ast.expr]) -> str:

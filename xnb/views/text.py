@@ -18,13 +18,13 @@ _MAX_CHANGES, _MAX_DIFF_LINES, _MAX_LINE = 12, 80, 400
 
 def sweep_blocks(run: Run, findings: groups.Findings, metric: str | None = None) -> list[Block]:
     """Describe a sweep. Only a terminal gets the grid, since a notebook draws the picture."""
-    grid, legend = grid_blocks(lay_out(run, metric, about=findings.axes))
+    grid = grid_blocks(lay_out(run, metric, about=findings.axes))
     verdict, provenance = groups.verdict(run, findings), groups.provenance(run)
     head = "\n".join(map(wrap, [verdict, provenance, versions(run)]))
     caveats = (Block(f"> {note}", wrap(note)) for note in groups.caveats(run))
     blocks = [
         stacked(Block(f"**{verdict}** {provenance}", head), *caveats),
-        Block(terminal=as_terminal([*grid, paragraph(legend.terminal)])),
+        Block(terminal=as_terminal(grid)),
     ]
     for finding in findings:
         words = stacked(paragraph(finding.headline), bullets(finding.evidence))
@@ -45,12 +45,10 @@ def fault_table(checks: list[faults.FaultCheck]) -> Block:
 
 def diff_blocks(both: Run, sides: dict[str, Run], layout: Layout) -> list[Block]:
     """Describe a diff, but for its verdict: the toolchains, the source and what changed."""
-    context = changes.context(sides)
-    blocks = [Block(context, context), source_diff(both, _MAX_DIFF_LINES)]
+    blocks = [paragraph(changes.context(sides)), source_diff(both, _MAX_DIFF_LINES)]
     for name, run in sides.items():
         said = f"{plain(name)}: {groups.provenance(run)} It used {plain(versions(run))}."
-        said = " ".join([said, *groups.caveats(run)])
-        blocks.append(Block(said, said))
+        blocks.append(paragraph(" ".join([said, *groups.caveats(run)])))
     for kind, cells in changes.cell_changes(*sides.values()).items():
         rows = [
             [code(describe(cell["config"])), _outcome(cell["a"]), _outcome(cell["b"])]
@@ -60,8 +58,7 @@ def diff_blocks(both: Run, sides: dict[str, Run], layout: Layout) -> list[Block]
             rows.append([f"and {len(cells) - _MAX_CHANGES} more", "", ""])
         if cells:
             blocks.append(table([[kind, *map(plain, sides)], *rows]))
-    grid, legend = grid_blocks(layout)
-    return [*blocks, Block(terminal=as_terminal([*grid, legend]))]
+    return [*blocks, Block(terminal=as_terminal(grid_blocks(layout)))]
 
 
 def source_diff(both: Run, room: int) -> Block:
@@ -78,7 +75,7 @@ def _outcome(outcome: changes.Outcome) -> str:
     return words + (f", {plain(describe(figures))}" if figures else "")
 
 
-def grid_blocks(layout: Layout) -> tuple[list[Block], Block]:
+def grid_blocks(layout: Layout) -> list[Block]:
     """Return a table for each panel, and the legend."""
 
     def legend(quote: Callable[[str], str]) -> str:
@@ -94,7 +91,7 @@ def grid_blocks(layout: Layout) -> tuple[list[Block], Block]:
                 markdown.aligned(_rows(part, cells, printable), right=True),
             )
             tables.append(stacked(Block(title and code(title), title), grid))
-    return tables, Block(legend(plain), legend(printable))
+    return [*tables, Block(legend(plain), wrap(legend(printable)))]
 
 
 def _rows(layout: Layout, cells: Cells, quote: Callable[[str], str]) -> list[list[str]]:
@@ -104,18 +101,3 @@ def _rows(layout: Layout, cells: Cells, quote: Callable[[str], str]) -> list[lis
         texts = (" ".join(layout.text_of(record)).strip() for record in row)
         rows.append([quote(label(value) or "''") if layout.y else "", *texts])
     return rows
-
-
-# What api/ and cli/ still call.
-
-
-def for_terminal(run: Run, findings: groups.Findings, metric: str | None = None) -> str:
-    return as_terminal(sweep_blocks(run, findings, metric))
-
-
-def summary_blocks(run: Run, findings: groups.Findings) -> list[str]:
-    return [each.markdown for each in sweep_blocks(run, findings) if each.markdown]
-
-
-def faults_for_terminal(checks: list[faults.FaultCheck]) -> str:
-    return fault_table(checks).terminal

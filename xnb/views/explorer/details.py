@@ -25,6 +25,7 @@ class Explored(Protocol):
 
     run: Run
 
+    @property
     def findings(self) -> Findings: ...
     def plot(self) -> Picture: ...
     def plot_lanes(self, **config: Value) -> Picture: ...
@@ -41,7 +42,7 @@ def _image(picture: Picture) -> w.Image:
 
 
 def _line(sweep: Explored, record: Record) -> w.Widget:
-    found = (f for f in sweep.findings() if any(r.config == record.config for r in f.basis.group))
+    found = (f for f in sweep.findings if any(r.config == record.config for r in f.basis.group))
     finding = next(found, None)
     if finding is None or finding.line is None:
         raise XnbError("No line is known. For a configuration that fails, Diagnose looks for one.")

@@ -114,7 +114,7 @@ class Explorer(w.VBox):
 
     def _make_pickers(self) -> None:
         run = self.sweep.run
-        self._listed, findings, axes = listed_names(run), self.sweep.findings(), as_list(run).axes
+        self._listed, findings, axes = listed_names(run), self.sweep.findings, as_list(run).axes
         layout, names = lay_out(run, about=findings.axes), list(axes)
         self.x = w.Dropdown(options=names, value=layout.x, description="across", **_NARROW)
         down = [("none", _NO_AXIS), *zip(names, names)]
@@ -195,7 +195,7 @@ class Explorer(w.VBox):
         with self.grid.hold_sync():
             self.grid.markup = grid_html(layout, Colours(whole))  # the same in every slice
             self.grid.chosen = [layout.ys.index(down), layout.xs.index(across)] if is_shown else []
-        findings = self.sweep.findings()
+        findings = self.sweep.findings
         verdict = f"**{groups.verdict(run, findings)}** {groups.provenance(run)}"
         self.heading.value = from_markdown(verdict, *groups.caveats(run))
         self.notes.value = from_markdown(" ".join(layout.notes()))
@@ -280,7 +280,7 @@ class Explorer(w.VBox):
             return "No configuration fails, so there is nothing to isolate."
         self._require_current()
         self.sweep.isolate(triton=None if self.versions.value else [], seconds=self.seconds.value)
-        if not isolated_findings(self.sweep.run, self.sweep.findings()):
+        if not isolated_findings(self.sweep.run, self.sweep.findings):
             return "No finding could be isolated."
         return "The result is below the findings."
 
@@ -296,7 +296,7 @@ class Explorer(w.VBox):
 
     def _save(self, summary: DisplayHandle, picture: DisplayHandle, update: bool = False) -> None:
         """Show what a saved notebook keeps. explorer.js puts the live widget in its place."""
-        words = from_markdown(as_markdown(text.sweep_blocks(self.sweep.run, self.sweep.findings())))
+        words = from_markdown(as_markdown(text.sweep_blocks(self.sweep.run, self.sweep.findings)))
         place = f'<div class="xnb-{self.model_id}"><div class="xnb-saved">{words}</div></div>'
         drawn = self._picture()
         summary.display({"text/html": place}, raw=True, update=update)
