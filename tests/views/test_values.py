@@ -57,8 +57,8 @@ OUTPUTS = [
 def test_words_and_picture_for_new_and_released_records(how, words, tmp_path):
     found = spoiled(*how)
     for each in (found, as_released(found)):
-        assert words in describe(each)
         sweep = xnb.load(write_results(sweep_of(each), tmp_path / "out.jsonl"))
+        assert words in describe(sweep.cell().lanes[0])
         shown = texts_in(sweep.plot_lanes())
         assert "lane" not in shown and "tile" not in shown
         assert ("A rerun stores more" in shown) == (each is not found and found["total"] > 1)
