@@ -10,6 +10,7 @@ from helpers import ROOT
 import xnb
 
 HEAVY = {"matplotlib", "pandas", "torch", "triton", "IPython", "distributed", "tqdm", "psutil"}
+HEAVY |= {"bs4", "filelock"}
 HEAVY |= {"xnb.engine.session", "xnb.export", "xnb.targets", "xnb.worker"}
 RESULTS = ROOT / "data" / "sweeps" / "cuda-unmasked_tail.jsonl"
 
@@ -24,7 +25,7 @@ def loaded_by(code):
 @pytest.mark.parametrize("code", ["import xnb", "import xnb.cli; xnb.cli.main(['--help'])"])
 def test_starting_loads_nothing_heavy(code):
     loaded = loaded_by(code)
-    assert "xnb" in loaded and not loaded & {*HEAVY, "numpy", "bs4", "xnb.findings"}
+    assert "xnb" in loaded and not loaded & {*HEAVY, "numpy", "xnb.findings"}
 
 
 def test_showing_results_loads_nothing_heavy():

@@ -65,6 +65,21 @@ def test_sweep_show_and_check(shell):
     assert "1,536" in shell("show", "unmasked_tail.jsonl", "--metric", "max_abs_error")[1]
 
 
+def test_a_case_that_cannot_be_swept_stops_no_other(shell, tmp_path):
+    words = ("sweep", "missing.py", TAIL, *ON, "--axis", "BLOCK=512", "--axis", "n=512", "--json")
+    code, out, error = shell(*words)
+    assert code == 2 and "xnb: missing.py: There is no file" in error
+    assert [each["case"] for each in json.loads(out)] == ["unmasked_tail"]
+    assert shell("sweep", "missing.py", "gone.py", "--json")[:2] == (2, "[]\n")
+
+
+def test_every_intel_gpu_is_one_target(shell, monkeypatch):
+    monkeypatch.setattr("xnb.api.sweeping.INTEL_GPUS", ["pvc", "bmg"])
+    axes = ("--axis", "BLOCK=64", "--axis", "num_warps=4", "--axis", "n=512")
+    assert shell("sweep", TAIL, "--target", "intel-gpus", "--diagnose", *axes)[0] == 0
+    assert list(xnb.load("unmasked_tail.jsonl").df.target) == ["intel-pvc", "intel-bmg"]
+
+
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     import fcntl
     import termios

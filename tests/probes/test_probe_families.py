@@ -7,7 +7,7 @@ from helpers import CASES, write_case
 
 import xnb
 from xnb import probes
-from xnb.findings.scope import trial_of
+from xnb.findings.signature import trial_of
 from xnb.hunting.causes import KNOWN
 from xnb.views.layout import lay_out
 

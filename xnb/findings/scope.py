@@ -11,7 +11,6 @@ from xnb.findings.evidence import results_vary
 from xnb.findings.faults import is_for_another_fault
 from xnb.findings.markdown import code
 from xnb.findings.signature import signature_in, signature_of
-from xnb.findings.signature import trial_of as trial_of
 from xnb.findings.wording import counted, joined, outcome
 from xnb.model.axes import Axes, Config, describe, key_of
 from xnb.model.faults import FORM_AXES
