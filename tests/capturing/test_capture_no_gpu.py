@@ -182,11 +182,11 @@ def test_an_operator_registered_for_the_gpu_is_called_as_in_use_gems(tmp_path):
             library.impl("sin", doubled, "CUDA")
             results.extend([x.sin(), x.cpu().sin()])
         results.append(x.sin())
-        torch.testing.assert_close(results[0], x + x)
+        results.append(torch.equal(results[0], x + x))  # other operators are left alone
 
     (case,) = capture(code, out=tmp_path)
     x = torch.arange(70.0)
-    assert all(map(torch.equal, results, [2 * x, x.sin(), x.sin()]))
+    torch.testing.assert_close(results, [2 * x, x.sin(), x.sin(), True], rtol=0, atol=0)
     assert "def double" in case.source
 
 

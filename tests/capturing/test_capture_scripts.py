@@ -98,12 +98,12 @@ def test_a_missing_file_of_a_node_id_is_named(tmp_path):
 
 
 def test_a_tile_that_the_code_launched_is_allowed(tmp_path):
+    src, results = torch.rand(256), {block: torch.empty(256) for block in (16, 64)}
+
     def code():
-        src = torch.rand(256)
-        for block in (16, 64):
-            dst = torch.empty(256)
+        for block, dst in results.items():
             copy[(256 // block,)](src, dst, block)
-        torch.testing.assert_close(dst, src)
 
     (case,) = map(settings, capture(code, out=tmp_path))
+    assert torch.equal(results[16], src) and torch.equal(results[64], src)
     assert {16, 64} <= {*case["SPACE"]["BLOCK"]} and case["LIMITS"]["BLOCK"][1] == 64

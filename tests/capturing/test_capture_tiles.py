@@ -144,8 +144,10 @@ def launcher(kernel, programs):
 def test_a_tile_moves_only_where_the_answer_stays(one, kernel, programs, limits):  # noqa: F811
     case = one(launcher(kernel, programs))
     assert case.module.LIMITS.get("BLOCK", FREE) == limits
-    want, values = case.run()["dst"], case.space["BLOCK"]
-    for block in {values[0], values[-1]} - {32}:
+    others = {min(case.space["BLOCK"]), max(case.space["BLOCK"])} - {32}
+    assert len(others) == sum(end != 32 for end in limits)
+    want = case.run()["dst"] if others else None
+    for block in others:
         assert torch.equal(case.run(BLOCK=block)["dst"], want)
 
 

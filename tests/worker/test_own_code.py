@@ -207,3 +207,24 @@ def test_a_variable_that_reaches_its_constexpr_indirectly_moves_the_grid_too(tmp
     script = write_case(tmp_path, case.replace("launch(", "start(") + call)
     sweep = xnb.sweep(script, {"BLOCK": [32, 512]}, target="interpreter")
     assert [record.status for record in sweep.records] == ["pass", "wrong"]
+
+
+ADD = """import torch, triton, triton.language as tl
+
+@triton.jit
+def add(src, dst, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(dst + at, tl.load(src + at, at < n) + 1, at < n)
+
+x, y, tile = torch.ones(100, device="xpu"), torch.zeros(100, device="xpu"), 1
+while tile < 20:
+    tile *= 2
+add[(triton.cdiv(100, tile),)](x, y, 100, tile)
+assert torch.equal(y, x + 1) and (len(y), tile) in [(70, 32), (100, 8)]
+"""
+
+
+@pytest.mark.parametrize("axes", [{"n": [70, 100]}, {"tile": [8, 32]}])
+def test_a_number_and_the_counter_of_a_loop_can_be_axes(axes, tmp_path):
+    sweep = xnb.sweep(write_case(tmp_path, ADD), axes, target="interpreter")
+    assert [record.status for record in sweep.records] == ["pass", "wrong"]

@@ -158,10 +158,6 @@ def as_case(case: Case | StrPath) -> Case:
     return case
 
 
-def parses(code: str | bytes) -> bool:
-    return parsed(code) is not None
-
-
 def text_of(file: Path, what: str) -> str:
     return unwrap(read_text(file, what=what, limit=MAX_BYTES))
 

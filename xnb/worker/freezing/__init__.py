@@ -1,1 +1,1 @@
-"""One launch, frozen exactly: replayed in the interpreter, watched, or written as a case."""
+"""Freeze one launch exactly, and replay it, watch its values or write it as a case."""

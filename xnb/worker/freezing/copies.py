@@ -64,8 +64,6 @@ class KernelWriter(SourceWriter):
         return super().literal(name, tuple(value) if isinstance(value, torch.Size) else value)
 
     def _definition(self, name: str, value: Any) -> str:
-        if layers(value) and is_tritons(_bare(value)):
-            return self._import(name, value, _bare(value).fn)
         if layers(value):
             return self._name_for(_bare(value).fn.__name__, value, set())
         if _is_library(getattr(value, "__module__", "")) and hasattr(value, "__name__"):
@@ -83,7 +81,7 @@ class KernelWriter(SourceWriter):
         if name in known:
             return name
         try:
-            if layers(value) and not is_tritons(value):
+            if layers(value):
                 self.bound[name] = value
                 self._define_kernel(name, value)
             else:
@@ -96,7 +94,8 @@ class KernelWriter(SourceWriter):
     def _define_kernel(self, name: str, kernel: Any) -> None:
         own_name, module = kernel.fn.__name__, kernel.fn.__module__
         exported = layers(kernel.fn.__globals__.get(own_name))
-        if self._imports_libraries and _is_library(module) and exported[-1:] == [kernel]:
+        may_import = is_tritons(kernel) or (self._imports_libraries and _is_library(module))
+        if may_import and exported and _is_same(exported[-1], kernel):
             alias = "" if name == own_name else f" as {name}"
             self.imports.add(f"from {module} import {own_name}{alias}")
             if len(exported) > 1:

@@ -1,4 +1,4 @@
-"""Tensors that are on the host, and say that they are on the GPU."""
+"""Keep tensors on the host, and have them say that they are on the GPU."""
 
 from __future__ import annotations
 

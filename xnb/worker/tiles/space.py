@@ -16,9 +16,8 @@ from xnb.model.axes import is_int, is_pow2, is_tile_name
 from xnb.pysource.writing import tuple_text
 from xnb.worker.hook.recorder import Launch, Meta, users_frames
 from xnb.worker.tiles.call_site import following_tiles
-from xnb.worker.tiles.flow import KernelFlow
+from xnb.worker.tiles.flow import PROGRAM_IDS, KernelFlow, Term
 from xnb.worker.tiles.formula import Function, evaluated, formula, inputs_of
-from xnb.worker.tiles.reader import PROGRAM_IDS, Term
 
 LARGEST_TILE = 2**20  # Triton's limit
 _USUAL_TILE = 1024
