@@ -73,8 +73,9 @@ def test_the_first_wrong_line_is_shown_and_the_frozen_launch_is_exported(tmp_pat
 
 
 def test_a_real_miscompile_of_a_case_gets_its_line():
-    sweep = xnb.sweep(CASES / "running_total_miscompile.py", target="intel-cpu").diagnose()
-    finding = sweep.findings()[0]
+    axes = {"BLOCK": [128, 256], "num_warps": 4, "GRAND_TOTAL": True}
+    sweep = xnb.sweep(CASES / "running_total_miscompile.py", axes, target="intel-cpu").diagnose()
+    (finding,) = sweep.findings()
     assert finding.blame == "compiler" and marked(finding, CASES).startswith("tl.store(dst")
 
 
