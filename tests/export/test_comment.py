@@ -1,8 +1,10 @@
 """A comment fits a screen, shows only what failed, and has a script that shows the failure."""
 
+import contextlib
 import re
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 from helpers import CASES, ROOT, write_case
@@ -38,8 +40,11 @@ PROBES = {
 }
 
 
-def comment_of(sweep, folder):
-    sweep.export(folder, run_repro=False)
+def comment_of(sweep, folder, draws=False):
+    """Rendering the pictures takes most of an export's time, so only the probes' are rendered."""
+    no_png = mock.patch("xnb.views.heatmap.Picture.png", return_value=b"")
+    with contextlib.nullcontext() if draws else no_png:
+        sweep.export(folder, run_repro=False)
     return (folder / "comment.md").read_text()
 
 
@@ -51,9 +56,9 @@ def script_in(text):
     return re.search(r"(?s)Script to reproduce it.*?```python\n(.*?)\n```", text)[1]
 
 
-def check(sweep, folder):
+def check(sweep, folder, draws=False):
     """Each kernel in the comment and in repro.py is one that failed, or a helper that it calls."""
-    text = comment_of(sweep, folder)
+    text = comment_of(sweep, folder, draws)
     shown = unfolded(text)
     assert text.count("\n") <= 150
     if len(sweep.findings()) == 1:
@@ -81,7 +86,7 @@ def check(sweep, folder):
 def test_the_comment_of_each_probe(name, tmp_path):
     target, inject, axes = PROBES[name]
     sweep = probes.find(name)(target, axes=axes, inject=inject)
-    assert sweep.failed and ("SIMULATED" in check(sweep, tmp_path)[:20]) == bool(inject)
+    assert sweep.failed and ("SIMULATED" in check(sweep, tmp_path, True)[:20]) == bool(inject)
 
 
 def test_no_probe_is_left_out():
@@ -144,6 +149,8 @@ def test_the_comments_script_fails_where_the_sweep_did(case, axes, without, tmp_
 
 def test_on_the_interpreter_the_script_needs_no_xnb(tmp_path):
     sweep = xnb.sweep(CASES / "stray_store.py", target="interpreter")
+    said = str(sweep.export(tmp_path / "tried"))
+    assert "python repro.py" in said and "it reproduced" in said
     file = write_case(tmp_path, script_in(comment_of(sweep, tmp_path / "issue")), "script.py")
     assert (
         b"writes out of bounds"

@@ -24,6 +24,12 @@ from xnb.targets import toolchain
 NASTY = "a|b\\|`c` @octocat #12 </details><script>$\\x$ [l](u)\n```\n# Cases:"
 
 
+@pytest.fixture
+def no_png(monkeypatch):
+    """Rendering the pictures takes most of an export's time."""
+    monkeypatch.setattr("xnb.views.heatmap.Picture.png", lambda _: b"")
+
+
 def render(folder):
     text = (folder / "comment.md").read_text(encoding="utf-8")
     return cmarkgfm.github_flavored_markdown_to_html(text, Options.CMARK_OPT_UNSAFE)
@@ -74,6 +80,7 @@ def test_users_text_stays_text(tmp_path):
     assert outside_code.count(">✓<") == 2 and outside_code.count(">!<") == 4
 
 
+@pytest.mark.usefixtures("no_png")
 def test_a_huge_sweep_fits_a_comment(tmp_path):
     axes = {
         "BLOCK": list(range(1, 41)),
@@ -99,12 +106,14 @@ def test_a_huge_sweep_fits_a_comment(tmp_path):
         ("FlagGems", ["Describe the bug"]),
     ],
 )
+@pytest.mark.usefixtures("no_png")
 def test_forms(form, headings, tmp_path):
     done = made_up({"n": [1]}, lambda n: "pass").export(tmp_path, form=form)
     assert re.findall("<h3>(.*)</h3>", render(tmp_path)) == headings
     assert f"gh issue {'create' if form else 'comment'}" in done.command
 
 
+@pytest.mark.usefixtures("no_png")
 def test_every_finding_has_its_reproducer_log_and_ir(tmp_path):
     def outcome(BLOCK, n):
         kernels = [{"name": "k", "ir": {"ttir": str(BLOCK), "spv": str(BLOCK)}}]
@@ -130,6 +139,7 @@ def test_every_finding_has_its_reproducer_log_and_ir(tmp_path):
     assert [file.name for file in tmp_path.glob("repro*")] == ["repro.py"]
 
 
+@pytest.mark.usefixtures("no_png")
 def test_a_diffs_comment_says_what_changed_and_names_both_toolchains(tmp_path):
     axes = {"BLOCK": [1, 2, 3], "n": [1]}
     a = made_up(axes, lambda BLOCK, n: "crash" if BLOCK == 1 else "pass", source="OLD = print()")
@@ -174,6 +184,7 @@ def open_text(source, folder, name="kernel"):
 @pytest.mark.parametrize(
     "rest", ["", f"DATA = {'x' * 200_000!r}", f"x = {10**99}\n" * 700], ids=len
 )
+@pytest.mark.usefixtures("no_png")
 def test_the_comment_shows_the_kernel_however_long_the_case_is(rest, tmp_path):
     text = open_text(KERNELS + rest, tmp_path)
     assert all(part in text for part in ("SCALE = ", "def helper", "def kernel"))
@@ -184,6 +195,7 @@ def test_the_comment_shows_the_kernel_however_long_the_case_is(rest, tmp_path):
     "source",
     ["from lib.ops import k as mine", "import lib.ops\nlib.ops.k", "from lib import ops\nops.k"],
 )
+@pytest.mark.usefixtures("no_png")
 def test_the_comment_names_a_librarys_kernel(source, tmp_path):
     assert "The kernel is `lib.ops.k`." in open_text(source, tmp_path, "k")
 
@@ -206,6 +218,7 @@ def test_export_needs_a_folder(folder, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.usefixtures("no_png")
 def test_an_edited_file_is_kept(tmp_path):
     sweep = made_up({"n": [1]}, lambda n: "pass")
     sweep.export(tmp_path)
@@ -247,6 +260,7 @@ def test_scrubbing_leaves_code_alone():
     assert Scrubber("/home/acc/x", code).text(code) == code
 
 
+@pytest.mark.usefixtures("no_png")
 def test_repro_exits_1_until_the_fault_is_gone(tmp_path):
     source = (
         CASES / "unmasked_tail.py"
@@ -264,6 +278,7 @@ def test_repro_exits_1_until_the_fault_is_gone(tmp_path):
     assert (run(), run("--passing"), run("--device", "xpu")) == (1, 0, 125)
 
 
+@pytest.mark.usefixtures("no_png")
 def test_repro_survives_a_crash_and_reports_a_failure_that_does_not_recur(tmp_path):
     sweep = xnb.sweep(
         CASES / "misbehaving.py", {"how": "segfault,no_write,fine"}, target="interpreter"
@@ -282,6 +297,7 @@ def test_repro_survives_a_crash_and_reports_a_failure_that_does_not_recur(tmp_pa
     ("version", "backend", "spelt"),
     [("3.5.0", "if grf_mode == '256':", "256"), ("3.6.0", "if grf_mode == 'large':", "large")],
 )
+@pytest.mark.usefixtures("no_png")
 def test_repro_spells_grf_mode_by_the_back_end_as_the_worker_does(
     version, backend, spelt, tmp_path
 ):
@@ -297,6 +313,7 @@ def test_repro_spells_grf_mode_by_the_back_end_as_the_worker_does(
     assert subprocess.check_output(command, text=True) == f"{spelt}\n"
 
 
+@pytest.mark.usefixtures("no_png")
 def test_exporting_someone_elses_results_runs_no_code(tmp_path, shell):
     sweep = made_up(
         {"n": [1]},

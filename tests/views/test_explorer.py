@@ -103,8 +103,8 @@ def test_isolating_shows_its_progress_and_then_its_result(tmp_path):
 def test_every_tab_of_every_recorded_sweep_opens():
     for name in set(xnb.recorded()) - {"cuda-checkup"}:
         explorer = Explorer(xnb.recorded(name))
-        for index in (2, 3, 4, 0):  # the values are a picture, which takes time
-            explorer.tabs.selected_index = index
+        for title in ("Line", "Log", "IR", "IR diff", "Result"):  # the values are a slow picture
+            explorer.tabs.selected_index = explorer.tabs.titles.index(title)
             assert open_page(explorer)
 
 

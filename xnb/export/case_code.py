@@ -98,8 +98,8 @@ def _unused(body: list[ast.stmt], needed: set[str]) -> set[ast.stmt]:
 
 def launched_in(source: str) -> set[str]:
     """Return what the source gives a grid, as in `name[grid](...)`."""
-    calls = (node for node in all_nodes(source) if isinstance(node, ast.Call))
-    return {ast.unparse(each.func.value) for each in calls if isinstance(each.func, ast.Subscript)}
+    called = (node.func for node in all_nodes(source) if isinstance(node, ast.Call))
+    return {ast.unparse(each.value) for each in called if isinstance(each, ast.Subscript)}
 
 
 def kernel_source(source: str, name: str) -> str:

@@ -21,7 +21,7 @@ from xnb.export.comment import FORMS, Report, check_form, comment
 from xnb.export.failure import Failure, failures_of
 from xnb.export.finding_text import FindingText, with_forms
 from xnb.export.scrub import scrubbed, scrubber_for
-from xnb.files import StrPath, user_path
+from xnb.files import StrPath, user_path, writing_to
 from xnb.findings import changes, groups
 from xnb.findings.isolated import isolated_findings
 from xnb.findings.markdown import printable
@@ -199,18 +199,13 @@ def write_folder(
     with contextlib.suppress(OSError, ValueError, TypeError):
         ours = dict(json.loads((folder / _MANIFEST).read_text()))
     manifest = json.dumps({name: _hash(content) for name, content in files.items()}).encode()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        # All is written aside first, so that a full disk leaves the earlier export whole.
-        with tempfile.TemporaryDirectory(prefix=".xnb-", dir=folder) as aside:
-            for name, content in (files | {_MANIFEST: manifest}).items():
-                Path(aside, name).write_bytes(content)
-            notes += _make_room(folder, files, ours)
-            for name in (*files, _MANIFEST):
-                Path(aside, name).replace(folder / name)
-    except OSError as error:
-        message = f"Cannot export to {folder}: {error.strerror}. Name another folder."
-        raise XnbError(message) from None
+    # All is written aside first, so that a full disk leaves the earlier export whole.
+    with writing_to(folder), tempfile.TemporaryDirectory(prefix=".xnb-", dir=folder) as aside:
+        for name, content in (files | {_MANIFEST: manifest}).items():
+            Path(aside, name).write_bytes(content)
+        notes += _make_room(folder, files, ours)
+        for name in (*files, _MANIFEST):
+            Path(aside, name).replace(folder / name)
     if len(files.get("results.zip", b"")) > _MAX_ZIP_BYTES:
         notes.append("The zip is over GitHub's limit of 25 MB. Export a smaller sweep to attach.")
     post = ["comment", "NUMBER", "--repo", "OWNER/REPO"]

@@ -136,8 +136,7 @@ class Scrubber:
             for number, private in enumerate(hidden if len(hidden) > 1 else (), 1):
                 self._numbered[private] = f"{mark}{number:0{len(str(len(hidden)))}}"
         self._public = self._kept_apart(compared)
-        self.text = functools.cache(self._text)  # most strings recur in every record
-        self.shapes = functools.cache(self._shapes)
+        self.shapes = functools.cache(self._shapes)  # most strings recur in every record
 
     def _kept_apart(self, strings: Collection[str]) -> dict[str, str]:
         """Scrub the strings, with a suffix on any that would then equal another, as `~/x` can."""
@@ -150,8 +149,10 @@ class Scrubber:
                 taken.add(public[each])
         return public
 
-    def _text(self, text: str) -> str:
-        return self._public[text] if text in self._public else self._scrub(text)
+    def text(self, text: str) -> str:
+        if text not in self._public:
+            self._public[text] = self._scrub(text)
+        return self._public[text]
 
     def _scrub(self, text: str) -> str:
         return self._words.sub(self._hide_word, self._shapes(text))
@@ -348,20 +349,17 @@ def _json(value: Any, scrubber: Scrubber, field: str = "") -> Any:
     if isinstance(value, dict) and field in (*_BY_AXIS, "parts", "bindings", "unknown"):
         return {scrubber.text(key): _json(item, scrubber) for key, item in value.items()}
     if isinstance(value, dict):
-        return {
-            _key(key, scrubber, field): _json(item, scrubber, field if field == "ir" else key)
-            for key, item in value.items()
-        }
+        public = {}
+        for key, item in value.items():
+            is_own = field != "metrics" and key.isidentifier()  # a case may name its own metrics
+            name = scrubber.shapes(key) if is_own else scrubber.text(key)
+            public[name] = _json(item, scrubber, field if field == "ir" else key)
+        return public
     if not isinstance(value, str):
         return value
     if field == "source":
         return map_text(value, scrubber.text)
     return scrubber.shapes(value) if field in _OWN_WORDS else scrubber.text(value)
-
-
-def _key(key: str, scrubber: Scrubber, field: str) -> str:
-    is_own = field != "metrics" and key.isidentifier()  # a case may name metrics of its own
-    return scrubber.shapes(key) if is_own else scrubber.text(key)
 
 
 def _artifact(content: bytes, scrubber: Scrubber) -> str:

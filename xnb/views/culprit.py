@@ -7,13 +7,12 @@ from dataclasses import replace
 from xnb.findings.blocks import Block, paragraph, table
 from xnb.findings.groups import Finding
 from xnb.findings.markdown import code
-from xnb.model import lanes
 from xnb.model.program import Piece
 from xnb.model.records import Record, Run
-from xnb.views.isolated import excerpt
+from xnb.views.isolated import excerpt, value_rows
 
 MARK = "  # <- here"
-_AROUND, _MAX_VALUES = 3, 4
+_AROUND = 3  # lines
 
 
 def pieces_of(run: Run, finding: Finding) -> list[Piece]:
@@ -57,9 +56,5 @@ def _values(finding: Finding) -> list[Block]:
     line = finding.basis.diagnosis.line
     if not line or "lanes" not in line:
         return []
-    digest = line["lanes"]
-    wrong = lanes.wrong_values(digest)[:_MAX_VALUES]
-    pairs = [lanes.numbers(got, want, digest["dtype"]) for _, got, want in wrong]
-    positions = [code(str(lanes.index_in(digest["shape"], at))) for at, _, _ in wrong]
-    rows = [[code(digest["output"]), *positions], ["result", *(got for got, _ in pairs)]]
-    return [table([*rows, ["Triton's interpreter", *(want for _, want in pairs)]]).indented()]
+    headings = [code(line["lanes"]["output"]), "result", "Triton's interpreter"]
+    return [table(list(zip(headings, *value_rows(line["lanes"])))).indented()]

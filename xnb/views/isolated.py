@@ -162,6 +162,14 @@ def _small_case_blocks(isolated: Isolated) -> list[Block]:
     return [*blocks, *_result_blocks(isolated.failing), items]
 
 
+def value_rows(digest: lanes.LaneDigest) -> list[list[str]]:
+    """Return the first wrong values, each with its position and the right value."""
+    return [
+        [code(lanes.index_in(digest["shape"], at)), *lanes.numbers(got, want, digest["dtype"])]
+        for at, got, want in lanes.wrong_values(digest)[:_MAX_VALUES]
+    ]
+
+
 def _result_blocks(record: Record) -> list[Block]:
     if not record.failed:
         return []
@@ -173,10 +181,7 @@ def _result_blocks(record: Record) -> list[Block]:
         stored, against = digest["output"], digest.get("against", "")
         name = "the output" if stored == "output" else code(lanes.output_name(stored))
         right = _RIGHT.get(against, "the reference")
-        rows = [["position", "result", right]]
-        for at, got, want in lanes.wrong_values(digest)[:_MAX_VALUES]:
-            place = str(lanes.index_in(digest["shape"], at))
-            rows.append([code(place), *lanes.numbers(got, want, digest["dtype"])])
+        rows = [["position", "result", right], *value_rows(digest)]
         kind = code(f"{digest['dtype'].removeprefix('torch.')} {digest['shape']}")
         count, total = digest["count"], digest["total"]
         share = "the only value" if total == 1 else f"{count:,} of {total:,} values"
