@@ -135,7 +135,7 @@ def test_a_scheduler_that_cannot_help_gets_a_clear_error(tmp_path, monkeypatch):
 
 
 def test_importing_xnb_does_not_import_dask():
-    code = "import sys, xnb.cli; sys.exit('dask' in sys.modules or 'distributed' in sys.modules)"
+    code = "import sys, xnb.cli, xnb.cluster.machines; xnb.sweep; sys.exit('dask' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -174,20 +174,23 @@ def test_a_killed_worker_loses_and_doubles_no_record(lab, sweep, tmp_path):
     assert lab.address.removeprefix("tcp://") not in out.read_text()
 
 
-def test_a_hunt_outlives_a_worker(lab, sweep, tmp_path):
+def test_a_hunt_outlives_a_worker(lab, sweep, tmp_path, monkeypatch, capsys):
     lab.add("bob")
-    log = tmp_path / "hunt.jsonl"
+    hunt = functools.partial(xnb.hunt, "interpreter", out=tmp_path, scheduler=lab.address, jobs=1)
+    hunt(kernels=16)  # a batch for each
+    hand_out = machines.Cluster._hand_out
 
-    def kill_bob_at_work():
-        wait_for(lambda: log.exists() and '"machine":"bob"' in log.read_text())
-        lab.kill("bob")
+    def kill_bob_at_work(opened, work):
+        member, task = hand_out(opened, work)
+        if member.name == "bob":
+            lab.kill("bob")
+        return member, task
 
-    killer = threading.Thread(target=kill_bob_at_work)
-    killer.start()
-    found = xnb.hunt("interpreter", kernels=60, out=tmp_path, scheduler=lab.address, jobs=1)
-    killer.join()
-    _, *lines = map(json.loads, log.read_text().splitlines())
-    assert sorted(line["kernel"] for line in lines) == list(range(60))
+    monkeypatch.setattr(machines.Cluster, "_hand_out", kill_bob_at_work)
+    found = hunt(kernels=32)
+    assert "bob is left out. It has gone" in capsys.readouterr().err
+    _, *lines = map(json.loads, (tmp_path / "hunt.jsonl").read_text().splitlines())
+    assert sorted(line["kernel"] for line in lines) == list(range(32))
     assert not found.findings and "the Dask workers `ada`, `bob`" in found._repr_markdown_()
 
 

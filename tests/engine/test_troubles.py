@@ -14,9 +14,14 @@ ONE_CELL = {"BLOCK": 64, "num_warps": 1, "n": 64}
 
 
 @pytest.mark.parametrize(
-    ("target", "status"), [("intel-cpu", "pass"), ("intel-bmg", "built"), ("cuda-sm90", "built")]
+    ("target", "status", "binaries"),
+    [
+        ("intel-cpu", "pass", ["*.spv", "*.bin"]),
+        ("intel-bmg", "built", ["*.spv"]),
+        ("cuda-sm90", "built", ["*.cubin"]),
+    ],
 )
-def test_a_damaged_cache_entry_is_built_again(target, status, tmp_path, monkeypatch):
+def test_a_damaged_cache_entry_is_built_again(target, status, binaries, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
 
     def outcome():
@@ -25,12 +30,12 @@ def test_a_damaged_cache_entry_is_built_again(target, status, tmp_path, monkeypa
 
     whole = outcome()
     assert whole[0] == status
-    for pattern in ("*.json", "*.spv", "*.cubin", "*.bin", "*.ttgir"):
-        if damaged := list(tmp_path.rglob(pattern)):
-            for file in damaged:
-                os.truncate(file, file.stat().st_size // 2)
-            assert outcome() == whole, pattern
-    for file in [*tmp_path.rglob("*.spv"), *tmp_path.rglob("*.cubin")]:
+    for pattern in ("*.json", *binaries, "*.ttgir"):
+        damaged = list(tmp_path.rglob(pattern))
+        for file in damaged:
+            os.truncate(file, file.stat().st_size // 2)
+        assert damaged and outcome() == whole, pattern
+    for file in list(tmp_path.rglob(binaries[0])):
         file.unlink()
     assert outcome() == whole
 

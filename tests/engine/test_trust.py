@@ -7,6 +7,7 @@ import pytest
 from helpers import case_that
 
 import xnb
+from xnb.files import cache_dir
 
 ACTIONS = {
     "diagnose": lambda sweep: sweep.diagnose(),
@@ -17,8 +18,8 @@ FAILS_FROM_2 = '(HERE / "ran").touch(); n += n >= 2'
 
 
 @pytest.fixture
-def swept(tmp_path, monkeypatch):
-    """Makes a case and its results file, with a cache of their own."""
+def swept(tmp_path, tmp_path_factory, monkeypatch):
+    """Make a case and its results file. These tests have one cache, and so share their workers."""
 
     def sweep(axes=None):
         case, out = case_that(tmp_path, FAILS_FROM_2), tmp_path / "out.jsonl"
@@ -26,12 +27,12 @@ def swept(tmp_path, monkeypatch):
         (tmp_path / "ran").unlink()
         return case, out
 
-    monkeypatch.setenv("XNB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("XNB_CACHE", str(tmp_path_factory.getbasetemp() / "cache-of-trust"))
     return sweep
 
 
-def forget(tmp_path):
-    shutil.rmtree(tmp_path / "cache" / "swept")
+def forget():
+    shutil.rmtree(cache_dir() / "swept")
 
 
 def change_header(file, part, **fields):
@@ -50,7 +51,7 @@ def program_that_marks(tmp_path):
 def test_anothers_case_runs_only_with_trust(swept, tmp_path):
     case, out = swept()
     case.unlink()
-    forget(tmp_path)
+    forget()
     before = out.read_bytes()
     for action in ACTIONS.values():
         with pytest.raises(xnb.XnbError, match=r"not swept here.*trust=True"):
@@ -79,7 +80,7 @@ def test_ones_own_results_need_no_trust(swept, tmp_path):
     assert xnb.load(out).rerun().status == "wrong"  # it was swept here
     xnb.load(out).save(tmp_path / "shared.jsonl")
     assert xnb.load(tmp_path / "shared.jsonl").rerun().status == "wrong"
-    forget(tmp_path)
+    forget()
     with pytest.raises(xnb.XnbError, match="not swept here"):
         xnb.load(out).rerun()
     case.write_text(source)
@@ -89,9 +90,9 @@ def test_ones_own_results_need_no_trust(swept, tmp_path):
 
 
 @pytest.mark.parametrize("axes", [{"env.LD_PRELOAD": "x.so"}, {"env.TRITON_PTXAS_PATH": "./x"}])
-def test_a_variable_that_can_name_a_program_needs_trust(axes, swept, tmp_path):
+def test_a_variable_that_can_name_a_program_needs_trust(axes, swept):
     _, out = swept(axes)
-    forget(tmp_path)
+    forget()
     with pytest.raises(xnb.XnbError, match="not swept here"):
         xnb.load(out).rerun()
 

@@ -105,6 +105,10 @@ def test_a_helper_edited_within_the_second_is_noticed(tmp_path, monkeypatch):
         assert xnb.sweep(case, out=tmp_path / "out.jsonl", **ONE).cell().log == str(value)
 
 
+def has_loaded(process, library):
+    return any(library in each.path for each in process.memory_maps())
+
+
 @pytest.mark.parametrize("forks", [True, False])
 def test_an_edited_toolchain_is_imported_anew(forks, tmp_path, monkeypatch):
     if not forks:
@@ -122,15 +126,20 @@ def test_an_edited_toolchain_is_imported_anew(forks, tmp_path, monkeypatch):
 
     def seen():
         sweep = xnb.sweep(case, **ONE)
-        time.sleep(0 if forks else 4)  # for the spare to import the old one
         return sweep.cell().log, sweep.run.header["environment"]["triton"]
+
+    def edit(text):
+        if not forks:  # the spare must have imported the old one
+            (spare,) = our_workers()
+            wait_for(lambda: has_loaded(spare, "libtriton"))
+        (ours / "__init__.py").write_text(text)
 
     (ours / "__init__.py").write_text(f"{start}\nMARK = 'old'")
     mark, version = seen()
     assert mark == "old"
-    (ours / "__init__.py").write_text(f"{start}\nMARK = 'edited'")
+    edit(f"{start}\nMARK = 'edited'")
     assert seen() == ("edited", version)
-    (ours / "__init__.py").write_text(f"{start}\nMARK = 'new'".replace(version, "9.9.9"))
+    edit(f"{start}\nMARK = 'new'".replace(version, "9.9.9"))
     assert seen() == ("new", "9.9.9")
 
 

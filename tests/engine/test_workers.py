@@ -12,9 +12,8 @@ from xnb.engine.parallel import quick_first
 from xnb.engine.pool import machine, recipe
 from xnb.targets import catalog
 
-pytestmark = pytest.mark.usefixtures("own_workers")
 
-
+@pytest.mark.usefixtures("own_workers")
 def test_torch_is_imported_once_for_all_workers_crashes_and_refining(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\n"
@@ -56,6 +55,7 @@ def test_a_full_disk_in_a_worker_is_no_fault_of_the_cell(tmp_path):
     assert list(xnb.sweep(case, target="interpreter", out=out).df.status) == ["pass"] * 3
 
 
+@pytest.mark.usefixtures("own_workers")
 def test_the_sweep_outlives_its_fork_server(tmp_path):
     does = """
         if n == 1:
@@ -91,6 +91,7 @@ def test_what_a_dead_worker_forked_ends_with_it(tmp_path):
         ("import os; os.write(2, b'last words'); os.abort()", "(?s)SIGABRT.*last words"),
     ],
 )
+@pytest.mark.usefixtures("own_workers")
 def test_a_torch_that_does_not_import_says_why(breakage, message, tmp_path, monkeypatch):
     (tmp_path / "broken" / "torch").mkdir(parents=True)
     (tmp_path / "broken" / "torch" / "__init__.py").write_text(breakage)
@@ -133,3 +134,12 @@ def test_quick_cells_go_first_and_the_slowest_does_not_go_last():
 
     assert order(jobs=1) == [1, 2, 4, 8, 16, 32]
     assert order(jobs=2) == [1, 2, 4, 32, 16, 8]
+
+
+def test_a_long_output_keeps_its_start_and_its_end(tmp_path):
+    case = case_that(tmp_path, "print(f'start {n}', 'x' * 300_000 * (n == 1), f'end {n}')")
+    long, short = (
+        record.log for record in xnb.sweep(case, {"n": [1, 2]}, target="interpreter").records
+    )
+    assert long.startswith("start 1 xx") and long.endswith("xx end 1") and len(long) < 2000
+    assert short == "start 2  end 2"

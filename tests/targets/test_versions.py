@@ -67,6 +67,20 @@ def test_the_oldest_and_the_newest_triton_from_sweep_to_export(shell, tmp_path):
     assert f"needs Triton {OLDEST}" in script and NEWEST not in script
 
 
+def test_each_test_of_a_suite_runs_on_each_version(tmp_path):
+    tests = f"""
+    import triton
+    def test_old():
+        assert triton.__version__ == "{OLDEST}"
+    def test_new():
+        assert triton.__version__ == "{NEWEST}"
+    """
+    file = write_case(tmp_path, tests, "test_which.py")
+    suite = xnb.sweep(file, target="interpreter", triton=[OLDEST, NEWEST])
+    failed = [[record.failed for record in sweep.records] for sweep in suite.sweeps.values()]
+    assert failed == [[False, True], [True, False]]
+
+
 def test_back_ends_that_the_users_own_triton_registered_are_hidden(tmp_path, monkeypatch):
     foreign = tmp_path / "site" / "triton_xpu-3.7.2.dist-info"
     foreign.mkdir(parents=True)

@@ -31,7 +31,6 @@ from xnb.model.errors import ClusterError, XnbError
 from xnb.model.faults import ProbeFacts
 from xnb.model.header import CaseFacts, CaseHeader, Header
 from xnb.model.jobs import Device, Hello
-from xnb.model.modules import read_modules
 from xnb.model.program import Program, Test
 from xnb.model.records import Record, Run
 from xnb.model.source import Source
@@ -40,6 +39,7 @@ from xnb.notes import explain_interrupt, notebook_kernel
 from xnb.stamps import WRITTEN, FileStamps, fingerprint, merged_stamp
 from xnb.store import lines
 from xnb.store.journal import Store, launch_run
+from xnb.store.modules import read_modules
 from xnb.targets.target import Target
 
 

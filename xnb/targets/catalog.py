@@ -149,6 +149,5 @@ def _overlay(name: str, python: str, survey: Survey) -> str | None:
 
 def interpreter_for(target: Target) -> Target:
     """Return the clean interpreter of the target's own Triton, since versions differ in meaning."""
-    return replace(
-        target, name="interpreter", kind="interpreter", inject=None, settings={}, tools={}
-    )
+    clean = replace(target, inject=None, settings={}, tools={})
+    return replace(clean, name="interpreter", kind="interpreter")

@@ -52,31 +52,28 @@ class _Log:
     def __init__(self, pipe: int) -> None:
         self._lock = threading.Lock()
         self._complete = threading.Event()
-        self._head, self._tail, self._size = b"", b"", 0
+        self._text, self._left_out = bytearray(), 0
         threading.Thread(target=self._drain, args=(pipe,), daemon=True).start()
 
     def _drain(self, pipe: int) -> None:
-        carry = b""
         with open(pipe, "rb", buffering=0) as stream:
             while chunk := stream.read(1 << 16):
                 with self._lock:
-                    room = _HEAD_BYTES - len(self._head)
-                    self._head += chunk[:room]
-                    self._tail = (self._tail + chunk[room:][-_TAIL_BYTES:])[-_TAIL_BYTES:]
-                    self._size += len(chunk)
-                if END_OF_LOG in carry + chunk:
-                    self._complete.set()
-                carry = (carry + chunk[-len(END_OF_LOG) :])[1 - len(END_OF_LOG) :]
+                    self._text += chunk
+                    if END_OF_LOG in self._text[1 - len(END_OF_LOG) - len(chunk) :]:
+                        self._complete.set()
+                    self._left_out += len(self._text[_HEAD_BYTES:-_TAIL_BYTES])
+                    del self._text[_HEAD_BYTES:-_TAIL_BYTES]
         self._complete.set()
 
     def take(self) -> str:
+        """Wait for the end of the job's output, and return it."""
         self._complete.wait(5)
         with self._lock:
             self._complete.clear()
-            lost = self._size - len(self._head) - len(self._tail)
-            gap = b"\n[%d bytes left out]\n" % lost if lost else b""
-            text = self._head + gap + self._tail
-            self._head, self._tail, self._size = b"", b"", 0
+            gap = b"\n[%d bytes left out]\n" % self._left_out if self._left_out else b""
+            text = self._text[:_HEAD_BYTES] + gap + self._text[_HEAD_BYTES:]
+            self._text, self._left_out = bytearray(), 0
         return text.replace(END_OF_LOG, b"").decode(errors="replace")
 
 
