@@ -68,17 +68,16 @@ def test_the_oldest_and_the_newest_triton_from_sweep_to_export(shell, tmp_path):
 
 
 def test_each_test_of_a_suite_runs_on_each_version(tmp_path):
-    tests = f"""
-    import triton
-    def test_old():
-        assert triton.__version__ == "{OLDEST}"
-    def test_new():
-        assert triton.__version__ == "{NEWEST}"
-    """
-    file = write_case(tmp_path, tests, "test_which.py")
-    suite = xnb.sweep(file, target="interpreter", triton=[OLDEST, NEWEST])
-    failed = [[record.failed for record in sweep.records] for sweep in suite.sweeps.values()]
-    assert failed == [[False, True], [True, False]]
+    tests = CASE + "".join(
+        f"def test_{name}():\n"
+        "    launch(torch.ones(64, device='cuda'), BLOCK=64)\n"
+        f"    assert triton.__version__ == {version!r}\n"
+        for name, version in (("old", OLDEST), ("new", NEWEST))
+    )
+    file = write_case(tmp_path, tests.replace("make_inputs", "unused"), "test_which.py")
+    suite = xnb.sweep(file, {"num_warps": 4}, target="interpreter", triton=[OLDEST, NEWEST])
+    assert list(suite["test_old"].df.status) == ["pass", "wrong"]
+    assert list(suite["test_new"].df.status) == ["wrong", "pass"]
 
 
 def test_back_ends_that_the_users_own_triton_registered_are_hidden(tmp_path, monkeypatch):
