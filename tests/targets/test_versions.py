@@ -68,13 +68,20 @@ def test_the_oldest_and_the_newest_triton_from_sweep_to_export(shell, tmp_path):
 
 
 def test_each_test_of_a_suite_runs_on_each_version(tmp_path):
-    tests = CASE + "".join(
-        f"def test_{name}():\n"
-        "    launch(torch.ones(64, device='cuda'), BLOCK=64)\n"
-        f"    assert triton.__version__ == {version!r}\n"
-        for name, version in (("old", OLDEST), ("new", NEWEST))
-    )
-    file = write_case(tmp_path, tests.replace("make_inputs", "unused"), "test_which.py")
+    tests = f"""
+    import torch, triton, triton.language as tl
+    @triton.jit
+    def clear(dst):
+        tl.store(dst, 0.0)
+    def version():
+        clear[(1,)](torch.ones(1, device="cuda"))
+        return triton.__version__
+    def test_old():
+        assert version() == "{OLDEST}"
+    def test_new():
+        assert version() == "{NEWEST}"
+    """
+    file = write_case(tmp_path, tests, "test_which.py")
     suite = xnb.sweep(file, {"num_warps": 4}, target="interpreter", triton=[OLDEST, NEWEST])
     assert list(suite["test_old"].df.status) == ["pass", "wrong"]
     assert list(suite["test_new"].df.status) == ["wrong", "pass"]
