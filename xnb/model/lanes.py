@@ -132,10 +132,6 @@ def index_in(shape: Sequence[int], flat: int) -> list[int]:
     return [flat // math.prod(shape[dim + 1 :]) % size for dim, size in enumerate(shape)]
 
 
-def has_all_runs(digest: LaneDigest) -> bool:
-    return sum(last - first + 1 for first, last in digest["runs"]) == digest["count"]
-
-
 def output_name(stored: str) -> str:
     """Return an output's name for a reader. The members of a tuple are stored as numbers."""
     return re.sub(r"^(\d+)(?=$|\[)", r"output[\1]", stored)

@@ -7,16 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from xnb.model.program import FOUND_BY_RUNNING, Program
-from xnb.pysource.reading import (  # noqa: F401  until their users import them from there
-    assigned_by,
-    first_line,
-    helper_modules,
-    is_jit,
-    own_statements,
-    parameters,
-    scopes,
-    sized_numbers,
-)
+from xnb.pysource.reading import helper_modules  # noqa: F401  until worker/ imports it from there
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from typing import Any
 from xnb.model.errors import XnbError
 from xnb.model.program import Piece
 from xnb.pysource.reading import global_names, top_statements
-from xnb.pysource.writing import dict_text, function_text, listed, tuple_text  # noqa: F401
+from xnb.pysource.writing import tuple_text
 
 
 class SourceWriter:
