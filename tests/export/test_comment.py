@@ -204,6 +204,16 @@ def test_what_the_code_may_change_is_not_folded(body):
     )
 
 
+def test_a_helper_that_the_module_calls_too_keeps_its_parameters():
+    source = (
+        "def scaled(x, how): return x * 2 if how == 'twice' else x\n"
+        "START = scaled(1, 'twice')\n"
+        "def launch(inputs): return scaled(inputs, 'twice') + START\n"
+    )
+    exec(specialised(source, {"launch": {}}, False).source, names := {})
+    assert names["launch"](3) == 8
+
+
 def test_a_diff_shows_the_fix_in_an_imported_module(tmp_path, shell):
     kernel, case = (CASES / "stray_store.py").read_text().split("def make_inputs")
     (tmp_path / "lib").mkdir()

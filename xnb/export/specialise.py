@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from xnb.export import case_code
 from xnb.model.axes import Value
 from xnb.pysource.folding import Folder, bindings_in, is_literal, is_pure, loads_in
-from xnb.pysource.reading import definitions, first_line, parsed, text_of, top_statements
+from xnb.pysource.reading import definitions, first_line, names_in, parsed, text_of, top_statements
 from xnb.pysource.text import formatted, unparsed
 
 _ROOTS = ("make_inputs", "launch", "reference")
@@ -57,7 +57,8 @@ class _Case:
             and not node.decorator_list
             and node.name in self._globals
         }
-        self._others = [n for n in tree.body if getattr(n, "name", None) not in self.functions]
+        others = (n for n in tree.body if getattr(n, "name", None) not in self.functions)
+        self._used_outside = names_in(*(n for n in others if not case_code.is_main_block(n)))
         self._tables = _tables(tree, self._globals)
         self._given, self._keeps_refusals = given, keeps_refusals
         self.built_in: dict[str, set[str]] = {name: set() for name in given}
@@ -93,9 +94,10 @@ class _Case:
         return names
 
     def _calls(self, name: str) -> list[ast.Call] | None:
-        """Return all calls of a function, or None if it is also used in another way."""
-        scopes = [*map(self.functions.__getitem__, self._reachable()), *self._others]
-        scopes = [scope for scope in scopes if not case_code.is_main_block(scope)]
+        """Return all calls of a function, or None if it has a use that cannot be rewritten."""
+        if name in self._used_outside:
+            return None
+        scopes = [self.functions[each] for each in self._reachable()]
         nodes = (node for scope in scopes for node in ast.walk(scope))
         calls = [n for n in nodes if isinstance(n, ast.Call) and getattr(n.func, "id", "") == name]
         return calls if len(calls) == sum(loads_in(scope)[name] for scope in scopes) else None
