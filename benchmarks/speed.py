@@ -25,7 +25,7 @@ from xnb.engine.pool.warm import KEEPER
 from xnb.targets import catalog
 
 HERE = Path(__file__).resolve().parent
-RELEASE = "dfa75f1"
+RELEASE = "2c07794"
 CORES = machine.default_jobs()
 
 

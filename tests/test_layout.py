@@ -54,18 +54,16 @@ def test_imports_run_one_way():
         for used in imports[module]
         if rank[folder_of(used)] > rank[folder_of(module)]
     ]
-    assert {module for module, _ in upwards} <= {
-        "xnb.engine.session",
-        "xnb.worker.program.launching",
-    }
+    assert upwards == []
     graphlib.TopologicalSorter(imports).prepare()  # raises if there is a cycle
 
 
 def test_the_worker_imports_only_the_foundations_and_the_toolchain():
     reached = [name for name in MODULES if folder_of(name) == "worker"]
+    reached.remove("xnb.worker.boot")
     for module in reached:
         reached += (set(imported_by(module)) & MODULES.keys()) - set(reached)
-    assert {folder_of(module) for module in reached} <= {"worker", "capturing", *FOUNDATIONS}
+    assert {folder_of(module) for module in reached} <= {"worker", *FOUNDATIONS}
     outside = {used.partition(".")[0] for module in reached for used in imported_by(module)}
     only_in_the_parent, only_for_tests = {"platformdirs", "bs4"}, {"_pytest"}
     outside -= sys.stdlib_module_names | only_in_the_parent | only_for_tests

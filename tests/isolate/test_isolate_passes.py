@@ -14,9 +14,10 @@ from xnb.engine.evaluate import Evaluation, Evaluator
 from xnb.engine.options import Options
 from xnb.engine.pool.warm import KEEPER
 from xnb.isolate.clock import Clock
+from xnb.isolate.pass_log import PassLog
 from xnb.isolate.passes import find_passes
 from xnb.isolate.subject import Subject
-from xnb.model.jobs import Journal, Setup, Steering
+from xnb.model.jobs import Setup, Steering
 from xnb.model.records import Record
 from xnb.model.source import Source
 from xnb.targets import catalog
@@ -108,7 +109,7 @@ def test_the_switch_for_igc_reaches_ocloc(tmp_path):
         steering = Steering(str(tmp_path / name), **how)
         source, config = source_of("unmasked_tail"), {"n": 8192, "BLOCK": 4096, "num_warps": 1}
         record = evaluator.evaluate(source, config, steering=steering).record
-        return record, Journal.read(tmp_path / name)
+        return record, PassLog.read(tmp_path / name)
 
     with evaluator_for("intel-bmg") as evaluator:
         plain, journal = build("plain", stepwise=True)

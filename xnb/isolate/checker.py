@@ -7,9 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from xnb.engine.controls import run_controls, with_witness
+from xnb.engine.controls import diagnosed
 from xnb.engine.evaluate import Evaluation, Evaluator
-from xnb.findings import blame
 from xnb.findings.evidence import RAN
 from xnb.isolate.draft import Draft
 from xnb.isolate.subject import Subject
@@ -112,15 +111,9 @@ class Checker:
         trace: Answer,
         defects: set[str],
     ) -> Checked:
-        run, record = self.evaluator.run_of(source, evaluations), evaluations[0].record
-        controls = None
-        if record.status != "out_of_resources":  # the error is all the evidence there is
-            controls = run_controls(self.evaluator, run, record.config)
-            run.controls[key_of(record.config)] = controls
-        judged = controls
-        if controls and not draft.passing:  # no configuration can then confirm the interpreter
-            judged = with_witness(controls)
-        culprit = blame.judge(run, record, judged).blame
+        # With no good configuration, nothing can confirm the interpreter.
+        run, culprit = diagnosed(self.evaluator, source, evaluations, not draft.passing)
+        record, controls = evaluations[0].record, run.controls.get(key_of(draft.failing))
         line = _offending_line(source, record, controls) if culprit != "compiler" else None
         offending = draft.origins_of(line) if line else []
         return Checked(draft, run, trace, defects, culprit, offending)

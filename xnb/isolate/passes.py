@@ -14,9 +14,10 @@ from typing import Literal
 
 from xnb.engine.evaluate import Evaluator
 from xnb.isolate.clock import Clock
+from xnb.isolate.pass_log import PassLog, PassTurn
 from xnb.isolate.subject import Subject
 from xnb.model.isolation import Cure, Passes
-from xnb.model.jobs import Journal, Setting, Steering, Step
+from xnb.model.jobs import Setting, Steering
 from xnb.model.records import Record
 
 Verdict = Literal["cures", "fails", "undecided", "idle"]
@@ -35,7 +36,7 @@ class _Change:
 @dataclass(frozen=True)
 class _Experiment:
     record: Record
-    journal: Journal
+    journal: PassLog
 
 
 def find_passes(
@@ -52,7 +53,7 @@ class _PassSearch:
         self._evaluator, self._clock = evaluator, clock
         self._small, self._original = small, original
         self._found = Passes(cures=[], tried=[], undecided=[], idle=[], complete=False, note="")
-        self._steps: list[Step] = []
+        self._steps: list[PassTurn] = []
         self._stages: dict[str, set[str]] = {}  # by pass
         self._binaries: set[str] = set()  # those that fail, if all were built
 
@@ -124,7 +125,7 @@ class _PassSearch:
             evaluation = self._evaluator.evaluate(
                 subject.source, subject.config, repeats=subject.repeats, steering=steering
             )
-            return _Experiment(evaluation.record, Journal.read(journal))
+            return _Experiment(evaluation.record, PassLog.read(journal))
 
     def _decide(self, change: _Change) -> tuple[Verdict, _Experiment]:
         # Where a pass fails there is no binary to show whether a setting has had any effect.
@@ -156,7 +157,7 @@ class _PassSearch:
         stages = {step.stage for step in steps} or self._stages.get(name)
         return stages == {_LOWERING} or any(map(_describes_module, steps))
 
-    def _turns_of(self, name: str) -> list[Step]:
+    def _turns_of(self, name: str) -> list[PassTurn]:
         """Return the runs of a pass that changed the IR, and first one that did not return."""
         steps = [step for step in self._steps if step.name == name and step.changed]
         return sorted(steps, key=lambda step: step.after is not None)
@@ -176,7 +177,7 @@ class _PassSearch:
     def _find_turns(self, cures: list[tuple[_Change, Cure]]) -> Iterator[Passes]:
         """Find the first turn whose absence is enough, for a pass that acts several times."""
 
-        def first_needed(change: _Change) -> Step | None:
+        def first_needed(change: _Change) -> PassTurn | None:
             steps = self._turns_of(change.name)
             turns = sorted({step.turn for step in steps})
             if len(turns) < 2 or steps[0].after is None:
@@ -210,13 +211,13 @@ def _change_for(setting: Setting) -> _Change:
     return _Change(label, "switch", Steering("", variables=variables))
 
 
-def _describes_module(step: Step) -> bool:
+def _describes_module(step: PassTurn) -> bool:
     """Tell if a pass notes what later stages rely on, such as the memory to reserve."""
     find = _MODULE_ATTRIBUTES.findall
     return step.after is not None and find(step.before) != find(step.after)
 
 
-def _show(cure: Cure, step: Step) -> None:
+def _show(cure: Cure, step: PassTurn) -> None:
     cure["stage"], cure["before"] = step.stage, step.before
     if step.after is not None:
         cure["after"] = step.after

@@ -18,6 +18,7 @@ from xnb.model.launches import FrozenFacts, WrongLaunch, WrongLine
 from xnb.model.records import Run
 from xnb.pysource import trees
 from xnb.pysource.reading import helper_modules
+from xnb.pysource.writing import lane_offsets
 from xnb.store.journal import launch_run
 
 
@@ -104,11 +105,7 @@ def cut_at_wrong_value(draft: Draft, line: WrongLine | None, keeps_loads: bool) 
     ]
     if not found or kernel.args.defaults:
         return None
-    lanes = "".join(
-        f" + tl.arange(0, {name}.shape[{at}])[{', '.join(':' if i == at else 'None' for i in range(len(shape)))}]"
-        + "".join(f" * {name}.shape[{later}]" for later in range(at + 1, len(shape)))
-        for at in range(len(shape))
-    )
+    lanes = lane_offsets([f"{name}.shape[{at}]" for at in range(len(shape))])
     size = math.prod(shape)
     store = ast.Expr(trees.expression(f"tl.store(seen + tl.program_id(0) * {size}{lanes}, {name})"))
     store.lineno = found[-1].lineno
