@@ -17,13 +17,12 @@ from xnb.findings.groups import caveats
 from xnb.model.vendors import NOT_FOUND
 from xnb.targets import catalog, toolchain
 from xnb.targets.target import Target
-from xnb.worker import survey
-from xnb.worker.backends import intel, live, opening
-from xnb.worker.backends.emulator.operations import CORE
+from xnb.worker import detect, survey
+from xnb.worker.backends import intel, live
+from xnb.worker.backends.emulator import CORE
 from xnb.worker.backends.intel import Dialect, Threshold
 from xnb.worker.backends.intel_gpu import IntelGpu
 from xnb.worker.backends.watch import Watch
-from xnb.worker.detect import detect
 from xnb.worker.refusal import Refusal
 
 IN_BYTES = "n_spills = p.spillMemSize; "
@@ -156,9 +155,9 @@ def test_agama_is_the_packages_build_and_not_torchs_driver(ocloc, agama, tmp_pat
 
 def test_an_error_that_explains_nothing_gets_tritons_function(monkeypatch):
     exec(compile("def find_sycl(): len(None)", "/lib/triton/driver.py", "exec"), scope := {})
-    monkeypatch.setattr(opening, "_open", scope["find_sycl"])
+    monkeypatch.setattr(detect, "_open", scope["find_sycl"])
     monkeypatch.setattr("torch.xpu.is_available", lambda: True)
-    assert "(TypeError in find_sycl: " in detect()["error"]
+    assert "(TypeError in find_sycl: " in detect.detect()["error"]
 
 
 def test_doctor_shows_each_targets_own_triton_and_igc(shell):

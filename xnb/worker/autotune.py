@@ -1,4 +1,7 @@
-"""A sweep takes the place of @triton.autotune, which would hide every configuration but one."""
+"""Let a sweep take the place of @triton.autotune, which would hide every configuration but one.
+
+`pin` is copied into repro.py, so it uses nothing else from this file.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,6 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import KernelInterface
 
 from xnb.model.axes import Config
-
-PRUNED = "the kernel's early_config_prune drops this configuration"  # as in pin, which stands alone
 
 
 def pin(kernel: Any, config: dict[str, Any]) -> None:
@@ -50,7 +51,7 @@ def pin(kernel: Any, config: dict[str, Any]) -> None:
 
 
 def tuned_kernels(source: str, namespace: dict[str, Any]) -> dict[str, Any]:
-    """The autotuned kernels that the axes are for, by the names that the source gives them."""
+    """Return the autotuned kernels that the axes are for, by their names in the source."""
     nodes = list(ast.walk(ast.parse(source)))
     launched = {}
     for name in (ast.unparse(node.value) for node in nodes if isinstance(node, ast.Subscript)):
@@ -70,7 +71,7 @@ def tuned_kernels(source: str, namespace: dict[str, Any]) -> dict[str, Any]:
 
 
 def configs_of(kernel: Any) -> list[Config]:
-    """With the tiles, num_warps, and the other options in which they differ."""
+    """List a tuner's configurations: the tiles, num_warps, and the options in which they differ."""
     while isinstance(kernel, KernelInterface) and not isinstance(kernel, Autotuner):
         kernel = getattr(kernel, "fn", None)
     if not isinstance(kernel, Autotuner):

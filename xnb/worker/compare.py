@@ -1,4 +1,4 @@
-"""Output against reference. No tolerance depends on a tensor's length."""
+"""Compare outputs with their references. No tolerance depends on a tensor's length."""
 
 from __future__ import annotations
 
@@ -15,6 +15,11 @@ from xnb.worker.poison import as_integers, is_poison
 RTOL = {torch.float64: 1e-10, torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.6e-2}
 CHUNK = 1 << 18  # elements that are widened at a time: a whole output might not fit in memory
 Outputs = dict[str, torch.Tensor]
+
+
+class ErrorSize(NamedTuple):
+    largest: float
+    norm: float  # the root of the sum of squares, which tells a bias from a few unlucky values
 
 
 @dataclass
@@ -41,13 +46,20 @@ class Difference:
     def dtype(self) -> torch.dtype:
         return self.got.dtype
 
+    @property
+    def size(self) -> ErrorSize:
+        """The error, which is infinite if a wrong value is not finite or was never written."""
+        if self.unwritten_count or self.has_no_size:
+            return ErrorSize(math.inf, math.inf)
+        return ErrorSize(self.max_abs_error, math.sqrt(self.squared_error))
+
     def values_at(self, index: torch.Tensor | slice) -> tuple[torch.Tensor, torch.Tensor]:
-        """The result and the reference there, as float64 or int64."""
+        """Return the result and the reference there, as float64 or int64."""
         return _widened(self.got, index), _widened(self.want, index)
 
 
 def tolerance_for_interpreter(tensors: Iterable[torch.Tensor]) -> dict[str, float]:
-    """The interpreter rounds too, and where terms cancel both sides lose digits."""
+    """Allow more for float32: the interpreter rounds too, and cancelling terms lose digits."""
     kinds = {each.dtype for each in tensors if each.is_floating_point()}
     return {"rtol": 2e-4} if kinds == {torch.float32} else {}
 
@@ -62,7 +74,7 @@ def _widened(flat: torch.Tensor, index: torch.Tensor | slice) -> torch.Tensor:
 
 
 def mismatch_in_form(got: Outputs, want: Outputs) -> tuple[str, str] | None:
-    """A cause and a message, if the values cannot even be compared."""
+    """Return a cause and a message, if the values cannot even be compared."""
     if not got:
         return "no_output", "launch returned no tensor. Return the kernel's output."
     if got.keys() != want.keys():
@@ -83,21 +95,9 @@ def mismatch_in_form(got: Outputs, want: Outputs) -> tuple[str, str] | None:
 def differences(
     got: Outputs, want: Outputs, tol: dict[str, float], *, want_is_sound: bool = True
 ) -> list[Difference]:
-    """`want_is_sound` is false when `want` came from the same kernel, and may be unwritten too."""
+    """List the outputs that differ. `want` is not sound if parts of it may be unwritten too."""
     found = (_difference(name, got[name], want[name], tol, want_is_sound) for name in got)
     return [difference for difference in found if difference is not None]
-
-
-class ErrorSize(NamedTuple):
-    largest: float
-    norm: float  # the root of the sum of squares, which tells a bias from a few unlucky values
-
-
-def size_of_error(found: Difference) -> ErrorSize:
-    """It is infinite if a wrong value is not finite, or was never written."""
-    if found.unwritten_count or found.has_no_size:
-        return ErrorSize(math.inf, math.inf)
-    return ErrorSize(found.max_abs_error, math.sqrt(found.squared_error))
 
 
 def agree(got: Outputs, want: Outputs, tol: dict[str, float]) -> bool:

@@ -1,12 +1,10 @@
-"""A case that holds IR or SPIR-V. It has no inputs and no grid, so no target runs it."""
+"""Build a case that holds IR or SPIR-V. It has no inputs and no grid, so no target runs it."""
 
 from __future__ import annotations
 
 import re
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import triton
@@ -19,6 +17,7 @@ from xnb.model.grf import spell_grf_mode
 from xnb.model.header import FORM_NAMES, CompileOnly
 from xnb.model.jobs import Answer
 from xnb.worker.backends.base import Backend
+from xnb.worker.loaded_case import LoadedCase
 from xnb.worker.refusal import Refusal
 
 _FIXED_BY_TTGIR = {"num_stages", "num_ctas", "threads_per_warp", "warp_size"}
@@ -27,9 +26,9 @@ _MAKERS = {"xpu": "Intel", "cuda": "NVIDIA", "hip": "AMD"}
 
 
 class Compiler:
-    def __init__(self, backend: Backend, case: ModuleType, facts: CompileOnly) -> None:
+    def __init__(self, backend: Backend, case: LoadedCase, facts: CompileOnly) -> None:
         self.backend, self.case, self.facts = backend, case, facts
-        self.form, self.text = facts["form"], getattr(case, "IR", "")
+        self.form, self.text = facts["form"], getattr(case.module, "IR", "")
         if problem := self._wrong_target():
             raise XnbError(problem)
 
@@ -50,37 +49,36 @@ class Compiler:
         return None
 
     def option_names(self) -> set[str]:
-        """Those that still apply."""
+        """Return the options that still apply at this stage."""
         if self.form == "spirv":
             return {"grf_mode"}
         return self.backend.option_names() - (_FIXED_BY_TTGIR if self.form == "ttgir" else set())
 
-    def build(self, config: Config, launch: Callable[[Config], Any]) -> Answer:
+    def build(self, config: Config) -> Answer:
         self.backend.watch.begin_launch()
         if self.form == "spirv":
-            self._build_spirv(config, launch)
+            self._build_spirv(config)
         else:
-            self._build_ir(config, launch)
+            self._build_ir(config)
         return Answer("built")
 
-    def _build_spirv(self, config: Config, launch: Callable[[Config], Any]) -> None:
+    def _build_spirv(self, config: Config) -> None:
         mode = spell_grf_mode(config.get("grf_mode", "default"), numeric=False)
-        if mode not in self.case.FLAGS:
-            known = ", ".join(self.case.FLAGS)
+        if mode not in self.case.module.FLAGS:
+            known = ", ".join(self.case.module.FLAGS)
             raise Refusal("unsupported", f"There is no grf_mode {mode}. There are: {known}.")
         self.backend.watch.begin_kernel(self.facts["kernel"], "")
-        launch(config | {"grf_mode": mode})
+        self.case.launch(None, config | {"grf_mode": mode})
 
-    def _build_ir(self, config: Config, launch: Callable[[Config], Any]) -> None:
+    def _build_ir(self, config: Config) -> None:
         backend, watch = self.backend, self.backend.watch
         target = triton.runtime.driver.active.get_current_target()
         warps, arch = mlir.module_number(self.text, "num-warps"), mlir.cuda_arch(self.text)
         if self.form == "ttgir" and config.get("num_warps", warps) != warps:
             raise Refusal("unsupported", f"This TTGIR is laid out for num_warps={warps} only.")
         if arch and arch != target.arch:
-            raise Refusal(
-                "unsupported", f"This TTGIR is for sm_{arch}. Use --target cuda-sm{arch}."
-            )
+            message = f"This TTGIR is for sm_{arch}. Use --target cuda-sm{arch}."
+            raise Refusal("unsupported", message)
         config = backend.respell(config)
 
         def compile_it() -> Any:
@@ -89,7 +87,7 @@ class Compiler:
             self._parse(target)
             watch.enter("compile", "frontend")
             try:
-                return launch(config)
+                return self.case.launch(None, config)
             except Exception as error:
                 if watch.stage != "frontend":
                     raise

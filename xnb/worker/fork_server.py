@@ -20,7 +20,7 @@ def fork() -> int:
 
 
 def fork_workers() -> None:
-    """Returns only in a new worker, whose streams are then its own."""
+    """Fork a worker for each request. This returns only in a worker, whose streams are its own."""
     requests = socket.socket(fileno=os.dup(0))
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that no waiter is left a zombie
     while True:
@@ -45,7 +45,7 @@ def fork_workers() -> None:
 
 
 def _wait_for(worker: int, stdin: int, stdout: int, stderr: int, reports: int) -> None:
-    """Only a process's parent learns how it ended, and the server must not wait for that."""
+    """Report how the worker ends. Only its parent learns that, and the server must not wait."""
     try:
         for stream in (stdin, stdout, stderr):
             os.close(stream)

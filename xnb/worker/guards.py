@@ -1,4 +1,4 @@
-"""Guard zones before and after the tensors of a launch, which show a stray access.
+"""Put guard zones before and after the tensors of a launch, which show a stray access.
 
 The kernel gets a copy of each storage, between two guards, and the copy is written back afterwards.
 Only contiguous bytes are copied on the device, since Kunlunxin can do little else.
@@ -7,7 +7,7 @@ Only contiguous bytes are copied on the device, since Kunlunxin can do little el
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,12 +39,12 @@ class Zone:
     storage: Any
     tensors: dict[str, torch.Tensor]
     copy: Any = None  # which the kernel gets; None if the storage stays where it is
-    guards: tuple[Any, ...] = ()  # before and after that
+    guards: Sequence[Any] = ()  # before and after that
     pattern: torch.Tensor | None = None  # the bytes that each guard should hold
 
     @property
     def span(self) -> tuple[int, int]:
-        """Its first address as the kernel sees it, and the one past its last."""
+        """The first address as the kernel sees it, and the one past the last."""
         start = (self.storage if self.copy is None else self.copy).data_ptr()
         return start, start + self.storage.nbytes()
 
@@ -73,11 +73,9 @@ class Guards:
 
     def __init__(self, kernel: str, arguments: Mapping[str, Any]) -> None:
         self.kernel = kernel
+        tile = max((v for k, v in arguments.items() if is_tile_name(k) and is_int(v)), default=1)
         with own_work():
             self.zones = _zones_of(arguments)
-            tile = max(
-                (v for k, v in arguments.items() if is_tile_name(k) and is_int(v)), default=1
-            )
             held = tensors.addresses_in(list(arguments.values()))
             spans, room = [zone.span for zone in self.zones], MAX_COPIED_BYTES
             for number, (zone, (start, end)) in enumerate(zip(self.zones, spans)):
@@ -95,8 +93,8 @@ class Guards:
         return len(self.zones) - len(self._moved)
 
     def _move(self, leaf: Any) -> Any:
-        """A whole number may be an address too, as in FlagGems' StridedBuffer."""
-        address = leaf.untyped_storage().data_ptr() if _is_dense(leaf) else leaf
+        """Point a tensor at its copy, and so too an address, such as FlagGems' StridedBuffer holds."""
+        address = leaf.untyped_storage().data_ptr() if tensors.is_dense(leaf) else leaf
         for zone in self._moved if is_int(address) else ():
             start = zone.storage.data_ptr()
             if is_int(leaf) and start <= leaf < start + zone.storage.nbytes():
@@ -134,27 +132,23 @@ class Guards:
         return None
 
 
-def _is_dense(leaf: Any) -> bool:
-    return isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided
-
-
 def _zones_of(arguments: Mapping[str, Any]) -> list[Zone]:
-    """The smallest first, so that as many as possible fit in the room for copies."""
+    """List the storages, smallest first, so that as many as possible fit in the room for copies."""
     named = [(k, leaf) for k, value in arguments.items() for leaf in tensors.leaves(value)]
     zones: dict[tuple[int, int], Zone] = {}
     for name, tensor in named:
-        if _is_dense(tensor) and (storage := tensor.untyped_storage()).nbytes():
+        if tensors.is_dense(tensor) and (storage := tensor.untyped_storage()).nbytes():
             zone = zones.setdefault((storage.data_ptr(), storage.nbytes()), Zone(storage, {}))
             zone.tensors[name] = tensor
     return sorted(zones.values(), key=lambda zone: zone.storage.nbytes())
 
 
 def _row_bytes(tensor: torch.Tensor) -> int:
-    return tensor.element_size() * max(1, *tensor.stride()[-2:], 1)
+    return tensor.element_size() * max([1, *tensor.stride()[-2:]])
 
 
 def _enclose(zone: Zone, tile: int, number: int) -> None:
-    """Each guard has room for a whole tile of rows. With no memory for that, the zone stays."""
+    """Copy a zone between guards that hold a tile of rows each, if there is memory for that."""
     storage, tensor = zone.storage, next(iter(zone.tensors.values()))
     wanted = min(max(tile * _row_bytes(tensor), MIN_GUARD_BYTES), MAX_GUARD_BYTES)
     guard, size = _ALIGNMENT * math.ceil(wanted / _ALIGNMENT), storage.nbytes()
@@ -168,10 +162,7 @@ def _enclose(zone: Zone, tile: int, number: int) -> None:
     zone.copy = memory[start:end].copy_(storage)
     zone.pattern = _pattern(tensor.dtype, number % _PATTERNS, guard)
     pattern = zone.pattern.untyped_storage()
-    zone.guards = (
-        memory[start - guard : start].copy_(pattern),
-        memory[end : end + guard].copy_(pattern),
-    )
+    zone.guards = [memory[at : at + guard].copy_(pattern) for at in (start - guard, end)]
 
 
 def _memory_beside(tensor: torch.Tensor, size: int) -> torch.Tensor:
@@ -181,7 +172,7 @@ def _memory_beside(tensor: torch.Tensor, size: int) -> torch.Tensor:
 
 
 def _pattern(dtype: torch.dtype, number: int, length: int) -> torch.Tensor:
-    """Values that spoil a sum, a maximum and a minimum.
+    """Return values that spoil a sum, a maximum and a minimum.
 
     Each tensor has its own, so that a copy from one guard into another shows. The NaN is a
     signalling one, which any arithmetic changes, so that an update in place shows too.

@@ -1,12 +1,12 @@
-"""A bounded description of where and how an output is wrong.
+"""Describe where and how an output is wrong, in a bounded size.
 
 An output may have 10**8 wrong values, so nothing here lists all their indices at once.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator
 
 import torch
 
@@ -27,80 +27,6 @@ from xnb.worker.tensors import as_number
 _WINDOW_SIDE, _WINDOW_LENGTH, _WINDOW_LEAD = 12, 48, 4
 _OVERVIEW_ROWS, _OVERVIEW_COLUMNS, _OVERVIEW_LENGTH = 32, 64, 256
 _DIGITS = {8: 17, 4: 9}  # that identify a float of so many bytes; 5 do for a smaller one
-
-
-def mark(bad: int, every: int) -> str:
-    if not every:
-        return " "
-    return "9" if bad == every else str(math.ceil(8 * bad / every))
-
-
-def values_at(
-    found: Difference, at: torch.Tensor, digits: int = 17
-) -> tuple[list[Number | None], list[Number]]:
-    """The result, with None where it was never written, and the reference."""
-
-    def short(value: float) -> Number:
-        return value if isinstance(value, int) else as_number(float(f"{value:.{digits}g}"))
-
-    got, want = (list(map(short, values.tolist())) for values in found.values_at(at))
-    unwritten = [False] * len(at) if found.unwritten is None else found.unwritten[at].tolist()
-    return [None if missing else value for value, missing in zip(got, unwritten)], want
-
-
-def window(found: Difference, first: int) -> Window:
-    """The values around a flat index, along the last two dimensions that are longer than 1."""
-    long = [dim for dim, size in enumerate(found.shape) if size > 1][-2:]
-    side = _WINDOW_SIDE if len(long) == 2 else _WINDOW_LENGTH
-    start, shape = index_in(found.shape, first), [1] * len(found.shape)
-    for dim in long:
-        shape[dim] = min(side, found.shape[dim])
-        start[dim] = max(0, min(start[dim] - _WINDOW_LEAD, found.shape[dim] - shape[dim]))
-    at = torch.zeros(1, dtype=torch.int64)
-    for size, begin, count in zip(found.shape, start, shape):
-        at = (at[:, None] * size + torch.arange(begin, begin + count)).flatten()
-    got, want = values_at(found, at, _DIGITS.get(found.got.element_size(), 5))
-    marks = "".join("9" if wrong else "0" for wrong in found.wrong[at].tolist())
-    return {"start": start, "shape": shape, "got": got, "want": want, "map": marks}
-
-
-def overview(found: Difference) -> Overview:
-    wrong = found.wrong.view(-1, found.shape[-1])
-    rows, columns = wrong.shape
-    down = _step(rows, _OVERVIEW_ROWS)
-    across = _step(columns, _OVERVIEW_COLUMNS if rows > 1 else _OVERVIEW_LENGTH)
-
-    def marks(band: torch.Tensor) -> str:
-        count = int(band.count_nonzero())
-        if count in (0, band.numel()):
-            return mark(count, band.numel()) * -(-columns // across)
-        parts = band.split(across, dim=1)
-        return "".join(mark(int(part.count_nonzero()), part.numel()) for part in parts)
-
-    return {"step": (down, across), "map": [marks(band) for band in wrong.split(down)]}
-
-
-def _step(length: int, most: int) -> int:
-    """A power of two, so that a mark does not straddle two tiles."""
-    return 1 << (-(-length // most) - 1).bit_length()
-
-
-def stored_block(output: torch.Tensor, stores: set[Store]) -> list[int]:
-    """The tile in which the output was stored, along its last dimensions. Empty if in doubt."""
-    shapes = {shape for bits, shape in stores if max(bits, 8) == 8 * output.element_size()}
-    if len(shapes) != 1 or output.storage_offset() or not output.is_contiguous():
-        return []
-    block = list(shapes.pop())
-    if len(block) > output.dim():
-        block = [size for size in block if size > 1]
-    if len(block) > output.dim() or math.prod(block) == 1 or output.is_complex():
-        return []
-    # A flat tile may run on into the next row, or start afresh there.
-    if len(block) == 1 and output.dim() > 1 and output.shape[-1] % block[0]:
-        return []
-    return block
-
-
 MAP_ROWS, MAP_COLUMNS = 24, 64
 MAX_RUNS, MAX_SAMPLES = 32, 6
 _MAX_EXAMINED = 1_000_000  # wrong values, evenly spread, from which a pattern is judged
@@ -111,7 +37,7 @@ _MOSTLY = 0.9  # a wrong value can equal the right one by chance
 
 
 def digest(difference: Difference, tile: int | None, others: set[float]) -> LaneDigest:
-    """`tile` is the cell's tile size, and `others` the `other=` values of its loads."""
+    """Describe one output. `tile` is the cell's tile size, and `others` its loads' `other=`."""
     shape, count = difference.shape, difference.count
     length = row_length(shape)
     wrong = difference.wrong.view(-1, length)
@@ -144,6 +70,78 @@ def digest(difference: Difference, tile: int | None, others: set[float]) -> Lane
     return found
 
 
+def mark(bad: int, every: int) -> str:
+    if not every:
+        return " "
+    return "9" if bad == every else str(math.ceil(8 * bad / every))
+
+
+def values_at(
+    found: Difference, at: torch.Tensor, digits: int = 17
+) -> tuple[list[Number | None], list[Number]]:
+    """Return the result, with None where it was never written, and the reference."""
+
+    def short(value: float) -> Number:
+        return value if isinstance(value, int) else as_number(float(f"{value:.{digits}g}"))
+
+    got, want = (list(map(short, values.tolist())) for values in found.values_at(at))
+    unwritten = [False] * len(at) if found.unwritten is None else found.unwritten[at].tolist()
+    return [None if missing else value for value, missing in zip(got, unwritten)], want
+
+
+def window(found: Difference, first: int) -> Window:
+    """Return the values around a flat index, along the last two dimensions longer than 1."""
+    long = [dim for dim, size in enumerate(found.shape) if size > 1][-2:]
+    side = _WINDOW_SIDE if len(long) == 2 else _WINDOW_LENGTH
+    start, shape = index_in(found.shape, first), [1] * len(found.shape)
+    for dim in long:
+        shape[dim] = min(side, found.shape[dim])
+        start[dim] = max(0, min(start[dim] - _WINDOW_LEAD, found.shape[dim] - shape[dim]))
+    at = torch.zeros(1, dtype=torch.int64)
+    for size, begin, count in zip(found.shape, start, shape):
+        at = (at[:, None] * size + torch.arange(begin, begin + count)).flatten()
+    got, want = values_at(found, at, _DIGITS.get(found.got.element_size(), 5))
+    marks = "".join("9" if wrong else "0" for wrong in found.wrong[at].tolist())
+    return {"start": start, "shape": shape, "got": got, "want": want, "map": marks}
+
+
+def overview(found: Difference) -> Overview:
+    wrong = found.wrong.view(-1, found.shape[-1])
+    rows, columns = wrong.shape
+    down = _step(rows, _OVERVIEW_ROWS)
+    across = _step(columns, _OVERVIEW_COLUMNS if rows > 1 else _OVERVIEW_LENGTH)
+
+    def marks(band: torch.Tensor) -> str:
+        count = int(band.count_nonzero())
+        if count in (0, band.numel()):
+            return mark(count, band.numel()) * math.ceil(columns / across)
+        parts = band.split(across, dim=1)
+        return "".join(mark(int(part.count_nonzero()), part.numel()) for part in parts)
+
+    return {"step": (down, across), "map": [marks(band) for band in wrong.split(down)]}
+
+
+def _step(length: int, most: int) -> int:
+    """Return the length of one mark: a power of two, so that no mark straddles two tiles."""
+    return 1 << (math.ceil(length / most) - 1).bit_length()
+
+
+def stored_block(output: torch.Tensor, stores: set[Store]) -> list[int]:
+    """Return the tile in which the output was stored, along its last dimensions, if it is clear."""
+    shapes = {shape for bits, shape in stores if max(bits, 8) == 8 * output.element_size()}
+    if len(shapes) != 1 or output.storage_offset() or not output.is_contiguous():
+        return []
+    block = list(shapes.pop())
+    if len(block) > output.dim():
+        block = [size for size in block if size > 1]
+    if len(block) > output.dim() or math.prod(block) == 1 or output.is_complex():
+        return []
+    # A flat tile may run on into the next row, or start afresh there.
+    if len(block) == 1 and output.dim() > 1 and output.shape[-1] % block[0]:
+        return []
+    return block
+
+
 def _bounds(difference: Difference, first: int, last: int) -> list[tuple[int, int]]:
     shape = difference.shape
     bounds = [(index_in(shape, first)[0], index_in(shape, last)[0])]
@@ -156,7 +154,7 @@ def _bounds(difference: Difference, first: int, last: int) -> list[tuple[int, in
 
 
 def _nth_true(mask: torch.Tensor, ranks: torch.Tensor) -> torch.Tensor:
-    """`mask.nonzero()[ranks]`, for ascending ranks."""
+    """Return `mask.nonzero()[ranks]`, for ascending ranks."""
     found = torch.empty_like(ranks)  # small tensors kept between large ones would fragment the heap
     before = 0
     for part in chunks(len(mask)):
@@ -172,7 +170,7 @@ def _nth_true(mask: torch.Tensor, ranks: torch.Tensor) -> torch.Tensor:
 
 
 def _first_runs(wrong: torch.Tensor) -> list[tuple[int, int]]:
-    """The first and last index of each stretch of wrong values."""
+    """Return the first and last index of each stretch of wrong values."""
     changes = [0] if wrong[0] else []  # indices whose value differs from the one before
     for part in chunks(len(wrong) - 1):
         differs = wrong[part] ^ wrong[part.start + 1 : part.stop + 1]
@@ -185,18 +183,19 @@ def _first_runs(wrong: torch.Tensor) -> list[tuple[int, int]]:
 
 
 def _map(wrong: torch.Tensor, tile: int) -> tuple[int, list[str], int]:
-    """The number of tiles, the digest's `map`, and the first lane that is wrong in any tile."""
+    """Return the number of tiles, the digest's `map`, and the first lane that is wrong in any."""
     length = wrong.shape[1]
-    per_row = -(-length // tile)
+    per_row = math.ceil(length / tile)
     missing = per_row * tile - length  # the lanes that each row's last tile lacks
     tiles = (torch.nn.functional.pad(wrong, (0, missing)) if missing else wrong).view(-1, tile)
     width = min(tile, MAP_COLUMNS)
     column_of_lane = torch.arange(tile) * width // tile
     picture, first_lane = [], tile
-    for first, end in _bands(len(tiles)):
-        pieces = tiles[first:end].split(max(1, CHUNK // tile))
+    height = min(len(tiles), MAP_ROWS)
+    starts = [math.ceil(band * len(tiles) / height) for band in range(height + 1)]
+    for first, end in itertools.pairwise(starts):
         bad = torch.zeros(tile, dtype=torch.int64)
-        for piece in pieces:
+        for piece in tiles[first:end].split(max(1, CHUNK // tile)):
             bad += piece.view(torch.uint8).sum(0, dtype=torch.int32)
         every = torch.full((tile,), end - first)
         every[tile - missing :] -= end // per_row - first // per_row
@@ -205,12 +204,6 @@ def _map(wrong: torch.Tensor, tile: int) -> tuple[int, list[str], int]:
         by_column.index_add_(1, column_of_lane, torch.stack([bad, every]))
         picture.append("".join(map(mark, *by_column.tolist())))
     return len(tiles), picture, first_lane
-
-
-def _bands(tiles: int) -> Iterator[tuple[int, int]]:
-    height = min(tiles, MAP_ROWS)
-    starts = [-(-band * tiles // height) for band in range(height + 1)]
-    return zip(starts, starts[1:])
 
 
 def _where(wrong: torch.Tensor, count: int, tile: int, first_lane: int) -> Patterns:
@@ -251,12 +244,10 @@ def _how(difference: Difference, others: set[float]) -> Patterns:
     if not count:
         return found
     at = _nth_true(written, torch.arange(0, count, count // _MAX_EXAMINED + 1))
-    return found | _how_written_values_differ(difference, at, others)
+    return found | _how_values_differ(difference, at, others)
 
 
-def _how_written_values_differ(
-    difference: Difference, at: torch.Tensor, others: set[float]
-) -> Patterns:
+def _how_values_differ(difference: Difference, at: torch.Tensor, others: set[float]) -> Patterns:
     got, want = difference.values_at(at)
     excess = (got - want).double()  # before the cast, which would round large integers
     got, want = got.double(), want.double()
@@ -295,7 +286,7 @@ def _misplaced(difference: Difference, at: torch.Tensor) -> Patterns:
     total = len(difference.wrong)
     step = total // 4_000_000 + 1
     enough = max(16, total / 4)  # with fewer distinct values, a match says nothing of position
-    if -(-total // step) < enough:
+    if math.ceil(total / step) < enough:
         return {}
     _, want = difference.values_at(slice(None))
     values = want[::step].unique()

@@ -1,4 +1,4 @@
-"""A case's source, imported in the worker."""
+"""Import a case's source in the worker, and check what it defines."""
 
 from __future__ import annotations
 
@@ -7,8 +7,11 @@ import inspect
 import linecache
 import random
 import sys
+import traceback
 import types
 from typing import Any, cast
+
+import numpy
 
 from xnb.model.axes import ENV_PREFIX, Config, clean_axes, for_launch
 from xnb.model.errors import XnbError
@@ -36,6 +39,7 @@ class LoadedCase:
         self.input_axes = _parameters(self.module, "make_inputs", "n, device")
         self._takes_names = _names_all(self.module.make_inputs, ["n", "device"])
         self.launch_axes = _parameters(self.module, "launch", "inputs")
+        self._takes_any_axis = any(p.kind == p.VAR_KEYWORD for p in self.launch_axes.values())
         if self.reference is not None:
             _parameters(self.module, "reference", "inputs")
         self.tol = getattr(self.module, "TOL", None) or {}
@@ -53,13 +57,13 @@ class LoadedCase:
         self.tuned_configs = {k: autotune.configs_of(kernel) for k, kernel in self.tuned.items()}
         self.tuned_names = {name for each in self.tuned_configs.values() for name in each[0]}
 
-    def describe(self, options_and_parameters: set[str]) -> CaseFacts:
-        """`options_and_parameters` is what the case's kernels accept."""
+    def describe(self, known: set[str]) -> CaseFacts:
+        """Return the case's facts. `known` are the options and parameters of its kernels."""
         named = {**self.input_axes, **self.launch_axes}
         accepted = {"n", *self.space} | {n for n, p in named.items() if p.kind != p.VAR_KEYWORD}
         accepted |= self.tuned_names
         if self._takes_any_axis:
-            accepted |= options_and_parameters | self._looked_up()
+            accepted |= known | self._looked_up()
         facts: CaseFacts = {
             "space": self.space,
             "accepted": sorted(accepted),
@@ -71,13 +75,9 @@ class LoadedCase:
             "has_reference": self.reference is not None,
         }
         if self.compile_only:  # triton.compile would silently drop another back end's option
-            applies = options_and_parameters
-            facts["space"] = {
-                name: values
-                for name, values in self.space.items()
-                if name in applies or name.startswith(ENV_PREFIX)
-            }
-            facts["accepted"], facts["compile_only"] = sorted(applies), self.compile_only
+            kept = [name for name in self.space if name in known or name.startswith(ENV_PREFIX)]
+            facts["space"] = {name: self.space[name] for name in kept}
+            facts["accepted"], facts["compile_only"] = sorted(known), self.compile_only
         if self.tuned:
             facts["tuned"] = list(self.tuned)
         listed = getattr(self.module, "AUTOTUNE_CONFIGS", None)
@@ -88,12 +88,8 @@ class LoadedCase:
             (facts["tuned_configs"],) = self.tuned_configs.values()
         return facts
 
-    @property
-    def _takes_any_axis(self) -> bool:
-        return any(p.kind == p.VAR_KEYWORD for p in self.launch_axes.values())
-
     def _looked_up(self) -> set[str]:
-        """Keys that the case reads from a dict, and parameters of its helpers."""
+        """Return the keys that the case may read from a dict, and the parameters of its helpers."""
         names = set()
         for node in ast.walk(ast.parse(self.text)):
             if isinstance(node, ast.Constant) and str(node.value).isidentifier():
@@ -103,21 +99,16 @@ class LoadedCase:
         return names
 
     def inputs_config(self, config: Config) -> Config:
-        return {
-            name: value
-            for name, value in config.items()
-            if name in self.input_axes and _is_named(self.input_axes[name])
-        }
+        axes = self.input_axes
+        return {k: v for k, v in config.items() if k in axes and _is_named(axes[k])}
 
     def make_inputs(self, config: Config, device: str) -> Any:
         random.seed(0)
-        if numpy := sys.modules.get("numpy"):
-            numpy.random.seed(0)
+        numpy.random.seed(0)
+        make, named = self.module.make_inputs, self.inputs_config(config)
         if self._takes_names:
-            return self.module.make_inputs(
-                n=config["n"], device=device, **self.inputs_config(config)
-            )
-        return self.module.make_inputs(config["n"], device, **self.inputs_config(config))
+            return make(n=config["n"], device=device, **named)
+        return make(config["n"], device, **named)
 
     def launch(self, inputs: Any, config: Config) -> Any:
         named = for_launch(config, self.inputs_config(config), self.launch_axes)
@@ -130,7 +121,7 @@ class LoadedCase:
         try:
             return self.module.launch(inputs, **named)
         except NotImplementedError as error:
-            if str(error) == autotune.PRUNED:
+            if traceback.extract_tb(error.__traceback__)[-1].filename == autotune.__file__:
                 raise Refusal("ruled_out", str(error)) from None
             raise
 
@@ -148,7 +139,7 @@ def _compile_only(module: types.ModuleType) -> CompileOnly | None:
 
 
 def _names_all(function: Any, names: list[str]) -> bool:
-    """Then they go by name, in any order. Otherwise they are its first parameters."""
+    """Tell whether these go by name, in any order. Otherwise they are its first parameters."""
     parameters = inspect.signature(function).parameters.values()
     return set(names) <= {p.name for p in parameters if p.kind != p.POSITIONAL_ONLY}
 
@@ -158,7 +149,7 @@ def _is_named(parameter: inspect.Parameter) -> bool:
 
 
 def _parameters(module: types.ModuleType, name: str, first: str) -> dict[str, inspect.Parameter]:
-    """A function's parameters but for the fixed ones, which are its first unless it names them."""
+    """Return a function's parameters but for the fixed ones, which come first or by name."""
     fixed = first.split(", ")
     try:
         signature = inspect.signature(getattr(module, name))

@@ -12,6 +12,8 @@ from typing import Any
 
 import torch
 
+from xnb.worker.patching import around
+
 own_work = torch._C.DisableTorchFunction  # no mode sees it, and no replaced operator
 _KEYS = torch._C.DispatchKey
 
@@ -22,34 +24,31 @@ def _is_own_work() -> bool:
 
 
 def spare_own_work(device: str) -> None:
-    """From here on, an operator that is replaced for this device stays torch's in `own_work`."""
-    plain = torch.library.Library.impl
+    """Keep torch's own operators for `own_work`, whatever is registered for this device later."""
 
-    def impl(library: Any, name: Any, function: Any, dispatch_key: str = "", **how: Any) -> None:
+    @around(torch.library.Library, "impl")
+    def impl(
+        plain: Any, library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **how: Any
+    ) -> None:
         key = dispatch_key or library.dispatch_key
-        is_torchs = str(getattr(function, "__module__", "")).startswith("torch.")
-        if library.ns == "aten" and key.lower() == device and not is_torchs:
-            function = _either(function, _torchs_own(name, key), int(how.get("with_keyset", False)))
-        plain(library, name, function, dispatch_key, **how)
+        is_torchs = str(getattr(fn, "__module__", "")).startswith("torch.")
+        is_replaced = library.ns == "aten" and key.lower() == device and not is_torchs
+        torchs = (
+            _torchs_own(str(getattr(op_name, "__name__", op_name)), key) if is_replaced else None
+        )
 
-    vars(torch.library)["Library"].impl = impl
+        def either(*args: Any, **named: Any) -> Any:
+            if torchs and _is_own_work():
+                return torchs(*(args[1:] if how.get("with_keyset") else args), **named)
+            return fn(*args, **named)
 
-
-def _either(theirs: Any, torchs: Callable[..., Any] | None, extra: int) -> Any:
-    def call(*args: Any, **named: Any) -> Any:
-        if torchs and _is_own_work():
-            return torchs(*args[extra:], **named)
-        return theirs(*args, **named)
-
-    return call
+        plain(library, op_name, either if is_replaced else fn, dispatch_key, **how)
 
 
-def _torchs_own(name: Any, key: str) -> Callable[..., Any] | None:
+def _torchs_own(name: str, key: str) -> Callable[..., Any] | None:
     """Return torch's kernel for that operator, if it can still be called once it is replaced."""
     try:
-        packet, _, overload = (
-            str(getattr(name, "__name__", name)).removeprefix("aten::").partition(".")
-        )
+        packet, _, overload = name.removeprefix("aten::").partition(".")
         operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
         if not operator.has_kernel_for_dispatch_key(getattr(_KEYS, key)):  # as for every copy
             keys = torch._C.DispatchKeySet(_KEYS.CompositeExplicitAutograd)

@@ -1,4 +1,4 @@
-"""Marks for memory that nothing has written, so that a recycled buffer cannot pass."""
+"""Mark the memory that nothing has written, so that a recycled buffer cannot pass."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _NANS = {
 
 
 def as_integers(tensor: torch.Tensor) -> torch.Tensor:
-    """A view of the same bits."""
+    """Return a view of the same bits."""
     return tensor.resolve_neg().view(_INTEGERS[tensor.element_size()])
 
 

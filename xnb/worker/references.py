@@ -1,4 +1,4 @@
-"""A reference is computed once for each set of inputs and switches, and the workers share it on disk."""
+"""Compute each reference once for its inputs and switches, and share it among workers on disk."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MAX_BYTES_IN_MEMORY = 16 << 20
 
 
 class References:
-    """It can keep the last one if that is small: the next cell mostly has the same inputs."""
+    """With `keep_last` a small one also stays in memory: the next cell mostly has the same inputs."""
 
     def __init__(self, keep_last: bool) -> None:
         self._keep_last = keep_last
@@ -24,7 +24,7 @@ class References:
 
     def get(self, file: Path, compute: Callable[[], Outputs]) -> Outputs:
         outputs = self._last.get(file) or _shared(file, compute)
-        is_small = sum(map(_size, outputs.values())) <= _MAX_BYTES_IN_MEMORY
+        is_small = sum(t.nbytes for t in outputs.values()) <= _MAX_BYTES_IN_MEMORY
         self._last = {file: outputs} if is_small and self._keep_last else {}
         return outputs
 
@@ -42,26 +42,15 @@ def _shared(file: Path, compute: Callable[[], Outputs]) -> Outputs:
 
 
 def _store(file: Path, outputs: Outputs) -> None:
-    if not _reserve(file.with_name("bytes-stored"), sum(map(_size, outputs.values()))):
-        return
-    # torch.save writes a view's whole storage.
-    compact = {
-        name: tensor.clone() if tensor.untyped_storage().nbytes() > _size(tensor) else tensor
-        for name, tensor in outputs.items()
-    }
-    partial = file.with_suffix(".partial")
-    torch.save(compact, partial)
-    partial.replace(file)
-
-
-def _size(tensor: torch.Tensor) -> int:
-    return tensor.numel() * tensor.element_size()
-
-
-def _reserve(counter: Path, size: int) -> bool:
+    counter, size = file.with_name("bytes-stored"), sum(t.nbytes for t in outputs.values())
     with locked(counter.with_suffix(".lock")):
         stored = int(counter.read_text() or 0) if counter.exists() else 0
         if stored + size > MAX_BYTES:
-            return False
+            return
         counter.write_text(str(stored + size))
-        return True
+    compact = {  # torch.save writes a view's whole storage
+        name: tensor.clone() if tensor.untyped_storage().nbytes() > tensor.nbytes else tensor
+        for name, tensor in outputs.items()
+    }
+    torch.save(compact, file.with_suffix(".partial"))
+    file.with_suffix(".partial").replace(file)

@@ -1,4 +1,4 @@
-"""The jobs that a worker does on its case."""
+"""Do a worker's jobs on its case."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import math
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,11 +51,6 @@ class Jobs:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.watch = backend.watch
-        if not backend.abilities.compiles:
-            # A vendor's interpreter is imported only where it is used.
-            from xnb.worker.backends.interpreter.ops import watch_stores
-
-            watch_stores(self.watch)
 
     def host(self, serve: Callable[[], None]) -> None:
         """Call `serve`, which answers jobs for good, once all is ready for them."""
@@ -103,7 +99,7 @@ class Jobs:
     @staticmethod
     def _error_metrics(found: list[Difference]) -> Metrics:
         metrics: Metrics = {"wrong_elements": sum(each.count for each in found)}
-        if not any(math.isinf(compare.size_of_error(e).largest) for e in found if e.count):
+        if not any(math.isinf(e.size.largest) for e in found if e.count):
             metrics["max_abs_error"] = max((each.max_abs_error for each in found), default=0.0)
         return metrics
 
@@ -118,7 +114,7 @@ class Jobs:
         return found
 
     def _strayed(self, stray: Stray, answer: Answer) -> Answer:
-        """A stray access decides the outcome, whatever the case did after it."""
+        """Answer for a stray access, which decides the outcome whatever the case did after it."""
         is_damaged = stray.get("may_go_on", False)  # other memory may have been written too
         found = Answer("wrong", OUT_OF_BOUNDS, strays.describe(stray), poisoned=is_damaged)
         found.kernel, found.stray = stray["kernel"], stray
@@ -126,20 +122,18 @@ class Jobs:
         return found
 
     def _failure(self, error: Any) -> Answer:
-        """The outcome by where the error arose. The parent refines it by what it says."""
-        frames = traceback.extract_tb(error.__traceback__)
-        in_case = [frame.filename == self._filename for frame in frames]
-        from_the_case_on = error.__traceback__
-        for _ in range(in_case.index(True) if any(in_case) else 0):
-            from_the_case_on = from_the_case_on and from_the_case_on.tb_next
-        traceback.print_exception(type(error), error, from_the_case_on)
+        """Answer by where the error arose. The parent refines that by what the error says."""
+        entries = [error.__traceback__]
+        while entries[-1] and entries[-1].tb_next:
+            entries.append(entries[-1].tb_next)
+        in_case = [e for e in entries if e and e.tb_frame.f_code.co_filename == self._filename]
+        traceback.print_exception(type(error), error, (in_case or entries)[0])
         phase = self.watch.phase
         status, cause = self.backend.classify(error, phase)
-        raised_by_case = bool(in_case) and in_case[-1]
         if isinstance(error, Refusal):
             status, cause = error.status, error.cause
         elif (phase == "inputs" and isinstance(error, ValueError)) or (
-            raised_by_case and isinstance(error, NotImplementedError)
+            entries[-1] in in_case and isinstance(error, NotImplementedError)
         ):
             status, cause = "invalid", "ruled_out"
         elif phase in ("inputs", "reference"):
@@ -171,7 +165,7 @@ class Runner(Jobs):
         backend.adopt(self.case.module)
         backend.is_probing = bool({"FAULTS", "COVERS"} & vars(self.case.module).keys())
         facts = self.case.compile_only
-        self._compiler = Compiler(backend, self.case.module, facts) if facts else None
+        self._compiler = Compiler(backend, self.case, facts) if facts else None
 
     def describe(self) -> Hello:
         if self._compiler:
@@ -202,7 +196,7 @@ class Runner(Jobs):
         if job.arch is not None:
             self.backend.settings["arch"] = job.arch
         if self._compiler:
-            return self._compiler.build(config, lambda config: self.case.launch(None, config))
+            return self._compiler.build(config)
         inputs = self.make_inputs(config)
         if not self.backend.runs:
             return self._build(inputs, config)
@@ -223,9 +217,8 @@ class Runner(Jobs):
             if got and not compare.agree(again, got, self.case.tol):
                 worse = again if want and compare.agree(got, want, self.case.tol) else got
                 answer = self.judge(worse, want or again, config, metrics, job.keep, "repeat")
-                answer.status, answer.cause = "flaky", "varies"
-                answer.message = f"Repeats of the same launch disagree. {answer.message}"
-                return answer
+                message = f"Repeats of the same launch disagree. {answer.message}"
+                return replace(answer, status="flaky", cause="varies", message=message)
         if want is not None:
             return self.judge(got, want, config, metrics, job.keep)
         tensors.save((untouched, got), job.handover)
@@ -269,7 +262,7 @@ class Runner(Jobs):
         return Answer("pass", awaits_oracle=awaits_oracle)
 
     def _against_float64(self, config: Config) -> Answer:
-        """Is the output right, and the reference the one that lost precision?"""
+        """Find out whether the output is right, and the reference the one that lost precision."""
         inputs = self.make_inputs(config)
         wide = tensors.map_leaves(tensors.to_host(inputs, fresh=True), _widen)
         want = self._call_reference(wide)
@@ -292,7 +285,7 @@ class Runner(Jobs):
             return None
 
         def inputs() -> Any:
-            """The target's own if possible, since each device draws other random numbers."""
+            """Return the target's inputs if it kept them: each device draws other random numbers."""
             self.backend.seed_torch()
             given = kept("inputs")
             return self.make_inputs(job.config) if given is None else given
@@ -356,22 +349,20 @@ class Runner(Jobs):
         keep: str | None = None,
         against: str = "interpreter",
     ) -> Answer:
-        """`against` is where `want` is from, if the case has no reference."""
+        """Compare the outputs. `against` is where `want` is from, if the case has no reference."""
         self.watch.enter("compare")
         if mismatch := compare.mismatch_in_form(got, want):
-            cause, message = mismatch
-            return Answer("wrong", cause, message)
+            return Answer("wrong", *mismatch)
         sound = self.case.reference is not None
         # A frozen launch is compared in all its memory, of which it may leave any part unwritten.
         may_leave = sound or "FROZEN" in vars(self.case.module)
         found = compare.differences(got, want, self.case.tol, want_is_sound=may_leave)
         wrong = [difference for difference in found if difference.count]
         metrics = metrics | self._error_metrics(found)
-        sizes = {each.name: (each.wrong, compare.size_of_error(each)) for each in wrong}
         if not wrong:
             return Answer("pass", metrics=metrics)
         if keep:
-            torch.save(sizes, Path(keep, "wrong"))
+            torch.save({each.name: (each.wrong, each.size) for each in wrong}, Path(keep, "wrong"))
         lanes = [self._digest(each, got, config) for each in wrong[:MAX_DIGESTS]]
         if not sound:
             for each in lanes:

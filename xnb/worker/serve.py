@@ -11,11 +11,15 @@ import gc
 import importlib
 import json
 import os
+import re
 import runpy
+import site
+import stat
 import sys
 import tempfile
 import time
 import traceback
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -32,14 +36,19 @@ from xnb.model.jobs import (
     decode,
     encode,
 )
-from xnb.model.source import Source
-from xnb.stamps import fingerprint
-from xnb.worker import backends, loaded_files
+from xnb.stamps import ImportReport, fingerprint, stamp_files
+from xnb.worker import backends
 from xnb.worker.fork_server import fork_workers
+from xnb.worker.patching import around
+
+_NICENESS = 5
+_PROGRAMS = "xnb.worker.program.runner"
+_RECENT_S = 3
+_NOT_HARDWARE = re.compile(r"/dev/(null|zero|u?random|tty.*|ptmx|pts/.*)")
 
 
 class Channel:
-    """It takes the standard streams over, so that no print can break a message."""
+    """The way to the parent. It takes the standard streams over, so no print can break a message."""
 
     def __init__(self) -> None:
         self._requests = os.fdopen(os.dup(0), "rb")
@@ -68,10 +77,6 @@ class Channel:
         self.send(message)
 
 
-_NICENESS = 5
-_PROGRAMS = "xnb.worker.program.runner"
-
-
 def serve_one(report_file: str) -> None:
     channel = Channel()
     _be_expendable()
@@ -83,9 +88,9 @@ def serve_one(report_file: str) -> None:
     _serve(channel)
 
 
-def serve_forks(report_file: str, for_device: bool) -> None:
+def serve_forks(report_file: str, *flags: str) -> None:
     _import_stack(report_file)
-    if for_device and loaded_files.holds_device():
+    if "--for-device" in flags and _holds_device():
         return  # a driver that is open does not survive a fork, so the parent starts plain workers
     backends.hash_compiler()
     fork_workers()
@@ -95,21 +100,21 @@ def serve_forks(report_file: str, for_device: bool) -> None:
 
 
 def _import_stack(report_file: str) -> None:
-    """All that depends on no case and opens no device."""
+    """Import all that depends on no case and opens no device."""
     began = time.time()
     gc.disable()  # these objects live for good: collecting only slows the import and each fork
     importlib.import_module("xnb.worker.runner")
     backends.import_all()
     if os.environ.get(FOR_PROGRAMS):  # the stand-in GPU takes seconds to import
         importlib.import_module(_PROGRAMS)
-    loaded_files.write_report(report_file, began)
+    _write_report(report_file, began)
     gc.freeze()
     gc.enable()
 
 
 def _serve(channel: Channel) -> None:
     from xnb.worker.reads import watch_reads
-    from xnb.worker.runner import Jobs
+    from xnb.worker.runner import Jobs, Runner
 
     start = channel.receive()
     assert isinstance(start, Start)
@@ -119,7 +124,6 @@ def _serve(channel: Channel) -> None:
     except Exception as error:
         _refuse(channel, f"The target {start.setup.name} does not start", error)
     reads = watch_reads(start.case, channel.send)
-
     is_loaded = False
 
     def answer_jobs() -> None:
@@ -136,19 +140,14 @@ def _serve(channel: Channel) -> None:
                 channel.finish(runner.do(message))
 
     try:
-        runner: Jobs = _runner_class(start.case)(backend, start.case)
+        kind = importlib.import_module(_PROGRAMS).ProgramRunner if start.case.program else Runner
+        runner: Jobs = kind(backend, start.case)
         runner.host(answer_jobs)
     except BaseException as error:
         if is_loaded:  # as when a launch calls sys.exit
             raise
         what = "The tests do" if start.case.program else f"The case {start.case.name} does"
         _refuse(channel, f"{what} not load", error)
-
-
-def _runner_class(source: Source) -> Any:
-    if source.program:
-        return importlib.import_module(_PROGRAMS).ProgramRunner
-    return importlib.import_module("xnb.worker.runner").Runner
 
 
 def _join_the_call(start: Start) -> None:
@@ -159,19 +158,14 @@ def _join_the_call(start: Start) -> None:
     os.chdir(start.cwd)
     tempfile.tempdir = None  # so that it reads TMPDIR again
     importlib.invalidate_caches()
-    loaded_files.distrust_recent_bytecode()
+    _distrust_recent_bytecode()
     if start.threads:
         torch.set_num_threads(start.threads)
-    if start.setup.ahead:
-        _give_way()
-
-
-def _give_way() -> None:
-    """The one worker that runs on the device is what all cells wait for."""
-    if hasattr(os, "nice"):
-        os.nice(_NICENESS)
-    with contextlib.suppress(OSError):  # Linux may share the cores by session, and ours is new
-        Path("/proc/self/autogroup").write_text(str(_NICENESS))
+    if start.setup.ahead:  # it gives way to the worker on the device, for which all cells wait
+        if hasattr(os, "nice"):
+            os.nice(_NICENESS)
+        with contextlib.suppress(OSError):  # Linux may share the cores by session, and ours is new
+            Path("/proc/self/autogroup").write_text(str(_NICENESS))
 
 
 def _refuse(channel: Channel, what: str, error: BaseException) -> NoReturn:
@@ -202,3 +196,50 @@ def run_script(setup: str, *argv: str) -> None:
     sys.argv = list(argv)
     with backend.tensor_mode():
         runpy.run_path(argv[0], run_name="__main__")
+
+
+def _write_report(file: str, import_began: float) -> None:
+    """List what this process loaded. It may outlive the call, and is replaced once those change."""
+    stamps = stamp_files(_loaded_files())
+    for path in stamps:
+        with contextlib.suppress(OSError):
+            if os.stat(path).st_ctime > import_began:
+                stamps[path] = "changed while it was read"
+    report = ImportReport(files=stamps, holds_device=_holds_device())
+    # Of several processes the first writes it, since it has the oldest code.
+    with contextlib.suppress(OSError), open(file, "x", encoding="utf-8") as opened:
+        json.dump(report, opened)
+
+
+def _holds_device() -> bool:
+    """Tell whether a vendor's torch, or a site's start-up code, has opened a device on Linux."""
+    for descriptor in Path("/proc/self/fd").glob("*"):
+        with contextlib.suppress(OSError):
+            is_device = stat.S_ISCHR(descriptor.stat().st_mode)
+            if is_device and not _NOT_HARDWARE.fullmatch(os.readlink(descriptor)):
+                return True
+    return False
+
+
+def _loaded_files() -> set[str]:
+    import triton
+
+    # Through __dict__, since some modules import more when they are asked for a name.
+    modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
+    paths = {each["__file__"] for each in modules if isinstance(each.get("__file__"), str)}
+    paths |= set(map(str, Path(triton.__file__).parent.rglob("*.py")))  # Triton has hashed them
+    paths |= {*site.getsitepackages(), site.getusersitepackages()}  # for a new .pth file
+    with contextlib.suppress(OSError):
+        paths |= set(re.findall(r" (/.*\.so[.\d]*)$", Path("/proc/self/maps").read_text(), re.M))
+    return paths
+
+
+def _distrust_recent_bytecode() -> None:
+    """Use no .pyc for a file just saved. Python goes by whole seconds, and a sweep can take less."""
+
+    @around(SourceFileLoader, "path_stats")
+    def path_stats(plain: Any, loader: SourceFileLoader, path: str) -> Any:
+        stats = plain(loader, path)
+        if abs(time.time() - stats["mtime"]) < _RECENT_S:
+            raise OSError("so the loader neither reads nor writes bytecode")
+        return stats

@@ -1,4 +1,4 @@
-"""What is installed, found without importing torch or Triton."""
+"""Find what is installed, without importing torch or Triton."""
 
 from __future__ import annotations
 
@@ -52,9 +52,8 @@ $igc = $gpus.InstalledDisplayDrivers -split ',' | Where-Object { $_ -like '*\\*'
 def take_survey() -> Survey:
     torch, triton = _package_dir("torch"), _package_dir("triton")
     distributions = _triton_distributions(triton) if triton else []
-    backends = (
-        sorted(p.parent.name for p in triton.glob("backends/*/compiler.py")) if triton else []
-    )
+    compilers = list(triton.glob("backends/*/compiler.py")) if triton else []
+    backends = sorted(file.parent.name for file in compilers)
     switches = {name: value for name, value in sorted(os.environ.items()) if may_be_switch(name)}
     environment: dict[str, str | None] = {
         "os": _os_name(),
@@ -80,21 +79,20 @@ def take_survey() -> Survey:
         overlapping=[d.name for d in distributions] if len(distributions) > 1 else [],
         may_have_gpu=sys.platform == "win32" or "xpu" in backends or has_node,
         visible={name: value for name, value in os.environ.items() if name in _VISIBILITY},
-        stamp=fingerprint(json.dumps(environment), *sizes_and_times(files)),
-        watched=stamp_files([*files, *_places_read(torch, triton)]),
+        stamp=fingerprint(json.dumps(environment), *_file_times(files)),
+        watched=stamp_files([*files, *_places_read(torch, triton), *(c.parent for c in compilers)]),
         agama=agama,
     )
 
 
 def _places_read(torch: Path | None, triton: Path | None) -> list[Path]:
-    """Installing or removing a package, a driver or a device changes one of these."""
+    """List the places that change when a package, a driver or a device comes or goes."""
     places = [*map(Path, sys.path), *_library_folders(Path("/")), Path("/dev"), Path("/dev/dri")]
     places.append(Path(os.environ.get("SYSTEMROOT", "/"), "System32", "ze_loader.dll"))
     if torch:
         places += [torch / "version.py", _bytecode_of(torch)]
     if triton:
         places += [triton / name for name in ("__init__.py", "_C", "backends", "../../.git")]
-        places += [file.parent for file in triton.glob("backends/*/compiler.py")]
     return places
 
 
@@ -121,19 +119,16 @@ def linux_hardware(root: Path = Path("/")) -> dict[str, str | None]:
         for device in sorted(root.glob("sys/class/drm/renderD*/device"))
         if read_if_there(device / "vendor") == "0x8086"
     ]
-    drivers = re.findall(
-        r"NVRM.*?  (\d+\.[\d.]+)", read_if_there(root / "proc/driver/nvidia/version")
-    )
-    drivers += filter(
-        None, [found.pop("intel_driver"), read_if_there(root / "sys/module/kunlun/version")]
-    )
+    nvidia = read_if_there(root / "proc/driver/nvidia/version")
+    others = [found.pop("intel_driver"), read_if_there(root / "sys/module/kunlun/version")]
+    drivers = [*re.findall(r"NVRM.*?  (\d+\.[\d.]+)", nvidia), *filter(None, others)]
     if found["igc"]:
         found["agama"] = _agama(read_if_there(root / "var/lib/dpkg/status"))
     return {"gpu": ", ".join(dict.fromkeys(gpus)), "driver": ", ".join(drivers), **found}
 
 
 def _agama(dpkg_status: str) -> str | None:
-    """It is in the version of ocloc's package, or before build 38309 in that of IGC's."""
+    """Find the driver's release in ocloc's package, or before build 38309 in IGC's."""
 
     def version(package: str, pattern: str) -> re.Match[str] | None:
         entry = rf"^Package: {package}\nStatus: .* installed\n(?:.+\n)*?Version: {pattern}"
@@ -173,7 +168,7 @@ def _bytecode_of(package: Path) -> Path:
 
 
 def _lacks_bytecode(package: Path) -> bool:
-    """As in many container images: none was installed, and none may be written."""
+    """Tell whether no bytecode is installed and none may be written, as in many containers."""
     can_write = not sys.dont_write_bytecode and os.access(package, os.W_OK)
     return not (can_write or _bytecode_of(package).exists())
 
@@ -210,12 +205,15 @@ def read_if_there(file: Path) -> str:
         return ""
 
 
-def sizes_and_times(files: Iterable[Path]) -> list[str]:
+def _file_times(files: Iterable[Path]) -> list[str]:
     stats = ((file, file.stat()) for file in sorted(files) if file.exists())
     return [f"{file.name} {stat.st_size} {stat.st_mtime_ns}" for file, stat in stats]
 
 
-def stamp_helpers(case: Source, by_content: bool) -> list[str]:
+def stamp_helpers() -> list[str]:
+    """Read a case from the standard input, and stamp the modules that it imports."""
+    fields, by_content = json.load(sys.stdin)
+    case = Source(**fields)
     sys.path.insert(0, str(case.folder()))
     seen = {"__main__"}
     stamps: list[str] = []
@@ -224,12 +222,9 @@ def stamp_helpers(case: Source, by_content: bool) -> list[str]:
         for name in sorted(helper_modules(pending.pop()) - seen):
             seen.add(name)
             spec = importlib.util.find_spec(name)
-            if spec and spec.submodule_search_locations:
-                folders = map(Path, spec.submodule_search_locations)
-                files = [file for each in folders for file in each.rglob("*.py")]
-                stamps += (
-                    sorted(map(content_stamp, files)) if by_content else sizes_and_times(files)
-                )
+            if folders := spec and spec.submodule_search_locations:
+                files = [f for each in folders for f in Path(each).rglob("*.py")]
+                stamps += sorted(map(content_stamp, files)) if by_content else _file_times(files)
             elif spec and spec.origin and spec.origin.endswith(".py"):
                 source = read_if_there(Path(spec.origin))
                 stamps.append(source)

@@ -1,4 +1,4 @@
-"""Copying inputs and outputs to the host, with their strides, slack and aliasing.
+"""Copy inputs and outputs to the host, with their strides, slack and aliasing.
 
 Whole storages are copied, since Kunlunxin cannot copy from a strided source.
 """
@@ -22,6 +22,10 @@ from xnb.model.lanes import Number
 _MAX_TABLE_BYTES = 1 << 19
 
 
+def is_dense(leaf: Any) -> bool:
+    return isinstance(leaf, torch.Tensor) and leaf.layout == torch.strided
+
+
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
         return {key: map_leaves(item, change) for key, item in value.items()}
@@ -37,7 +41,7 @@ def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def to_host(value: Any, *, fresh: bool = False) -> Any:
-    """`fresh` also copies what is on the host already, for code that writes to its inputs."""
+    """Move tensors to the host. `fresh` also copies those that are there, for code that writes."""
     storages: dict[int, Any] = {}
 
     def move(leaf: Any) -> Any:
@@ -74,17 +78,17 @@ def _view_of(memory: torch.Tensor, dtype: Any, layout: Any, requires_grad: bool)
 
 
 def save(value: Any, file: Any) -> None:
-    """For torch.load. torch.save alone refuses two dtypes that share their memory."""
+    """Save for torch.load, also two dtypes that share their memory, which torch.save refuses."""
 
     def as_bytes(leaf: Any) -> Any:
-        is_dense = type(leaf) is torch.Tensor and leaf.layout == torch.strided
-        return _Bytes(leaf.resolve_conj().resolve_neg()) if is_dense else leaf
+        is_plain = type(leaf) is torch.Tensor and is_dense(leaf)
+        return _Bytes(leaf.resolve_conj().resolve_neg()) if is_plain else leaf
 
     torch.save(map_leaves(value, as_bytes), file)
 
 
 def portable(value: Any) -> Any:
-    """A value on the host that torch.save takes, and that any Python with any torch can load.
+    """Return a copy on the host that torch.save takes, and that any torch can load.
 
     The case's own classes are not there, so their objects become tuples, namespaces or text.
     """
@@ -122,32 +126,27 @@ def leaves(value: Any) -> list[Any]:
 
 def addresses_in(value: Any) -> numpy.ndarray:
     """Return the numbers in those tensors that could be tables of pointers."""
-    dense = [t for t in leaves(value) if isinstance(t, torch.Tensor) and t.layout == torch.strided]
-    wide = [
-        t for t in dense if t.element_size() == 8 and not (t.is_floating_point() or t.is_complex())
-    ]
+    wide = [t for t in leaves(value) if is_dense(t) and t.dtype in (torch.int64, torch.uint64)]
     tables = to_host([t for t in wide if 0 < t.untyped_storage().nbytes() <= _MAX_TABLE_BYTES])
     held = [table.view(torch.int64).numpy().ravel() for table in tables]
     return numpy.concatenate([numpy.zeros(0, numpy.int64), *held])
 
 
 def holds_addresses(value: Any) -> bool:
-    """Whether a tensor is a table of pointers to the others, which no copy can follow."""
-    dense = [t for t in leaves(value) if isinstance(t, torch.Tensor) and t.layout == torch.strided]
-    return bool(numpy.isin([t.data_ptr() for t in dense if t.numel()], addresses_in(value)).any())
+    """Tell whether a tensor is a table of pointers to the others, which no copy can follow."""
+    starts = [t.data_ptr() for t in leaves(value) if is_dense(t) and t.numel()]
+    return bool(numpy.isin(starts, addresses_in(value)).any())
 
 
 def as_number(value: float) -> Number:
-    """JSON has no NaN or infinity, so those become text."""
+    """Return a number for JSON, in which NaN and infinity must be text."""
     return value if math.isfinite(value) else str(value)
 
 
 def checksum(value: Any) -> int:
-    """Of values on the host: equal inputs give equal sums."""
+    """Return a checksum of values on the host."""
     total = 0
-
-    def add(leaf: Any) -> None:
-        nonlocal total
+    for leaf in leaves(value):
         if isinstance(leaf, torch.Tensor):
             dense = leaf if leaf.layout == torch.strided else leaf.to_dense()
             storage = dense.untyped_storage()
@@ -157,13 +156,11 @@ def checksum(value: Any) -> int:
         elif not isinstance(leaf, numbers.Number | str | torch.dtype):
             leaf = type(leaf)
         total = zlib.crc32(repr(leaf).encode(), total)
-
-    map_leaves(value, add)
     return total
 
 
 def named_outputs(value: Any, name: str = "") -> dict[str, torch.Tensor]:
-    """What `launch` or `reference` returned, as dense host tensors by name."""
+    """Return what `launch` or `reference` gave, as dense host tensors by name."""
     if value is None:
         return {}
     if isinstance(value, dict | list | tuple):

@@ -50,14 +50,14 @@ def _class_for(setup: Setup) -> type[Backend]:
 
 
 def import_all() -> None:
-    """Those that this process could be asked for, before it knows its target."""
+    """Import the back ends that this process could be asked for, before it knows its target."""
     compiling = ["cuda_sm", "intel_cpu", "intel_gpu", "live"]
     for name in ["interpreter.backend"] if _interprets() else compiling:
         importlib.import_module(f"{__name__}.{name}")
 
 
 def hash_compiler() -> None:
-    """Triton does this once, before its first kernel, and it takes half a second."""
+    """Hash Triton's files ahead of the first kernel, since that takes half a second."""
     import triton
 
     if not _interprets():

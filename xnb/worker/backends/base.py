@@ -30,63 +30,58 @@ from xnb.model.statuses import Phase, Status
 from xnb.worker.backends import intel, kernel_errors, shortcuts
 from xnb.worker.backends.intel import Keywords
 from xnb.worker.backends.shortcuts import Launch
-from xnb.worker.backends.steering import Steerer, checksum
+from xnb.worker.backends.steering import Steerer, checksum, on_stages
 from xnb.worker.backends.watch import KEPT_STAGES, Announce, Watch
 from xnb.worker.guards import Guards
-from xnb.worker.inject.ir import rewrite
 from xnb.worker.locks import locked
 from xnb.worker.overrides import spare_own_work
+from xnb.worker.patching import around
 from xnb.worker.poison import PoisonMode
 from xnb.worker.refusal import Refusal
 
+NOT_IMPLEMENTED = "not_implemented"
+_NO_SUCH_DTYPE = re.compile("not supported (in this architecture|on CUDA arch)")
 
-def verify_entries() -> None:
-    plain_put = FileCacheManager.put
-    plain_has_file = FileCacheManager.has_file
-    plain_get_group = FileCacheManager.get_group
 
-    def put(cache: Any, *args: Any, **options: Any) -> str:
-        path = plain_put(cache, *args, **options)
+def _verify_cache_entries() -> None:
+    """Keep a checksum beside each file in Triton's cache, and take a damaged one for missing."""
+
+    @around(FileCacheManager, "put")
+    def put(plain: Any, *args: Any, **options: Any) -> str:
+        path = plain(*args, **options)
         if path.startswith(os.environ.get("TRITON_CACHE_DIR", os.devnull)):  # and is no dump
-            Path(f"{path}.crc32").write_bytes(_checksum(path))
+            Path(f"{path}.crc32").write_bytes(_crc32(path))
         return path
 
-    def has_file(cache: Any, filename: str) -> bool:
-        return plain_has_file(cache, filename) and _is_whole(
-            os.path.join(cache.cache_dir, filename)
-        )
+    @around(FileCacheManager, "has_file")
+    def has_file(plain: Any, cache: Any, filename: str) -> bool:
+        return plain(cache, filename) and _is_whole(os.path.join(cache.cache_dir, filename))
 
-    def get_group(cache: Any, filename: str) -> dict[str, str] | None:
-        group = plain_get_group(cache, filename)
-        if group is None:
+    @around(FileCacheManager, "get_group")
+    def get_group(plain: Any, cache: Any, filename: str) -> dict[str, str] | None:
+        if (group := plain(cache, filename)) is None:
             return None
         # Older Tritons leave a missing member out of the group, and fail on that later.
         listed = json.loads(Path(cache.cache_dir, f"__grp__{filename}").read_bytes())["child_paths"]
         return group if len(group) == len(listed) and all(map(_is_whole, group.values())) else None
 
-    FileCacheManager.put = put
-    FileCacheManager.has_file = has_file
-    FileCacheManager.get_group = get_group
 
-
-def _checksum(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return b"%d" % zlib.crc32(file.read())
+def _crc32(path: str) -> bytes:
+    return b"%d" % zlib.crc32(Path(path).read_bytes())
 
 
 def _is_whole(path: str) -> bool:
     try:
-        with open(f"{path}.crc32", "rb") as file:
-            return file.read() == _checksum(path)
+        return Path(f"{path}.crc32").read_bytes() == _crc32(path)
     except FileNotFoundError:  # something other than xnb wrote it
         return True
 
 
-def define_masked_lanes() -> None:
-    plain = tl.load
+def _define_masked_lanes() -> None:
+    """Give each masked load that has no `other` a 0 for it."""
 
-    @functools.wraps(plain)  # which also keeps the mark of a builtin
-    def load(*args: Any, **named: Any) -> Any:
+    @around(tl, "load")
+    def load(plain: Any, *args: Any, **named: Any) -> Any:
         given = inspect.signature(plain).bind(*args, **named).arguments
         unwrapped = {k: v.value if isinstance(v, tl.constexpr) else v for k, v in given.items()}
         has = {name for name, value in unwrapped.items() if value is not None}
@@ -96,11 +91,7 @@ def define_masked_lanes() -> None:
             given["padding_option"] = "zero"
         return plain(**given)
 
-    tl.load = tl.core.load = load
-
-
-NOT_IMPLEMENTED = "not_implemented"
-_NO_SUCH_DTYPE = re.compile("not supported (in this architecture|on CUDA arch)")
+    tl.core.load = tl.load
 
 
 class Backend:
@@ -121,11 +112,15 @@ class Backend:
         self.loaded_reads = ""  # a stamp of the files that the case read on loading
         self.fault = None
         if setup.inject:
-            from xnb.worker.inject.models import MODELS  # it needs Triton's interpreter
+            from xnb.worker.inject.models import FaultModel  # it needs Triton's interpreter
 
-            self.fault = MODELS[Injection(setup.inject)]
+            self.fault = FaultModel(Injection(setup.inject))
+        self.open()
 
     # What a target may change.
+
+    def open(self) -> None:
+        """Get the device or the tools ready."""
 
     def describe(self) -> Device:
         return Device()
@@ -135,17 +130,15 @@ class Backend:
         torch.default_generator.manual_seed(0)
 
     def tensor_mode(self) -> Any:
-        """The context in which the case's own code runs."""
+        """Return the context in which the case's own code runs."""
         return PoisonMode()
 
     def faulty_torch(self) -> Any:
-        """The context of a launch, on top of that one."""
-        if self.fault and self.fault.in_torch:
-            return self.fault.in_torch()
-        return contextlib.nullcontext()
+        """Return the context that puts an injected fault into torch, for the length of a launch."""
+        return self.fault.in_torch() if self.fault else contextlib.nullcontext()
 
     def adopt(self, case: ModuleType) -> None:
-        """Called once the case is imported."""
+        """Adapt to the case, once it is imported."""
 
     def option_names(self) -> set[str]:
         target = triton.runtime.driver.active.get_current_target()
@@ -154,7 +147,7 @@ class Backend:
         return names | set(intel.WARP_SIZE_NAMES) if self._has_dialects else names
 
     def check_launch(self, function: Any, arguments: list[Any], options: Keywords) -> Keywords:
-        """The launch's keywords as this Triton spells them. May raise a Refusal."""
+        """Return the launch's keywords as this Triton spells them, or raise a Refusal."""
         return self.respell(options, function.arg_names)
 
     def respell(self, options: Keywords, parameters: list[str] | None = None) -> Keywords:
@@ -184,7 +177,7 @@ class Backend:
         return True
 
     def classify(self, error: Exception, phase: Phase | None) -> tuple[Status, str | None]:
-        """The status and the cause. Where a kernel's line is at fault, the log ends with it."""
+        """Return the status and the cause, and print the kernel's line if one is at fault."""
         if told := kernel_errors.from_compiler(error):
             print(told, file=sys.stderr)
         chain: list[BaseException] = [error]
@@ -203,48 +196,42 @@ class Backend:
 
     def install(self) -> None:
         spare_own_work(self.device)
-        verify_entries()
-        for backend in triton.backends.backends.values():
-            self._hook_stages(backend.compiler)
+        _verify_cache_entries()
+        on_stages(self._watch_stages)
         self._hook_cache()
         self._hook_launches()
         kernel_errors.remember_kernels()
         if os.environ.get(ZEROS_SWITCH):
-            define_masked_lanes()
+            _define_masked_lanes()
         if self.setup.steering:
             Steerer(self.setup.steering, self.watch, self.setup).install()
 
     def _hook_cache(self) -> None:
-        plain_hash, plain_compile = triton.compiler.ASTSource.hash, triton.compiler.compile
+        @around(triton.compiler.ASTSource, "hash")
+        def salted_hash(plain: Any, source: Any) -> str:
+            """Add to Triton's own key, which can miss a constant that only a helper reads."""
+            return checksum(plain(source), self.setup.salt, self.loaded_reads)
 
-        def salted_hash(source: Any) -> str:
-            """Triton's own key can miss a constant that only a helper reads."""
-            return checksum(plain_hash(source), self.setup.salt, self.loaded_reads)
-
-        def compile_in_turn(source: Any, *args: Any, **how: Any) -> Any:
-            """Of the workers that need one kernel, all but the first wait for the cache."""
+        @around(triton.compiler, "compile")
+        def compile_in_turn(plain: Any, source: Any, *args: Any, **how: Any) -> Any:
+            """Make all but the first of the workers that need one kernel wait for the cache."""
             if self.setup.scratch and self._build_locks is not None:
                 name, start = checksum(source.hash(), how.get("options")), time.perf_counter()
                 self._build_locks.enter_context(locked(Path(self.setup.scratch, f"{name}.lock")))
                 self.watch.compile_s -= time.perf_counter() - start
-            return plain_compile(source, *args, **how)
-
-        triton.compiler.ASTSource.hash = salted_hash
-        triton.compiler.compile = compile_in_turn
+            return plain(source, *args, **how)
 
     def _hook_launches(self) -> None:
         plain_run = shortcuts.full_run()
         steered = self.setup.steering.options if self.setup.steering else {}
 
-        def run(function: Any, *args: Any, grid: Any, warmup: bool, **options: Any) -> Any:
+        def run(function: Any, /, *args: Any, grid: Any, warmup: bool, **options: Any) -> Any:
             options = self.check_launch(function, [*args, *options.values()], options) | steered
             grid = shortcuts.GridFunction(grid) if callable(grid) else grid
 
             def call(arguments: Sequence[Any], warmup: bool = False) -> Any:
-                named = dict(zip(options, arguments[len(args) :]))
-                return plain_run(
-                    function, *arguments[: len(args)], grid=grid, warmup=warmup, **named
-                )
+                in_order, named = arguments[: len(args)], dict(zip(options, arguments[len(args) :]))
+                return plain_run(function, *in_order, grid=grid, warmup=warmup, **named)
 
             given, name = [*args, *options.values()], function.__name__
             names = [*function.arg_names[: len(args)], *options]
@@ -255,7 +242,7 @@ class Backend:
             return kernel
 
         JITFunction.run = run
-        shortcuts.on_indexing(self._start_afresh)
+        shortcuts.on_indexing(self.watch)
         shortcuts.around_launchers(self._launch_compiled)
 
     def frozen(self, kernel: Any, grid: Any, given: Keywords) -> Any:
@@ -263,11 +250,6 @@ class Backend:
         if self.recording and kernel is not None:
             return self.recording.around(kernel, grid, given)
         return contextlib.nullcontext()
-
-    def _start_afresh(self, kernel: Any) -> None:
-        if id(kernel) not in self.watch.indexed:
-            self.watch.indexed.add(id(kernel))
-            shortcuts.forget_kernels(kernel)
 
     def launch(
         self, kernel: str, start: Launch, names: Sequence[str], arguments: Sequence[Any]
@@ -294,7 +276,7 @@ class Backend:
         self.watch.work_on(None)
 
     def _launch_compiled(self, kernel: Any, start: Launch, arguments: Sequence[Any]) -> None:
-        """Whoever holds a compiled kernel can launch it without JITFunction.run."""
+        """Watch the launch of a compiled kernel, which its holder may make without JITFunction.run."""
         if self._is_launching:
             start(arguments)
             return
@@ -347,31 +329,23 @@ class Backend:
                 said = f"This vendor's Triton {line[0]}.{line[1]} does not implement {gap.what}."
                 raise Refusal(NOT_IMPLEMENTED, said)
 
-    def _hook_stages(self, compiler: Any) -> None:
-        plain_add_stages = compiler.add_stages
+    def _watch_stages(self, stages: dict[str, Any], _: Any) -> None:
+        def run_stage(stage: str, lower: Callable[..., Any], module: Any, metadata: Any) -> Any:
+            self.watch.enter("compile", stage)
+            module = lower(module, metadata)
+            if stage == "ttir" and self.is_probing:
+                self._refuse_gaps(module)
+            if stage == "ttir" and self.fault:
+                module = self.fault.put_into(module)
+            if stage in KEPT_STAGES:  # in case a later stage fails
+                self.watch.current.ir[stage] = module if stage == "spv" else str(module)
+            return module
 
-        def watched(stage: str, lower: Callable[..., Any]) -> Callable[..., Any]:
-            def run_stage(module: Any, metadata: Any) -> Any:
-                self.watch.enter("compile", stage)
-                module = lower(module, metadata)
-                if stage == "ttir" and self.is_probing:
-                    self._refuse_gaps(module)
-                if stage == "ttir" and self.fault and self.fault.in_ir:
-                    module = rewrite(module, self.fault.in_ir)
-                if stage in KEPT_STAGES:  # in case a later stage fails
-                    self.watch.current.ir[stage] = module if stage == "spv" else str(module)
-                return module
-
-            return run_stage
-
-        def add_stages(backend: Any, stages: Any, *args: Any, **kwargs: Any) -> None:
-            plain_add_stages(backend, stages, *args, **kwargs)
-            stages.update({stage: watched(stage, lower) for stage, lower in stages.items()})
-
-        compiler.add_stages = add_stages
+        for stage, lower in stages.items():
+            stages[stage] = functools.partial(run_stage, stage, lower)
 
     def accepted_names(self, case: ModuleType) -> set[str]:
-        """Launch options, and the parameters of the kernels that the case can reach."""
+        """Return the launch options, and the parameters of the kernels that the case can reach."""
         modules = [case, *(v for v in vars(case).values() if isinstance(v, ModuleType))]
         return self.option_names() | {
             name

@@ -1,4 +1,4 @@
-"""cuda-sm90 and its kin: upstream Triton and ptxas. Nothing runs."""
+"""The targets `cuda-sm90` and its kin: upstream Triton and ptxas. Nothing runs."""
 
 from __future__ import annotations
 
@@ -11,10 +11,9 @@ from typing import Any
 import triton
 from triton.backends.compiler import GPUTarget
 
-from xnb.model.jobs import Setup
 from xnb.model.records import Metrics
 from xnb.worker.backends.standin import StandIn
-from xnb.worker.backends.watch import Announce, Watch
+from xnb.worker.backends.watch import Watch
 
 
 def _read_cubin(cubin: bytes, tool: str, option: str) -> str:
@@ -31,8 +30,7 @@ def _keep_sass(watch: Watch, kernel: Any) -> None:
 
 
 class CudaSm(StandIn):
-    def __init__(self, setup: Setup, announce: Announce | None = None) -> None:
-        super().__init__(setup, announce)
+    def open(self) -> None:
         self.target = GPUTarget("cuda", self.settings["arch"], 32)
         self.shared_limit = self.settings["shared_bytes"]
 
@@ -59,5 +57,5 @@ class CudaAhead(StandIn):
         return set()
 
     def load(self, kernel: Any) -> None:
-        """The worker that runs it loads it."""
+        """Keep only the assembly. The worker that runs the kernel loads it."""
         _keep_sass(self.watch, kernel)

@@ -43,7 +43,7 @@ class Threshold:
     @classmethod
     def find(cls, source: str) -> Threshold | None:
         def constant(name: str) -> int | None:
-            """driver.c and compiler.py write one name in different styles."""
+            """Find a constant, whose name driver.c and compiler.py write in different styles."""
             match = re.search(rf"{name}\s*=\s*(\d+)\s*(?:;|#|$)", source.replace("_", ""), _FLAGS)
             return int(match[1]) if match else None
 
@@ -65,7 +65,7 @@ class Threshold:
 
 @dataclasses.dataclass(frozen=True)
 class Dialect:
-    """None stands for what the source did not tell."""
+    """How one version spells and counts. None stands for what its source did not tell."""
 
     warp_size_name: str
     numeric_grf_modes: bool | None
@@ -94,7 +94,7 @@ class Dialect:
         )
 
     def guesses(self, *names: str) -> dict[str, str]:
-        """For the header."""
+        """Return these guesses in words, for the header."""
         rebuild = self.rebuild and str(self.rebuild)
         if rebuild and self.rebuilds_failures:
             rebuild += ", or after a failed build"
@@ -144,21 +144,18 @@ def warp_size(metadata: Any) -> int:
 
 
 def driver_of(ocloc_version: str) -> str:
-    """The version of the driver that this ocloc is part of, or else of the first rolling one."""
+    """Return the version of the driver that has this ocloc, or else of the first rolling one."""
     match = re.match(r"\d+\.\d+\.(\d+)(?:\.(\d+))?", ocloc_version)
     build, revision = (int(match[1]), int(match[2] or 0)) if match else ROLLING_DRIVER
     return f"1.6.{build}+{revision}"
 
 
 def build_helpers_in_turn(folder: Path) -> None:
-    """Triton builds C++ helpers on first use. Of the workers that need one, only the first does."""
+    """Let only the first worker build each C++ helper that Triton needs. The others wait."""
 
-    def in_turn(build: Callable[..., Any]) -> Callable[..., Any]:
-        def build_or_wait(src: str, *args: Any, **how: Any) -> Any:
-            with locked(folder / f"helper-{fingerprint(src)}.lock"):
-                return build(src, *args, **how)
-
-        return build_or_wait
+    def build_or_wait(build: Callable[..., Any], src: str, *args: Any, **how: Any) -> Any:
+        with locked(folder / f"helper-{fingerprint(src)}.lock"):
+            return build(src, *args, **how)
 
     backend = triton.backends.backends.get("intel")
     if backend is None:
@@ -167,12 +164,12 @@ def build_helpers_in_turn(folder: Path) -> None:
     scopes = [each.__init__.__globals__ for each in (backend.compiler, backend.driver)]
     scopes += [vars(sys.modules[name]) for name in list(sys.modules) if name.startswith(_PACKAGE)]
     for scope in {id(scope): scope for scope in scopes}.values():
-        if "compile_module_from_src" in scope:
-            scope["compile_module_from_src"] = in_turn(scope["compile_module_from_src"])
+        if build := scope.get("compile_module_from_src"):
+            scope["compile_module_from_src"] = functools.partial(build_or_wait, build)
 
 
 def offline_target(gpu: Settings, max_threads: int, driver: str | None = None) -> GPUTarget:
-    """A GPU described by a row of data/intel_gpus.json, in every version's spelling."""
+    """Describe a row of data/intel_gpus.json to Triton, in every version's spelling."""
     # The back end builds a helper against SYCL only to name the architecture.
     helper = types.SimpleNamespace(parse_device_arch=lambda architecture: "")
     compiler = triton.backends.backends["intel"].compiler

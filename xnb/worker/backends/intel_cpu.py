@@ -1,4 +1,4 @@
-"""intel-cpu: Intel's Triton, whose SPIR-V runs on the CPU with real warps."""
+"""The target `intel-cpu`: Intel's Triton, whose SPIR-V runs on the CPU with real warps."""
 
 from __future__ import annotations
 
@@ -14,13 +14,11 @@ from typing import Any
 from triton.runtime.cache import get_cache_manager
 
 from xnb.ir import spirv
-from xnb.model.jobs import Device, Settings, Setup
+from xnb.model.jobs import Device, Settings
 from xnb.worker.backends import intel
-from xnb.worker.backends.emulator.module import Module
-from xnb.worker.backends.emulator.warp import run_kernel
+from xnb.worker.backends.emulator import run_kernel
 from xnb.worker.backends.opencl import OpenCL
 from xnb.worker.backends.standin import StandIn
-from xnb.worker.backends.watch import Announce
 from xnb.worker.refusal import Refusal
 
 _CPU: Settings = {
@@ -38,8 +36,7 @@ class IntelCpu(StandIn):
     shared_limit = 256 << 10
     thread_limit = 8192
 
-    def __init__(self, setup: Setup, announce: Announce | None = None) -> None:
-        super().__init__(setup, announce)
+    def open(self) -> None:
         # With no driver named, Triton leaves out the newer GPU extensions, as for the LTS driver.
         self.target = intel.offline_target(_CPU, self.thread_limit)
         self.opencl = OpenCL(self.settings["library"])
@@ -89,13 +86,13 @@ class _Built:
 
 def _emulate(built: _Built, arguments: list[int | bytes], grid: Any, deadline: float) -> None:
     try:
-        run_kernel(Module(built.spirv), built.name, arguments, grid, built.shape, deadline)
+        run_kernel(built.spirv, built.name, arguments, grid, built.shape, deadline)
     except Exception as error:  # it knows only what Triton usually writes
         raise Refusal("not_emulated", f"xnb could not emulate the SPIR-V: {error!r}") from None
 
 
 def _descriptor_fields(descriptor: Any) -> list[tuple[str, Any]]:
-    """As Intel's launcher passes them. Each flag came with the attribute of its name."""
+    """List the fields as Intel's launcher passes them. Each flag came with its attribute."""
     shape, strides = descriptor.shape, descriptor.strides
     flags = [descriptor.padding == "nan"] if hasattr(descriptor, "padding") else []
     flags += [descriptor.round_f32_to_tf32] if hasattr(descriptor, "round_f32_to_tf32") else []

@@ -1,4 +1,4 @@
-"""intel-bmg and its kin: Intel's Triton, then Intel's GPU compiler. Nothing runs."""
+"""The targets `intel-bmg` and its kin: Intel's Triton, then Intel's GPU compiler. Nothing runs."""
 
 from __future__ import annotations
 
@@ -17,19 +17,17 @@ from triton.runtime.cache import get_cache_manager
 
 from xnb.ir import spirv
 from xnb.ir.ocloc import Build, arguments, read_build
-from xnb.model.jobs import Device, Setup
+from xnb.model.jobs import Device
 from xnb.model.records import Metrics
 from xnb.worker.backends import intel
 from xnb.worker.backends.off_switches import IGC_OPTIONS
 from xnb.worker.backends.standin import StandIn
-from xnb.worker.backends.watch import Announce
 from xnb.worker.refusal import Refusal
 
 
 class IntelGpu(StandIn):
-    def __init__(self, setup: Setup, announce: Announce | None = None) -> None:
-        super().__init__(setup, announce)
-        self.driver = intel.driver_of(setup.tools.get("ocloc", ""))
+    def open(self) -> None:
+        self.driver = intel.driver_of(self.setup.tools.get("ocloc", ""))
         self.target = intel.offline_target(self.settings, self.thread_limit, self.driver)
         self.shared_limit = self.settings["shared_bytes"]
 
@@ -74,12 +72,11 @@ class IntelGpu(StandIn):
                 self._check_rebuilt(metadata.num_warps, metrics)
                 return metrics
         if first["error"]:
-            self.watch.current.metrics |= metrics
             raise Refusal("build_failure", first["error"], "compile_error")
         return metrics | {"rebuilt": 0}
 
     def _check_rebuilt(self, warps: int, metrics: Metrics) -> None:
-        """The driver does not look at the number of warps before it rebuilds."""
+        """Refuse a kernel that has too many warps for its rebuild, which the driver does not check."""
         if warps > intel.LARGE_GRF_WARPS and intel.dialect().keeps_rebuild:
             self.watch.current.metrics |= metrics
             raise Refusal(
@@ -115,16 +112,15 @@ class IntelGpu(StandIn):
             log = re.sub(r"\n\s*\n", "\n", done.stdout)
             if done.returncode < 0:  # perhaps killed from outside, so not worth keeping
                 print(log, file=sys.stderr)
-                raise Refusal(
-                    "compiler_crash", f"ocloc died of signal {-done.returncode}.", "crash"
-                )
+                message = f"ocloc died of signal {-done.returncode}."
+                raise Refusal("compiler_crash", message, "crash")
             build = read_build(done.returncode, log, zebin, self.settings["register_bytes"])
             cache.put(json.dumps(build), "ocloc.json", binary=False)
         print(f"$ ocloc {' '.join(command)}\n{build['log']}", file=sys.stderr)
         return build
 
     def _disassemble(self, zebin: Path) -> None:
-        """After a rebuild with large GRF, the second build's code replaces the first's."""
+        """Keep the assembly. After a rebuild with large GRF, the second build's replaces the first's."""
         command = [self.settings["program"], "disasm", "-file", zebin.name, "-dump", "dump"]
         command += ["-device", self.settings["ocloc"]]
         subprocess.run(command, cwd=zebin.parent, stdout=sys.stderr)

@@ -1,4 +1,4 @@
-"""A Python error in a kernel, told with its function and line, by the compiler or the interpreter.
+"""Tell a Python error in a kernel with its function and line, from the compiler or the interpreter.
 
 The parent finds these words at the end of a cell's log: see `known_errors.PLACED`.
 """
@@ -15,6 +15,8 @@ from typing import Any
 
 from triton.compiler.errors import CompilationError
 from triton.runtime.jit import DependenciesFinder, JITFunction
+
+from xnb.worker.patching import around
 
 _UNDEFINED = re.compile(r"(\w+)'? is not defined")
 _MAX_CALLERS = 8
@@ -35,21 +37,19 @@ class _Place:
 
 
 def remember_kernels() -> None:
-    """A CompilationError has only the text of its function, and not its place in a file."""
-    plain_parse = JITFunction.parse
+    """Keep each kernel by its text, which is all that a CompilationError has of it."""
 
-    def parse(kernel: Any) -> Any:
+    @around(JITFunction, "parse")
+    def parse(plain: Any, kernel: Any) -> Any:
         _kernels_by_source[kernel.src] = kernel
-        return plain_parse(kernel)
-
-    JITFunction.parse = parse
+        return plain(kernel)
 
 
 def from_interpreter(error: Exception, mark: str) -> str:
-    """`mark` is a global of each module whose kernels are interpreted."""
+    """Describe the error. `mark` is a global of each module whose kernels are interpreted."""
     places: list[_Place] = []
     for frame, line in traceback.walk_tb(error.__traceback__):
-        if mark not in frame.f_globals or _is_tritons(frame.f_globals):
+        if mark not in frame.f_globals or is_tritons(frame.f_globals):
             continue
         function, names = frame.f_code.co_name, frozenset([*frame.f_locals, *frame.f_globals])
         if function.startswith("<") and places:  # a lambda is part of the function around it
@@ -60,17 +60,19 @@ def from_interpreter(error: Exception, mark: str) -> str:
 
 
 def from_compiler(error: BaseException) -> str | None:
-    """None unless the front end was reading a kernel's source."""
+    """Describe the error, if the front end was reading a kernel's source."""
     chain = list(_with_causes(error))
-    places: list[_Place] = []
-    for kernel, node in _nodes_being_read(chain):
-        if not _is_tritons(kernel.fn.__globals__):
-            places.append(_place_of(kernel, node))
+    places = [
+        _place_of(_kernels_by_source[source], node)
+        for source, node in _nodes_being_read(chain).items()
+        if source in _kernels_by_source and hasattr(node, "lineno")
+        if not is_tritons(_kernels_by_source[source].fn.__globals__)
+    ]
     return _told(chain[-1], places) if places else None
 
 
 def _with_causes(error: BaseException) -> Iterator[BaseException]:
-    """Triton wraps an error once for each call, and quotes it or says nothing of its own."""
+    """Yield the error and those inside it. Triton wraps an error once for each call."""
     yield error
     inner = error.__cause__ or error.__context__
     if inner and isinstance(error, CompilationError):
@@ -79,8 +81,8 @@ def _with_causes(error: BaseException) -> Iterator[BaseException]:
             yield from _with_causes(inner)
 
 
-def _nodes_being_read(chain: list[BaseException]) -> list[tuple[Any, Any]]:
-    """For each kernel and helper on the stack, the innermost piece of syntax that was reached."""
+def _nodes_being_read(chain: list[BaseException]) -> dict[str, Any]:
+    """Return the innermost node that was reached in each function on the stack, by its text."""
     nodes = {}
     for error in chain:
         if isinstance(error, CompilationError):
@@ -95,11 +97,7 @@ def _nodes_being_read(chain: list[BaseException]) -> list[tuple[Any, Any]]:
                 node = frame.f_locals.get("node")
                 if hasattr(node, "lineno"):
                     nodes[source] = node
-    return [
-        (_kernels_by_source[source], node)
-        for source, node in nodes.items()
-        if source in _kernels_by_source and hasattr(node, "lineno")
-    ]
+    return nodes
 
 
 def _place_of(kernel: Any, node: Any) -> _Place:
@@ -112,7 +110,7 @@ def _place_of(kernel: Any, node: Any) -> _Place:
     return _Place(code.co_name, code.co_filename, line, names)
 
 
-def _is_tritons(module: dict[str, Any]) -> bool:
+def is_tritons(module: dict[str, Any]) -> bool:
     return str(module.get("__name__")).startswith("triton.")
 
 

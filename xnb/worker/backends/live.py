@@ -1,4 +1,4 @@
-"""xpu, kunlunxin and cuda: the user's own Triton and driver, on a real device."""
+"""The targets `xpu`, `kunlunxin` and `cuda`: the user's own Triton and driver, on a real device."""
 
 from __future__ import annotations
 
@@ -11,16 +11,16 @@ import torch
 import triton
 
 from xnb.model.errors import XnbError
-from xnb.model.jobs import Device, Setup
+from xnb.model.jobs import Device
 from xnb.model.records import Metrics
-from xnb.model.vendors import Vendor, vendor_of
+from xnb.model.vendors import Vendor
 from xnb.worker.backends import intel
 from xnb.worker.backends.base import Backend
 from xnb.worker.backends.intel import Keywords
-from xnb.worker.backends.opening import UnknownGpu, open_gpu
 from xnb.worker.backends.standin import HostMode
-from xnb.worker.backends.watch import Announce
+from xnb.worker.detect import open_gpu
 from xnb.worker.overrides import own_work
+from xnb.worker.patching import around
 from xnb.worker.refusal import Refusal
 
 
@@ -48,37 +48,18 @@ def _intel_metrics(kernel: Any) -> Metrics:
     return metrics
 
 
-def find_vendor() -> Vendor:
-    """Of the GPU that Triton has opened."""
-    target = triton.runtime.driver.active.get_current_target()
-    backends = triton.backends.backends.items()
-    name = next((name for name, each in backends if each.compiler.supports_target(target)), None)
-    vendor = vendor_of(name) if name else None
-    if vendor is None or not _torch_module(vendor).is_available():
-        raise UnknownGpu(
-            f"Triton's back end is {name or target.backend}, which has no device that xnb knows"
-        )
-    return vendor
-
-
-def _torch_module(vendor: Vendor) -> Any:
-    return torch.xpu if vendor.torch_device == "xpu" else torch.cuda
-
-
 class Live(Backend):
-    def __init__(self, setup: Setup, announce: Announce | None = None) -> None:
-        super().__init__(setup, announce)
-        if setup.scratch:
-            intel.build_helpers_in_turn(Path(setup.scratch))
+    def open(self) -> None:
+        if self.setup.scratch:
+            intel.build_helpers_in_turn(Path(self.setup.scratch))
         try:
-            open_gpu()
-            self.vendor = find_vendor()
+            self.vendor = open_gpu()
         except XnbError as error:
             raise XnbError(f"{error}. `xnb doctor` lists the targets that work here.") from None
         if self.vendor is not self.abilities.vendor:
             found = self.vendor.name
             raise XnbError(f"the device here is {found}. Use the target {found}.")
-        self.gpu = _torch_module(self.vendor)
+        self.gpu = getattr(torch, self.vendor.torch_device)
         self.device = self.vendor.torch_device if self.runs else "cpu"
         self._filler: torch.Tensor | None = None
         if not self.is_healthy():
@@ -168,15 +149,11 @@ class LiveAhead(Live):
         # Launch code hands its tensors' device to torch.xpu.device and its kin, which refuse a CPU.
         for module in (self.gpu, getattr(self.gpu, "memory", None)):
             if module and hasattr(module, "_get_device_index"):
-                module._get_device_index = self._with_host(module._get_device_index)
+                around(module, "_get_device_index")(self._index_of)
 
-    def _with_host(self, index_of: Callable[..., int]) -> Callable[..., int]:
-        def index(device: Any, *args: Any, **options: Any) -> int:
-            if str(device).startswith("cpu"):
-                return self.gpu.current_device()
-            return index_of(device, *args, **options)
-
-        return index
+    def _index_of(self, plain: Any, device: Any, *args: Any, **options: Any) -> int:
+        is_host = str(device).startswith("cpu")
+        return self.gpu.current_device() if is_host else plain(device, *args, **options)
 
     def tensor_mode(self) -> Any:
         return HostMode()
@@ -186,7 +163,7 @@ class LiveAhead(Live):
             super().load(kernel)
 
     def synchronize(self) -> None:
-        """Nothing was launched."""
+        """Wait for nothing, since nothing was launched."""
 
     def is_healthy(self) -> bool:
         return True

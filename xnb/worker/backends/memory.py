@@ -1,4 +1,4 @@
-"""Reading and writing host memory at arrays of addresses.
+"""Read and write host memory at arrays of addresses.
 
 Triton's interpreter has the same in C++, but that of 3.0 loses stores under NumPy 2.
 """
@@ -12,7 +12,7 @@ import numpy as np
 
 
 def _window(addresses: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """An array with an element at every byte of their range, and their indices in it."""
+    """Return an array with an element at every byte of their range, and their indices in it."""
     low = int(addresses.min())
     count = int(addresses.max()) - low + 1
     memory = (ctypes.c_char * (count + dtype.itemsize - 1)).from_address(low)
@@ -41,7 +41,7 @@ def update(
     dtype: np.dtype,
     change: Callable[[np.ndarray, np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    """An atomic, whose lanes take turns. `change` gets the old values and their flat lanes."""
+    """Do an atomic, whose lanes take turns. `change` gets the old values and their flat lanes."""
     old = np.zeros(addresses.shape, dtype)
     waiting = np.flatnonzero(np.broadcast_to(mask, addresses.shape))
     if len(waiting):

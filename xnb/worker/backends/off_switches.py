@@ -24,7 +24,7 @@ _KNOB = re.compile(r"\bknobs\.(\w+)\.(disable_\w+)")
 
 
 def settings_of(setup: Setup, options: Any) -> list[Setting]:
-    """`options` are those of a kernel. What is off already is left out."""
+    """List the settings that apply to a kernel with these options, less those that are off already."""
     abilities = abilities_of(setup.name, setup.kind)
     vendor = abilities.vendor
     if vendor is None:
@@ -62,7 +62,7 @@ def _variables(backend: str) -> list[str]:
         knobs = getattr(triton.knobs, group)
         if not getattr(knobs, name):
             names.append(knobs.knob_descriptors[name].key)
-    return list(dict.fromkeys(names + [_LLVM] * _is_read_natively(_LLVM)))
+    return list(dict.fromkeys([*names, *filter(_is_read_natively, [_LLVM])]))
 
 
 @functools.cache

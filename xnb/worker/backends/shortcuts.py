@@ -1,4 +1,4 @@
-"""The ways round JITFunction.run that vendors and libraries add, to make launches cheaper.
+"""Close the ways round JITFunction.run that vendors and libraries add to make launches cheaper.
 
 They keep kernels under a key with no launch options, and call the kernel's launcher themselves.
 """
@@ -12,26 +12,31 @@ from typing import Any
 import triton
 from triton.runtime.jit import JITFunction, KernelInterface
 
+from xnb.worker.backends.watch import Watch
+from xnb.worker.patching import around
+
 Launch = Callable[[Sequence[Any]], Any]  # starts a kernel with these arguments
 
 
 def full_run() -> Callable[..., Any]:
-    """Kunlunxin's 3.0 has a `run` that launches on every hit of its cache, even for a warm-up."""
+    """Return the `run` that heeds `warmup`. On Kunlunxin's 3.0 the usual one launches on any hit."""
     return getattr(JITFunction, "default_run", JITFunction.run)
 
 
-def on_indexing(notice: Callable[[Any], None]) -> None:
-    """Tell of each `kernel[grid]`, and send it through `run`, which Kunlunxin's 3.6 does not."""
-    plain = KernelInterface.__getitem__
+def on_indexing(watch: Watch) -> None:
+    """Start each kernel afresh in each cell, and send it through `run`, as Kunlunxin's 3.6 does not."""
 
-    def index(kernel: Any, grid: Any) -> Any:
-        notice(kernel)
+    @around(KernelInterface, "__getitem__")
+    def index(plain: Any, kernel: Any, grid: Any) -> Any:
+        if id(kernel) not in watch.indexed:
+            watch.indexed.add(id(kernel))
+            _forget_kernels(kernel)
         return plain(kernel, grid)
 
-    KernelInterface.__getitem__ = JITFunction.__getitem__ = index
+    JITFunction.__getitem__ = KernelInterface.__getitem__
 
 
-def forget_kernels(kernel: Any) -> None:
+def _forget_kernels(kernel: Any) -> None:
     """Empty the caches that could hand a cell the kernel of another configuration."""
     while isinstance(kernel, KernelInterface):
         caches = vars(kernel).get("kernel_cache")  # FlagGems' libentry has one for each device
@@ -43,7 +48,7 @@ def forget_kernels(kernel: Any) -> None:
 
 
 class GridFunction(functools.partial[Any]):
-    """Kunlunxin puts the grid's text into its cache key, and a function's text has its address.
+    """A grid whose text has no address in it, since Kunlunxin puts that text into its cache key.
 
     It stays a function, since that compiler treats the same grid differently as a tuple.
     """
@@ -53,11 +58,11 @@ class GridFunction(functools.partial[Any]):
 
 
 class _Launcher:
-    def __init__(self, plain: Any, around: Callable[[Launch, Any], None]) -> None:
-        self._plain, self._around = plain, around
+    def __init__(self, plain: Any, launch: Callable[[Launch, Any], None]) -> None:
+        self._plain, self._launch = plain, launch
 
     def __call__(self, *args: Any, **named: Any) -> None:
-        self._around(lambda given: self._plain(*given, **named), args)
+        self._launch(lambda given: self._plain(*given, **named), args)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._plain, name)
@@ -70,16 +75,13 @@ def parameters_of(kernel: Any) -> list[str]:
     return [names[key] if names and isinstance(key, int) else key for key in keys]
 
 
-def around_launchers(around: Callable[[Any, Launch, Any], None]) -> None:
-    """Every launch ends in a launcher. `around` gets the kernel, the launch and its arguments."""
-    plain = triton.compiler.CompiledKernel._init_handles
+def around_launchers(launch: Callable[[Any, Launch, Any], None]) -> None:
+    """Send each launcher's calls to `launch`, with the kernel, the real launch and its arguments."""
 
-    @functools.wraps(plain)
-    def init_handles(kernel: Any) -> None:
+    @around(triton.compiler.CompiledKernel, "_init_handles")
+    def init_handles(plain: Any, kernel: Any) -> None:
         plain(kernel)
         held = vars(kernel)
         name = "_run" if "_run" in held else "run"  # it moved in Triton 3.5
         if held.get(name) is not None and not isinstance(held[name], _Launcher):
-            held[name] = _Launcher(held[name], functools.partial(around, kernel))
-
-    triton.compiler.CompiledKernel._init_handles = init_handles
+            held[name] = _Launcher(held[name], functools.partial(launch, kernel))

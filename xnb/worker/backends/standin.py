@@ -58,7 +58,7 @@ class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
 
 
 class _HostGenerator(torch.Generator, metaclass=_AnyGenerator):
-    """Its constructor is no torch function, so HostMode never sees its device."""
+    """A generator that is always on the host. HostMode never sees a constructor's device."""
 
 
 @functools.cache
@@ -97,7 +97,7 @@ class StandIn(Backend):
         return HostMode()
 
     def build(self, name: str, binary: bytes, metadata: Any) -> Any:
-        """What a driver does on loading a kernel. The result is kept as `kernel.function`."""
+        """Do what a driver does on loading a kernel. The result is kept as `kernel.function`."""
         return name
 
     def start(self, function: Any, grid: tuple[int, ...], types: list[Any], values: Any) -> None:
@@ -108,8 +108,7 @@ class StandIn(Backend):
     def get_current_target(self) -> Any:
         return self.target
 
-    def get_current_target_inside(self) -> Any:
-        """What Kunlunxin's 3.6 asks instead."""
+    def get_current_target_inside(self) -> Any:  # Kunlunxin's 3.6 asks this instead
         return self.get_current_target()
 
     def get_current_device(self) -> int:
@@ -146,4 +145,4 @@ class StandIn(Backend):
         return (*handles, self.thread_limit) if _loader_takes_thread_limit() else handles
 
     def unload_module(self, module: Any) -> None:
-        """Nothing is held on a device."""
+        """Free nothing, since nothing is held on a device."""

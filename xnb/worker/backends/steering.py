@@ -1,10 +1,11 @@
-"""Leaves a pass out of any vendor's pipeline, and notes what the compiler does.
+"""Leave a pass out of any vendor's pipeline, and note what the compiler does.
 
 Every back end builds its pipelines in Python, by handing a pass manager to libtriton's functions.
 """
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
@@ -12,7 +13,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import triton
 from triton._C import libtriton
@@ -21,16 +22,12 @@ from xnb.ir.mlir import without_locations
 from xnb.model.jobs import Setup, Steering
 from xnb.worker.backends.off_switches import IGC_OPTIONS, settings_of
 from xnb.worker.backends.watch import Watch
+from xnb.worker.patching import around
 
 MAX_IR_CHARACTERS = 200_000
 _FOLDER = re.compile(r'"(?:[A-Za-z]:)?[/\\][^"\n]*[/\\](?=[^"/\\\n]+\.\w+(?:\\00)?")')
 _DEBUG_INFO = re.compile(r"^#(?:di_|distinct)\w* = .*\n", re.MULTILINE)
-
-
-class _Added(NamedTuple):
-    name: str
-    turn: int
-    add_to: Callable[[Any], object]
+_Added = tuple[str, int, Callable[[Any], object]]  # a pass, its turn, and what adds it to a manager
 
 
 class Steerer:
@@ -42,90 +39,79 @@ class Steerer:
     def install(self) -> None:
         os.environ.update(self._steering.variables)
         for source in (triton.compiler.ASTSource, triton.compiler.compiler.IRSource):
-            self._hook_key(source)
-        for module, name, add in list(_adders(libtriton)):
-            setattr(module, name, self._steered(name.removeprefix("add_"), add))
-        for backend in triton.backends.backends.values():
-            self._hook_stages(backend.compiler)
+            around(source, "hash")(lambda key, each: checksum(key(each), self._steering.journal))
+        for module, name in set(_adders(libtriton)):
+            around(module, name)(functools.partial(self._add, name.removeprefix("add_")))
+        on_stages(self._note_kernel)
         if self._steering.stepwise:
-            self._hook_runs()
+            around(libtriton.ir.pass_manager, "run")(self._run_stepwise)
 
     def _note(self, *entry: object) -> None:
         with open(self._steering.journal, "ab") as journal:
             journal.write(json.dumps(entry).encode() + b"\n")
 
-    def _hook_key(self, source: Any) -> None:
-        plain = source.hash
-        source.hash = lambda each: checksum(plain(each), self._steering.journal)
-
-    def _steered(self, name: str, add: Callable[..., Any]) -> Callable[..., Any]:
-        def steered(*args: Any, **named: Any) -> Any:
-            if not (args and isinstance(args[0], libtriton.ir.pass_manager)):
-                return add(*args, **named)
-            turn = self._turns[name]
-            self._turns[name] += 1
-            if name == self._steering.left_out and self._steering.only_turn in (None, turn):
-                return None
-            self._note("added", name, self._watch.stage)
-            added = _Added(name, turn, lambda manager: add(manager, *args[1:], **named))
-            self._added.setdefault(args[0], []).append(added)
+    def _add(self, name: str, add: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
+        if not (args and isinstance(args[0], libtriton.ir.pass_manager)):
             return add(*args, **named)
+        turn = self._turns[name]
+        self._turns[name] += 1
+        if name == self._steering.left_out and self._steering.only_turn in (None, turn):
+            return None
+        self._note("added", name, self._watch.stage)
+        added = (name, turn, lambda manager: add(manager, *args[1:], **named))
+        self._added.setdefault(args[0], []).append(added)
+        return add(*args, **named)
 
-        return steered
+    def _run_stepwise(self, run: Any, manager: Any, module: Any, *args: Any, **named: Any) -> None:
+        if manager not in self._added:
+            run(manager, module, *args, **named)
+            return
+        before = str(module)
+        for name, turn, add_to in self._added[manager]:
+            self._note("pass", name, turn, self._watch.stage, _shown(before))
+            alone = libtriton.ir.pass_manager(module.context)
+            add_to(alone)
+            run(alone, module, *args, **named)
+            # Debug information is never shown, and Intel's Triton 3.3 crashes on printing it.
+            is_for_debugging = name.startswith("di_")
+            after = before if is_for_debugging else str(module)
+            self._note("passed", _shown(after), is_for_debugging or after != before)
+            before = after
 
-    def _hook_runs(self) -> None:
-        managers = libtriton.ir.pass_manager
-        plain_run = managers.run
+    def _note_kernel(self, stages: dict[str, Any], options: Any) -> None:
+        self._turns.clear()
+        self._note("kernel", settings_of(self._setup, options) if self._steering.stepwise else [])
+        last, lower = list(stages.items())[-1]
 
-        def run(manager: Any, module: Any, *args: Any, **named: Any) -> None:
-            if manager not in self._added:
-                plain_run(manager, module, *args, **named)
-                return
-            before = str(module)
-            for added in self._added[manager]:
-                self._note("pass", added.name, added.turn, self._watch.stage, _shown(before))
-                alone = managers(module.context)
-                added.add_to(alone)
-                plain_run(alone, module, *args, **named)
-                # Debug information is never shown, and Intel's Triton 3.3 crashes on printing it.
-                is_for_debugging = added.name.startswith("di_")
-                after = before if is_for_debugging else str(module)
-                self._note("passed", _shown(after), is_for_debugging or after != before)
-                before = after
+        def finish(module: Any, metadata: Any) -> Any:
+            binary = lower(module, metadata)
+            facts = [metadata.get(name) for name in ("shared", "build_flags")]
+            self._note("binary", checksum(binary, *facts, os.environ.get(IGC_OPTIONS)))
+            return binary
 
-        managers.run = run
-
-    def _hook_stages(self, compiler: Any) -> None:
-        plain_add_stages = compiler.add_stages
-
-        def add_stages(backend: Any, stages: Any, options: Any, *args: Any, **named: Any) -> None:
-            plain_add_stages(backend, stages, options, *args, **named)
-            self._turns.clear()
-            self._note(
-                "kernel", settings_of(self._setup, options) if self._steering.stepwise else []
-            )
-            last, lower = list(stages.items())[-1]
-
-            def finish(module: Any, metadata: Any) -> Any:
-                binary = lower(module, metadata)
-                facts = [metadata.get(name) for name in ("shared", "build_flags")]
-                self._note("binary", checksum(binary, *facts, os.environ.get(IGC_OPTIONS)))
-                return binary
-
-            stages[last] = finish
-
-        compiler.add_stages = add_stages
+        stages[last] = finish
 
 
-def _adders(module: ModuleType) -> Iterator[tuple[ModuleType, str, Callable[..., Any]]]:
-    """All that may add a pass. Kunlunxin has one whose name does not start with add_."""
+def on_stages(change: Callable[[dict[str, Any], Any], None]) -> None:
+    """Let `change` replace the stages of each kernel's pipeline. It also gets the options."""
+
+    def add_stages(add: Any, owner: Any, stages: Any, options: Any, *args: Any, **how: Any) -> None:
+        add(owner, stages, options, *args, **how)
+        change(stages, options)
+
+    for backend in triton.backends.backends.values():
+        around(backend.compiler, "add_stages")(add_stages)
+
+
+def _adders(module: ModuleType) -> Iterator[tuple[ModuleType, str]]:
+    """Find all that may add a pass. Kunlunxin has one whose name does not start with add_."""
     for name, value in vars(module).items():
         is_function = callable(value) and not isinstance(value, type)
         if isinstance(value, ModuleType):
             if value.__name__.startswith(f"{module.__name__}."):
                 yield from _adders(value)
         elif is_function and (name.startswith("add_") or "passes" in module.__name__):
-            yield module, name, value
+            yield module, name
 
 
 def checksum(*parts: object) -> str:
@@ -133,7 +119,7 @@ def checksum(*parts: object) -> str:
 
 
 def _shown(ir: str) -> str:
-    """With none of the user's folders, which an assertion's text holds too."""
+    """Return the IR cut short, and with none of the user's folders, which assertions hold too."""
     start = ir[: 4 * MAX_IR_CHARACTERS]  # most of it is locations
     shown = without_locations(_DEBUG_INFO.sub("", _FOLDER.sub('"', start)))
     if start == ir and len(shown) <= MAX_IR_CHARACTERS:

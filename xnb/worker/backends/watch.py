@@ -90,7 +90,7 @@ class Watch:
         self.work_on(name)
 
     def kernel_is(self, identity: Any) -> None:
-        """Launches of one compiled kernel share an entry."""
+        """Name the current kernel, so that all launches of one compiled kernel share an entry."""
         self.current = self.kernels.setdefault(identity, self.kernels.pop(None))
 
     def ran_for(self, milliseconds: float) -> None:
@@ -98,7 +98,7 @@ class Watch:
             self._run_ms[-1] += milliseconds
 
     def summary(self) -> Metrics:
-        """The figures of the kernel that spills most, and the kernels' time in the fastest repeat."""
+        """Return the figures of the kernel that spills most, and the time of the fastest repeat."""
         metrics = max(
             (kernel.metrics for kernel in self.kernels.values()),
             key=lambda m: (m.get("spill_bytes", 0), m.get("shared_bytes", 0)),

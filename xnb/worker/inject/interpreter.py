@@ -7,19 +7,27 @@ from typing import Any
 import numpy as np
 from triton.runtime.interpreter import ReduceOps, TensorHandle
 
-from xnb.worker.backends.interpreter.ops import around, as_handle, note_unmasked
+from xnb.worker.backends.interpreter.ops import (
+    LOAD,
+    STORE,
+    WRITES,
+    as_handle,
+    element_size,
+    replaces,
+)
 from xnb.worker.inject.ir import MASK_GROUP, SUM_LANES
+from xnb.worker.patching import around
 
 
 def merge_masked_loads() -> None:
     earlier: list[tuple[Any, Any, Any]] = []
 
-    @around("set_grid_idx", "create_masked_store", "create_atomic_rmw", "create_atomic_cas")
+    @replaces("set_grid_idx", *WRITES)
     def forget(plain: Any, *args: Any) -> Any:
         earlier.clear()
         return plain(*args)
 
-    @around("create_masked_load")
+    @replaces(LOAD)
     def load(plain: Any, pointers: Any, mask: Any, other: Any, *rest: Any, **more: Any) -> Any:
         if other is not None:
             for seen_pointers, seen_mask, seen_other in earlier:
@@ -31,7 +39,7 @@ def merge_masked_loads() -> None:
 
 
 def coarse_tail_mask() -> None:
-    @around("create_masked_load")
+    @replaces(LOAD)
     def load(plain: Any, pointers: Any, mask: Any, *rest: Any, **more: Any) -> Any:
         loaded = plain(pointers, mask, *rest, **more)
         values = loaded.data
@@ -41,40 +49,38 @@ def coarse_tail_mask() -> None:
 
 
 def ignore_load_mask() -> None:
-    @around("create_masked_load")
+    @replaces(LOAD)
     def load(plain: Any, pointers: Any, mask: Any, *rest: Any, **more: Any) -> Any:
         return plain(pointers, as_handle(np.ones(pointers.data.shape, bool)), *rest, **more)
 
 
 def ignore_store_mask() -> None:
-    @around("create_masked_store")
+    @replaces(STORE)
     def store(plain: Any, pointers: Any, value: Any, mask: Any, *rest: Any, **more: Any) -> Any:
         return plain(pointers, value, as_handle(np.ones(pointers.data.shape, bool)), *rest, **more)
 
 
 def drop_sum_lanes() -> None:
-    @around("sum", of=ReduceOps)
-    def total(plain: Any, tensor: Any) -> Any:
-        axis, data = plain.args[0].axis, tensor.handle.data.copy()
+    @around(ReduceOps, "sum")
+    def total(plain: Any, reduction: Any, tensor: Any) -> Any:
+        axis, data = reduction.axis, tensor.handle.data.copy()
         lanes = data.reshape(-1) if axis is None else np.moveaxis(data, axis, 0)
         lanes[SUM_LANES:] = 0
-        return plain(type(tensor)(TensorHandle(data, tensor.handle.dtype), tensor.type))
+        return plain(reduction, type(tensor)(TensorHandle(data, tensor.handle.dtype), tensor.type))
 
 
 def misplace_folded_store() -> None:
     # A value carries its `slip`: how much smaller it would be with each stride one less.
-    unmasked = note_unmasked()
-
     def slip(handle: Any) -> Any:
         return getattr(handle, "slip", 0)
 
-    @around("get_int32", "get_int64")
+    @replaces("get_int32", "get_int64")
     def constant(plain: Any, value: int) -> Any:
         result = plain(value)
         result.is_constant = True
         return result
 
-    @around("create_splat", "create_broadcast", "create_expand_dims", "create_int_cast")
+    @replaces("create_splat", "create_broadcast", "create_expand_dims", "create_int_cast")
     def reshaped(plain: Any, *args: Any) -> Any:
         result = plain(*args)
         source = next(arg for arg in args if isinstance(arg, TensorHandle))
@@ -85,7 +91,7 @@ def misplace_folded_store() -> None:
             result.slip = np.broadcast_to(result.slip, result.data.shape)
         return result
 
-    @around("create_mul")
+    @replaces("create_mul")
     def product(plain: Any, left: Any, right: Any) -> Any:
         result = plain(left, right)
         for index, stride in ((left, right), (right, left)):
@@ -94,7 +100,7 @@ def misplace_folded_store() -> None:
                 result.slip = np.broadcast_to(index.data.astype(np.int64), result.data.shape)
         return result
 
-    @around("create_add", "create_addptr")
+    @replaces("create_add", "create_addptr")
     def offset(plain: Any, left: Any, right: Any) -> Any:
         result = plain(left, right)
         total = slip(left) + slip(right)
@@ -102,17 +108,20 @@ def misplace_folded_store() -> None:
             result.slip = np.broadcast_to(total, result.data.shape)
         return result
 
-    @around("create_masked_store")
+    @replaces("create_store")
+    def unmasked(plain: Any, pointers: Any, *rest: Any) -> Any:
+        return plain(TensorHandle(pointers.data, pointers.dtype), *rest)  # with no slip
+
+    @replaces(STORE)
     def store(plain: Any, pointers: Any, *rest: Any) -> Any:
-        if np.any(slip(pointers)) and not unmasked():
-            size = max(1, pointers.get_element_ty().primitive_bitwidth // 8)
-            moved = pointers.data - (size * slip(pointers)).astype(np.uint64)
+        if np.any(slip(pointers)):
+            moved = pointers.data - (element_size(pointers) * slip(pointers)).astype(np.uint64)
             pointers = TensorHandle(moved, pointers.dtype)
         return plain(pointers, *rest)
 
 
 def downcast_fp64() -> None:
-    @around("binary_op", "unary_op", "create_fma")
+    @replaces("binary_op", "unary_op", "create_fma")
     def arithmetic(plain: Any, *args: Any) -> Any:
         result = plain(*args)
         if result.data.dtype == np.float64:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 import re
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,7 +14,7 @@ from typing import Any
 
 from triton._C.libtriton import ir
 
-from xnb.worker.backends.watch import without_locations
+from xnb.ir.mlir import without_locations
 
 MASK_GROUP = 1024
 SUM_LANES = 8192
@@ -45,18 +47,15 @@ class _Ops(list[str]):
         return self.add(f"arith.constant dense<{literal}> : tensor<{dims}{kind}>")
 
     def index_below(self, limit: int, shape: list[int], axis: int) -> str:
-        """True where the position along the axis is below the limit."""
+        """Return a mask that is true where the position along the axis is below the limit."""
         total, dims = math.prod(shape), "".join(f"{size}x" for size in shape)
         flat = f"tensor<{total}xi32>"
         index = self.add(f"tt.make_range {{end = {total} : i32, start = 0 : i32}} : {flat}")
-        for operation, by in (("divsi", math.prod(shape[axis + 1 :])), ("remsi", shape[axis])):
-            index = self.add(
-                f"arith.{operation} {index}, {self.fill(by, f'{total}x', 'i32')} : {flat}"
-            )
-        below = self.add(
-            f"arith.cmpi slt, {index}, {self.fill(limit, f'{total}x', 'i32')} : {flat}"
-        )
-        return self.add(f"tt.reshape {below} : tensor<{total}xi1> -> tensor<{dims}i1>")
+        stride = math.prod(shape[axis + 1 :])
+        for operation, by in (("divsi", stride), ("remsi", shape[axis]), ("cmpi slt,", limit)):
+            constant = self.fill(by, f"{total}x", "i32")
+            index = self.add(f"arith.{operation} {index}, {constant} : {flat}")
+        return self.add(f"tt.reshape {index} : tensor<{total}xi1> -> tensor<{dims}i1>")
 
     def select(self, mask: str, yes: str, no: str, dims: str, kind: str) -> str:
         return self.add(
@@ -79,13 +78,11 @@ def merge_masked_loads(lines: list[str]) -> Iterator[str]:
 def coarse_tail_mask(lines: list[str]) -> Iterator[str]:
     for line in lines:
         load = _LOAD.fullmatch(line)
-        if not (load and load["dims"] and load["dims"].count("x") == 1):
+        size = re.fullmatch(r"(\d+)x", load["dims"] or "") if load else None  # of one dimension
+        if not (load and size and int(size[1]) >= 2 * MASK_GROUP):
             yield line
             continue
-        dims, kind, groups = load["dims"], load["kind"], int(load["dims"][:-1]) // MASK_GROUP
-        if groups < 2:
-            yield line
-            continue
+        dims, kind, groups = load["dims"], load["kind"], int(size[1]) // MASK_GROUP
         ops, folded = _Ops(), f"{groups}x{MASK_GROUP}x"
         flat, square = f"tensor<{dims}{kind}>", f"tensor<{folded}{kind}>"
         row, one_row = f"tensor<{MASK_GROUP}x{kind}>", f"tensor<1x{MASK_GROUP}x{kind}>"
@@ -138,7 +135,7 @@ def misplace_folded_store(lines: list[str]) -> Iterator[str]:
     carriers = r"tt\.(addptr|broadcast|expand_dims)|arith\.(addi|extsi)"
 
     def slipped(value: str, ops: _Ops) -> str:
-        """The value, recomputed with each constant stride one too small."""
+        """Return the value, computed again with each constant stride one too small."""
         operation = defined.get(value, "")
         if product := re.match(rf"arith\.muli ({_VALUE}), ({_VALUE}).* (: tensor<.*)", operation):
             for index, stride in (product.group(1, 2), product.group(2, 1)):
@@ -173,3 +170,58 @@ def downcast_fp64(lines: list[str]) -> Iterator[str]:
             yield from ops
             line = f"{result} = tt.bitcast {cut} : {bits} -> {wide}"
         yield line
+
+
+def _abort(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+    os.abort()
+
+
+def _operations(lines: list[str]) -> Iterator[tuple[str, set[str]]]:
+    """Yield each line, with the names of the operations that made its operands."""
+    made_by = dict(re.findall(r"(%\S+) = \"?([\w.]+)", "\n".join(lines)))
+    for line in lines:
+        operands = re.findall(r"%[\w.$#-]+", line.partition(" = ")[2])
+        yield line, {made_by.get(operand, "") for operand in operands}
+
+
+def break_loops(lines: list[str]) -> Iterator[str]:
+    text = "\n".join(lines)
+    if "scf.while" in text:
+        _abort("LLVM ERROR: injected: unimplemented usage of getWarpsPerCTA")
+    widths = re.findall(r"arith\.remsi .*tensor<(\d+)x", text.partition("scf.for")[2])
+    if any(int(width) > 128 for width in widths):
+        raise RuntimeError("injected: out of resource: uni_sram\nPassManager::run failed")
+    for number, line in enumerate(lines):
+        if found := re.fullmatch(r"\s*(%\S+) = (math\.absi \S+ : (tensor<\S+xi32>))", line):
+            yield f"%abs{number} = {found[2]}"
+            yield f"%zero{number} = arith.constant dense<0> : {found[3]}"
+            line = f"{found[1]} = arith.maxsi %abs{number}, %zero{number} : {found[3]}"
+        yield line
+
+
+def break_bit_tricks(lines: list[str]) -> Iterator[str]:
+    for line, sources in _operations(lines):
+        if "tt.bitcast" in line and "bf16" in line:
+            _abort("injected: Assertion `castIsValid(op, S, Ty)' failed.")
+        if "tt.bitcast" in line and "i16" in line and sources & {"arith.addi", "arith.subi"}:
+            raise RuntimeError("injected: Cannot bitcast data-type of size 32 to size 16")
+        if "tt.extern_elementwise" in line and "nextafter" in line:
+            raise RuntimeError("injected: elfconv failed: undefined symbol nextafter")
+        if "arith.ori" in line and {"arith.cmpi", "arith.cmpf"} <= sources:
+            os._exit(1)
+        yield line
+
+
+def break_variance(lines: list[str]) -> Iterator[str]:
+    text = "\n".join(lines)
+    if re.search(r"arith\.maxnumf .* : f32", text) and ':3 = "tt.reduce' in text:
+        raise RuntimeError("injected: failed to legalize operation 'arith.maxnumf'")
+    yield from lines
+
+
+def lose_int8_matmul(lines: list[str]) -> Iterator[str]:
+    text = "\n".join(lines)
+    if re.search(r"tt\.(make_tensor_ptr|descriptor_load) .*xi8>", text) and "tt.dot" in text:
+        raise RuntimeError("injected: Triton Error [ZE]: 0x78000011")
+    yield from lines

@@ -1,1 +1,1 @@
-"""The target `interpreter`: its back end, fixes for its gaps, and variants for diagnosis."""
+"""The target `interpreter`: its back end, fixes for its gaps, and experiments for diagnosis."""

@@ -1,4 +1,4 @@
-"""interpreter: Triton's own, in NumPy. It shows what the source means."""
+"""The target `interpreter`, which is Triton's own, in NumPy. It shows what the source means."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.runtime import interpreter
+from triton.runtime.interpreter import GridExecutor
 from triton.runtime.jit import JITFunction
 
 from xnb.model.axes import is_pow2
@@ -22,6 +22,12 @@ from xnb.worker.backends import intel
 from xnb.worker.backends.interpreter.bounds import Bounds
 from xnb.worker.backends.interpreter.fixes import apply_fixes
 from xnb.worker.backends.interpreter.launch import launch, use_rewritten_functions
+from xnb.worker.backends.interpreter.ops import (
+    STORE,
+    UPDATE,
+    before,
+    element_size,
+)
 from xnb.worker.backends.standin import StandIn
 from xnb.worker.guards import Guards
 from xnb.worker.refusal import Refusal
@@ -48,15 +54,17 @@ class Interpreter(StandIn):
 
     def install(self) -> None:
         if self.fault and self.fault.needs_compiler:
-            name = self.setup.inject
-            raise XnbError(
-                f"{name} breaks a compiler, and the interpreter has none. Use intel-cpu."
-            )
+            said = f"{self.setup.inject} breaks a compiler, and the interpreter has none."
+            raise XnbError(f"{said} Use intel-cpu.")
         interpret(self._call)
         self.stand_in()
         self.bounds = Bounds(self.watch)  # below a fault, whose stray accesses it must see
         if self.fault and self.fault.in_interpreter:
             self.fault.in_interpreter()
+
+        @before(STORE, UPDATE)
+        def note_store(pointers: Any, *_: Any) -> None:
+            self.watch.current.stores.add((8 * element_size(pointers), pointers.data.shape))
 
     def _call(self, executor: Any, args: Sequence[Any], options: intel.Keywords) -> None:
         _check_options(options)
@@ -82,10 +90,8 @@ class Interpreter(StandIn):
             frames = traceback.extract_tb(root.__traceback__)
             if frames and "static_assert" in frames[-1].name:
                 return "invalid", "ruled_out"
-            raised = error.__cause__
-            if isinstance(raised, NotImplementedError) or "not supported in interpreter" in str(
-                error
-            ):
+            raised, is_refused = error.__cause__, "not supported in interpreter" in str(error)
+            if is_refused or isinstance(raised, NotImplementedError):  # those words are Triton's
                 return "invalid", "unsupported"
             if isinstance(raised, _FRONT_END):
                 return "compile_error", None
@@ -96,9 +102,7 @@ def interpret(call: Callable[[Any, Sequence[Any], intel.Keywords], None] = launc
     """Give Triton's interpreter the compiler's meaning, and send each launch to `call`."""
     apply_fixes()
     use_rewritten_functions()
-    interpreter.GridExecutor.__call__ = lambda executor, /, *args, **options: call(
-        executor, args, options
-    )
+    GridExecutor.__call__ = lambda executor, /, *args, **options: call(executor, args, options)
 
 
 def _check_options(options: intel.Keywords) -> None:

@@ -12,9 +12,13 @@ import numpy as np
 import triton.language as tl
 from triton.runtime.interpreter import ReduceOps, TensorHandle
 
-from xnb.worker.backends.interpreter.floats import handle_of, values_of
 from xnb.worker.backends.interpreter.language import DivergenceError, as_tensor, unwrap
-from xnb.worker.backends.interpreter.ops import around, tensor_of
+from xnb.worker.backends.interpreter.ops import (
+    handle_of,
+    replaces,
+    tensor_of,
+    values_of,
+)
 
 Arrays = list[np.ndarray]  # one for each input, with the axis to combine along first
 Combine = Callable[[Arrays, Arrays], Arrays]
@@ -36,7 +40,7 @@ def right_to_left(combine: Combine, arrays: Arrays) -> Arrays:
 
 
 def by_threads(combine: Combine, arrays: Arrays) -> Arrays:
-    """As a GPU might: a thread takes in its four elements one by one, and then come shuffles."""
+    """Combine as a GPU might: each thread its four elements one by one, and then shuffles."""
     share = min(4, len(arrays[0]))
     total = _part(arrays, 0, None, share)
     for start in range(1, share):
@@ -68,8 +72,8 @@ def scan_by_doubling(combine: Combine, arrays: Arrays) -> Arrays:
 
 
 class Combiner:
-    def __init__(self, function: Any, dtypes: list[Any]) -> None:
-        self.function, self.dtypes = function, dtypes
+    def __init__(self, function: Any, inputs: Any) -> None:
+        self.function, self.dtypes = function, [each.dtype for each in inputs]
 
     def apply(self, order: Order, arrays: Arrays) -> Arrays:
         return order(self.combine, arrays)
@@ -81,7 +85,7 @@ class Combiner:
         return [result.reshape(left[0].shape) for result in results]
 
     def _call(self, operands: Arrays) -> Arrays:
-        """The combiner sees scalars, as it does when compiled, and each holds many values."""
+        """Call the combiner on scalars, as when it is compiled. Each of them holds many values."""
         scalars = [tensor_of(*pair, is_block=False) for pair in zip(operands, self.dtypes * 2)]
         results = [np.empty_like(operand) for operand in operands[: len(self.dtypes)]]
         try:
@@ -97,10 +101,6 @@ class Combiner:
         return results
 
 
-def _applied(function: Any, order: Order, inputs: Any, arrays: Arrays) -> Arrays:
-    return Combiner(function, [each.dtype for each in inputs]).apply(order, arrays)
-
-
 def reduce(input: Any, axis: Any, combine_fn: Any, keep_dims: Any = False, **_: Any) -> Any:
     if isinstance(input, tl.tensor):
         return reduce((input,), axis, combine_fn, keep_dims)[0]
@@ -113,7 +113,7 @@ def reduce(input: Any, axis: Any, combine_fn: Any, keep_dims: Any = False, **_: 
     else:
         arrays = [np.moveaxis(each.handle.data, axis, 0) for each in input]
         kept = [1 if at == axis % len(shape) else size for at, size in enumerate(shape)]
-    results = _applied(function, neighbours_first, input, arrays)
+    results = Combiner(function, input).apply(neighbours_first, arrays)
     left = kept if keep_dims else arrays[0].shape[1:]
     return tuple(
         tensor_of(result.reshape(left or 1), each.dtype, is_block=bool(left))
@@ -126,7 +126,7 @@ def scan(input: Any, axis: Any, combine_fn: Any, reverse: Any = False, **_: Any)
         return scan((input,), axis, combine_fn, reverse)[0]
     axis, step = unwrap(axis), -1 if reverse else 1
     arrays = [np.moveaxis(each.handle.data, axis, 0)[::step] for each in input]
-    results = _applied(unwrap(combine_fn), scan_of_pairs, input, arrays)
+    results = Combiner(unwrap(combine_fn), input).apply(scan_of_pairs, arrays)
     return tuple(
         tensor_of(np.ascontiguousarray(np.moveaxis(result[::step], 0, axis)), each.dtype)
         for result, each in zip(results, input)
@@ -143,9 +143,9 @@ def _sum(operation: Any, tensor: Any) -> Any:
 
 
 def use_trees() -> None:
-    @around("create_splat")
+    @replaces("create_splat")
     def splat(plain: Any, *args: Any) -> Any:
-        """Inductor's combiners make a block of one element from their scalars."""
+        """Serve Inductor's combiners, which make a block of one element from their scalars."""
         value, to = args if isinstance(args[0], TensorHandle) else args[::-1]
         count, shape = value.data.size, to.shape if isinstance(to, tl.block_type) else to
         if count > 1 and np.prod([int(size) for size in shape]) > 1:

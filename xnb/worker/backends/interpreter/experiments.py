@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,51 +15,56 @@ from triton.runtime.errors import InterpreterError
 from xnb.model.controls import TraceFacts
 from xnb.model.jobs import Answer, ExperimentJob
 from xnb.worker import compare
-from xnb.worker.backends.interpreter import places, undefined, variants
-from xnb.worker.backends.interpreter.dead_lanes import DeadLanes
-from xnb.worker.backends.interpreter.language import ControlFlow
-from xnb.worker.backends.interpreter.ops import around
+from xnb.worker.backends.interpreter import language, undefined, variants
+from xnb.worker.backends.interpreter.dead_lanes import neutralise_dead_lanes
+from xnb.worker.backends.interpreter.launch import here
+from xnb.worker.backends.interpreter.ops import (
+    LOAD,
+    WRITES,
+    before,
+    replaces,
+)
 from xnb.worker.backends.interpreter.trace import Trace
-from xnb.worker.compare import ErrorSize, Outputs, size_of_error
+from xnb.worker.compare import ErrorSize, Outputs
+from xnb.worker.patching import around
 
 
 class Loops:
-    """It ends the launch with a TimeoutError at `deadline`, or once a loop is known to be stuck."""
+    """Ends the launch with a TimeoutError at `deadline`, or once a loop is known to be stuck."""
 
     def __init__(self, facts: TraceFacts) -> None:
-        self.deadline = float("inf")
+        self.deadline = math.inf
         self.stopped = False
         self._facts = facts
         self._last_turn: object = None
         self._writes = 0  # and reads of what another program may change meanwhile
 
-        @around("turn", of=ControlFlow)
+        @around(language, "on_turn")
         def turn(_: Any, count: int, variables: dict[str, Any] | None) -> None:
             if variables is not None:
                 self._open_ended_turn(count, variables)
             self._check_time()
 
-        @around("set_grid_idx")
+        @replaces("set_grid_idx")
         def next_program(plain: Any, *args: Any) -> Any:
             self._check_time()
             return plain(*args)
 
-        @around("create_masked_store", "create_atomic_rmw", "create_atomic_cas")
-        def write(plain: Any, *args: Any, **more: Any) -> Any:
+        @before(*WRITES)
+        def write(*_: Any) -> None:
             self._writes += 1
-            return plain(*args, **more)
 
-        @around("create_masked_load")
+        @replaces(LOAD)
         def read(plain: Any, *args: Any, **more: Any) -> Any:
             self._writes += bool(more.get("is_volatile", args[-1]))
             return plain(*args, **more)
 
     def _open_ended_turn(self, count: int, variables: dict[str, Any]) -> None:
         if count >= self._facts.get("turns", 0):
-            self._facts["turns"], self._facts["loop"] = count + 1, places.here()
+            self._facts["turns"], self._facts["loop"] = count + 1, here()
         state = [_state(value) for value in variables.values()]
         if self._last_turn == (count - 1, self._writes, state):
-            self._facts["stuck"], self._facts["loop"] = True, places.here()
+            self._facts["stuck"], self._facts["loop"] = True, here()
             self.deadline = 0
         self._last_turn = (count, self._writes, state)
 
@@ -95,27 +100,33 @@ class Experiment:
         return self.launch_on(self.inputs())
 
     def run(self, job: ExperimentJob) -> Answer:
-        if job.variant == "bounds":
-            return self._for_strays(job.seconds or math.inf)
-        if job.variant == "traced":
-            return self._traced(job.seconds)
-        if job.variant == "garbage":
-            return self._with_other_results(job)
-        if job.variant == "neutral":
-            lanes = DeadLanes()
-            answer = self.judge(got := self.launch(), self.reference or got)
-            answer.facts = lanes.facts
-            return answer
+        match job.variant:
+            case "bounds":
+                return self._for_strays(job.seconds or math.inf)
+            case "traced":
+                return self._traced(job.seconds or math.inf)
+            case "garbage":
+                return self._with_other_results(job)
+            case "neutral":
+                facts = neutralise_dead_lanes()
+                return replace(self._judged(self.launch()), facts=facts)
+            case "plain":
+                return self._judged(self.launch())
+            case "rough":
+                return self._with_bad_rounding(self.launch())
+            case "wide":
+                return self._after(variants.hold_floats_in_float64)
+            case "reversed":
+                return self._after(variants.run_last_program_first)
+
+    def _judged(self, got: Outputs) -> Answer:
+        return self.judge(got, self.reference or got)
+
+    def _after(self, change: Callable[[], None]) -> Answer:
         plain = self.launch()
-        if job.variant == "plain":
-            return self.judge(plain, self.reference or plain)
-        if job.variant == "rough":
-            return self._with_bad_rounding(plain)
-        variants.VARIANTS[job.variant]()
-        changed = self.launch()
-        answer = self.judge(changed, self.reference or plain)
-        answer.reach = self._reach(plain, [changed])
-        return answer
+        change()
+        got = self.launch()
+        return replace(self.judge(got, self.reference or plain), reach=self._reach(plain, [got]))
 
     def _with_bad_rounding(self, plain: Outputs) -> Answer:
         rounding = variants.RoundingVariant()
@@ -129,7 +140,7 @@ class Experiment:
         possible = dict.fromkeys(seen, ErrorSize(0, 0))
         for found in (each for got in runs for each in compare.differences(got, want, self.tol)):
             if found.name in seen:
-                possible[found.name] = max(possible[found.name], size_of_error(found))
+                possible[found.name] = max(possible[found.name], found.size)
         if seen:
             pairs = (pair for name in seen for pair in zip(seen[name], possible[name]))
             answer.excess = max(_ratio(*pair) for pair in pairs)
@@ -137,12 +148,11 @@ class Experiment:
             for bias in (-2, 2):
                 rounding.bias = bias
                 runs.append(self.launch())
-        answer.reach = self._reach(plain, runs)
-        return answer
+        return replace(answer, reach=self._reach(plain, runs))
 
     def _for_strays(self, seconds: float) -> Answer:
-        """The last programs go first, since theirs are the partial tiles."""
-        variants.VARIANTS["reversed"]()
+        """Look for a stray access. The last programs go first, since theirs are the partial tiles."""
+        variants.run_last_program_first()
         loops, inputs = Loops({}), self.inputs()
         loops.deadline = time.process_time() + seconds
         try:
@@ -152,11 +162,10 @@ class Experiment:
                 raise
         return Answer("timeout" if loops.stopped else "pass")
 
-    def _traced(self, seconds: float | None) -> Answer:
+    def _traced(self, seconds: float) -> Answer:
         trace = Trace(self.backend)
         loops = Loops(trace.facts)
-        if seconds:
-            loops.deadline = time.process_time() + seconds
+        loops.deadline = time.process_time() + seconds
         inputs = self.inputs()
         random_state = torch.get_rng_state()
         try:
@@ -169,13 +178,10 @@ class Experiment:
             raise
         if not torch.equal(random_state, torch.get_rng_state()):
             trace.facts["random"] = True
-        answer = self.judge(got, self.reference or got)
-        answer.facts = trace.finish()
-        return answer
+        return replace(self._judged(got), facts=trace.finish())
 
     def _with_other_results(self, job: ExperimentJob) -> Answer:
-        trace = Trace(self.backend)
-        trace.forgiving = True
+        trace = Trace(self.backend, forgiving=True)
         loops = Loops(trace.facts)
         start = time.process_time()
         plain = self.launch()
@@ -195,7 +201,7 @@ class Experiment:
         return Answer("pass", reach=0)
 
     def _reach(self, plain: Outputs, runs: Iterable[Outputs]) -> float:
-        """The share of the target's wrong values that change. With none known, whether any does."""
+        """Return the share of the target's wrong values that change, or else whether any does."""
         changed: dict[str, torch.Tensor] = {}
         for outputs in runs:
             if compare.mismatch_in_form(outputs, plain):
@@ -210,7 +216,7 @@ class Experiment:
 
 
 def _ratio(error: float, possible: float) -> float:
-    """Finite, since it is stored."""
+    """Return how many times larger the error is. The result is finite, since it is stored."""
     if math.isinf(possible):  # rounding that can give a NaN can give anything
         return 1.0 if math.isinf(error) else _ROUNDING_MIGHT
     return min(error / possible, _NEVER) if possible else _NEVER

@@ -1,11 +1,17 @@
-"""What Python's operators, loops and calls mean in a compiled kernel. `rewrite.py` calls these."""
+"""Rewrite a kernel so that its operators, loops and calls mean what they do when compiled.
+
+Triton's own rewriting covers only assignments.
+"""
 
 from __future__ import annotations
 
+import ast
 import functools
 import inspect
 import itertools
 import sys
+import textwrap
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,31 +21,28 @@ from triton.compiler.code_generator import CodeGenerator
 from triton.runtime import interpreter
 
 from xnb.worker.backends.interpreter import libdevice
-from xnb.worker.backends.interpreter.ops import tensor_of
+from xnb.worker.backends.interpreter.ops import (
+    tensor_of,
+)
 
 NAME = "_xnb_"  # of this module, among a kernel's globals
 _FLOAT32 = np.finfo(np.float32)
 
 
 class DivergenceError(ValueError):
-    """A branch on values that differ. A combiner is then run again for each side."""
+    """A branch was taken on values that differ. A combiner then runs again for each side."""
 
     def __init__(self, taken: np.ndarray) -> None:
         super().__init__("Boolean value of Tensor with more than one value is ambiguous")
         self.taken = taken
 
 
-class ControlFlow:
-    """Events for a trace to put itself around."""
-
-    def branch(self) -> None:
-        """A value that was computed at run time decides where to go."""
-
-    def turn(self, count: int, variables: dict[str, Any] | None) -> None:
-        """A loop starts a turn. Only one that may never end gives its variables."""
+def on_branch() -> None:
+    """Tell an experiment, which replaces this, that a value of run time decides where to go."""
 
 
-FLOW = ControlFlow()
+def on_turn(count: int, variables: dict[str, Any] | None) -> None:
+    """Tell an experiment that a loop starts a turn. One that may never end gives its variables."""
 
 
 def unwrap(value: Any) -> Any:
@@ -52,7 +55,7 @@ def scalar(value: float, dtype: Any) -> Any:
 
 
 def as_tensor(value: Any) -> Any:
-    """A number becomes a tensor when it is assigned, and then has C's arithmetic."""
+    """Make a number a tensor, as an assignment does. It then has C's arithmetic."""
     value = unwrap(value)
     if isinstance(value, bool):
         return scalar(value, tl.int1)
@@ -77,7 +80,7 @@ def unpacked(values: Any, *constant: bool) -> list[Any]:
 
 
 def attribute(owner: Any, name: str) -> Any:
-    """The compiler wraps each constant in a constexpr, and the interpreter only some."""
+    """Get an attribute as if each constant were a constexpr, as it is in the compiler."""
     try:
         return getattr(owner, name)
     except AttributeError:
@@ -93,7 +96,7 @@ def _as_mask(value: Any) -> Any:
 
 
 def _logical(deciding: bool, *operands: Callable[[], Any]) -> Any:
-    """Only a constant ends it early. Tensors are combined element by element."""
+    """Compute `and` or `or`, element by element. Only a constant ends it early."""
     tensors = []
     for operand in operands:
         value = operand()
@@ -120,7 +123,7 @@ def negate(value: Any) -> Any:
 def truth(condition: Any) -> bool:
     if not isinstance(condition, tl.tensor):
         return bool(condition)
-    FLOW.branch()
+    on_branch()
     taken = _as_mask(condition).handle.data
     if taken.any() != taken.all():
         raise DivergenceError(taken)
@@ -134,7 +137,7 @@ def choose(condition: Any, one: Callable[[], Any], other: Callable[[], Any]) -> 
 
 @functools.cache
 def _returns_tensors() -> bool:
-    """Newer Tritons let a helper return a constant."""
+    """Tell whether helpers return only tensors. Newer Tritons let them return a constant."""
     return "to_tensor" in inspect.getsource(CodeGenerator.visit_Return)
 
 
@@ -154,15 +157,14 @@ def number(value: Any) -> int:
 
 
 def turns(condition: Callable[[], Any]) -> Iterator[None]:
-    count = 0
+    count = itertools.count()
     while truth(condition()):
-        FLOW.turn(count, sys._getframe(1).f_locals)
-        count += 1
+        on_turn(next(count), sys._getframe(1).f_locals)
         yield
 
 
 def run_time_range(arg1: Any, arg2: Any = None, step: Any = None, **_: Any) -> Iterator[Any]:
-    """Its index is a tensor, and it counts down only if the step is a constant."""
+    """Yield each index of a loop as a tensor. It counts down only if the step is a constant."""
     bounds = [0, arg1] if unwrap(arg2) is None else [arg1, arg2]
     bounds.append(1 if unwrap(step) is None else step)
     dtypes = [as_tensor(bound).dtype for bound in bounds]
@@ -171,7 +173,7 @@ def run_time_range(arg1: Any, arg2: Any = None, step: Any = None, **_: Any) -> I
     down = stride < 0 and not isinstance(step, tl.tensor)
     count = 0
     while index > end if down else index < end:
-        FLOW.turn(count, None if stride > 0 or down else {"index": index})
+        on_turn(count, None if stride > 0 or down else {"index": index})
         yield scalar(index, dtype)
         index, count = index + stride, count + 1
 
@@ -208,10 +210,124 @@ def callee(function: Any) -> Any:
 
 @functools.cache
 def _with_builder(builtin: Any) -> Any:
-    """For one outside `tl`, which the interpreter has not patched."""
+    """Give the builder to a builtin outside `tl`, which the interpreter has not patched."""
     given = {
         "_builder": interpreter.interpreter_builder,
         "_semantic": getattr(interpreter, "interpreter_semantic", None),
     }
     wanted = inspect.signature(builtin).parameters
     return functools.partial(builtin, **{k: v for k, v in given.items() if k in wanted})
+
+
+@functools.cache
+def rewritten(function: Any) -> Any:
+    """Return a kernel or a helper that calls the functions above in place of Python's own."""
+    try:
+        lines, first_line = inspect.getsourcelines(function)
+        tree = ast.parse(textwrap.dedent("".join(lines)))
+    except (OSError, SyntaxError):
+        return function
+    ast.increment_lineno(tree, first_line - 1)
+    tree = ast.fix_missing_locations(_Rewriter().visit(tree))
+    module = compile(tree, function.__code__.co_filename, "exec", dont_inherit=True)
+    code = [each for each in module.co_consts if isinstance(each, types.CodeType)][-1]
+    names = function.__globals__
+    if function.__closure__:
+        names = names | dict(inspect.getclosurevars(function).nonlocals)
+    names[NAME] = sys.modules[__name__]
+    result = types.FunctionType(code, names, function.__name__, function.__defaults__)
+    result.__kwdefaults__ = function.__kwdefaults__
+    result.__annotations__ = function.__annotations__
+    return result
+
+
+def _call(name: str, *args: ast.expr) -> ast.expr:
+    function = ast.Attribute(ast.Name(NAME, ast.Load()), name, ast.Load())
+    return ast.Call(function, list(args), [])
+
+
+def _later(value: ast.expr) -> ast.expr:
+    return ast.Lambda(ast.arguments([], [], None, [], [], None, []), value)
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self) -> None:
+        self._constants: set[str] = set()
+
+    def visit(self, node: ast.AST) -> Any:
+        return ast.copy_location(super().visit(node), node)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.decorator_list = []
+        node.body = [self.visit(statement) for statement in node.body]
+        return node
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        name = "all_of" if isinstance(node.op, ast.And) else "any_of"
+        return _call(name, *(_later(self.visit(value)) for value in node.values))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        self.generic_visit(node)
+        return _call("negate", node.operand) if isinstance(node.op, ast.Not) else node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        operands = [self.visit(operand) for operand in (node.left, *node.comparators)]
+        pairs: list[ast.expr] = []
+        for left, operator, right in zip(operands, node.ops, operands[1:]):
+            if isinstance(operator, ast.Is | ast.IsNot):
+                left, right = _call("unwrap", left), _call("unwrap", right)
+            pairs.append(ast.Compare(left, [operator], [right]))
+        return pairs[0] if len(pairs) == 1 else _call("all_of", *map(_later, pairs))
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self.generic_visit(node)
+        if not isinstance(node.ctx, ast.Load):
+            return node
+        return _call("attribute", node.value, ast.Constant(node.attr))
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        node.func = _call("callee", node.func)
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        self.generic_visit(node)
+        target = node.targets[0]
+        if isinstance(target, ast.Tuple):
+            constant = [ast.Constant(ast.unparse(each) in self._constants) for each in target.elts]
+            node.value = _call("unpacked", node.value, *constant)
+        elif not (isinstance(target, ast.Name) and target.id in self._constants):
+            node.value = _call("as_tensor", node.value)
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        if not isinstance(node.target, ast.Name):
+            return self.generic_visit(node)
+        value = ast.BinOp(ast.Name(node.target.id, ast.Load()), node.op, self.visit(node.value))
+        return ast.Assign([node.target], _call("as_tensor", value))
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        is_constant = ast.unparse(node.annotation).endswith("constexpr")
+        if node.value is None and is_constant:  # for a later assignment
+            self._constants.add(ast.unparse(node.target))
+        elif node.value is not None:
+            node.value = _call("unwrap" if is_constant else "as_tensor", self.visit(node.value))
+        return node
+
+    def visit_If(self, node: ast.If) -> ast.AST:
+        self.generic_visit(node)
+        node.test = _call("truth", node.test)
+        return node
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        self.generic_visit(node)
+        return _call("choose", node.test, _later(node.body), _later(node.orelse))
+
+    def visit_Return(self, node: ast.Return) -> ast.AST:
+        node.value = node.value and _call("returned", self.visit(node.value))
+        return node
+
+    def visit_While(self, node: ast.While) -> ast.AST:
+        self.generic_visit(node)
+        turn = ast.Name(f"{NAME}turn", ast.Store())
+        return ast.For(turn, _call("turns", _later(node.test)), node.body, node.orelse)

@@ -1,11 +1,15 @@
-"""A launch in the interpreter, with arguments of the types that the compiler would give them."""
+"""Launch in the interpreter, with arguments of the types that the compiler would give them."""
 
 from __future__ import annotations
 
 import inspect
 import itertools
+import linecache
 import re
+import sys
+import traceback
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -13,10 +17,14 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.errors import InterpreterError
 
+from xnb.model.strays import Place
 from xnb.worker.backends import kernel_errors
-from xnb.worker.backends.interpreter import floats, language
-from xnb.worker.backends.interpreter.ops import tensor_of
-from xnb.worker.backends.interpreter.rewrite import rewritten
+from xnb.worker.backends.interpreter import language
+from xnb.worker.backends.interpreter.ops import (
+    handle_of,
+    tensor_of,
+)
+from xnb.worker.patching import around
 
 _SHORT_TYPE = re.compile(r"(i|u|fp|bf)(1|8|16|32|64)")
 _LONG_NAMES = {"i": "int", "u": "uint", "fp": "float", "bf": "bfloat"}
@@ -24,19 +32,18 @@ _LONG_NAMES = {"i": "int", "u": "uint", "fp": "float", "bf": "bfloat"}
 
 def use_rewritten_functions() -> None:
     function = interpreter.InterpretedFunction
-    plain_init = function.__init__
 
-    def create(self: Any, fn: Any, **options: Any) -> None:
+    @around(function, "__init__")
+    def create(plain: Any, self: Any, fn: Any, **options: Any) -> None:
         fn.not_specialised = options.get("do_not_specialize") or ()
-        plain_init(self, fn, **options)
+        plain(self, fn, **options)
 
-    function.__init__ = create
     function.rewrite = lambda self: self.fn
-    function.__call__ = lambda self, /, *args, **kwargs: rewritten(self.fn)(*args, **kwargs)
+    function.__call__ = lambda self, /, *args, **named: language.rewritten(self.fn)(*args, **named)
 
 
 def launch(executor: Any, args: Sequence[Any], keywords: dict[str, Any]) -> None:
-    """In place of GridExecutor's call. The tensors are on the host already."""
+    """Run every program, in place of GridExecutor's call. The tensors are on the host."""
     signature = inspect.signature(executor.fn)
     keywords = {name: value for name, value in keywords.items() if name in signature.parameters}
     for hook in getattr(executor, "pre_run_hooks", ()):
@@ -53,7 +60,7 @@ def launch(executor: Any, args: Sequence[Any], keywords: dict[str, Any]) -> None
         else:
             specialised = {name, position}.isdisjoint(getattr(executor.fn, "not_specialised", ()))
             arguments[name] = _argument(value, _named_type(annotation), specialised)
-    builder, kernel = interpreter.interpreter_builder, rewritten(executor.fn)
+    builder, kernel = interpreter.interpreter_builder, language.rewritten(executor.fn)
     builder.set_grid_dim(x, y, z)
     try:
         for program in itertools.product(range(x), range(y), range(z)):
@@ -75,7 +82,7 @@ def _argument(value: Any, dtype: Any, specialised: bool) -> Any:
         if value == 1 and specialised:  # it becomes a constant
             return value
         dtype = language.integer_type(int(value))
-    return tensor_of(floats.handle_of(np.array([value]), dtype).data, dtype, is_block=False)
+    return tensor_of(handle_of(np.array([value]), dtype).data, dtype, is_block=False)
 
 
 def _named_type(annotation: Any) -> Any:
@@ -84,3 +91,18 @@ def _named_type(annotation: Any) -> Any:
         name = _LONG_NAMES[short[1]] + short[2] if short else annotation.rpartition(".")[2]
         annotation = getattr(tl, name, None)
     return annotation if isinstance(annotation, tl.dtype) and not annotation.is_ptr() else None
+
+
+def here() -> Place:
+    """Return the line of the user's kernel or helper that the interpreter is in."""
+    frames = []
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code is launch.__code__:  # above that is the case's own Python
+            break
+        if language.NAME in frame.f_globals and not kernel_errors.is_tritons(frame.f_globals):
+            frames.append(frame)
+    if not frames:
+        return {"file": "", "line": 0, "source": ""}
+    file, line = frames[0].f_code.co_filename, frames[0].f_lineno
+    source, kernel = linecache.getline(file, line).strip()[:200], frames[-1].f_code.co_name
+    return {"file": PurePath(file).name, "line": line, "source": source, "kernel": kernel}

@@ -1,4 +1,4 @@
-"""Each vendor's libdevice, computed by torch. The interpreter has none."""
+"""Compute each vendor's libdevice with torch, since the interpreter has none."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ import torch
 import triton.language as tl
 from triton.runtime import interpreter
 
-from xnb.worker.backends.interpreter.ops import tensor_of
+from xnb.worker.backends.interpreter.ops import (
+    tensor_of,
+)
 
 # Only names whose meaning was checked: torch has others, such as `round`, that mean another thing.
 _AS_IN_TORCH = (

@@ -10,18 +10,29 @@ from triton.runtime.interpreter import TensorHandle
 
 from xnb.model.controls import TraceFacts
 from xnb.model.strays import Place
-from xnb.worker.backends.interpreter import places
-from xnb.worker.backends.interpreter.bounds import Bounds, element_size
-from xnb.worker.backends.interpreter.language import ControlFlow
-from xnb.worker.backends.interpreter.ops import around, as_handle
+from xnb.worker.backends.interpreter import language
+from xnb.worker.backends.interpreter.bounds import Bounds
+from xnb.worker.backends.interpreter.launch import here
+from xnb.worker.backends.interpreter.ops import (
+    LOAD,
+    STORE,
+    SWAP,
+    UPDATE,
+    as_handle,
+    element_size,
+    replaces,
+)
 from xnb.worker.backends.interpreter.undefined import UndefinedResults
 from xnb.worker.backends.interpreter.variants import is_tf32
+from xnb.worker.patching import around
 
 # The rows of a table with a column for each access. Programs are numbered in the order they ran.
 ADDRESS, PROGRAM, EPOCH, LANE, ACTION, BITS, RELEASES, ACQUIRED, PLACE = ROWS = range(9)
 READ, WRITE, ATOMIC = range(3)
 _CONFLICTING = [(WRITE, READ), (WRITE, WRITE), (WRITE, ATOMIC), (ATOMIC, READ)]
 _NEVER = np.iinfo(np.int64).max
+MAX_ACCESSES = 4_000_000  # for each tensor
+_NO_OTHER = "gives a masked load no other= value, so the lanes that it skips are undefined"
 
 
 class _Groups:
@@ -40,7 +51,7 @@ class _Groups:
         return np.maximum.reduceat(np.where(among, self.table[row], -_NEVER), self._starts)
 
     def racing(self, row: int, earlier: np.ndarray | bool, later: np.ndarray | bool) -> set[int]:
-        """The places whose values depend on a conflict: a read's, or else a write's.
+        """Return the places whose values depend on a conflict: a read's, or else a write's.
 
         The conflict is of an access among `earlier` with one among `later` that is greater in `row`.
         """
@@ -56,12 +67,12 @@ class _Groups:
 
 
 def between_lanes(table: np.ndarray) -> set[int]:
-    """Of one program, with no barrier between."""
+    """Return the places where lanes of one program race, with no barrier between."""
     return _Groups(table, [ADDRESS, PROGRAM, EPOCH]).racing(LANE, True, True)
 
 
 def between_programs(table: np.ndarray, releases: np.ndarray) -> set[int]:
-    """Unless the first then releases with an atomic, and the second has waited on one.
+    """Return the places where programs race, unless one releases an atomic that the other awaits.
 
     `releases` has the count of them that each program made in all.
     """
@@ -72,15 +83,14 @@ def between_programs(table: np.ndarray, releases: np.ndarray) -> set[int]:
     return groups.racing(PROGRAM, ~released, True) | groups.racing(PROGRAM, True, ~acquired)
 
 
-MAX_ACCESSES = 4_000_000  # for each tensor
-
-
 class Trace:
-    def __init__(self, backend: Any) -> None:
+    """Collects facts from here on. If `forgiving`, it drops stray accesses and looks for no races."""
+
+    def __init__(self, backend: Any, *, forgiving: bool = False) -> None:
         self.facts: TraceFacts = {"launches": 0}
         self.undefined = UndefinedResults()
-        self.forgiving = False  # it then drops stray accesses, and looks for no races
-        self._epoch = 0
+        self.forgiving = forgiving
+        self._epoch = 0  # the number of barriers so far
         self._bounds: Bounds = backend.bounds
         self._places: list[Place] = []
         self._begin()
@@ -88,18 +98,18 @@ class Trace:
         self._watch_accesses()
         self._watch_atomics()
 
-        @around("set_grid_idx")
+        @replaces("set_grid_idx")
         def next_program(plain: Any, *args: Any) -> Any:
             self._releases.append(0)
             self._begin_program()
             return plain(*args)
 
-        @around("create_barrier")
+        @replaces("create_barrier")
         def barrier(plain: Any, *args: Any) -> Any:
             self._epoch += 1
             return plain(*args)
 
-        @around("binary_op", "unary_op", "create_dot")
+        @replaces("binary_op", "unary_op", "create_dot")
         def arithmetic(plain: Any, left: Any, *rest: Any) -> Any:
             if left.dtype.scalar.is_bf16():
                 self.facts["bf16"] = True
@@ -120,7 +130,7 @@ class Trace:
         self._acquired = False
 
     def _watch_accesses(self) -> None:
-        @around("create_masked_load")
+        @replaces(LOAD)
         def load(plain: Any, pointers: Any, mask: Any, other: Any, *rest: Any, **more: Any) -> Any:
             mask = as_handle(mask)
             is_volatile = more.get("is_volatile", rest and rest[-1])
@@ -134,13 +144,10 @@ class Trace:
                 result.data = np.where(stray, self.undefined.garbage(result), result.data)
             result = self._raced(result)
             if other is None and not mask.data.all():
-                what = (
-                    "gives a masked load no other= value, so the lanes that it skips are undefined"
-                )
-                return self.undefined.open_lanes(result, ~mask.data, "lanes", what)
+                return self.undefined.open_lanes(result, ~mask.data, "lanes", _NO_OTHER)
             return result
 
-        @around("create_masked_store")
+        @replaces(STORE)
         def store(plain: Any, pointers: Any, value: Any, mask: Any, *rest: Any, **more: Any) -> Any:
             mask = as_handle(mask)
             unlocks = pointers.data.size == 1 and pointers.data.item() in self._locks
@@ -149,7 +156,7 @@ class Trace:
             return plain(pointers, self._raced(value), allowed, *rest, **more)
 
     def _raced(self, value: Any) -> Any:
-        """Another value, if an earlier trace found a race in this line and it is being tested."""
+        """Return another value, if an earlier trace found a race in this line and it is on trial."""
         return self.undefined.open_lanes(value, True, "race", "") if self.forgiving else value
 
     def _watch_atomics(self) -> None:
@@ -160,24 +167,23 @@ class Trace:
             self._waited_on = pointers.data if "ACQUIRE" in str(order) else None
             return allowed
 
-        @around("create_atomic_rmw")
+        @replaces(UPDATE)
         def update(plain: Any, how: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
             return plain(how, pointers, value, atomic(pointers, mask, rest[0]), *rest)
 
-        @around("create_atomic_cas")
+        @replaces(SWAP)
         def swap(plain: Any, pointers: Any, old: Any, new: Any, *rest: Any) -> Any:
             everywhere = TensorHandle(np.ones(pointers.data.shape, bool), old.dtype)
             if atomic(pointers, everywhere, rest[0]) is not everywhere:
                 raise MemoryError("an address outside every tensor")
             return plain(pointers, old, new, *rest)
 
-        @around("branch", of=ControlFlow)
-        def branch(plain: Any) -> None:
-            """An atomic orders what follows only if the program acts on its result."""
+        @around(language, "on_branch")
+        def branch(_: Any) -> None:
+            """Take the lock. An atomic orders what follows only if the program acts on its result."""
             if self._waited_on is not None:
                 self._acquired = True
                 self._locks.add(int(self._waited_on.flat[0]))
-            plain()
 
     def _next_launch(self) -> None:
         self.finish()
@@ -185,7 +191,7 @@ class Trace:
         self._begin()
 
     def _note(self, pointers: Any, mask: Any, action: int, value: Any = None) -> Any:
-        """The mask, less any stray lanes."""
+        """Note an access, and return its mask. That is less any stray lanes if it is forgiving."""
         shape = pointers.data.shape
         lanes = np.flatnonzero(np.broadcast_to(mask.data, shape))
         if not len(lanes):
@@ -194,10 +200,10 @@ class Trace:
         size = element_size(pointers)
         owners, outside = self._bounds.locate(addresses, size)
         if (addresses % size).any() and not self.forgiving:
-            self.facts.setdefault("misaligned", places.here())
+            self.facts.setdefault("misaligned", here())
         if outside.any():
             self.facts["out_of_bounds"] = True
-            self.facts.setdefault("stray", places.here())
+            self.facts.setdefault("stray", here())
             if not self.forgiving:
                 return mask  # for Bounds to end the launch
             inside = np.zeros(shape, bool)
@@ -208,13 +214,7 @@ class Trace:
         return mask
 
     def _keep(
-        self,
-        owner: int,
-        shape: tuple[int, ...],
-        lanes: np.ndarray,
-        addresses: np.ndarray,
-        action: int,
-        value: Any,
+        self, owner: int, shape: Any, lanes: np.ndarray, at: np.ndarray, action: int, value: Any
     ) -> None:
         if action != ATOMIC:
             self._waited_on = None
@@ -223,9 +223,9 @@ class Trace:
         if self._counts[owner] > MAX_ACCESSES:
             return
         table = np.zeros((len(ROWS), len(lanes)), np.int64)
-        table[ADDRESS], table[ACTION] = addresses, action
+        table[ADDRESS], table[ACTION] = at, action
         table[PROGRAM], table[EPOCH] = len(self._releases) - 1, self._epoch
-        if (place := places.here()) not in self._places:
+        if (place := here()) not in self._places:
             self._places.append(place)
         table[PLACE] = self._places.index(place)
         table[RELEASES], table[ACQUIRED] = self._releases[-1], self._acquired

@@ -5,6 +5,7 @@ That shows whether one can reach a wrong output. Most cannot: they are in lanes 
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,26 @@ from triton.runtime.interpreter import TensorHandle
 
 from xnb.model.controls import Undefined, UndefinedKind
 from xnb.model.strays import Place
-from xnb.worker.backends.interpreter import combiners, places
-from xnb.worker.backends.interpreter.floats import handle_of, values_of
-from xnb.worker.backends.interpreter.ops import around
+from xnb.worker.backends.interpreter import combiners
+from xnb.worker.backends.interpreter.launch import here
+from xnb.worker.backends.interpreter.ops import (
+    handle_of,
+    replaces,
+    values_of,
+)
+from xnb.worker.patching import around
 
 Broken = tuple[str, list[np.ndarray]]  # in words, and values that would have kept the promise
+ATTEMPTS = 3
+_OTHER_ORDERS: dict[combiners.Order, list[combiners.Order]] = {
+    combiners.neighbours_first: [combiners.right_to_left, combiners.by_threads],
+    combiners.scan_of_pairs: [combiners.scan_by_doubling],
+}
+_ARITHMETIC = {"create_add": np.add, "create_sub": np.subtract, "create_mul": np.multiply}
+Site = tuple[str, str, int]
 
 
-def check(name: str, tensor: Any, sizes: list[int]) -> Broken | None:
+def _broken_promise(name: str, tensor: Any, sizes: list[int]) -> Broken | None:
     data = tensor.handle.data
     if data.dtype.kind not in "iu" or len(sizes) != data.ndim or min(sizes) < 1:
         return None
@@ -34,7 +47,7 @@ def check(name: str, tensor: Any, sizes: list[int]) -> Broken | None:
 
 
 def _multiples(values: np.ndarray, sizes: list[int], step: int, is_pointer: bool) -> Broken | None:
-    """The promise is about the first value of each contiguous run."""
+    """Check tl.multiple_of, which is about the first value of each contiguous run."""
     firsts, size = values, max(sizes)
     for axis in range(values.ndim):
         starts = np.diff(firsts, axis=axis, prepend=firsts.take([0], axis)) != step
@@ -55,22 +68,9 @@ def _groups(name: str, values: np.ndarray, sizes: list[int], step: int) -> Broke
         promised = firsts + step * within
         if (promised != values).any():
             how = "contiguous" if step else "equal"
-            return (
-                f"promises groups of {size} {how} values with tl.{name}, and they are not",
-                [promised],
-            )
+            what = f"promises groups of {size} {how} values with tl.{name}, and they are not"
+            return what, [promised]
     return None
-
-
-ATTEMPTS = 3
-_OTHER_ORDERS: dict[combiners.Order, list[combiners.Order]] = {
-    combiners.neighbours_first: [combiners.right_to_left, combiners.by_threads],
-    combiners.scan_of_pairs: [combiners.scan_by_doubling],
-}
-_ARITHMETIC = {"create_add": np.add, "create_sub": np.subtract, "create_mul": np.multiply}
-
-
-Site = tuple[str, str, int]
 
 
 def site_of(operation: Undefined) -> Site:
@@ -78,7 +78,7 @@ def site_of(operation: Undefined) -> Site:
 
 
 class UndefinedResults:
-    """`changed` says which of them get another result, and `attempt` which result."""
+    """Notes such operations. Those in `changed` get another result, which `attempt` chooses."""
 
     def __init__(self) -> None:
         self.found: dict[Site, Undefined] = {}
@@ -89,8 +89,8 @@ class UndefinedResults:
         self._watch_orders()
 
     def note(self, rule: UndefinedKind, what: str, place: Place | None = None) -> bool:
-        """Whether it is to get another result."""
-        operation: Undefined = {"rule": rule, "what": what, **(place or places.here())}
+        """Note an operation, and return whether it is to get another result."""
+        operation: Undefined = {"rule": rule, "what": what, **(place or here())}
         site = site_of(operation)
         self.found.setdefault(site, operation)
         return site in self.changed
@@ -108,7 +108,7 @@ class UndefinedResults:
         return handle_of(np.array([(-101, 101, 0)[self.attempt]]), like.dtype.scalar).data
 
     def _watch_integers(self) -> None:
-        @around("create_shl", "create_lshr", "create_ashr")
+        @replaces("create_shl", "create_lshr", "create_ashr")
         def shift(plain: Any, value: Any, amount: Any) -> Any:
             bits, result = value.dtype.scalar.primitive_bitwidth, plain(value, amount)
             lanes = (amount.data < 0) | (amount.data >= bits)
@@ -117,7 +117,7 @@ class UndefinedResults:
             what = f"shifts a value of {bits} bits by {amount.data[lanes].flat[0]}"
             return self.open_lanes(result, lanes, "shift", what)
 
-        @around("create_sdiv", "create_udiv", "create_srem", "create_urem")
+        @replaces("create_sdiv", "create_udiv", "create_srem", "create_urem")
         def divide(plain: Any, top: Any, bottom: Any) -> Any:
             result, lanes, what = plain(top, bottom), bottom.data == 0, "divides an integer by 0"
             if not lanes.any() and top.data.dtype.kind == "i":
@@ -125,26 +125,19 @@ class UndefinedResults:
                 what = "divides the smallest integer by -1, which overflows"
             return self.open_lanes(result, lanes, "division", what) if lanes.any() else result
 
-        @around("create_fp_to_si", "create_fp_to_ui")
+        @replaces("create_fp_to_si", "create_fp_to_ui")
         def cast(plain: Any, source: Any, to: Any) -> Any:
-            result, whole = plain(source, to), np.trunc(values_of(source).astype(np.float64))
+            result, values = plain(source, to), values_of(source)
             if result.data.dtype == bool:
                 return result
-            limits = np.iinfo(result.data.dtype)
+            limits, whole = np.iinfo(result.data.dtype), np.trunc(values.astype(np.float64))
             lanes = ~((whole >= float(limits.min)) & (whole < float(limits.max + 1)))
             if not lanes.any():
                 return result
-            what = (
-                f"casts {values_of(source)[lanes].flat[0]:g} to {to.scalar}, which cannot hold it"
-            )
+            what = f"casts {values[lanes].flat[0]:g} to {to.scalar}, which cannot hold it"
             return self.open_lanes(result, lanes, "cast", what)
 
-        for name, operation in _ARITHMETIC.items():
-            self._watch_overflow(name, operation)
-
-    def _watch_overflow(self, name: str, operation: np.ufunc) -> None:
-        @around(name)
-        def arithmetic(plain: Any, left: Any, right: Any) -> Any:
+        def arithmetic(operation: np.ufunc, plain: Any, left: Any, right: Any) -> Any:
             result = plain(left, right)
             if result.data.dtype.kind != "i":
                 return result
@@ -155,24 +148,27 @@ class UndefinedResults:
             what = f"computes {exact[lanes].flat[0]:,.0f}, which overflows {result.data.dtype}"
             return self.open_lanes(result, lanes, "overflow", what)
 
+        for name, operation in _ARITHMETIC.items():
+            replaces(name)(functools.partial(arithmetic, operation))
+
     def _watch_promises(self) -> None:
-        @around("create_assume")
+        @replaces("create_assume")
         def assume(_: Any, condition: Any) -> None:
             if not condition.data.all():
                 self.note("assume", "has a tl.assume that is false")
 
-        @around("hint")
+        @replaces("hint")
         def hint(_: Any, name: str, tensor: Any, sizes: list[int]) -> None:
-            if broken := check(name, tensor, sizes):
+            if broken := _broken_promise(name, tensor, sizes):
                 what, as_promised = broken
                 if self.note("hint", what):  # in place, since the result is often not assigned
                     tensor.handle.data = as_promised[self.attempt % len(as_promised)]
 
     def _watch_orders(self) -> None:
-        @around("apply", of=combiners.Combiner)
-        def combine(plain: Any, order: combiners.Order, arrays: combiners.Arrays) -> Any:
-            dtypes, results = plain.args[0].dtypes, plain(order, arrays)
-            others = [plain(other, arrays) for other in _OTHER_ORDERS[order]]
+        @around(combiners.Combiner, "apply")
+        def combine(plain: Any, combiner: Any, order: combiners.Order, arrays: Any) -> Any:
+            dtypes, results = combiner.dtypes, plain(combiner, order, arrays)
+            others = [plain(combiner, other, arrays) for other in _OTHER_ORDERS[order]]
             differ = [
                 any(_differ(dtype, given, results[at], other[at]) for other in others)
                 for at, (dtype, given) in enumerate(zip(dtypes, arrays))
@@ -184,11 +180,11 @@ class UndefinedResults:
                 what = "picks one of several equal values, and the tie may go either way"
             return others[self.attempt % len(others)] if self.note("order", what) else results
 
-        @around("create_reshape")
+        @replaces("create_reshape")
         def reshape(plain: Any, value: Any, shape: Any, can_reorder: Any) -> Any:
             return reordered(plain(value, shape, can_reorder), can_reorder)
 
-        @around("create_cat")
+        @replaces("create_cat")
         def concatenate(plain: Any, left: Any, right: Any) -> Any:
             return reordered(plain(left, right), True)
 
@@ -199,7 +195,7 @@ class UndefinedResults:
 
 
 def _differ(dtype: Any, given: np.ndarray, one: np.ndarray, other: np.ndarray) -> bool:
-    """By more than the order changes the rounding."""
+    """Tell whether two results differ by more than the order changes the rounding."""
     if not dtype.is_floating():
         return not np.array_equal(one, other)
     given, one, other = (values_of(TensorHandle(each, dtype)) for each in (given, one, other))

@@ -1,4 +1,4 @@
-"""What one program of a frozen launch computes, statement by statement."""
+"""Find what one program of a frozen launch computes, statement by statement."""
 
 from __future__ import annotations
 
@@ -8,12 +8,19 @@ from typing import Any
 import numpy as np
 import torch
 import triton.language as tl
+from triton.runtime.interpreter import interpreter_builder
 
 from xnb.model.strays import Place
 from xnb.worker import compare
-from xnb.worker.backends.interpreter import floats, places, variants
-from xnb.worker.backends.interpreter.bounds import element_size
-from xnb.worker.backends.interpreter.ops import around, as_handle
+from xnb.worker.backends.interpreter import variants
+from xnb.worker.backends.interpreter.launch import here
+from xnb.worker.backends.interpreter.ops import (
+    STORE,
+    before,
+    element_size,
+    replaces,
+    values_of,
+)
 from xnb.worker.backends.interpreter.trace import Trace
 from xnb.worker.freezing import watching
 from xnb.worker.freezing.frozen import Frozen
@@ -30,14 +37,12 @@ def expect(
     launch: Callable[[], compare.Outputs],
     wrong: dict[str, torch.Tensor],
 ) -> Expected:
-    """`wrong` has a flat mask for each output that the target gets wrong."""
-    writer = _Writer(backend, frozen, wrong)
+    """Return the values of the program that writes the first of those that `wrong` marks."""
+    writers = _note_writers(backend, frozen, wrong)
     outputs = launch()
-    program, store = writer.found or ((0, 0, 0), None)
-    writer.address = None
+    program, store = writers[-1] if writers else ((0, 0, 0), None)
     noted = _note_values(frozen, namespace, program)
-    trace = Trace(backend)
-    trace.forgiving = True
+    trace = Trace(backend, forgiving=True)
     plain = noted(launch)
     trace.undefined.changed = {site for site in trace.undefined.found if site[0] != "race"}
     other = noted(launch) if trace.undefined.changed else plain
@@ -68,42 +73,30 @@ def _slack(values: np.ndarray, other: np.ndarray, rough: np.ndarray) -> np.ndarr
     return np.where(is_open, np.inf, worst + 1e-5 * (sizes + 0.1 * sizes.max() * (worst > 0)))
 
 
-class _Writer:
-    """Finds the program and the line that last write the first wrong value."""
+def _note_writers(
+    backend: Any, frozen: Frozen, wrong: dict[str, torch.Tensor]
+) -> list[tuple[tuple[int, int, int], Place]]:
+    """Return a list that gets the program and the line of each store to the first wrong value."""
+    name, mask = next(iter(wrong.items()))
+    tensor, index = frozen.memory[name], int(mask.to(torch.uint8).argmax())
+    if len(mask) == tensor.numel() > 1:  # the mask follows the view, and else its storage
+        index = int(np.dot(np.unravel_index(index, tensor.shape), tensor.stride()))
+    writers = []
 
-    def __init__(self, backend: Any, frozen: Frozen, wrong: dict[str, torch.Tensor]) -> None:
-        self.found: tuple[tuple[int, int, int], Place] | None = None
-        self.address: int | None = None
-        name, mask = next(iter(wrong.items()))
-        tensor, index = frozen.memory[name], int(mask.to(torch.uint8).argmax())
-        if len(mask) == tensor.numel() > 1:  # the mask follows the view, and else its storage
-            at = np.unravel_index(index, tensor.shape)
-            index = int(np.dot(at, tensor.stride()))
-        plain_guard = backend.guard
+    @before(STORE)
+    def store(pointers: Any, lanes: np.ndarray, _: str) -> None:
+        if zone := next((z for z in backend.bounds.guards.zones if name in z.tensors), None):
+            distance = zone.span[0] + index * tensor.element_size() - pointers.data.view(np.int64)
+            if ((distance >= 0) & (distance < element_size(pointers)) & lanes).any():
+                writers.append((tuple(interpreter_builder.grid_idx), here()))
 
-        def guard(kernel: str, arguments: dict[str, Any]) -> Any:
-            guards = plain_guard(kernel, arguments)
-            zones = (z for z in guards.zones if name in z.tensors)
-            if not self.found and (zone := next(zones, None)):
-                self.address = zone.span[0] + index * tensor.element_size()
-            return guards
-
-        backend.guard = guard
-
-        @around("create_masked_store")
-        def store(plain: Any, pointers: Any, value: Any, mask: Any, *rest: Any, **more: Any) -> Any:
-            if self.address is not None:
-                distance = self.address - pointers.data.view(np.int64)
-                hits = (distance >= 0) & (distance < element_size(pointers))
-                if (hits & as_handle(mask).data).any():
-                    self.found = tuple(plain.args[0].grid_idx), places.here()
-            return plain(pointers, value, mask, *rest, **more)
+    return writers
 
 
 def _note_values(
     frozen: Frozen, namespace: dict[str, Any], program: tuple[int, int, int]
 ) -> Callable[[Callable[[], Any]], Values]:
-    """From here on, a launch runs that program alone. The result runs one and returns its values."""
+    """Make launches run that program alone. Return a function that gives one launch's values."""
     noted: Values = []
     room = 0
 
@@ -116,18 +109,16 @@ def _note_values(
             return
         kind = np.float32 if value.dtype.is_floating() else np.int32
         shape = [int(side) for side in value.shape]
-        values = np.broadcast_to(floats.values_of(value.handle).astype(kind), shape or [1])
+        values = np.broadcast_to(values_of(value.handle).astype(kind), shape or [1])
         noted.append(((int(line), name), values.reshape(shape).copy()))
 
     namespace[watching.NOTE] = note
-    watching.define_watched(
-        frozen, namespace, lambda site, name: f"{watching.NOTE}(*{site}, {name})"
-    )
+    watching.define_watched(frozen, namespace, lambda at, name: f"{watching.NOTE}(*{at}, {name})")
     grid, frozen.grid = (*frozen.grid, 1, 1)[:3], (1,)
 
-    @around("set_grid_idx")
+    @replaces("set_grid_idx")
     def choose(plain: Any, *_: int) -> None:
-        plain.args[0].grid_dim = grid
+        interpreter_builder.grid_dim = grid
         plain(*program)
 
     def run(launch: Callable[[], Any]) -> Values:

@@ -1,19 +1,26 @@
-"""The interpreter made to do something that a correct GPU might also do."""
+"""Make the interpreter do something that a correct GPU might also do."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from triton.runtime import interpreter
 from triton.runtime.interpreter import ReduceOps, TensorHandle
 
-from xnb.model.controls import Variant
 from xnb.worker.backends import memory
-from xnb.worker.backends.interpreter.floats import handle_of, values_of
-from xnb.worker.backends.interpreter.ops import around, as_handle
+from xnb.worker.backends.interpreter.ops import (
+    LOAD,
+    UPDATE,
+    WRITES,
+    as_handle,
+    handle_of,
+    replaces,
+    values_of,
+)
+from xnb.worker.patching import around
 
+_TF32_DROPS = 0x1FFF  # the low bits of a float32
 _APPROXIMATE = (np.divide, np.sqrt, np.exp, np.log)  # even where the result could be exact
 
 
@@ -28,7 +35,7 @@ class RoundingVariant:
         self.bias = 0
         self._random = np.random.default_rng(0)
 
-        @around("binary_op", "unary_op")
+        @replaces("binary_op", "unary_op")
         def arithmetic(plain: Any, *args: Any) -> Any:
             result, (*operands, operation) = plain(*args), args
             if result.dtype.scalar.is_floating():
@@ -38,16 +45,16 @@ class RoundingVariant:
                 return handle_of(self._nudged(values, inexact, dtype), dtype)
             return result
 
-        @around("create_erf", "create_rsqrt")
+        @replaces("create_erf", "create_rsqrt")
         def function(plain: Any, argument: Any) -> Any:
             result = plain(argument)
             return TensorHandle(self._nudged(result.data, True, result.dtype), result.dtype)
 
-        @around("approximate")
+        @replaces("approximate")
         def library(_: Any, values: np.ndarray, inexact: np.ndarray, dtype: Any) -> np.ndarray:
             return self._nudged(values, inexact, dtype)
 
-        @around("create_atomic_rmw")
+        @replaces(UPDATE)
         def add(plain: Any, how: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
             if str(how).endswith("FADD"):
                 dtype, zero = value.dtype.scalar, np.zeros_like(value.data)
@@ -57,20 +64,19 @@ class RoundingVariant:
                 value = handle_of(amount + inexact * self._error(so_far + amount, dtype), dtype)
             return plain(how, pointers, value, mask, *rest)
 
-        @around("sum", of=ReduceOps)
-        def one_by_one(plain: Any, tensor: Any) -> Any:
-            result, data = plain(tensor), tensor.handle.data
+        @around(ReduceOps, "sum")
+        def one_by_one(plain: Any, reduction: Any, tensor: Any) -> Any:
+            result, data, axis = plain(reduction, tensor), tensor.handle.data, reduction.axis
             if data.dtype.kind == "f":
-                axis = plain.args[0].axis
                 last = np.cumsum(data, axis=axis, dtype=data.dtype).take(-1, axis=axis or 0)
                 result.handle.data = np.reshape(last, result.handle.data.shape)
             return result
 
-        @around("create_dot")
+        @replaces("create_dot")
         def dot(plain: Any, left: Any, right: Any, total: Any, precision: Any, *rest: Any) -> Any:
             if is_tf32(left, precision):
                 left, right = (
-                    TensorHandle((h.data.view(np.int32) & ~0x1FFF).view(np.float32), h.dtype)
+                    TensorHandle((h.data.view(np.int32) & ~_TF32_DROPS).view(np.float32), h.dtype)
                     for h in (left, right)
                 )
             result = plain(left, right, total, precision, *rest)
@@ -84,12 +90,12 @@ class RoundingVariant:
         return np.where(inexact & np.isfinite(values), nudged, values)
 
     def _error(self, values: np.ndarray, dtype: Any) -> np.ndarray:
-        """GPUs approximate exp, log and division, so allow two units in the last place."""
+        """Return an error of up to two units in the last place, as GPUs have in exp and log."""
         unit = np.abs(np.spacing(values)) * (2**16 if dtype.is_bf16() else 1) * (values != 0)
         return unit * (self.bias or self._random.integers(-2, 3, values.shape))
 
 
-def _in_float64() -> None:
+def hold_floats_in_float64() -> None:
     """Hold every float in float64, and round only on the way to memory."""
     plain_dtype = interpreter._get_np_dtype
     narrowed = 0  # above 0 inside an operation that needs the true width
@@ -104,6 +110,7 @@ def _in_float64() -> None:
             return handle_of(values_of(value), value.dtype.scalar)
         return value
 
+    @replaces(LOAD, *WRITES, "create_bitcast", "create_fabs", "create_fp_to_fp", "create_fma")
     def in_true_width(plain: Any, *args: Any, **more: Any) -> Any:
         nonlocal narrowed
         narrowed += 1
@@ -117,18 +124,9 @@ def _in_float64() -> None:
     interpreter._validate_np_data_size = lambda data, dtype: (
         data.dtype.kind == "f" or data.itemsize <= plain_dtype(dtype).itemsize
     )
-    accesses = (
-        "create_masked_load",
-        "create_masked_store",
-        "create_atomic_rmw",
-        "create_atomic_cas",
-    )
-    around(*accesses, "create_bitcast", "create_fabs", "create_fp_to_fp", "create_fma")(
-        in_true_width
-    )
 
 
-def _last_program_first() -> None:
+def run_last_program_first() -> None:
     """Run the programs last to first, and the lanes of each store and atomic too."""
 
     def flipped(value: Any) -> Any:
@@ -136,16 +134,11 @@ def _last_program_first() -> None:
         is_data = isinstance(value, TensorHandle)
         return TensorHandle(np.flip(value.data).copy(), value.dtype) if is_data else value
 
-    @around("create_masked_store", "create_atomic_rmw", "create_atomic_cas")
+    @replaces(*WRITES)
     def write(plain: Any, *args: Any, **more: Any) -> Any:
         return flipped(plain(*map(flipped, args), **more))
 
-    @around("set_grid_idx")
+    @replaces("set_grid_idx")
     def mirror(plain: Any, *index: int) -> Any:
-        return plain(*(size - 1 - at for at, size in zip(index, plain.args[0].grid_dim)))
-
-
-VARIANTS: dict[Variant, Callable[[], None]] = {
-    "wide": _in_float64,
-    "reversed": _last_program_first,
-}
+        sizes = interpreter.interpreter_builder.grid_dim
+        return plain(*(size - 1 - at for at, size in zip(index, sizes)))

@@ -1,1 +1,0 @@
-"""Runs SPIR-V in NumPy, with no compiler: a second opinion on the CPU runtime of `intel-cpu`."""
