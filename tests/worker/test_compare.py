@@ -122,10 +122,11 @@ def test_a_large_wrong_output_takes_less_memory_than_itself_to_describe():
     script = """
 import resource, torch
 from xnb.worker import compare, lanes
-want = torch.rand(100_000_000)
+torch.set_num_threads(1)
+want = torch.rand(50_000_000)
 got = want + 1
 before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 lanes.digest(compare.differences({"x": got}, {"x": want}, {})[0], 1024, set())
 print(1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before))
 """
-    assert int(subprocess.check_output([sys.executable, "-c", script])) < 400_000_000
+    assert int(subprocess.check_output([sys.executable, "-c", script])) < 200_000_000

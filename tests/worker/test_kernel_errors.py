@@ -1,7 +1,7 @@
 """A mistake in a kernel is told with its function, its line and its name."""
 
 import pytest
-from helpers import CASES
+from helpers import CASES, write_case
 
 import xnb
 from xnb.importers.logs import explain
@@ -57,3 +57,18 @@ def test_the_interpreter_refuses_the_options_that_compilers_refuse():
         {"BLOCK": 64, "n": 64, "num_warps": 4, "num_stages": 2}
     ]
     assert ours.cell(num_warps=3, num_stages=2).cause == "not_power_of_two"
+
+
+def test_a_parameter_may_have_a_name_that_xnbs_hooks_use(tmp_path):
+    source = """
+        import torch, triton, triton.language as tl
+        SIZES = [1]
+        @triton.jit
+        def put(plain, function: tl.constexpr):
+            tl.store(plain, function)
+        def make_inputs(n, device):
+            return torch.zeros(n, device=device)
+        def launch(x):
+            put[(1,)](plain=x, function=2)
+    """
+    assert xnb.sweep(write_case(tmp_path, source), target="cuda-sm90").cell().status == "built"

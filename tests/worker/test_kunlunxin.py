@@ -48,6 +48,23 @@ def test_each_cell_is_compiled_for_its_own_grid_and_watched(card, version):
     assert logged(folder, "compile") == ["False 2", "False 4"]
 
 
+def test_a_script_does_not_get_a_librarys_kernel_for_another_grid(card, tmp_path):
+    folder = card(OLD)
+    write_case(tmp_path, INCREMENT.read_text(), "library.py")
+    script = """
+        import torch
+        from library import increment
+        torch.Tensor.is_pinned = lambda x: True  # the fake's mode is off in a script's launch
+        N = 32
+        x = torch.zeros(N, device="cuda")
+        increment[(N // 16,)](x, N, 16)
+        assert x.eq(1).all()
+    """
+    sweep = xnb.sweep(write_case(tmp_path, script), {"N": [32, 64]}, target="kunlunxin", jobs=1)
+    assert outcomes(sweep) == [("pass", "", 1)] * 2
+    assert logged(folder, "compile") == ["False 2", "False 4"]
+
+
 @both
 def test_it_is_told_apart_whatever_its_target_is_called(card, version):
     card(version)

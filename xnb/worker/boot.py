@@ -26,7 +26,7 @@ ROLES = {
 
 
 def hide_other_back_ends(overlay: str) -> None:
-    """Hide the back ends that another Triton has registered, since from 3.4 Triton loads them all."""
+    """Hide the back ends that another Triton has registered. From 3.4 Triton loads them all."""
     from importlib import metadata
 
     plain_find = metadata.distributions

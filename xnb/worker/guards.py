@@ -34,7 +34,7 @@ _INFINITY = {
 
 @dataclass
 class Zone:
-    """One storage that a kernel may use. `tensors` are its views, by the kernel's names for them."""
+    """One storage that a kernel may use. `tensors` are its views, by their names in the kernel."""
 
     storage: Any
     tensors: dict[str, torch.Tensor]
@@ -93,7 +93,7 @@ class Guards:
         return len(self.zones) - len(self._moved)
 
     def _move(self, leaf: Any) -> Any:
-        """Point a tensor at its copy, and so too an address, such as FlagGems' StridedBuffer holds."""
+        """Point a tensor at its copy. Move an address too, as in FlagGems' StridedBuffer."""
         address = leaf.untyped_storage().data_ptr() if tensors.is_dense(leaf) else leaf
         for zone in self._moved if is_int(address) else ():
             start = zone.storage.data_ptr()

@@ -14,7 +14,7 @@ Function = Callable[..., Any]
 def around(owner: Any, *names: str, undo: ExitStack | None = None) -> Callable[[Function], None]:
     """Decorate `f(plain, *arguments)` to stand in for these functions of a module, class or object.
 
-    `plain` is the function that was there. A class's methods get their object as the first argument.
+    `plain` is the function that was there. A method gets its object as the first argument.
     """
 
     def install(replacement: Function) -> None:

@@ -19,7 +19,8 @@ import triton
 
 from xnb.files import PACKAGE
 from xnb.model.jobs import FileRead
-from xnb.model.source import Source, helper_modules
+from xnb.model.source import Source
+from xnb.pysource.reading import helper_modules
 from xnb.stamps import EXISTS, IMPORTED, LISTING, VARIABLE, WRITTEN, FileStamps, stamp_of
 from xnb.worker.patching import around
 
@@ -86,8 +87,7 @@ class _Watcher:
             if "importlib" in file or module in ("linecache", "inspect"):
                 return False
             is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
-            is_wrapper = module == around.__module__ or frame.f_code.co_name == "wrapper"
-            if not (is_standard or is_wrapper):
+            if not is_standard and module != around.__module__:
                 return file.startswith(self._libraries) or not file.startswith(self._ignored)
         return False
 

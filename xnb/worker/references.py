@@ -16,7 +16,7 @@ _MAX_BYTES_IN_MEMORY = 16 << 20
 
 
 class References:
-    """With `keep_last` a small one also stays in memory: the next cell mostly has the same inputs."""
+    """With `keep_last` a small one stays in memory: the next cell mostly has the same inputs."""
 
     def __init__(self, keep_last: bool) -> None:
         self._keep_last = keep_last

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from xnb.model.statuses import Status
+from xnb.model.strays import OUT_OF_BOUNDS, Stray, describe
 
 
 class Refusal(Exception):
@@ -11,3 +12,8 @@ class Refusal(Exception):
     def __init__(self, cause: str, message: str, status: Status = "invalid") -> None:
         super().__init__(message)
         self.cause, self.status = cause, status
+
+
+class OutOfBoundsError(Refusal):
+    def __init__(self, stray: Stray) -> None:
+        super().__init__(OUT_OF_BOUNDS, describe(stray), "wrong")

@@ -285,7 +285,7 @@ class Runner(Jobs):
             return None
 
         def inputs() -> Any:
-            """Return the target's inputs if it kept them: each device draws other random numbers."""
+            """Prefer the inputs that the target kept: each device draws other random numbers."""
             self.backend.seed_torch()
             given = kept("inputs")
             return self.make_inputs(job.config) if given is None else given

@@ -48,7 +48,7 @@ _NOT_HARDWARE = re.compile(r"/dev/(null|zero|u?random|tty.*|ptmx|pts/.*)")
 
 
 class Channel:
-    """The way to the parent. It takes the standard streams over, so no print can break a message."""
+    """The way to the parent. It takes the standard streams, so no print can break a message."""
 
     def __init__(self) -> None:
         self._requests = os.fdopen(os.dup(0), "rb")
@@ -235,7 +235,7 @@ def _loaded_files() -> set[str]:
 
 
 def _distrust_recent_bytecode() -> None:
-    """Use no .pyc for a file just saved. Python goes by whole seconds, and a sweep can take less."""
+    """Use no .pyc for a file just saved. Python counts whole seconds, and a sweep may take less."""
 
     @around(SourceFileLoader, "path_stats")
     def path_stats(plain: Any, loader: SourceFileLoader, path: str) -> Any:

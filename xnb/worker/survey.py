@@ -16,9 +16,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from xnb.model.jobs import Survey
-from xnb.model.source import Source, helper_modules
+from xnb.model.source import Source
 from xnb.model.switches import may_be_switch
 from xnb.model.vendors import VENDORS
+from xnb.pysource.reading import helper_modules
 from xnb.stamps import content_stamp, fingerprint, stamp_files
 
 _VISIBILITY = {name for vendor in VENDORS.values() for name in vendor.visibility}

@@ -226,6 +226,7 @@ class Backend:
         steered = self.setup.steering.options if self.setup.steering else {}
 
         def run(function: Any, /, *args: Any, grid: Any, warmup: bool, **options: Any) -> Any:
+            shortcuts.start_afresh(function, self.watch)  # a script's launch is not indexed here
             options = self.check_launch(function, [*args, *options.values()], options) | steered
             grid = shortcuts.GridFunction(grid) if callable(grid) else grid
 
@@ -276,7 +277,7 @@ class Backend:
         self.watch.work_on(None)
 
     def _launch_compiled(self, kernel: Any, start: Launch, arguments: Sequence[Any]) -> None:
-        """Watch the launch of a compiled kernel, which its holder may make without JITFunction.run."""
+        """Watch the launch of a compiled kernel, which may come without JITFunction.run."""
         if self._is_launching:
             start(arguments)
             return

@@ -256,7 +256,7 @@ def run_kernel(
     shape: tuple[int, int, int],
     deadline: float,
 ) -> None:
-    """Run a kernel. `shape` is its warps, their lanes and its shared bytes. An int is an address."""
+    """Run a kernel. `shape` is its warps, their lanes and shared bytes. An int is an address."""
     module, (warps, lanes, shared_bytes) = SpirvModule(binary), shape
     kernel = module.functions[module.kernels[name]]
     shared = np.zeros(shared_bytes + 64, np.uint8)

@@ -76,7 +76,7 @@ class IntelGpu(StandIn):
         return metrics | {"rebuilt": 0}
 
     def _check_rebuilt(self, warps: int, metrics: Metrics) -> None:
-        """Refuse a kernel that has too many warps for its rebuild, which the driver does not check."""
+        """Refuse a kernel that has too many warps for its rebuild. The driver does not check."""
         if warps > intel.LARGE_GRF_WARPS and intel.dialect().keeps_rebuild:
             self.watch.current.metrics |= metrics
             raise Refusal(
@@ -120,7 +120,7 @@ class IntelGpu(StandIn):
         return build
 
     def _disassemble(self, zebin: Path) -> None:
-        """Keep the assembly. After a rebuild with large GRF, the second build's replaces the first's."""
+        """Keep the assembly. That of a rebuild with large GRF replaces the first build's."""
         command = [self.settings["program"], "disasm", "-file", zebin.name, "-dump", "dump"]
         command += ["-device", self.settings["ocloc"]]
         subprocess.run(command, cwd=zebin.parent, stdout=sys.stderr)

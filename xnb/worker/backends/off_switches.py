@@ -24,7 +24,7 @@ _KNOB = re.compile(r"\bknobs\.(\w+)\.(disable_\w+)")
 
 
 def settings_of(setup: Setup, options: Any) -> list[Setting]:
-    """List the settings that apply to a kernel with these options, less those that are off already."""
+    """List the settings for a kernel with these options, less those that are off already."""
     abilities = abilities_of(setup.name, setup.kind)
     vendor = abilities.vendor
     if vendor is None:

@@ -81,7 +81,7 @@ class OpenCL:
         threads: int,
         shared_bytes: int,
     ) -> None:
-        """Launch a kernel and wait. An int among the arguments is an address, and bytes are a scalar."""
+        """Run a kernel. An int among the arguments is an address, and bytes are a scalar."""
         count = c_uint()
         self._call("clGetKernelInfo", kernel, _NUM_ARGS, c_size_t(4), byref(count), None)
         # Newer Tritons add scratch pointers. Shared memory, if it is passed, comes last.

@@ -19,25 +19,26 @@ Launch = Callable[[Sequence[Any]], Any]  # starts a kernel with these arguments
 
 
 def full_run() -> Callable[..., Any]:
-    """Return the `run` that heeds `warmup`. On Kunlunxin's 3.0 the usual one launches on any hit."""
+    """Return the `run` that heeds `warmup`. In Kunlunxin's 3.0 the usual one may launch."""
     return getattr(JITFunction, "default_run", JITFunction.run)
 
 
 def on_indexing(watch: Watch) -> None:
-    """Start each kernel afresh in each cell, and send it through `run`, as Kunlunxin's 3.6 does not."""
+    """Send each `kernel[grid]` through `run`, which Kunlunxin's 3.6 does not do."""
 
     @around(KernelInterface, "__getitem__")
     def index(plain: Any, kernel: Any, grid: Any) -> Any:
-        if id(kernel) not in watch.indexed:
-            watch.indexed.add(id(kernel))
-            _forget_kernels(kernel)
+        start_afresh(kernel, watch)
         return plain(kernel, grid)
 
     JITFunction.__getitem__ = KernelInterface.__getitem__
 
 
-def _forget_kernels(kernel: Any) -> None:
-    """Empty the caches that could hand a cell the kernel of another configuration."""
+def start_afresh(kernel: Any, watch: Watch) -> None:
+    """Empty the caches that could hand a cell the kernel of another one, once in each cell."""
+    if id(kernel) in watch.emptied:
+        return
+    watch.emptied.add(id(kernel))
     while isinstance(kernel, KernelInterface):
         caches = vars(kernel).get("kernel_cache")  # FlagGems' libentry has one for each device
         for cache in caches if isinstance(caches, tuple) else ():
@@ -76,7 +77,7 @@ def parameters_of(kernel: Any) -> list[str]:
 
 
 def around_launchers(launch: Callable[[Any, Launch, Any], None]) -> None:
-    """Send each launcher's calls to `launch`, with the kernel, the real launch and its arguments."""
+    """Send each launcher's calls to `launch`, with the kernel, its start and the arguments."""
 
     @around(triton.compiler.CompiledKernel, "_init_handles")
     def init_handles(plain: Any, kernel: Any) -> None:

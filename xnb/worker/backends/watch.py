@@ -17,8 +17,8 @@ from xnb.ir.mlir import without_locations
 from xnb.model.jobs import Position
 from xnb.model.records import ASSEMBLY, FOR_FAILURES, KernelEntry, Metrics
 from xnb.model.statuses import Phase
-from xnb.model.strays import OUT_OF_BOUNDS, Stray, describe
-from xnb.worker.refusal import Refusal
+from xnb.model.strays import Stray
+from xnb.worker.refusal import OutOfBoundsError
 
 Announce = Callable[[Position], None]
 Store = tuple[int, tuple[int, ...]]  # the bits of an element, and the shape that is stored
@@ -52,7 +52,7 @@ class Watch:
         self.stage: str | None = None
         self.kernels: dict[Any, SeenKernel] = {}
         self.current = SeenKernel("")
-        self.indexed: set[int] = set()  # the ids of those that were given a grid
+        self.emptied: set[int] = set()  # the ids of the kernels whose caches were emptied
         self.wants_assembly = False
         self.launches = 0
         self.busy: str | None = None  # the kernel that is being built or run
@@ -78,7 +78,7 @@ class Watch:
     def went_astray(self, stray: Stray) -> NoReturn:
         """End the launch. The stray is kept here too, since the case may catch the error."""
         self.stray = self.stray or stray
-        raise Refusal(OUT_OF_BOUNDS, describe(stray), "wrong")
+        raise OutOfBoundsError(stray)
 
     def begin_launch(self) -> None:
         self.launches = 0

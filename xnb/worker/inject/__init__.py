@@ -1,1 +1,1 @@
-"""Models of known faults, which show that the probes fire. docs/test-a-compiler.md describes each."""
+"""Models of known faults, which show that the probes fire. See docs/test-a-compiler.md."""

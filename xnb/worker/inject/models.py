@@ -37,7 +37,7 @@ _IN_TORCH: dict[Injection, Any] = {
 
 
 class FaultModel:
-    """A fault is the function of its name in ir.py and in interpreter.py, as far as they have one."""
+    """A fault is the function of its name in ir.py and in interpreter.py, if they have one."""
 
     def __init__(self, injection: Injection) -> None:
         self._in_ir = getattr(ir, injection.name.lower(), None)

@@ -22,12 +22,7 @@ from xnb.worker.backends import intel
 from xnb.worker.backends.interpreter.bounds import Bounds
 from xnb.worker.backends.interpreter.fixes import apply_fixes
 from xnb.worker.backends.interpreter.launch import launch, use_rewritten_functions
-from xnb.worker.backends.interpreter.ops import (
-    STORE,
-    UPDATE,
-    before,
-    element_size,
-)
+from xnb.worker.backends.interpreter.ops import STORE, UPDATE, before, element_size
 from xnb.worker.backends.standin import StandIn
 from xnb.worker.guards import Guards
 from xnb.worker.refusal import Refusal

@@ -10,13 +10,7 @@ import torch
 
 from xnb.model.strays import Access, Stray
 from xnb.worker.backends.interpreter.launch import here
-from xnb.worker.backends.interpreter.ops import (
-    LOAD,
-    WRITES,
-    before,
-    element_size,
-    replaces,
-)
+from xnb.worker.backends.interpreter.ops import LOAD, WRITES, before, element_size, replaces
 from xnb.worker.backends.watch import Watch
 from xnb.worker.guards import MAX_GUARD_BYTES, Guards
 

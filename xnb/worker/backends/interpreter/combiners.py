@@ -13,12 +13,7 @@ import triton.language as tl
 from triton.runtime.interpreter import ReduceOps, TensorHandle
 
 from xnb.worker.backends.interpreter.language import DivergenceError, as_tensor, unwrap
-from xnb.worker.backends.interpreter.ops import (
-    handle_of,
-    replaces,
-    tensor_of,
-    values_of,
-)
+from xnb.worker.backends.interpreter.ops import handle_of, replaces, tensor_of, values_of
 
 Arrays = list[np.ndarray]  # one for each input, with the axis to combine along first
 Combine = Callable[[Arrays, Arrays], Arrays]

@@ -1,6 +1,6 @@
 """Make masked-off lanes neutral wherever they meet loaded data in a sum, a maximum or a dot.
 
-If a wrong kernel is then right, those lanes were its fault. A value carries a `state` for each lane.
+If a wrong kernel is then right, those lanes were its fault. A value has a `state` for each lane.
 """
 
 from __future__ import annotations
@@ -15,13 +15,7 @@ from xnb.model.controls import TraceFacts
 from xnb.model.strays import Place
 from xnb.worker.backends.interpreter.language import unwrap
 from xnb.worker.backends.interpreter.launch import here
-from xnb.worker.backends.interpreter.ops import (
-    LOAD,
-    as_handle,
-    handle_of,
-    replaces,
-    values_of,
-)
+from xnb.worker.backends.interpreter.ops import LOAD, as_handle, handle_of, replaces, values_of
 from xnb.worker.patching import around
 
 CONSTANT, LIVE, DEAD = 0, 1, 2  # computed from no loaded tile; from its data; from its `other`
@@ -122,7 +116,7 @@ def _without(handle: Any, beside_data: np.ndarray, kind: str) -> Any:
 
 
 def neutralise_dead_lanes() -> TraceFacts:
-    """Return facts that will tell where such lanes got their values, and which line reduces them."""
+    """Return facts that will tell where such lanes got their values, and what reduces them."""
     facts: TraceFacts = {}
     _follow_values()
 

@@ -18,12 +18,7 @@ from xnb.worker import compare
 from xnb.worker.backends.interpreter import language, undefined, variants
 from xnb.worker.backends.interpreter.dead_lanes import neutralise_dead_lanes
 from xnb.worker.backends.interpreter.launch import here
-from xnb.worker.backends.interpreter.ops import (
-    LOAD,
-    WRITES,
-    before,
-    replaces,
-)
+from xnb.worker.backends.interpreter.ops import LOAD, WRITES, before, replaces
 from xnb.worker.backends.interpreter.trace import Trace
 from xnb.worker.compare import ErrorSize, Outputs
 from xnb.worker.patching import around
@@ -151,7 +146,7 @@ class Experiment:
         return replace(answer, reach=self._reach(plain, runs))
 
     def _for_strays(self, seconds: float) -> Answer:
-        """Look for a stray access. The last programs go first, since theirs are the partial tiles."""
+        """Look for a stray access. The last programs go first, since they have the partial tiles."""
         variants.run_last_program_first()
         loops, inputs = Loops({}), self.inputs()
         loops.deadline = time.process_time() + seconds

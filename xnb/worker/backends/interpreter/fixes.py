@@ -16,13 +16,7 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from xnb.worker.backends import memory
 from xnb.worker.backends.interpreter import combiners, language
-from xnb.worker.backends.interpreter.ops import (
-    PACKED,
-    handle_of,
-    is_packed,
-    replaces,
-    values_of,
-)
+from xnb.worker.backends.interpreter.ops import PACKED, handle_of, is_packed, replaces, values_of
 
 _ATOMICS: dict[str, Callable[..., np.ndarray]] = {
     **{"ADD": np.add, "AND": np.bitwise_and, "OR": np.bitwise_or, "XOR": np.bitwise_xor},
@@ -43,7 +37,7 @@ def apply_fixes() -> None:
 
 
 def _patch_language_once() -> None:
-    """Patch `tl` for good. Triton does it at each call of a helper, which takes most of its time."""
+    """Patch `tl` for good. Triton does it at each call of a helper, which is most of its time."""
     for module in (tl, tl.core):
         interpreter._patch_lang(types.SimpleNamespace(__globals__={"language": module}))
     builder = interpreter.interpreter_builder

@@ -21,9 +21,7 @@ from triton.compiler.code_generator import CodeGenerator
 from triton.runtime import interpreter
 
 from xnb.worker.backends.interpreter import libdevice
-from xnb.worker.backends.interpreter.ops import (
-    tensor_of,
-)
+from xnb.worker.backends.interpreter.ops import tensor_of
 
 NAME = "_xnb_"  # of this module, among a kernel's globals
 _FLOAT32 = np.finfo(np.float32)

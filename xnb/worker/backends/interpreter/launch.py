@@ -20,10 +20,7 @@ from triton.runtime.errors import InterpreterError
 from xnb.model.strays import Place
 from xnb.worker.backends import kernel_errors
 from xnb.worker.backends.interpreter import language
-from xnb.worker.backends.interpreter.ops import (
-    handle_of,
-    tensor_of,
-)
+from xnb.worker.backends.interpreter.ops import handle_of, tensor_of
 from xnb.worker.patching import around
 
 _SHORT_TYPE = re.compile(r"(i|u|fp|bf)(1|8|16|32|64)")

@@ -13,9 +13,7 @@ import torch
 import triton.language as tl
 from triton.runtime import interpreter
 
-from xnb.worker.backends.interpreter.ops import (
-    tensor_of,
-)
+from xnb.worker.backends.interpreter.ops import tensor_of
 
 # Only names whose meaning was checked: torch has others, such as `round`, that mean another thing.
 _AS_IN_TORCH = (

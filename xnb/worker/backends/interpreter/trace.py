@@ -53,7 +53,7 @@ class _Groups:
     def racing(self, row: int, earlier: np.ndarray | bool, later: np.ndarray | bool) -> set[int]:
         """Return the places whose values depend on a conflict: a read's, or else a write's.
 
-        The conflict is of an access among `earlier` with one among `later` that is greater in `row`.
+        An access among `earlier` conflicts with one among `later` that is greater in `row`.
         """
         action, places = self.table[ACTION], set()
         sizes = np.diff(np.r_[self._starts, len(action)])
@@ -84,7 +84,7 @@ def between_programs(table: np.ndarray, releases: np.ndarray) -> set[int]:
 
 
 class Trace:
-    """Collects facts from here on. If `forgiving`, it drops stray accesses and looks for no races."""
+    """Collects facts from here on. If `forgiving`, it drops strays and looks for no races."""
 
     def __init__(self, backend: Any, *, forgiving: bool = False) -> None:
         self.facts: TraceFacts = {"launches": 0}
@@ -156,7 +156,7 @@ class Trace:
             return plain(pointers, self._raced(value), allowed, *rest, **more)
 
     def _raced(self, value: Any) -> Any:
-        """Return another value, if an earlier trace found a race in this line and it is on trial."""
+        """Return another value, if an earlier trace found a race in this line."""
         return self.undefined.open_lanes(value, True, "race", "") if self.forgiving else value
 
     def _watch_atomics(self) -> None:
@@ -180,7 +180,7 @@ class Trace:
 
         @around(language, "on_branch")
         def branch(_: Any) -> None:
-            """Take the lock. An atomic orders what follows only if the program acts on its result."""
+            """Take the lock: an atomic orders what follows only if its result is acted on."""
             if self._waited_on is not None:
                 self._acquired = True
                 self._locks.add(int(self._waited_on.flat[0]))

@@ -15,11 +15,7 @@ from xnb.model.controls import Undefined, UndefinedKind
 from xnb.model.strays import Place
 from xnb.worker.backends.interpreter import combiners
 from xnb.worker.backends.interpreter.launch import here
-from xnb.worker.backends.interpreter.ops import (
-    handle_of,
-    replaces,
-    values_of,
-)
+from xnb.worker.backends.interpreter.ops import handle_of, replaces, values_of
 from xnb.worker.patching import around
 
 Broken = tuple[str, list[np.ndarray]]  # in words, and values that would have kept the promise

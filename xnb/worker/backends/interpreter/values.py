@@ -14,13 +14,7 @@ from xnb.model.strays import Place
 from xnb.worker import compare
 from xnb.worker.backends.interpreter import variants
 from xnb.worker.backends.interpreter.launch import here
-from xnb.worker.backends.interpreter.ops import (
-    STORE,
-    before,
-    element_size,
-    replaces,
-    values_of,
-)
+from xnb.worker.backends.interpreter.ops import STORE, before, element_size, replaces, values_of
 from xnb.worker.backends.interpreter.trace import Trace
 from xnb.worker.freezing import watching
 from xnb.worker.freezing.frozen import Frozen
