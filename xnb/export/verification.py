@@ -36,7 +36,7 @@ _PATIENCE_S = 1800  # the script's own limit for a launch comes first
 _LONGEST_HANG_S = 30
 # In a traceback: the frame that compares the values, and the class of a guard's error.
 _COMPARISON = re.compile(r"in (compare|assert_close)\n(.*\n){1,3}AssertionError: ")
-_STRAY = re.compile(r"(<locals>|\bxnb\.[\w.]+)\.OutOfBoundsError: |Refusal: \w+ (read|write)s ")
+_STRAY = re.compile(r"(<locals>|\bxnb\.[\w.]+)\.OutOfBoundsError: ")
 _CONSTANTS = ("FAILING", "PASSING", "SEEN_ON", "TEST", "SWITCHES", "FINISHED")
 
 
