@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from xnb.model.program import FOUND_BY_RUNNING, Program
-from xnb.pysource.reading import helper_modules  # noqa: F401  until worker/ imports it from there
 
 
 @dataclass(frozen=True)

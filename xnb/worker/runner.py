@@ -37,10 +37,11 @@ from xnb.worker.compare import Difference, Outputs
 from xnb.worker.compile_only import Compiler
 from xnb.worker.lanes import digest, stored_block
 from xnb.worker.loaded_case import LoadedCase
-from xnb.worker.references import References
+from xnb.worker.locks import locked
 from xnb.worker.refusal import Refusal
 
 MAX_DIGESTS = 4
+_MAX_SHARED_BYTES, _MAX_KEPT_BYTES = 4 << 30, 16 << 20  # of references, on disk and in memory
 
 
 class Jobs:
@@ -157,8 +158,7 @@ class Jobs:
 class Runner(Jobs):
     def __init__(self, backend: Backend, source: Source) -> None:
         super().__init__(backend)
-        # On the CPU, a kernel's stray store could change a reference that stays in memory.
-        self._references = References(keep_last=backend.abilities.on_device)
+        self._last_reference: dict[Path, Outputs] = {}  # the next cell mostly has the same inputs
         with backend.tensor_mode():
             self.case = LoadedCase(source)
         self._filename = self.case.filename
@@ -328,10 +328,14 @@ class Runner(Jobs):
         setup = self.backend.setup
         assert setup.scratch is not None
         axes = tensors.checksum([config["n"], self.case.inputs_config(config)])
-        return self._references.get(
-            Path(setup.scratch, f"reference-{setup.salt}-{axes}-{tensors.checksum(inputs)}"),
-            lambda: self._call_reference(tensors.to_host(inputs, fresh=True)),
+        file = Path(setup.scratch, f"reference-{setup.salt}-{axes}-{tensors.checksum(inputs)}")
+        want = self._last_reference.get(file) or _shared(
+            file, lambda: self._call_reference(tensors.to_host(inputs, fresh=True))
         )
+        # On the CPU, a kernel's stray store could change a reference that stays in memory.
+        is_small = sum(each.nbytes for each in want.values()) <= _MAX_KEPT_BYTES
+        self._last_reference = {file: want} if is_small and self.backend.abilities.on_device else {}
+        return want
 
     def _call_reference(self, inputs: Any) -> Outputs:
         with self.backend.tensor_mode():
@@ -385,3 +389,31 @@ def _widen(leaf: Any) -> Any:
 def _plain(value: Any) -> float:
     number = float(value)
     return int(number) if math.isfinite(number) and number.is_integer() else number
+
+
+def _shared(file: Path, compute: Callable[[], Outputs]) -> Outputs:
+    """Compute a reference once, and share it with the other workers on disk."""
+    if not file.exists():
+        with locked(file.with_suffix(".lock")):
+            if not file.exists():
+                outputs = compute()
+                # Past the budget or on a full disk nothing is stored, which only costs time.
+                with contextlib.suppress(OSError, RuntimeError):
+                    _store(file, outputs)
+                return outputs
+    return torch.load(file, weights_only=False)
+
+
+def _store(file: Path, outputs: Outputs) -> None:
+    counter, size = file.with_name("bytes-stored"), sum(t.nbytes for t in outputs.values())
+    with locked(counter.with_suffix(".lock")):
+        stored = int(counter.read_text() or 0) if counter.exists() else 0
+        if stored + size > _MAX_SHARED_BYTES:
+            return
+        counter.write_text(str(stored + size))
+    compact = {  # torch.save writes a view's whole storage
+        name: tensor.clone() if tensor.untyped_storage().nbytes() > tensor.nbytes else tensor
+        for name, tensor in outputs.items()
+    }
+    torch.save(compact, file.with_suffix(".partial"))
+    file.with_suffix(".partial").replace(file)

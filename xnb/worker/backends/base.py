@@ -27,9 +27,8 @@ from xnb.model.abilities import Injection, abilities_of
 from xnb.model.controls import ZEROS_SWITCH
 from xnb.model.jobs import Device, Setup
 from xnb.model.statuses import Phase, Status
-from xnb.worker.backends import intel, kernel_errors, shortcuts
+from xnb.worker.backends import intel, kernel_errors
 from xnb.worker.backends.intel import Keywords
-from xnb.worker.backends.shortcuts import Launch
 from xnb.worker.backends.steering import Steerer, checksum, on_stages
 from xnb.worker.backends.watch import KEPT_STAGES, Announce, Watch
 from xnb.worker.guards import Guards
@@ -39,6 +38,7 @@ from xnb.worker.patching import around
 from xnb.worker.poison import PoisonMode
 from xnb.worker.refusal import Refusal
 
+Start = Callable[[Sequence[Any]], Any]  # starts a kernel with these arguments
 NOT_IMPLEMENTED = "not_implemented"
 _NO_SUCH_DTYPE = re.compile("not supported (in this architecture|on CUDA arch)")
 
@@ -92,6 +92,27 @@ def _define_masked_lanes() -> None:
         return plain(**given)
 
     tl.core.load = tl.load
+
+
+class _GridFunction(functools.partial[Any]):
+    """A grid whose text has no address in it, since Kunlunxin puts that text into its cache key.
+
+    It stays a function, since that compiler treats the same grid differently as a tuple.
+    """
+
+    def __repr__(self) -> str:
+        return "<grid function>"
+
+
+class _Launcher:
+    def __init__(self, plain: Any, launch: Callable[[Start, Any], None]) -> None:
+        self._plain, self._launch = plain, launch
+
+    def __call__(self, *args: Any, **named: Any) -> None:
+        self._launch(lambda given: self._plain(*given, **named), args)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._plain, name)
 
 
 class Backend:
@@ -222,13 +243,18 @@ class Backend:
             return plain(source, *args, **how)
 
     def _hook_launches(self) -> None:
-        plain_run = shortcuts.full_run()
+        """Watch JITFunction.run, and the ways round it that vendors and libraries add for speed.
+
+        They keep kernels under a key with no launch options, and call the launcher themselves.
+        """
+        # Kunlunxin's 3.0 has a `run` that launches on every hit of its cache, even for a warm-up.
+        plain_run = getattr(JITFunction, "default_run", JITFunction.run)
         steered = self.setup.steering.options if self.setup.steering else {}
 
         def run(function: Any, /, *args: Any, grid: Any, warmup: bool, **options: Any) -> Any:
-            shortcuts.start_afresh(function, self.watch)  # a script's launch is not indexed here
+            self._start_afresh(function)  # a script's launch is not indexed here
             options = self.check_launch(function, [*args, *options.values()], options) | steered
-            grid = shortcuts.GridFunction(grid) if callable(grid) else grid
+            grid = _GridFunction(grid) if callable(grid) else grid
 
             def call(arguments: Sequence[Any], warmup: bool = False) -> Any:
                 in_order, named = arguments[: len(args)], dict(zip(options, arguments[len(args) :]))
@@ -242,9 +268,34 @@ class Backend:
                     self.launch(name, call, names, given)
             return kernel
 
+        @around(KernelInterface, "__getitem__")
+        def index(plain: Any, kernel: Any, grid: Any) -> Any:
+            self._start_afresh(kernel)
+            return plain(kernel, grid)
+
+        @around(triton.compiler.CompiledKernel, "_init_handles")
+        def init_handles(plain: Any, kernel: Any) -> None:
+            plain(kernel)
+            held = vars(kernel)
+            name = "_run" if "_run" in held else "run"  # it moved in Triton 3.5
+            if held.get(name) is not None and not isinstance(held[name], _Launcher):
+                held[name] = _Launcher(held[name], functools.partial(self._launch_compiled, kernel))
+
         JITFunction.run = run
-        shortcuts.on_indexing(self.watch)
-        shortcuts.around_launchers(self._launch_compiled)
+        JITFunction.__getitem__ = KernelInterface.__getitem__  # Kunlunxin's 3.6 skips `run`
+
+    def _start_afresh(self, kernel: Any) -> None:
+        """Empty the caches that could hand a cell the kernel of another one, once in each cell."""
+        if id(kernel) in self.watch.emptied:
+            return
+        self.watch.emptied.add(id(kernel))
+        while isinstance(kernel, KernelInterface):
+            caches = vars(kernel).get("kernel_cache")  # FlagGems' libentry has one for each device
+            for cache in caches if isinstance(caches, tuple) else ():
+                cache.clear()
+            if hasattr(type(kernel), "default_run"):  # it compiles for a grid, which its key lacks
+                kernel.cache.clear()
+            kernel = getattr(kernel, "fn", None)
 
     def frozen(self, kernel: Any, grid: Any, given: Keywords) -> Any:
         """Return the context in which a launch is compiled and made."""
@@ -253,7 +304,7 @@ class Backend:
         return contextlib.nullcontext()
 
     def launch(
-        self, kernel: str, start: Launch, names: Sequence[str], arguments: Sequence[Any]
+        self, kernel: str, start: Start, names: Sequence[str], arguments: Sequence[Any]
     ) -> None:
         """Run a kernel with guards around its tensors. `names` are those of the last arguments."""
         self.watch.launches += 1
@@ -276,7 +327,7 @@ class Backend:
             self.watch.went_astray(stray)
         self.watch.work_on(None)
 
-    def _launch_compiled(self, kernel: Any, start: Launch, arguments: Sequence[Any]) -> None:
+    def _launch_compiled(self, kernel: Any, start: Start, arguments: Sequence[Any]) -> None:
         """Watch the launch of a compiled kernel, which may come without JITFunction.run."""
         if self._is_launching:
             start(arguments)
@@ -286,10 +337,14 @@ class Backend:
         if self.watch.phase == "compile":  # the case called triton.compile itself
             self.watch.enter("run")
         function = getattr(kernel.src, "fn", None)  # a kernel that was compiled from IR has none
+        names = []
         if function is not None:
             self.check_launch(function, list(arguments), {})
+            known = getattr(function, "arg_names", None)
+            keys = getattr(kernel.src, "signature", ()) if known else ()  # Triton 3.0 numbers them
+            names = [known[key] if known and isinstance(key, int) else key for key in keys]
         self.compile(kernel.name, getattr(function, "src", ""), lambda: kernel)
-        self.launch(kernel.name, start, shortcuts.parameters_of(kernel), arguments)
+        self.launch(kernel.name, start, names, arguments)
 
     def compile(
         self, name: str, source: str, compile_only: Callable[[], Any], load: bool = True

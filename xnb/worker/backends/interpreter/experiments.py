@@ -16,7 +16,6 @@ from xnb.model.controls import TraceFacts
 from xnb.model.jobs import Answer, ExperimentJob
 from xnb.worker import compare
 from xnb.worker.backends.interpreter import language, undefined, variants
-from xnb.worker.backends.interpreter.dead_lanes import neutralise_dead_lanes
 from xnb.worker.backends.interpreter.launch import here
 from xnb.worker.backends.interpreter.ops import LOAD, WRITES, before, replaces
 from xnb.worker.backends.interpreter.trace import Trace
@@ -103,7 +102,7 @@ class Experiment:
             case "garbage":
                 return self._with_other_results(job)
             case "neutral":
-                facts = neutralise_dead_lanes()
+                facts = variants.neutralise_dead_lanes()
                 return replace(self._judged(self.launch()), facts=facts)
             case "plain":
                 return self._judged(self.launch())

@@ -11,7 +11,7 @@ from triton.runtime.interpreter import TensorHandle
 from xnb.model.controls import TraceFacts
 from xnb.model.strays import Place
 from xnb.worker.backends.interpreter import language
-from xnb.worker.backends.interpreter.bounds import Bounds
+from xnb.worker.backends.interpreter.backend import Bounds
 from xnb.worker.backends.interpreter.launch import here
 from xnb.worker.backends.interpreter.ops import (
     LOAD,
