@@ -43,6 +43,12 @@ def cache_dir() -> Path:
     return Path(platformdirs.user_cache_dir("xnb"))
 
 
+def encoding_of(raw: bytes) -> str:
+    from bs4.dammit import UnicodeDammit
+
+    return UnicodeDammit(raw, user_encodings=_ENCODINGS).original_encoding or "utf-8"
+
+
 def decode(raw: bytes) -> str:
     """Return text with plain newlines. A byte order mark decides, or else the first code that fits."""
     try:

@@ -196,7 +196,7 @@ def test_diagnose_stores_trials_aside_and_a_rerun_keeps_the_diagnosis(tmp_path):
     assert xnb.sweep(case, target="interpreter", out=out).diagnose().findings() == diagnosis
     assert out.read_text() == written
     kinds = {json.loads(line)["kind"] for line in written.splitlines()}
-    assert kinds == {"header", "plan", "cell", "controls"}  # the kinds that format 1 has
+    assert kinds == {"header", "plan", "cell", "controls", "trials"}
 
     sweep.rerun(BLOCK=1024)
     assert sweep.findings() == xnb.load(out).findings() == diagnosis

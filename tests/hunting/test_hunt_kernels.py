@@ -135,6 +135,6 @@ def test_two_errors_of_one_pass_are_two_faults_and_name_no_folder():
     join = verifier_error("/home/ann/lib-3.3/standard.py:4:2: error: 'tt.join' op inferred type(s)")
     order = verifier_error("k.py:2:1: error: operand #0 does not dominate this use")
     program = generate(0, 0)
-    assert not are_alike(cause_of(program, join), cause_of(program, order))
-    assert are_alike(cause_of(program, join), cause_of(generate(0, 1), join))
+    assert not are_alike(cause_of(program, join, None), cause_of(program, order, None))
+    assert are_alike(cause_of(program, join, None), cause_of(generate(0, 1), join, None))
     assert reason_of(join) == "standard.py:4:2: error: 'tt.join' op inferred type(s)"

@@ -45,7 +45,10 @@ def test_loading_keeps_every_stored_line_and_adds_only_bounds(file):
     for digest in (each for line in as_stored for each in line.get("lanes", [])):
         if "first" not in digest:  # it is older than `bounds`
             digest.pop("bounds", None)
-    assert all(json.loads(line) in as_stored for line in file.read_text().splitlines())
+    for line in map(json.loads, file.read_text().splitlines()):
+        for kind in line.keys() & {"trials", "isolation"}:  # format 1 kept these in a plan
+            line = {"kind": kind, "run": line["run"], kind: line[kind]}
+        assert line in as_stored
 
 
 def loaded_record(tmp_path, **fields):
@@ -146,7 +149,7 @@ def test_a_torn_last_line_loses_nothing_finished(cut, tmp_path):
         (b"precious", "not an xnb results file"),
         (b'{"kind": "log"}\n', "not an xnb results file"),
         (b"\x89PNG\r\n\x1a\n\x00", "not an xnb results file"),
-        (b'{"kind":"header","format":2}\n', "format 2.*Upgrade xnb"),
+        (b'{"kind":"header","format":3}\n', "format 3.*Upgrade xnb"),
         (FORMAT_1.read_bytes().replace(b'"kind":"plan"', b"oops", 1), "Line 2 .* is damaged"),
     ],
     ids=range(7),

@@ -127,7 +127,7 @@ class Sweep(Shown):
             "findings": [finding.to_json() for finding in self.findings],
             "faults": [check.row() for check in self.faults()],
             "coverage": self.coverage(),
-        }
+        } | ({"workaround": self.run.workaround} if self.run.workaround else {})
 
     def to_csv(self) -> str:
         return table.as_csv(table.cell_rows(self.records))
@@ -263,6 +263,8 @@ class Sweep(Shown):
         """Run controls at the boundary for the blame, and test the rules on new configurations."""
         from xnb.engine.controls import undiagnosed
         from xnb.engine.diagnosis import to_locate
+        from xnb.workaround.known import unrecognised
+        from xnb.workaround.search import recognise_findings
 
         if configs := to_locate(self.run):
             bar = Bar("Finding the first wrong launch", len(configs), "configurations", progress)
@@ -286,6 +288,13 @@ class Sweep(Shown):
                     bar.follow(session.test_rules())
             except XnbError as error:  # the diagnosis stands, also where the case cannot run
                 say(f"the rules were not tested on new configurations. {error}")
+        if self.run.program and self.scheduler is None and (found := unrecognised(self.run)):
+            bar = Bar("Comparing with the known faults", len(found), "findings", progress)
+            try:
+                with bar, self._resumed() as session:
+                    bar.follow(recognise_findings(session))
+            except XnbError as error:
+                say(f"the failures were not compared with the known faults. {error}")
         return self
 
     @takes_options(triton="the versions to try, or none; by default, enough to find the edges")
@@ -302,6 +311,20 @@ class Sweep(Shown):
         listed = triton if triton is None or isinstance(triton, str) else list(triton)
         with self._resumed() as session:
             isolate(session, [] if listed == "none" else listed, seconds, progress)
+        return self
+
+    @takes_options(seconds="time limit for the search")
+    def workaround(self, *, seconds: float = 300.0, progress: bool = True) -> Sweep:
+        """Find a change to the code that avoids the compiler's fault, and prove it.
+
+        `export` then writes it as workaround.patch. No file of yours is changed.
+        """
+        from xnb.workaround.search import find_workaround
+
+        if self.scheduler is not None:
+            raise XnbError("The search reads your files, so sweep on a machine with the target.")
+        with self._resumed() as session:
+            find_workaround(session, seconds, progress)
         return self
 
     def refine(self, axis: str = "n", *, progress: bool = True) -> Sweep:

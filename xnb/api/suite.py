@@ -231,6 +231,8 @@ def _joined(words: Iterable[str | None]) -> str:
 
 def _blame_and_line(finding: groups.Finding) -> str:
     cause = finding.blame if finding.blame != "unknown" else finding.cause or finding.status
+    if finding.known:
+        cause += f", like {finding.known}"
     return f"{cause}, at {finding.file}:{finding.line}" if finding.line else cause
 
 

@@ -221,25 +221,11 @@ def _export(line: CommandLine) -> None:
     "isolate", "find the smallest kernel, the passes and the versions for each failure of a sweep"
 )
 def _isolate(line: CommandLine) -> None:
-    from xnb.api.suite import sweeps_of
-    from xnb.export.folder import check_folder
     from xnb.findings.isolated import isolated_findings
     from xnb.isolate.steps import write_case
 
-    line.add_argument("file", metavar="RESULTS", help="a results file; it gets what is found")
-    line.add_options("out", required=True)
-    line.add_options_of(xnb.Sweep.isolate)
-    line.add_options_of(xnb.load)
-    line.add_json()
-    args, options = line.read()
-    check_folder(options.pop("out"))
-    user_path(args.out).mkdir(parents=True, exist_ok=True)  # so that a bad name costs no search
-    loading = {name: options.pop(name) for name in options.keys() & options_of(xnb.load)}
-    sweeps = sweeps_of(xnb.load(args.file, **loading))
-    failing = [each for each in sweeps if each.failed]
-    sweep = (failing or sweeps)[-1]
-    if len(failing) > 1:
-        say(f"{len(failing)} cases fail. This isolates {sweep.run.name}; --run chooses another.")
+    sweep, options = _failing_sweep(line, xnb.Sweep.isolate)
+    args = line.args
 
     def write_cases() -> list[dict[str, Any]]:
         return [
@@ -260,6 +246,48 @@ def _isolate(line: CommandLine) -> None:
         print(json.dumps({"findings": found}, indent=1))
     else:
         print(sweep, *(f"The small case: {each['case']}" for each in found), exported, sep="\n")
+
+
+@_command("workaround", "find a change to your code that avoids the fault, and write it as a patch")
+def _workaround(line: CommandLine) -> int:
+    """Return 1 if the sweep fails and no workaround is found."""
+    from xnb.findings.blocks import as_terminal
+    from xnb.views.workaround import workaround_blocks
+
+    sweep, options = _failing_sweep(line, xnb.Sweep.workaround)
+    try:
+        sweep.workaround(**options)
+    finally:  # after an interrupt too
+        stored = sweep.run.workaround
+        found = bool(stored and stored["found"])
+        exported = sweep.export(line.args.out, run_repro=False) if found else ""
+        if line.args.json:
+            print(json.dumps(stored, indent=1))
+        elif stored:
+            print(as_terminal(workaround_blocks(sweep.run)), exported, sep="\n\n")
+    return int(bool(sweep.findings) and not found)
+
+
+def _failing_sweep(line: CommandLine, tool: Callable[..., Any]) -> tuple[xnb.Sweep, dict[str, Any]]:
+    """Read the arguments of a tool that works on one sweep. Return that, and the tool's options."""
+    from xnb.api.suite import sweeps_of
+    from xnb.export.folder import check_folder
+
+    line.add_argument("file", metavar="RESULTS", help="a results file; it gets what is found")
+    line.add_options("out", required=True)
+    line.add_options_of(tool)
+    line.add_options_of(xnb.load)
+    line.add_json()
+    args, options = line.read()
+    check_folder(options.pop("out"))
+    user_path(args.out).mkdir(parents=True, exist_ok=True)  # so that a bad name costs no search
+    loading = {name: options.pop(name) for name in options.keys() & options_of(xnb.load)}
+    sweeps = sweeps_of(xnb.load(args.file, **loading))
+    failing = [each for each in sweeps if each.failed]
+    sweep = (failing or sweeps)[-1]
+    if len(failing) > 1:
+        say(f"{len(failing)} cases fail. This takes {sweep.run.name}; --run chooses another.")
+    return sweep, options
 
 
 @_command("hunt", "generate kernels, and report the distinct faults that they show in the compiler")

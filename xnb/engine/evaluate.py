@@ -46,6 +46,7 @@ Result = TypeVar("Result")
 Work = Callable[["Evaluator", Source, Config], Result]
 _NO_REFERENCE = "the case has no reference, and the interpreter failed. Add reference(inputs)."
 _NO_CHECK = "the code checks nothing, and not each launch could be interpreted. Add an assert."
+_Asked = jobs.CellJob | jobs.Float64Job | jobs.ExperimentJob | jobs.FrozenJob
 _ANY_CASE = "def make_inputs(n, device): ...\ndef launch(inputs): ...\n"
 _CELLS_AHEAD = 8  # that each core may compile before the device has run them
 _CELLS_AHEAD_OF_ORACLE = 2  # fewer, since a cell that waits for it keeps its tensors on disk
@@ -179,9 +180,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         refusal = self._gate.refuse_interpreter()
         return refusal or self._pool.ask("interpreter", case, job, last=changes_process)
 
-    def ask(
-        self, source: Source, job: jobs.Float64Job | jobs.ExperimentJob | jobs.FrozenJob
-    ) -> Answer:
+    def ask(self, source: Source, job: _Asked) -> Answer:
         """Do a job on the target, or in the interpreter if it is for that."""
         case = self._case(source, job.config)
         step = job.step if isinstance(job, jobs.FrozenJob) else None

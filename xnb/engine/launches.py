@@ -48,7 +48,7 @@ class Recorded:
         launches = {facts["number"]: facts for facts in self.launches()}
         last = max(launches, default=0)
         if last and not (self._folder / f"{last}.after").exists():
-            yield self._suspect(launches[last])
+            yield self.suspect(launches[last])
             return
         number = 0
         while self._evaluator.target.abilities.runs:
@@ -57,9 +57,9 @@ class Recorded:
                 self.compared = "all" if answer.status == "pass" else answer.message
                 return
             number = answer.found
-            yield self._suspect(launches[number], answer)
+            yield self.suspect(launches[number], answer)
 
-    def _suspect(self, facts: FrozenFacts, replayed: Answer | None = None) -> Suspect:
+    def suspect(self, facts: FrozenFacts, replayed: Answer | None = None) -> Suspect:
         source = frozen_source(self._folder / f"{facts['number']}.before", self._source.path)
         switches = {k: v for k, v in self._config.items() if k.startswith(ENV_PREFIX)}
         option, values = self._evaluator.target.abilities.main_option

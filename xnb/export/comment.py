@@ -24,6 +24,7 @@ from xnb.version import __version__
 from xnb.views import culprit
 from xnb.views.layout import Layout, lay_out, versions
 from xnb.views.text import grid_blocks, source_diff
+from xnb.views.workaround import workaround_blocks
 
 MAX_LINES, MAX_OPEN_LINES = 150, 40  # the second does not count the kernel, or a diff
 MAX_CHARACTERS = 65_536  # GitHub's limit
@@ -87,6 +88,15 @@ def comment(report: Report, form: str) -> str:
     while len(text := assemble(blocks, report.run, form)) > MAX_CHARACTERS:
         blocks.remove(max(blocks[1:], key=len))
     return text
+
+
+def about_patch(report: Report, form: str) -> str:
+    """Describe a workaround: the patch first, and then the failures that it fixes."""
+    patch = [block.markdown for block in workaround_blocks(report.run)]
+    picture = "![The sweep before the patch and after it](workaround.png)"
+    failures = [f"Before the patch: {e.headline()} {e.reason()}".strip() for e in report.texts]
+    blocks = [*patch[:2], picture, *failures[:_MAX_FURTHER], *patch[2:], _footer(report)]
+    return assemble(blocks, report.run, form)
 
 
 def assemble(report: list[str], run: Run, form: str) -> str:
@@ -283,7 +293,9 @@ def _log(failure: Failure, room: int) -> list[str]:
     """Fold the log, or both ends of a long one. That of a wrong result is not worth reading."""
     if failure.test.failing.status in ("wrong", "flaky") or failure.test.failing.good:
         return []
-    log = re.sub(r"(?m)^xnb\.[\w.]+\.Refusal: ", "", _OTHERS_FRAME.sub("", failure.log)).strip()
+    log = re.sub(
+        r"(?m)^xnb\.[\w.]+\.(Refusal|OutOfBoundsError): ", "", _OTHERS_FRAME.sub("", failure.log)
+    ).strip()
     # torch-xpu-ops reads a line that starts so as a list of tests to skip.
     lines = [line[:_MAX_LINE] for line in log.replace("Cases:", "Cases :").split("\n")]
     count = min(_MAX_LOG_LINES, room - 8)

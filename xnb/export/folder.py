@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from xnb.export import shell, verification
-from xnb.export.comment import FORMS, Report, check_form, comment
+from xnb.export.comment import FORMS, Report, about_patch, check_form, comment
 from xnb.export.failure import Failure, failures_of
 from xnb.export.finding_text import FindingText, with_forms
 from xnb.export.scrub import scrubbed, scrubber_for
@@ -29,10 +29,12 @@ from xnb.model.axes import key_of
 from xnb.model.errors import XnbError
 from xnb.model.records import Run
 from xnb.store import journal
+from xnb.store.join import join
 from xnb.store.lines import lines_of
 from xnb.version import __version__
 from xnb.views.culprit import with_values_of_line
 from xnb.views.layout import lay_out
+from xnb.views.workaround import headline, with_patch
 
 _MANIFEST = ".xnb-export.json"
 _MAX_ZIP_BYTES = 25_000_000  # GitHub's limit
@@ -108,7 +110,35 @@ def export(
             notes.append(f"{printable(failure.command)}\n  {failure.tried.words}")
     text = comment(Report(run, texts, alt, metric, lead.scrubbed([private]) if lead else []), form)
     files = {"comment.md": text.encode(), **files, "results.zip": zip_of(zipped)}
-    return write_folder(folder, files, form, [name for name in alt if f"]({name})" in text], notes)
+    pictures = [name for name in alt if f"]({name})" in text]
+    if private.workaround and private.workaround["found"]:
+        files = _lead_with_patch(run, texts, form) | {"fault.md": files.pop("comment.md")} | files
+        best, pictures = private.workaround["found"][0], ["workaround.png"]
+        if not best["cells"]:  # not scrubbed, since it must apply
+            files["workaround.patch"] = best["diff"].encode(best["encoding"])
+            patch = shell.join(
+                ["git", "apply", str(user_path(folder).absolute() / "workaround.patch")]
+            )
+            notes.append(
+                f"To apply the patch, run this in {best['folder'] or 'its project'}:\n  {patch}"
+            )
+            if scrubber_for([private], best["diff"]).text(best["diff"]) != best["diff"]:
+                notes.append("workaround.patch holds private details. Post only comment.md's copy.")
+        notes.append("fault.md is the report for the compiler's maintainers.")
+    return write_folder(folder, files, form, pictures, notes)
+
+
+def _lead_with_patch(run: Run, texts: list[FindingText], form: str) -> dict[str, bytes]:
+    """Write a comment that is fit to describe a pull request, and its before-and-after picture."""
+    from xnb.views import heatmap
+
+    assert run.workaround
+    best = run.workaround["found"][0]
+    both = join([replace(run, workaround=None), with_patch(run, best)], changes.SIDES)
+    layout = lay_out(both, about=groups.find(run).axes)
+    picture = heatmap.draw(both, layout, headline(run, best).removeprefix("SIMULATED: ")).png()
+    text = about_patch(Report(run, texts, {}, None, []), form)
+    return {"comment.md": text.encode(), "workaround.png": picture}
 
 
 def _texts(run: Run) -> list[FindingText]:
@@ -221,7 +251,8 @@ def write_folder(
 def _make_room(folder: Path, files: dict[str, bytes], ours: dict[str, str]) -> list[str]:
     """Delete the earlier export, and rename what the user wrote. Return a note for each of those."""
     notes, scripts = [], [file.name for file in folder.glob("repro*.py")]
-    usual = ["lanes.png", "heatmap.png", "spills.png", "results.zip"]
+    usual = ["lanes.png", "heatmap.png", "spills.png", "results.zip", "fault.md"]
+    usual += ["workaround.png", "workaround.patch"]
     for name in dict.fromkeys([*files, *scripts, *usual]):
         file = folder / name
         if file.exists() and _hash(file.read_bytes()) == ours.get(name):

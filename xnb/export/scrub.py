@@ -256,6 +256,7 @@ def scrubber_for(runs: Sequence[Run], *more: str) -> Scrubber:
     seen += [run.header.get("diff", "") for run in runs]
     seen += [text for record in records for text in (record.message, record.log)]
     seen += [text for each in isolations for text in _strings(_beside_the_run(each))]
+    seen += [text for run in runs for text in _strings(run.workaround)]
     # The variable's name may be all that shows a value to be secret.
     seen += [f'{k}="{v}"' for record in records for k, v in switches_of(record.config).items()]
     return Scrubber(
@@ -316,6 +317,8 @@ def _scrubbed(run: Run, scrubber: Scrubber) -> Run:
             line = _json(line, scrubber)
         journal.apply(runs, line)
     (public,) = runs.values()
+    for found in public.workaround["found"] if public.workaround else ():
+        found["folder"] = ""
     for isolation in run.isolations.values():
         journal.apply(runs, isolation_line(public, _isolation(isolation, scrubber)))
     return public

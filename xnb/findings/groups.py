@@ -17,7 +17,7 @@ from xnb.model import vendors
 from xnb.model.axes import Axes, Config, describe, key_of, tile_axis
 from xnb.model.controls import Blame
 from xnb.model.errors import XnbError
-from xnb.model.faults import Fault
+from xnb.model.faults import KNOWN_FAULTS, Fault
 from xnb.model.header import what_ran_where
 from xnb.model.launches import FIRST_WRONG_LAUNCH
 from xnb.model.program import FAILED_CHECK
@@ -87,6 +87,7 @@ class Finding:
     kernel: str | None = None
     file: str | None = None
     line: int | None = None
+    known: str | None = None
     basis: Basis = field(repr=False, compare=False)
 
     @property
@@ -205,9 +206,14 @@ def _finding(
     about = [name for name in axes if rule and name in rule.axes]
     irrelevant, left_open = other_axes(scope)
     evidence = _symptoms(first) + toolchain_notes.versions_affected(run, judged, group)
+    controls = run.controls.get(key_of(first.config))
+    known = controls.get("known") if controls else None
     if fault := _fault_of_family(run, first):
-        known = f"It matches the known fault {plain(fault['id'])}: {plain(fault['title'])}."
-        evidence.insert(0, known)
+        known = fault["id"]
+        evidence.insert(0, f"It matches the known fault {plain(known)}: {plain(fault['title'])}.")
+    elif known in KNOWN_FAULTS:
+        like = f"It is like the known fault {known}: {KNOWN_FAULTS[known]}."
+        evidence.insert(0, f"{like} That fault's workaround cures it.")
     doubts = sentences(scope, axes, irrelevant, left_open)
     own_edges = [edge for edge in along_n if id(edge.failing) in scope.members]
     sharp = [edge for edge in own_edges if abs(edge.values[0] - edge.values[1]) == 1]
@@ -241,6 +247,7 @@ def _finding(
         kernel=diagnosis.kernel or failing_kernel(run, first, place),
         file=place["file"] if place else None,
         line=place["line"] if place else None,
+        known=known or None,
         basis=Basis([first, *others], diagnosis, _condition(scope, len(judged)), doubts),
     )
 

@@ -1,25 +1,20 @@
-"""Tell which alarms have one cause, and which look like a fault that is known."""
+"""Tell which alarms have one cause."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 
 from xnb.findings.known_errors import recognise
 from xnb.findings.signature import WRONG_VALUES, signature_of
 from xnb.hunting.log import Cause
 from xnb.hunting.operations import OFFSETS
-from xnb.hunting.program import GeneratedKernel, Statement, render
-from xnb.model.faults import REAL_FAULTS
+from xnb.hunting.program import GeneratedKernel, Statement
 from xnb.model.records import Record
 
 _PLAIN = {"load", "store", "tile"}  # the families that every kernel has
 _INCIDENTAL = {"mask", "cast"}  # they mostly only feed the operation that goes wrong
 # Each of these has a rule of its own in the compiler's analysis of offsets.
 _ON_OFFSETS = {each.name for each in OFFSETS if not each.name.startswith(("shifted", "strided"))}
-# A failure that needs one of these is about the offsets, and not about the mask.
-_SUSPECT = {"falling", "wrapped below zero", "divided below zero", "wrapped by lane"}
-_ELEMENTWISE = {"index", "broadcast", "masked load", "load with a tensor other"}
 
 
 def is_plain(statement: Statement) -> bool:
@@ -46,54 +41,6 @@ def ingredients(program: GeneratedKernel) -> set[str]:
     return set(_ingredients(program))
 
 
-def _is_of_a_masked_load(cause: Cause) -> bool:
-    is_plain_wrong = cause.failure == "wrong" and set(cause.families) <= _ELEMENTWISE
-    return is_plain_wrong and not _SUSPECT.intersection(cause.ingredients)
-
-
-def _is_negative_other(cause: Cause, text: str) -> bool:
-    narrow = re.search(r"load\(src_int(8|16) .*other=-", text)
-    return bool(narrow) and _is_of_a_masked_load(cause)
-
-
-def _is_other_by_lane(cause: Cause, _: str) -> bool:
-    return "load with a tensor other" in cause.families and _is_of_a_masked_load(cause)
-
-
-def _is_reshaped_reduction(cause: Cause, _: str) -> bool:
-    families = set(cause.families) - {"broadcast"}
-    is_reshaped = "reshape" in cause.ingredients
-    return cause.failure == "wrong" and is_reshaped and families == {"reshape", "reduction"}
-
-
-def _is_sum_moved_out(cause: Cause, _: str) -> bool:
-    by_pass = cause.passes is None or "optimize_thread_locality" in cause.passes
-    if cause.is_placed:
-        return "ThreadLocality" in cause.failure
-    return by_pass and "sums of rows, a tile at a time" in cause.ingredients
-
-
-def _is_broadcast_scan(cause: Cause, _: str) -> bool:
-    if cause.is_placed:
-        return "ScanOpToLLVM" in cause.failure
-    return cause.failure == "wrong" and cause.families == ["broadcast", "scan"]
-
-
-def _is_misaligned_window(cause: Cause, _: str) -> bool:
-    return "misaligned" in cause.failure and "wrapped by lane" in cause.ingredients
-
-
-KNOWN = REAL_FAULTS | {"R6": "a remainder is taken to be aligned"}
-_LOOKS_LIKE: dict[str, Callable[[Cause, str], bool]] = {  # each also gets the kernel's text
-    "R1": _is_negative_other,
-    "R2": _is_other_by_lane,
-    "R3": _is_reshaped_reduction,
-    "R4": _is_sum_moved_out,
-    "R5": _is_broadcast_scan,
-    "R6": _is_misaligned_window,
-}
-
-
 def failure_of(record: Record) -> str:
     """Word a failure so that those that are alike are equal. A flaky one counts as wrong."""
     if record.status in WRONG_VALUES:
@@ -111,15 +58,12 @@ def _places(record: Record) -> list[str]:
     return places + [each for each in error.figures.values() if isinstance(each, str)]
 
 
-def cause_of(program: GeneratedKernel, record: Record, passes: list[str] | None = None) -> Cause:
+def cause_of(program: GeneratedKernel, record: Record, known: str | None) -> Cause:
     """Describe the cause of a reduced kernel's failure. All that is left in it is needed."""
     found = _ingredients(program)
     found = {name: each for name, each in found.items() if each not in _INCIDENTAL} or found
     families = set(found.values()) - {"arithmetic"} or set(found.values())
-    cause = Cause(failure_of(record), bool(_places(record)), sorted(found), sorted(families))
-    cause.passes, text = passes, render(program.statements, "triton")
-    cause.known = next((name for name, fits in _LOOKS_LIKE.items() if fits(cause, text)), None)
-    return cause
+    return Cause(failure_of(record), bool(_places(record)), sorted(found), sorted(families), known)
 
 
 def are_alike(one: Cause, other: Cause) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from xnb.engine.parallel import OutOfTime, as_finished
-from xnb.hunting.causes import are_alike, cause_of, ingredients
+from xnb.hunting.causes import are_alike, ingredients
 from xnb.hunting.examine import EXPORT_S, Examined, case_of, examine
 from xnb.hunting.log import AlarmProgress, Cause, HuntLog, Outcome, Tried
 from xnb.hunting.machines import Machines
@@ -113,7 +113,7 @@ class Driver:
             if reduced is None or (seconds < _REDUCE_S and not reduced.is_minimal):
                 self._put_off.add(number)
             elif reduced.record.failed:
-                self._reduced[number] = reduced, cause_of(reduced.program, reduced.record)
+                self._reduced[number] = reduced, reduced.cause
             else:
                 outcome = Outcome(number, "unexplained", "It did not fail again.")
                 self._keep(reduced, Examined(outcome), machine)

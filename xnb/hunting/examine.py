@@ -14,10 +14,10 @@ from xnb.export.folder import export
 from xnb.export.scrub import save_scrubbed
 from xnb.findings import blame, groups
 from xnb.findings.evidence import CPU_RUNTIME, Evidence
-from xnb.findings.isolated import Isolated, isolated_findings
+from xnb.findings.isolated import isolated_findings
 from xnb.findings.known_errors import gist
 from xnb.hunting import case_text
-from xnb.hunting.causes import cause_of, failure_of
+from xnb.hunting.causes import failure_of
 from xnb.hunting.generate import MAX_PER_THREAD
 from xnb.hunting.log import Outcome, SmallFinding, Verdict
 from xnb.hunting.program import INPUT_LENGTH
@@ -67,7 +67,7 @@ def examine(
 ) -> Examined:
     clock, source = plan.clock(seconds), Source(f"hunt_{number}", case_of(plan, number, reduced))
     config = reduced.record.config | {"n": INPUT_LENGTH}
-    cause = cause_of(reduced.program, reduced.record)
+    cause = reduced.cause
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         # With no file of its own, a session that the hunt's end cuts short is resumed next time.
@@ -83,17 +83,21 @@ def examine(
             diagnosis = blame.of_group(session.result(), group)
             if diagnosis.blame != "compiler":
                 return Examined(Outcome(number, "unexplained", diagnosis.reason, cause))
-            left = max(1.0, min(ISOLATE_S, clock.left - EXPORT_S))
-            isolate_findings(session, [], left, progress=False, only=group)
+            if not reduced.known:  # a known fault needs no smaller kernel, and no passes
+                left = max(1.0, min(ISOLATE_S, clock.left - EXPORT_S))
+                isolate_findings(session, [], left, progress=False, only=group)
             run = session.result()
         save_scrubbed(run, folder / "results.jsonl")
         export(run, folder, None, run_repro=clock.left > EXPORT_S / 2)
         files = {file.name: file.read_bytes() for file in folder.glob("[!.]*")}
-    (isolated,) = isolated_findings(run)
-    found = isolated.stored.get("passes")
-    passes = isolated.to_json()["passes"] if found and found["complete"] else None
-    finding, files["case.py"] = _finding(isolated, source)
-    cause = cause_of(reduced.program, reduced.record, passes)
+    example, is_complete = record, True
+    for isolated in isolated_findings(run):
+        is_complete, passes = "stopped" not in isolated.stored, isolated.stored.get("passes")
+        cause.passes = isolated.to_json()["passes"] if passes and passes["complete"] else None
+        example = isolated.start
+        if blame.of_group(isolated.small, [isolated.failing]).blame == "compiler":
+            source, example = isolated.small.source, isolated.failing
+    finding, files["case.py"] = _finding(source, example, is_complete), source.text.encode()
     return Examined(Outcome(number, "fault", reason_of(record), cause, finding=finding), files)
 
 
@@ -129,20 +133,15 @@ def _undiagnosed(run: Run, record: Record) -> list[Config]:
     return [config for config in controls.undiagnosed(run) if config in members]
 
 
-def _finding(isolated: Isolated, generated: Source) -> tuple[SmallFinding, bytes]:
-    """Describe the small case, or the generated one if the small one no longer shows the blame."""
-    is_sound = blame.of_group(isolated.small, [isolated.failing]).blame == "compiler"
-    source = isolated.small.source if is_sound else generated
-    record = isolated.failing if is_sound else isolated.start
+def _finding(source: Source, record: Record, is_complete: bool) -> SmallFinding:
     tree = ast.parse(source.text)
     kernels = [ast.get_source_segment(source.text, each) or "" for each in trees.kernels(tree)]
-    finding = SmallFinding(
+    return SmallFinding(
         case="case.py",
         status=record.status,
         config=record.config,
-        blame=isolated.finding.blame,
+        blame="compiler",
         statements=trees.count_statements(tree),
         kernel_text="\n\n".join(kernels),
-        complete="stopped" not in isolated.stored,
+        complete=is_complete,
     )
-    return finding, source.text.encode()

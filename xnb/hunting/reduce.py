@@ -11,12 +11,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from xnb.engine.controls import REPEATS
+from xnb.engine.evaluate import Evaluator
 from xnb.engine.parallel import OutOfTime
+from xnb.hunting import case_text
 from xnb.hunting.blanks import cells_of, in_all_languages, product
-from xnb.hunting.causes import failure_of, is_plain
-from xnb.hunting.log import AlarmProgress
+from xnb.hunting.causes import cause_of, failure_of, is_plain
+from xnb.hunting.log import AlarmProgress, Cause
 from xnb.hunting.operations import CAST, LOAD, MASKS, RANGES, STORE, Operation
 from xnb.hunting.program import (
+    INPUT_LENGTH,
     PROGRAMS,
     GeneratedKernel,
     Statement,
@@ -26,10 +29,15 @@ from xnb.hunting.program import (
     without_dead,
 )
 from xnb.hunting.screen import HuntPlan, run_all
+from xnb.isolate.clock import Clock
 from xnb.model.axes import Config
 from xnb.model.records import Record
+from xnb.model.source import Source
 from xnb.stamps import fingerprint
 from xnb.targets.target import Target
+from xnb.workaround.candidates import Focus
+from xnb.workaround.known import recognise
+from xnb.workaround.proof import Bench
 
 Statements = tuple[Statement, ...]
 
@@ -40,6 +48,11 @@ class Reduced:
     record: Record
     progress: AlarmProgress
     is_minimal: bool = False
+    known: str | None = None  # the id of the known fault that it is like
+
+    @property
+    def cause(self) -> Cause:
+        return cause_of(self.program, self.record, self.known)
 
 
 def reduce(
@@ -67,8 +80,16 @@ def reduce(
                     break
                 progress.rejected.append(_checksum(programs[index]))
             else:
-                best = replace(best, is_minimal=True)
+                best = replace(best, is_minimal=True, known=_known(evaluator, best, clock, repeats))
     return best
+
+
+def _known(evaluator: Evaluator, reduced: Reduced, clock: Clock, repeats: int) -> str | None:
+    source = Source("reduced", case_text.single(reduced.program, {}, "A reduced kernel."))
+    failure = replace(reduced.record, config=reduced.record.config | {"n": INPUT_LENGTH})
+    with evaluator.temporary_folder() as folder:
+        bench = Bench(evaluator, source, folder, repeats)
+        return recognise(bench, failure, Focus(failure.config), clock)
 
 
 def _untried(best: Reduced) -> list[GeneratedKernel]:

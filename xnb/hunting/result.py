@@ -15,11 +15,11 @@ from xnb.findings.blocks import Block, Shown, listing, paragraph, table
 from xnb.findings.evidence import CPU_RUNTIME
 from xnb.findings.markdown import code, plain
 from xnb.findings.wording import FAILURES, counted
-from xnb.hunting.causes import KNOWN
 from xnb.hunting.log import NAME, HuntLog, Outcome, Verdict
 from xnb.model.axes import Config, describe
 from xnb.model.controls import Blame
 from xnb.model.errors import XnbError
+from xnb.model.faults import KNOWN_FAULTS
 from xnb.model.records import Json
 from xnb.model.statuses import GOOD, Status
 
@@ -62,8 +62,8 @@ class HuntedFault:
             f"{FAILURES[self.status]} for a kernel of {counted(self.statements, 'statement')}, "
             f"with {code(describe(self.config))}."
         ]
-        if self.known in KNOWN:
-            said.append(f"It looks like the known fault {self.known}: {KNOWN[self.known]}.")
+        if self.known in KNOWN_FAULTS:
+            said.append(f"It looks like the known fault {self.known}: {KNOWN_FAULTS[self.known]}.")
         else:
             said.append("It looks like no fault that xnb knows.")
         if self.passes:

@@ -16,9 +16,11 @@ from xnb.engine.evaluate import Evaluator
 from xnb.isolate.clock import Clock
 from xnb.isolate.pass_log import PassLog, PassTurn
 from xnb.isolate.subject import Subject
+from xnb.model.axes import Config
 from xnb.model.isolation import Cure, Passes
 from xnb.model.jobs import Setting, Steering
 from xnb.model.records import Record
+from xnb.model.source import Source
 
 Verdict = Literal["cures", "fails", "undecided", "idle"]
 _PATIENCE, _MIN_TIMEOUT_S = 10, 20.0  # a kernel that lacks a pass may hang, and hold the device
@@ -44,6 +46,22 @@ def find_passes(
 ) -> Iterator[Passes]:
     """Yield the whole result so far, after each trial."""
     return map(copy.deepcopy, _PassSearch(evaluator, small, original, clock).run())
+
+
+def compiler_settings(evaluator: Evaluator, source: Source, config: Config) -> list[Setting]:
+    """Ask the target's Triton how a user can turn parts of it off."""
+    return _steered(evaluator, source, config, 1, Steering("", stepwise=True)).journal.settings
+
+
+def _steered(
+    evaluator: Evaluator, source: Source, config: Config, repeats: int, steering: Steering
+) -> _Experiment:
+    with evaluator.temporary_folder() as folder:
+        journal = Path(folder, "journal")
+        journal.touch()
+        steering = replace(steering, journal=str(journal))
+        done = evaluator.evaluate(source, config, repeats=repeats, steering=steering)
+        return _Experiment(done.record, PassLog.read(journal))
 
 
 class _PassSearch:
@@ -118,14 +136,8 @@ class _PassSearch:
         return passes + [_change_for(setting) for setting in stepwise.journal.settings]
 
     def _try(self, subject: Subject, steering: Steering) -> _Experiment:
-        with self._evaluator.temporary_folder() as folder:
-            journal = Path(folder, "journal")
-            journal.touch()
-            steering = replace(steering, journal=str(journal), timeout=_timeout_for(subject.record))
-            evaluation = self._evaluator.evaluate(
-                subject.source, subject.config, repeats=subject.repeats, steering=steering
-            )
-            return _Experiment(evaluation.record, PassLog.read(journal))
+        steering = replace(steering, timeout=_timeout_for(subject.record))
+        return _steered(self._evaluator, subject.source, subject.config, subject.repeats, steering)
 
     def _decide(self, change: _Change) -> tuple[Verdict, _Experiment]:
         # Where a pass fails there is no binary to show whether a setting has had any effect.

@@ -21,6 +21,14 @@ REAL_FAULTS = {
     "R8": "a load at a remainder of such offsets reads the wrong elements",
 }
 
+# The faults that xnb recognises in a user's own kernel, by their workarounds.
+KNOWN_FAULTS = REAL_FAULTS | {
+    "R6": "a remainder is taken to be aligned",
+    "K1": "masked loads that differ only in other are merged",
+    "K2": "a tail mask is applied in groups of 1,024 lanes",
+    "K3": "a sum of more than 8,192 lanes loses some",
+}
+
 
 class _NamedFault(TypedDict):
     id: str

@@ -21,6 +21,7 @@ from xnb.model.source import Source
 from xnb.model.statuses import FAILING, GOOD, Phase, Status
 from xnb.model.strays import Stray
 from xnb.model.versions import TRITON_AXIS
+from xnb.model.workaround import Workaround
 from xnb.stamps import FileStamps
 
 Json = dict[str, Any]  # only for what enters or leaves xnb as JSON
@@ -118,6 +119,7 @@ class Run:
     modules: Modules = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)  # in the order of measuring
     isolations: dict[Key, Isolation] = field(default_factory=dict)  # by where each started
+    workaround: Workaround | None = None
 
     @property
     def id(self) -> str:

@@ -17,6 +17,7 @@ class Source:
     text: str
     path: str | None = None
     program: Program | None = field(default=None, hash=False)  # if the text is no case
+    patched: dict[str, str] = field(default_factory=dict, hash=False)  # other texts for some files
 
     def folder(self) -> Path:
         """Return the folder of its helpers: that of its file, or else the current one."""

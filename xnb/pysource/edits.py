@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import itertools
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -34,13 +35,30 @@ class Edits:
         else:
             self._insert(self._span(call)[1] - 1, f"{text}, ")
 
+    def written(self, node: ast.AST, parts: Mapping[ast.AST, str] = {}) -> str:
+        """Return a node's text as it was written, but for some `parts` that get another."""
+        start, end = self._span(node)
+        changes = [(*self._span(part), text) for part, text in parts.items()]
+        return self._spliced(changes, start, end)
+
+    def add_line(self, statement: ast.stmt, line: str, *, after: bool = False) -> None:
+        """Put a line before or after a statement, with its indent. The later lines move down."""
+        start = self._starts[statement.lineno - 1]
+        indent = self._bytes[start : start + statement.col_offset].decode()
+        at = self._starts[statement.end_lineno or 0] if after else start
+        line_break = "" if self._bytes[:at].endswith(b"\n") or not at else "\n"
+        self._insert(at, f"{line_break}{indent}{line}\n")
+
     def _insert(self, at: int, text: str) -> None:
         self._changes.append((at, at, text))
 
     def text(self) -> str:
-        parts, done = [], 0
-        for start, end, text in sorted(dict.fromkeys(self._changes), key=lambda each: each[:2]):
+        return self._spliced(self._changes, 0, len(self._bytes))
+
+    def _spliced(self, changes: list[tuple[int, int, str]], done: int, stop: int) -> str:
+        parts = []
+        for start, end, text in sorted(dict.fromkeys(changes), key=lambda each: each[:2]):
             if start >= done:  # or it is inside a part that was replaced
                 parts += [self._bytes[done:start].decode(), text]
                 done = end
-        return "".join(parts) + self._bytes[done:].decode()
+        return "".join(parts) + self._bytes[done:stop].decode()

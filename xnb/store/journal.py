@@ -10,7 +10,7 @@ import os
 import threading
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from xnb.files import StrPath, decode, read_bytes, user_path, writing_to
@@ -110,23 +110,21 @@ def apply(runs: dict[str, Run], line: Line) -> None:
         runs.setdefault(line["id"], Run(line))
         return
     run = runs[line["run"]]
+    if any(named.keys() != set(run.header["axes"]) for named in _configs_in(line)):
+        raise Damage("its axes are not the header's")
     if line["kind"] == "artifact":
         run.artifacts[line["id"]] = line["data"]
-        return
-    named = line["axes"] if line["kind"] == "plan" else line["config"]
-    if named.keys() != set(run.header["axes"]):
-        raise Damage("its axes are not the header's")
-    if line["kind"] == "plan" and "trials" in line:
-        if not run.plans or any(each["config"].keys() != named.keys() for each in line["trials"]):
-            raise Damage("its trials do not fit the plan")
+    elif line["kind"] == "trials":
         run.trials = line["trials"]
-    elif line["kind"] == "plan" and "isolation" in line:
+    elif line["kind"] == "isolation":
         isolation = line["isolation"]
-        if not run.plans or isolation["config"].keys() != named.keys():
-            raise Damage("its isolation does not fit the plan")
         _check_isolation(isolation)
         run.isolations.pop(key_of(isolation["config"]), None)  # the latest comes last
         run.isolations[key_of(isolation["config"])] = isolation
+    elif line["kind"] == "workaround":
+        for after in (each for found in line["workaround"]["found"] for each in found["after"]):
+            checked({**after, "kind": "cell"})
+        run.workaround = line["workaround"]
     elif line["kind"] == "plan":
         if not 0 < math.prod(map(len, line["axes"].values())) <= MAX_CELLS:
             raise Damage("its grid is empty or too large")
@@ -146,6 +144,19 @@ def apply(runs: dict[str, Run], line: Line) -> None:
         record.config = {name: line["config"][name] for name in run.header["axes"]}
         run.cells[key_of(record.config)] = record
         run.controls.pop(key_of(record.config), None)  # they explained the record before this one
+
+
+def _configs_in(line: Line) -> list[Mapping[str, object]]:
+    """Return the parts of a line that have a value for each axis."""
+    if line["kind"] == "plan":
+        return [line["axes"]]
+    if line["kind"] == "trials":
+        return [each["config"] for each in line["trials"]]
+    if line["kind"] == "isolation":
+        return [line["isolation"]["config"]]
+    if line["kind"] == "workaround":
+        return [each["config"] for found in line["workaround"]["found"] for each in found["after"]]
+    return [line["config"]] if line["kind"] == "cell" or line["kind"] == "controls" else []
 
 
 def _check_launch(launch: WrongLaunch) -> None:

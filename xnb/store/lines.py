@@ -15,9 +15,11 @@ from xnb.model.header import Header
 from xnb.model.isolation import Isolation
 from xnb.model.lanes import LaneDigest
 from xnb.model.records import RECORD_FIELDS, Json, Modules, Record, Run, Trial
+from xnb.model.workaround import Workaround
 from xnb.stamps import FileStamps
+from xnb.store.upgrade import upgraded_line
 
-FORMAT = 1
+FORMAT = 2
 
 
 class _Planned(TypedDict):
@@ -27,12 +29,22 @@ class _Planned(TypedDict):
 
 
 class PlanLine(_Planned, total=False):
-    """A grid that was asked for. Format 1 also keeps the run's other additions in such a line."""
+    """A grid that was asked for, with what the case read and imported by then."""
 
     reads: FileStamps
     modules: Modules
     stands_alone: bool
+
+
+class TrialsLine(TypedDict):
+    kind: Literal["trials"]
+    run: str
     trials: list[Trial]  # all of the run's; a later list replaces an earlier one
+
+
+class IsolationLine(TypedDict):
+    kind: Literal["isolation"]
+    run: str
     isolation: Isolation
 
 
@@ -58,13 +70,23 @@ class ArtifactLine(TypedDict):
     data: str
 
 
-Line = Header | PlanLine | CellLine | ControlsLine | ArtifactLine
+class WorkaroundLine(TypedDict):
+    kind: Literal["workaround"]
+    run: str
+    workaround: Workaround
+
+
+_Later = ControlsLine | TrialsLine | IsolationLine | WorkaroundLine  # from the tools after a sweep
+Line = Header | PlanLine | CellLine | ArtifactLine | _Later
 _TYPES = {
     "header": Header,
     "plan": PlanLine,
     "cell": Record,
     "controls": ControlsLine,
     "artifact": ArtifactLine,
+    "trials": TrialsLine,
+    "isolation": IsolationLine,
+    "workaround": WorkaroundLine,
 }
 
 
@@ -78,6 +100,7 @@ def checked(line: Json) -> Line:
         raise XnbError(
             f"has format {line['format']}, and this xnb reads up to {FORMAT}. Upgrade xnb."
         )
+    line = upgraded_line(line)
     try:
         converted: object = msgspec.convert(line, _TYPES[line["kind"]])
     except msgspec.ValidationError as error:
@@ -127,12 +150,16 @@ def modules_line(run: Run, modules: Modules) -> PlanLine:
     return PlanLine(kind="plan", run=run.id, axes=run.plans[-1], modules=modules)
 
 
-def trials_line(run: Run, trials: list[Trial]) -> PlanLine:
-    return PlanLine(kind="plan", run=run.id, axes=run.plans[-1], trials=trials)
+def trials_line(run: Run, trials: list[Trial]) -> TrialsLine:
+    return TrialsLine(kind="trials", run=run.id, trials=trials)
 
 
-def isolation_line(run: Run, isolation: Isolation) -> PlanLine:
-    return PlanLine(kind="plan", run=run.id, axes=run.plans[-1], isolation=isolation)
+def isolation_line(run: Run, isolation: Isolation) -> IsolationLine:
+    return IsolationLine(kind="isolation", run=run.id, isolation=isolation)
+
+
+def workaround_line(run: Run, workaround: Workaround) -> WorkaroundLine:
+    return WorkaroundLine(kind="workaround", run=run.id, workaround=workaround)
 
 
 def controls_line(run: Run, config: Config, controls: Controls) -> ControlsLine:
@@ -165,3 +192,5 @@ def lines_of(run: Run) -> Iterator[Line]:
         yield trials_line(run, run.trials)
     for isolation in run.isolations.values():
         yield isolation_line(run, isolation)
+    if run.workaround:
+        yield workaround_line(run, run.workaround)

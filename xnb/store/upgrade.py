@@ -1,4 +1,4 @@
-"""Bring a record that an older xnb wrote up to date, as it is loaded. The file stays as it is.
+"""Bring what an older xnb wrote up to date, as it is loaded. The file stays as it is.
 
 This only derives what follows from the record. Where an older xnb did not measure something, such
 as undefined operations or the first wrong values, the key stays absent.
@@ -9,7 +9,15 @@ from __future__ import annotations
 import math
 
 from xnb.model.lanes import LaneDigest
-from xnb.model.records import Record
+from xnb.model.records import Json, Record
+
+
+def upgraded_line(line: Json) -> Json:
+    """Give trials and isolations their own kinds of line. Format 1 kept them in plans."""
+    for kind in ("trials", "isolation"):
+        if line["kind"] == "plan" and kind in line:
+            return {"kind": kind, "run": line["run"], kind: line[kind]}
+    return line
 
 
 def upgrade(record: Record) -> None:

@@ -12,6 +12,7 @@ from xnb.model.records import Run
 from xnb.views import culprit
 from xnb.views.isolated import isolated_blocks
 from xnb.views.layout import Cells, Layout, label, lay_out, status_words, title_of, versions
+from xnb.views.workaround import workaround_blocks
 
 _MAX_CHANGES, _MAX_DIFF_LINES, _MAX_LINE = 12, 80, 400
 
@@ -32,7 +33,8 @@ def sweep_blocks(run: Run, findings: groups.Findings, metric: str | None = None)
         blocks += culprit.blocks(run, finding)
     if checks := faults.check_faults(run):
         blocks.append(fault_table(checks))
-    return [*blocks, *map(paragraph, faults.sentences(run)), *isolated_blocks(run, findings)]
+    blocks += map(paragraph, faults.sentences(run))
+    return [*blocks, *isolated_blocks(run, findings), *workaround_blocks(run)]
 
 
 def fault_table(checks: list[faults.FaultCheck]) -> Block:

@@ -123,6 +123,10 @@ def _serve(channel: Channel) -> None:
         backend = backends.start(start.setup, channel.send)
     except Exception as error:
         _refuse(channel, f"The target {start.setup.name} does not start", error)
+    if start.case.patched:
+        from xnb.worker.sites import use_patched_files
+
+        use_patched_files(start.case.patched, for_tests=start.case.facts["kind"] == "test")
     reads = watch_reads(start.case, channel.send)
     is_loaded = False
 

@@ -39,6 +39,7 @@ from xnb.views.layout import (
     unfolded,
 )
 from xnb.views.progress import bars_sent_to
+from xnb.views.workaround import workaround_blocks
 
 _NO_AXIS = ""  # a Dropdown shows None as a blank
 _MAX_SIDE = 64
@@ -88,9 +89,10 @@ class Explorer(w.VBox):
         self.rerun = self._button("Rerun", self._rerun)
         self.diagnose = self._button("Diagnose", self._diagnose)
         self.isolate = self._button("Isolate", self._isolate)
+        self.workaround = self._button("Find a workaround", self._workaround)
         self.export = self._button("Export", self._export)
         self.seconds = w.BoundedIntText(
-            60, min=1, max=86_400, description="isolate for seconds", **_NARROW
+            60, min=1, max=86_400, description="search for seconds", **_NARROW
         )
         self.versions = w.Checkbox(description="and download other Tritons", **_NARROW)
         self.folder = w.Text("issue", description="to the folder", **_NARROW)
@@ -200,7 +202,9 @@ class Explorer(w.VBox):
         self.heading.value = from_markdown(verdict, *groups.caveats(run))
         self.notes.value = from_markdown(" ".join(layout.notes()))
         self.findings.value = from_markdown(findings._repr_markdown_()) if findings else ""
-        self.isolated.value = from_markdown(as_markdown(isolated_blocks(run, findings)))
+        self.isolated.value = from_markdown(
+            as_markdown([*isolated_blocks(run, findings), *workaround_blocks(run)])
+        )
         self._show_details()
 
     def _renew_options(self, sliced: Config) -> None:
@@ -283,6 +287,11 @@ class Explorer(w.VBox):
         if not isolated_findings(self.sweep.run, self.sweep.findings):
             return "No finding could be isolated."
         return "The result is below the findings."
+
+    def _workaround(self) -> str:
+        self._require_current()
+        self.sweep.workaround(seconds=self.seconds.value)
+        return "The result is below the findings. Export writes the patch, if there is one."
 
     def _export(self) -> str:
         if not self.folder.value.strip():

@@ -27,6 +27,7 @@ from xnb.worker.compare import tolerance_for_interpreter
 from xnb.worker.freezing.copies import KernelWriter
 from xnb.worker.hook.recorder import as_tensor, compilable, layers, tensors_in, users_frames
 from xnb.worker.overrides import own_work
+from xnb.worker.sites import site_of
 
 _MAX_LAUNCHES = 256
 _MAX_REPEATS = 8  # of a launch that differs only in its data
@@ -185,6 +186,9 @@ class Recording:
     def around(self, kernel: Any, grid: Any, given: Mapping[str, Any]) -> Iterator[None]:
         self._count += 1
         file = self._folder / f"{self._count}.before"
+        if self._count <= _MAX_LAUNCHES:
+            site = site_of(compilable(kernel), given)
+            file.with_suffix(".site").write_text(json.dumps(site), "utf-8")
         live = tensors_in([as_tensor(given[k]) for k in kernel.arg_names if k in given])
         with own_work(), _disable_current_modes():
             frozen = self._freeze(compilable(kernel), grid, given, live, file)
