@@ -98,6 +98,8 @@ def test_isolating_shows_its_progress_and_then_its_result(tmp_path):
     explorer.isolate.click()
     assert any("Shrinking case" in notice for notice in notices) and "is below" in notices[-1]
     assert "The result is wrong for" in explorer.isolated.value
+    explorer.workaround.click()
+    assert "xnb has no patch." in explorer.isolated.value
 
 
 def test_every_tab_of_every_recorded_sweep_opens():
@@ -126,7 +128,7 @@ def test_an_explorer_of_an_edited_file_is_out_of_date(loaded, tmp_path, capsys):
     explorer.rerun.click()
     assert "again: wrong" in explorer.notice.value
     case_that(tmp_path, "pass")
-    for button in (explorer.rerun, explorer.diagnose, explorer.isolate):
+    for button in (explorer.rerun, explorer.diagnose, explorer.isolate, explorer.workaround):
         explorer.notice.value = ""
         button.click()
         assert "out of date" in explorer.notice.value

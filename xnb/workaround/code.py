@@ -20,7 +20,7 @@ from xnb.model.source import Source
 from xnb.model.workaround import Change, LaunchSite
 from xnb.pysource import trees
 from xnb.pysource.edits import Edits
-from xnb.pysource.reading import parsed
+from xnb.pysource.reading import parsed, text_of
 
 Key = str | int  # a file's real path, or the index of an earlier piece, or MAIN
 MAIN = -1
@@ -160,6 +160,14 @@ class Code:
     def _on_disk(self, file: Path) -> str:
         return read_text(file, what="module", limit=MAX_BYTES)
 
+    def _new_cells(self, key: Key, text: str) -> dict[str, str]:
+        """Return a cell whole. Of a case that was gathered from cells, return what changed."""
+        if self.source.program:
+            return {self.name_of(key): text.strip("\n")}
+        functions = trees.functions(ast.parse(text)).items()
+        written = {f"function {name}": text_of(text, each) for name, each in functions}
+        return {name: each for name, each in written.items() if each not in self._texts[key]}
+
     def written(self, patch: Patch) -> tuple[str, str, Path, dict[str, str]]:
         """Return the patch as a diff, its encoding, the folder that it is for, and the new cells."""
         files: dict[Path, str] = {}
@@ -169,7 +177,7 @@ class Code:
                 old = files.get(file) or self._on_disk(file)
                 files[file] = old.replace(self._texts[key].strip(), text.strip(), 1)
             else:
-                cells[self.name_of(key)] = text.strip("\n")
+                cells |= self._new_cells(key, text)
                 diffs += _diff(self.name_of(key), self._texts[key], text)
         folder = _folder_for(list(files))
         for file, text in files.items():
