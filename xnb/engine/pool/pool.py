@@ -277,7 +277,8 @@ def _check_disks(message: str, temporary: Path) -> None:
 def _start_message(
     target: Target, case: Assignment, role: Role, scratch: Path, jobs: int, tag: str
 ) -> Start:
-    salt = fingerprint(case.source.whole_text, case.helpers, case.switches, target.inject)
+    source = (case.source.whole_text, case.source.patched)
+    salt = fingerprint(source, case.helpers, case.switches, target.inject)
     setup = replace(
         target.setup, ahead=role == "ahead", salt=salt, scratch=str(scratch), steering=case.steering
     )
