@@ -1,5 +1,6 @@
 """The search for a workaround, from a failing sweep to a patch that applies."""
 
+import importlib
 import json
 import shutil
 import subprocess
@@ -29,6 +30,11 @@ dst = torch.empty(triton.cdiv(n, block), dtype=torch.int32, device="cuda")
 total[(len(dst),)](src, dst, n, BLOCK=block)
 assert dst.sum() == n
 """
+
+
+def with_function(name):
+    kernel, _, launch = SUMS.partition("n, block")
+    return f"{kernel}def {name}():\n    n, block" + launch.replace("\n", "\n    ")
 
 
 def apply(patch, folder):
@@ -103,9 +109,7 @@ def test_a_library_is_patched_for_a_test_and_the_suite_names_the_fault(tmp_path,
 
 def test_a_kernel_in_a_test_file_is_patched(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    kernel, _, launch = SUMS.partition("n, block")
-    test = f"{kernel}def test_sum():\n    n, block" + launch.replace("\n", "\n    ")
-    file = write_case(tmp_path, test, "test_sum.py")
+    file = write_case(tmp_path, with_function("test_sum"), "test_sum.py")
     how = {"target": "interpreter", "inject": "coarse-tail-mask"}
     xnb.sweep(file, {"num_warps": 4}, **how).workaround().export("fix", run_repro=False)
     apply("fix/workaround.patch", tmp_path)
@@ -121,6 +125,18 @@ def test_a_notebook_s_cell_is_shown_anew(tmp_path, monkeypatch):
     shown = sweep.workaround()._repr_markdown_()
     assert "The new cell:" in shown and "x = tl.where(at < n, x," in shown
     assert "workaround.patch" not in [file.name for file in sweep.export(tmp_path).files]
+
+
+def test_a_function_from_a_module_is_patched_in_its_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    file = write_case(tmp_path, with_function("check"), "sums_module.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    how = {"target": "interpreter", "inject": "coarse-tail-mask"}
+    xnb.sweep(importlib.import_module("sums_module").check, {"n": 2100}, **how).workaround().export(
+        "fix"
+    )
+    apply("fix/workaround.patch", tmp_path)
+    assert "x = tl.where(at < n, x," in file.read_text()
 
 
 def test_a_bug_of_the_kernel_gets_its_line_and_no_patch(shell, tmp_path):

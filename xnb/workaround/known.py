@@ -69,7 +69,7 @@ def cures(candidates: Candidates, record: Record) -> Iterator[tuple[str, Patch]]
 
 def recognise(bench: Bench, failure: Record, focus: Focus, clock: Clock) -> str | None:
     """Return the id of the known fault that a failure is like."""
-    if not clock.call(lambda: bench.find_launches(failure.config)).failed:
+    if not clock.call(lambda: bench.find_launches(failure)):
         return None
     offered = cures(Candidates(bench.code, Patch(), focus), failure)
     for name, patch in offered:

@@ -26,6 +26,7 @@ from xnb.model.workaround import Cost, Proven
 from xnb.workaround.code import Code, Patch
 
 _TIMED_LAUNCHES = 20
+_SLOW_BUILD_S = 15
 
 
 class Rejected(Exception):
@@ -47,13 +48,21 @@ class Bench:
     def new_folder(self) -> Path:
         return self._folder / uuid4().hex
 
-    def find_launches(self, config: Config) -> Record:
-        """Run the code as it is, and note where its launches are."""
-        folder = self.new_folder()
-        done = self.evaluator.evaluate(self.code.source, config, record=str(folder))
+    def find_launches(self, failure: Record) -> bool:
+        """Run the code as it is, note where its launches are, and tell whether it fails again."""
+        folder, source = self.new_folder(), self.code.source
+        is_slow = failure.phase == "compile" and failure.metrics.get("cell_s", 0) > _SLOW_BUILD_S
+        if is_slow:  # the interpreter makes the same launches, with no build
+            self.interpret(source, failure.config, folder)
+        else:
+            failure = self.evaluator.evaluate(source, failure.config, record=str(folder)).record
         self.code.note_launches(folder)
         shutil.rmtree(folder, ignore_errors=True)
-        return done.record
+        return failure.failed
+
+    def interpret(self, source: Source, config: Config, folder: Path) -> None:
+        """Run the code in the interpreter, and freeze its launches in the folder."""
+        self.evaluator.ask(source, CellJob(config, 1, str(self.new_folder()), record=str(folder)))
 
     def run(self, patch: Patch, config: Config) -> Record:
         """Return the record of the patched code, without the axes that the patch sets itself."""
@@ -132,8 +141,7 @@ class Prover:
             return  # the buffers between launches change with a tile, so the code's check decides
         folders = self._bench.new_folder(), self._bench.new_folder()
         for source, folder in zip((old, new), folders):
-            handover = str(self._bench.new_folder())
-            self._evaluator.ask(source, CellJob(config, 1, handover, record=str(folder)))
+            self._bench.interpret(source, config, folder)
         # The patched launches are made again, and compared with the original's results.
         results = [sorted(each.name for each in folder.glob("*.after")) for folder in folders]
         for name in results[0]:

@@ -101,7 +101,7 @@ def _why_not(run: Run, findings: groups.Findings) -> str:
 
 
 def _rank(found: Proven) -> tuple[float, float]:
-    """Rank by spills and by time, in steps. Among equals the plainest stays first."""
+    """Rank by time and then by spills, in steps. Among equals the plainest stays first."""
     cost = found["cost"]
     slowness = math.log(cost.get("run_ms", 1) / found["baseline"].get("run_ms", 1), _SLOWER)
     return math.floor(max(slowness, 0)), int(cost.get("spill_bytes", 0)).bit_length()
@@ -131,9 +131,8 @@ def recognise_findings(session: Session) -> Iterator[None]:
 
 def _recognise_finding(session: Session, bench: Bench, finding: Finding, clock: Clock) -> None:
     failure = finding.basis.group[0]
-    name = known.recognise(
-        bench, failure, Focus(failure.config, finding.kernel, finding.line), clock
-    )
+    focus = Focus(failure.config, finding.kernel, finding.line)
+    name = known.recognise(bench, failure, focus, clock)
     found = session.result().controls.get(key_of(failure.config))
     if found is not None:
         session.keep_controls(failure.config, found | {"known": name or ""})
@@ -159,7 +158,7 @@ class _Search:
             line = lines_of_search.popleft()
             if batch := list(itertools.islice(line, self._clock.jobs)):
                 lines_of_search.append(line)
-            list(self._clock.each(batch, lambda each: self._bench.run(each[0], each[1].config)))
+            list(self._clock.each(batch, lambda each: self._try(*each)))
             for patch, record in batch:
                 if patience > 0 or not found:
                     lines_of_search.extendleft(self._judge(patch, record))
@@ -168,33 +167,38 @@ class _Search:
 
     def _judge(self, patch: Patch, failure: Record) -> list[Iterator[_Trial]]:
         """Note what comes of a patch. One that leaves another failure opens a line of search."""
-        record = self._bench.run(patch, failure.config)
+        record = self._try(patch, failure)
         if not record.good:
             self._result["tried"][patch.name] = FAILURES.get(record.status, "It cannot run").lower()
             return []
-        if any(_kind(each["changes"]) == _kind(patch.changes) for each in self._result["found"]):
+        if self._has_one_like(patch):
             return []
         try:
-            commented = self._bench.code.with_comment(patch, self._comment())
-            self._result["found"].append(self._prover.prove(commented, failure))
+            self._result["found"].append(self._prover.prove(self._commented(patch), failure))
         except Rejected as why:
             self._result["tried"][patch.name] = str(why)
             if (left := why.record) and left.failed and len(patch.changes) < _MAX_CHANGES:
-                self._clock.call(lambda: self._bench.find_launches(left.config))
+                self._clock.call(lambda: self._bench.find_launches(left))
                 return [self._offers(patch, left)]
         return []
 
+    def _has_one_like(self, patch: Patch) -> bool:
+        return any(_kind(each["changes"]) == _kind(patch.changes) for each in self._result["found"])
+
+    def _try(self, patch: Patch, failure: Record) -> Record:
+        return self._bench.run(self._commented(patch), failure.config)
+
+    def _commented(self, patch: Patch) -> Patch:
+        return self._bench.code.with_comment(patch, self._comment())
+
     def _comment(self) -> str:
-        finding, triton = groups.find(self._run)[0], self._run.environment.get("triton")
+        finding, triton = self._findings[0], self._run.environment.get("triton")
         if finding.blame == "resources":
             return "Works round a limit of the GPU: without this, the kernel does not fit."
-        fault = (
-            KNOWN_FAULTS.get(finding.known or "")
-            or f"without this, {FAILURES[finding.status].lower()}"
-        )
-        whose = (
-            "that xnb simulated" if self._run.header["target"]["inject"] else f"of Triton {triton}"
-        )
+        fault = KNOWN_FAULTS.get(finding.known or "")
+        fault = fault or f"without this, {FAILURES[finding.status].lower()}"
+        is_injected = self._run.header["target"]["inject"]
+        whose = "that xnb simulated" if is_injected else f"of Triton {triton}"
         return f"Works round a fault {whose}: {fault}."
 
     def _first_line(self, failure: Record) -> Iterator[_Trial]:
@@ -208,7 +212,8 @@ class _Search:
 
     def _offers(self, patch: Patch, failure: Record) -> Iterator[_Trial]:
         for each in self._patches(patch, failure):
-            if (key := (*each.texts.items(), key_of(failure.config))) not in self._seen:
+            key = (*each.texts.items(), key_of(failure.config))
+            if key not in self._seen and not self._has_one_like(each):
                 self._seen.add(key)
                 yield each, failure
 
@@ -218,10 +223,10 @@ class _Search:
         focus = Focus(failure.config, failure.kernel or finding.kernel, finding.line)
         offer, main = Candidates(self._bench.code, patch, focus), self._run.abilities.main_option
         if failure.status == "out_of_resources":  # a rewrite seldom makes a kernel fit
-            yield from filter(
-                None,
-                itertools.chain(*itertools.zip_longest(offer.limits(), offer.options(main, []))),
-            )
+            in_turn = itertools.zip_longest(offer.limits(), offer.options(main, []))
+            yield from filter(None, itertools.chain.from_iterable(in_turn))
+            if self._result["found"]:
+                return
         yield from (cure for name, cure in known.cures(offer, failure) if name == finding.known)
         yield from offer.rewrites(SPECIFIC)
         yield from offer.rewrites(GENERAL)
