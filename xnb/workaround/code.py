@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from xnb.cases import case
 from xnb.cases.case import MAX_BYTES
 from xnb.files import encoding_of, read_bytes, read_text
 from xnb.model.errors import XnbError
@@ -63,7 +64,8 @@ class Code:
         self._texts: dict[Key, str] = dict(enumerate(each["source"] for each in self._pieces))
         self._texts[MAIN] = source.text
         self.launches: list[Launch] = []
-        if source.path and os.path.isfile(source.path) and not self.file_of(MAIN):
+        file = Path(source.path or "")
+        if file.is_file() and source.text not in case.text_of(file, "file"):
             raise XnbError(f"{source.path} has changed since this sweep. Sweep it again first.")
 
     def note_launches(self, folder: Path) -> None:
@@ -149,7 +151,7 @@ class Code:
         return replace(self.source, text=text, program=program, patched=files)
 
     def file_of(self, key: Key) -> Path | None:
-        """Return the file that holds a text. A notebook's cell has none."""
+        """Return the file that holds a text. A cell has none, nor has a paste that was mended."""
         if isinstance(key, str):
             return Path(key)
         own = Path(self.source.path or "")
@@ -171,7 +173,7 @@ class Code:
     def written(self, patch: Patch) -> tuple[str, str, Path, dict[str, str]]:
         """Return the patch as a diff, its encoding, the folder that it is for, and the new cells."""
         files: dict[Path, str] = {}
-        cells, diffs, encoding = {}, list[str](), "utf-8"
+        cells, diffs, encoding = dict[str, str](), list[str](), "utf-8"
         for key, text in patch.texts.items():
             if file := self.file_of(key):
                 old = files.get(file) or self._on_disk(file)

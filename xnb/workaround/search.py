@@ -56,8 +56,9 @@ def find_workaround(session: Session, seconds: float, progress: bool) -> None:
     if is_out_of_date(run):
         raise XnbError(f"{run.name} has changed since this sweep. Sweep it again first.")
     with Bar(f"Diagnosing {run.name}", None, "configurations", progress) as bar:
-        for group in groups.group_failures(run)[: groups.MAX_RULES]:
-            diagnose_group(session, group, clock.share(0.5), bar)
+        for finding in groups.find(run):
+            if finding.blame != "resources":  # there the error says it all, and builds are slow
+                diagnose_group(session, finding.basis.group, clock.share(0.5), bar)
     findings = groups.find(session.result())
     result = Workaround(found=[], tried={}, note=_why_not(session.result(), findings))
     try:
@@ -69,6 +70,8 @@ def find_workaround(session: Session, seconds: float, progress: bool) -> None:
                 for finding in findings:
                     _recognise_finding(session, bench, finding, clock)
                 bar.follow(_Search(session, bench, result, clock).steps())
+            if not (result["found"] or result["tried"]):
+                result["note"] = "No launch was found whose kernel has a source to change."
     except OutOfTime:
         result["note"] = "The time ran out. Allow more with `--seconds`."
     except KeyboardInterrupt as interrupt:
@@ -78,7 +81,7 @@ def find_workaround(session: Session, seconds: float, progress: bool) -> None:
     finally:
         result["found"].sort(key=_rank)
         earlier = session.result().workaround
-        if result["found"] or not (earlier and earlier["found"]):
+        if result["found"] or (any(result.values()) and not (earlier and earlier["found"])):
             session.keep(lines.workaround_line(run, result))
 
 
