@@ -44,19 +44,15 @@ def cache_dir() -> Path:
 
 
 def encoding_of(raw: bytes) -> str:
-    from bs4.dammit import UnicodeDammit
+    """Return the code that a byte order mark names, or else the first that fits."""
+    from bs4.dammit import UnicodeDammit  # workers import this module, and may not have it
 
     return UnicodeDammit(raw, user_encodings=_ENCODINGS).original_encoding or "utf-8"
 
 
 def decode(raw: bytes) -> str:
-    """Return text with plain newlines. A byte order mark decides, or else the first code that fits."""
-    try:
-        text = raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        from bs4.dammit import UnicodeDammit  # it is slow to import, and workers may not have it
-
-        text = str(UnicodeDammit(raw, user_encodings=_ENCODINGS).unicode_markup)
+    """Return a user's text, with plain newlines."""
+    text = raw.decode(encoding_of(raw), "replace").removeprefix("\ufeff")
     return re.sub("\r\n?", "\n", text.replace("\0", ""))
 
 

@@ -19,9 +19,6 @@ class Edits:
         start = self._starts[node.lineno - 1] + node.col_offset
         return start, self._starts[node.end_lineno - 1] + node.end_col_offset
 
-    def text_of(self, node: ast.AST) -> str:
-        return self._bytes[slice(*self._span(node))].decode()
-
     def replace(self, node: ast.AST, text: str) -> None:
         self._changes.append((*self._span(node), text))
 

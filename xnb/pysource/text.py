@@ -94,7 +94,7 @@ def map_text(source: str, change: Change) -> str:
     source = "\n".join(lines)
     edits = Edits(source, parsed(source) or ast.Module([], []))
     for node in _literals(edits.tree):
-        edits.replace(node, _rewritten(node, edits.text_of(node), change))
+        edits.replace(node, _rewritten(node, edits.written(node), change))
     return edits.text()
 
 

@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from xnb.files import StrPath, decode, read_bytes, user_path, writing_to
+from xnb.files import StrPath, read_bytes, user_path, writing_to
 from xnb.model.axes import MAX_CELLS, Config, key_of
 from xnb.model.errors import XnbError
 from xnb.model.isolation import Isolation
@@ -30,13 +30,17 @@ _LINE_START = '{"kind":'
 def read_runs(path: StrPath) -> list[Run]:
     """Return the runs in a file, the most recently used last."""
     raw = read_bytes(path, what="results file", limit=MAX_BYTES)
-    text = decode(_unzipped(raw, path) if raw.startswith(b"PK\x03\x04") else raw)
+    text = _json_text(_unzipped(raw, path) if raw.startswith(b"PK\x03\x04") else raw)
     if text.lstrip().startswith("["):  # as `jq -s` leaves it
         with contextlib.suppress(ValueError, RecursionError):
             text = "".join(json.dumps(line) + "\n" for line in json.loads(text))
     runs: dict[str, Run] = {}
     _parse(text, path, runs)
     return list(runs.values())
+
+
+def _json_text(raw: bytes) -> str:
+    return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw), "replace").read()
 
 
 def _unzipped(raw: bytes, path: StrPath) -> bytes:
@@ -241,7 +245,7 @@ class Journal:
         try:
             exists = self.path.exists()
             raw = read_bytes(self.path, what="results file", limit=MAX_BYTES) if exists else b""
-            text = decode(raw)
+            text = _json_text(raw)
             is_torn = parse(text)
             if b"\x00" in raw[:4]:  # an editor saved it as UTF-16
                 raw, spare = text.encode(), self.path.with_name(f".{self.path.name}.new")

@@ -13,7 +13,7 @@ from xnb.model.workaround import Change
 from xnb.pysource import trees
 from xnb.pysource.edits import Edits
 from xnb.pysource.reading import assigned_by, bound_names, own_statements, parsed, scopes
-from xnb.workaround.code import MAIN, Code, Key, Launch, Patch, launches_in
+from xnb.workaround.code import MAIN, FoundLaunch, Key, Patch, UsersCode, launches_in
 from xnb.workaround.kernel import KernelText
 from xnb.workaround.rewrites import Rewrite
 
@@ -31,7 +31,7 @@ class Focus:
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Spot:
     key: Key
     function: str
     number: int  # among the function's expressions
@@ -42,7 +42,7 @@ class _Place:
 class Candidates:
     """Offers patches that each add one change to `patch`."""
 
-    def __init__(self, code: Code, patch: Patch, focus: Focus) -> None:
+    def __init__(self, code: UsersCode, patch: Patch, focus: Focus) -> None:
         self._code, self._patch, self._focus = code, patch, focus
         named = [each for each in code.launches if each.site["kernel"] == focus.kernel]
         self.launches = named or code.launches
@@ -64,14 +64,14 @@ class Candidates:
         places = self._places(row)
         return self._applied(row, [[place for place in places if place.is_focus], places])
 
-    def _is_near(self, place: _Place) -> bool:
+    def _is_near(self, place: _Spot) -> bool:
         return abs(place.line - (self._focus.line or place.line)) <= _NEAR
 
     def _kernel(self, edits: Edits, name: str) -> KernelText | None:
         function = next((each for each in trees.kernels(edits.tree) if each.name == name), None)
         return KernelText(edits, function) if function else None
 
-    def _places(self, row: Rewrite) -> list[_Place]:
+    def _places(self, row: Rewrite) -> list[_Spot]:
         in_focus = {each for launch in self.launches for each in launch.functions}
         found = []
         for key, name in dict.fromkeys(f for each in self._code.launches for f in each.functions):
@@ -79,10 +79,10 @@ class Candidates:
                 for number, node in enumerate(kernel.expressions()):
                     if row.apply(kernel, node):
                         line = self._code.line_of(key, node)
-                        found.append(_Place(key, name, number, line, (key, name) in in_focus))
+                        found.append(_Spot(key, name, number, line, (key, name) in in_focus))
         return sorted(found, key=lambda place: abs(place.line - (self._focus.line or 0)))
 
-    def _applied(self, row: Rewrite, choices: Iterable[list[_Place]]) -> Iterator[Patch]:
+    def _applied(self, row: Rewrite, choices: Iterable[list[_Spot]]) -> Iterator[Patch]:
         for places in filter(None, choices):
             edits = {place.key: self._code.edits(self._patch, place.key) for place in places}
             for key, name in dict.fromkeys((place.key, place.function) for place in places):
@@ -140,7 +140,7 @@ class Candidates:
         values = {k: self._focus.config.get(k) for k, v in bindings.items() if "name" in v}
         return {name: value for name, value in values.items() if isinstance(value, int)}
 
-    def _set(self, launch: Launch, name: str, template: str, what: str) -> Iterator[Patch]:
+    def _set(self, launch: FoundLaunch, name: str, template: str, what: str) -> Iterator[Patch]:
         """Offer to give an option or a tile a new value, in which `$` is the old one."""
         source, is_axis = self._code.source, name in self._focus.config
         binding = source.facts.get("bindings", {}).get(name)
@@ -212,7 +212,7 @@ def _set_variable(edits: Edits, function: str, name: str, template: str) -> ast.
 
 
 def _set_argument(
-    edits: Edits, call: ast.Call, launch: Launch, name: str, template: str
+    edits: Edits, call: ast.Call, launch: FoundLaunch, name: str, template: str
 ) -> ast.stmt | ast.expr | None:
     """A tile that is a variable is set where that is assigned, so that the grid follows it."""
     given = {each.arg: each.value for each in call.keywords}

@@ -42,7 +42,7 @@ class Patch:
 
 
 @dataclass(frozen=True)
-class Launch:
+class FoundLaunch:
     """A launch, found by names and by order, so that it is found again in a patched text."""
 
     site: LaunchSite
@@ -57,13 +57,15 @@ def launches_in(tree: ast.AST) -> list[ast.Call]:
     return sorted(found, key=lambda node: (node.lineno, node.col_offset))
 
 
-class Code:
+class UsersCode:
+    """The swept text, the cells before it, and the files that its launches lead to."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
         self._pieces = source.facts.get("earlier", [])
         self._texts: dict[Key, str] = dict(enumerate(each["source"] for each in self._pieces))
         self._texts[MAIN] = source.text
-        self.launches: list[Launch] = []
+        self.launches: list[FoundLaunch] = []
         file = Path(source.path or "")
         if file.is_file() and source.text not in case.text_of(file, "file"):
             raise XnbError(f"{source.path} has changed since this sweep. Sweep it again first.")
@@ -73,7 +75,7 @@ class Code:
         for file in sorted(folder.glob("*.site"), key=lambda each: int(each.stem)):
             site: LaunchSite = json.loads(file.read_text("utf-8"))
             keys = [(self._key(site, name), function) for name, function in site["functions"]]
-            launch = Launch(site, [(k, f) for k, f in keys if k is not None], self._call(site))
+            launch = FoundLaunch(site, [(k, f) for k, f in keys if k is not None], self._call(site))
             if all((e.functions, e.call) != (launch.functions, launch.call) for e in self.launches):
                 self.launches.append(launch)
 
@@ -102,7 +104,7 @@ class Code:
     def _offset(self, key: Key) -> int:
         return self._pieces[key]["line"] - 1 if isinstance(key, int) and key != MAIN else 0
 
-    def key_of_module(self, launch: Launch, module: str) -> Key | None:
+    def key_of_module(self, launch: FoundLaunch, module: str) -> Key | None:
         """Return the text of a module that is among the launch's callers."""
         tail = os.sep + module.replace(".", os.sep)
         for file, _ in launch.site["frames"]:

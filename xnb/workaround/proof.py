@@ -23,7 +23,7 @@ from xnb.model.jobs import Answer, CellJob, ExperimentJob
 from xnb.model.records import Record, Run
 from xnb.model.source import Source
 from xnb.model.workaround import Cost, Proven
-from xnb.workaround.code import Code, Patch
+from xnb.workaround.code import Patch, UsersCode
 
 _TIMED_LAUNCHES = 20
 _SLOW_BUILD_S = 15
@@ -41,7 +41,7 @@ class Bench:
     """Runs one piece of code with patches. Each has workers of its own, so a fault costs only it."""
 
     def __init__(self, evaluator: Evaluator, source: Source, folder: str, repeats: int) -> None:
-        self.evaluator, self.code, self._folder = evaluator, Code(source), Path(folder)
+        self.evaluator, self.code, self._folder = evaluator, UsersCode(source), Path(folder)
         self._repeats = repeats
         self._records: dict[object, Record] = {}
 
