@@ -3,7 +3,14 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: demo lab test lint wheel-check bench example
+# Snapshots, the readers, and some real sweeps.
+QUICK := tests/test_snapshots.py tests/test_released.py tests/store tests/importers tests/cli \
+	tests/api/test_imports.py tests/api/test_options.py tests/api/test_sweep.py tests/capturing \
+	tests/export/test_scrub.py tests/findings/test_findings.py tests/findings/test_rules.py \
+	tests/findings/test_signature.py tests/isolate/test_isolate_edits.py tests/views/test_pictures.py \
+	tests/worker/test_compare.py tests/worker/test_guards.py tests/workaround/test_rewrites.py
+
+.PHONY: demo lab quick test lint wheel-check bench example
 
 demo: .venv/ready
 	$(BIN)/xnb setup
@@ -23,7 +30,10 @@ example: .venv/ready
 test: .venv/ready
 	$(BIN)/xnb setup
 	$(BIN)/python -m compileall -q xnb  # the tests start hundreds of Pythons, which may not write bytecode
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 $(TESTS)
+
+quick:
+	$(MAKE) test TESTS="$(QUICK)"
 
 lint: .venv/ready
 	$(BIN)/ruff check .

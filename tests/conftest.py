@@ -2,12 +2,13 @@ import os
 import uuid
 
 import pytest
-from helpers import CASES, OWNER
+from helpers import CASES, OWNER, ROOT
 from hypothesis import settings
 from kunlunxin import card  # noqa: F401
 
 from xnb import cli
 from xnb.engine.pool.warm import KEEPER
+from xnb.targets import catalog
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -25,6 +26,14 @@ def own_workers(monkeypatch):
     monkeypatch.setenv(OWNER, uuid.uuid4().hex)
     yield
     KEEPER.shut_down()
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    """Plug in the fake Intel GPU of tests/fakes."""
+    overlay = catalog.resolve("intel-cpu").overlay
+    folders = [ROOT / "tests" / "fakes", overlay, ROOT]  # the fake imports xnb before boot.py runs
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, folders)))
 
 
 @pytest.fixture

@@ -2,10 +2,9 @@
 
 A fenced block's language says what is done with it:
 
-    sh       its lines that start with xnb, papermill or cat are run
+    sh       its lines that start with xnb, papermill, git or cat are run
     output   the sh block before it printed this. A line "..." stands for any text
     python   it is run, or saved if the text before it ends in "as `NAME.py`:"
-    diff     it edits the file that was saved last
 
 Other blocks are only shown.
 """
@@ -24,7 +23,7 @@ import xnb
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
-SLOW_PAGES = ["use-a-notebook", "extract-kernels"]
+SLOW_PAGES = ["use-a-notebook", "extract-kernels", "post-a-comment"]
 RELEASED = (ROOT / "tests" / "released_manual.md").read_text()
 RELEASED_PAGES = dict(re.findall(r"^## (\S+)\n(.*?)(?=^## |\Z)", RELEASED, re.M | re.S))
 BLOCK = re.compile(
@@ -61,24 +60,21 @@ def assert_printed(shown, printed):
 
 def follow(page, folder):
     """Do what a reader of the page does."""
-    program, printed, saved = [], "", None
+    program, printed = [], ""
     for block in BLOCK.finditer(page):
         language, text = block["language"], block["text"]
         lines = text.splitlines()
         if language == "sh":
-            commands = [line for line in lines if line.startswith(("xnb", "papermill", "cat"))]
+            commands = [
+                line for line in lines if line.startswith(("xnb", "papermill", "git", "cat"))
+            ]
             printed = "".join(run(command, folder) for command in commands)
         elif language == "output":
             assert_printed(text, printed)
         elif language == "python" and block["file"]:
-            saved = folder / block["file"]
-            saved.write_text(text)
+            (folder / block["file"]).write_text(text)
         elif language == "python":
             program.append(text)
-        elif language == "diff":
-            old, new = ("\n".join(x[1:] for x in lines if x[0] == sign) for sign in "-+")
-            assert old in saved.read_text()
-            saved.write_text(saved.read_text().replace(old, new))
     if program:
         (folder / "example.py").write_text("\n".join(program))
         run("python example.py", folder)

@@ -197,7 +197,7 @@ def test_without_a_reference_the_interpreter_is_the_oracle(tmp_path):
     )
     axes = {"BLOCK": [128, 256], "num_warps": 4, "GRAND_TOTAL": True}
     sweep = xnb.sweep(write_case(tmp_path, source), axes, target="intel-cpu")
-    assert list(sweep.df.status) == ["pass", "wrong"]
+    assert list(sweep.df.status) == ["pass", "wrong"] and (sweep.df.run_ms > 0).all()
     assert "The interpreter can be wrong too" in " ".join(str(sweep).split())
     assert "it reproduced" in str(sweep.export(tmp_path / "issue"))
     source = (CASES / "misbehaving.py").read_text().replace("def reference", "def unused")

@@ -36,8 +36,6 @@ def install():
 
     class Device(HostMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):
-            if func is torch.Tensor.is_pinned:  # how host memory gets past xnb's check
-                return True
             if Path(os.environ.get("FAKE_LOST", "/nothing")).exists() and func is torch.equal:
                 raise RuntimeError("UR_RESULT_ERROR_DEVICE_LOST")
             return super().__torch_function__(func, types, args, kwargs)
@@ -61,6 +59,8 @@ def install():
     torch.xpu._exchange_device = torch.xpu._maybe_exchange_device = lambda index: 0
     intel_driver.compile_module_from_src = build_helper
     Device().__enter__()
+    # This is how host memory gets past xnb's check. The guards cannot pin theirs with no GPU.
+    torch.Tensor.is_pinned = lambda _: not sys._getframe(1).f_code.co_filename.endswith("guards.py")
     gpu = torch.xpu
     properties = {"name": "Fake xpu", "driver_version": "1.6.35096", "has_fp64": False}
     gpu.is_available = lambda: True

@@ -156,7 +156,7 @@ def test_an_export_keeps_the_trials_and_a_damaged_one_is_refused(tmp_path):
     sweep.save(tmp_path / "public.jsonl")
     assert xnb.load(tmp_path / "public.jsonl").findings()[0].rule == "n > BLOCK"
     del sweep.run.trials[0]["config"]["n"]
-    with pytest.raises(xnb.XnbError, match="its trials do not fit"):
+    with pytest.raises(xnb.XnbError, match="its axes are not the header's"):
         xnb.load(write_results(sweep, tmp_path / "damaged.jsonl"))
 
 

@@ -8,7 +8,7 @@ from helpers import CASES, write_case
 import xnb
 from xnb import probes
 from xnb.findings.signature import trial_of
-from xnb.hunting.causes import KNOWN
+from xnb.model.faults import KNOWN_FAULTS
 from xnb.views.layout import lay_out
 
 SMALL = {"BLOCK": 64, "num_warps": 4, "n": 100}
@@ -125,7 +125,8 @@ def test_your_own_case_stands_in_for_the_reported_kernel():
 
 def test_the_real_faults_have_one_title_each():
     known = {f["id"]: f["title"] for probe in probes.ALL.values() for f in probe.faults}
-    assert {name: title for name, title in known.items() if name[0] == "R"} == KNOWN
+    real = {name: title for name, title in known.items() if name[0] == "R"}
+    assert real == {name: title for name, title in KNOWN_FAULTS.items() if name[0] == "R"}
 
 
 def test_every_shape_and_transpose_is_right():

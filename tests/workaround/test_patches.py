@@ -8,8 +8,10 @@ import subprocess
 import pytest
 from helpers import CASES, ROOT, assert_no_workers, write_case
 from IPython import InteractiveShell
+from kunlunxin import OLD
 
 import xnb
+from xnb.pysource.edits import Edits
 from xnb.workaround import search
 from xnb.workaround.rewrites import Rewrite
 
@@ -82,7 +84,7 @@ def test_a_real_miscompile_gets_a_patch_that_keeps_a_windows_file_as_it_is(shell
 
     apply("fix/workaround.patch", tmp_path)
     patched = (project / "pad.py").read_bytes()
-    assert patched.count(b"\n") == patched.count(b"\r\n") and b"# Works round a fault" in patched
+    assert patched.count(b"\n") == patched.count(b"\r\n") and b"# Works around a fault" in patched
     assert len(set(saved.split(b"\r\n")) - set(patched.split(b"\r\n"))) == 1
     assert not xnb.sweep("kernels/pad.py", NEGATIVE_OTHER, target="intel-cpu").failed
     assert "has changed" in shell("workaround", "pad.jsonl", "--out", "fix")[2]
@@ -124,7 +126,9 @@ def test_a_notebook_s_cell_is_shown_anew(tmp_path, monkeypatch):
     sweep = notebook.user_ns["sweep"]
     shown = sweep.workaround()._repr_markdown_()
     assert "The new cell:" in shown and "x = tl.where(at < n, x," in shown
-    assert "workaround.patch" not in [file.name for file in sweep.export(tmp_path).files]
+    assert "workaround.patch" not in [
+        file.name for file in sweep.export(tmp_path, run_repro=False).files
+    ]
 
 
 def test_a_function_from_a_module_is_patched_in_its_file(tmp_path, monkeypatch):
@@ -132,9 +136,8 @@ def test_a_function_from_a_module_is_patched_in_its_file(tmp_path, monkeypatch):
     file = write_case(tmp_path, with_function("check"), "sums_module.py")
     monkeypatch.syspath_prepend(tmp_path)
     how = {"target": "interpreter", "inject": "coarse-tail-mask"}
-    xnb.sweep(importlib.import_module("sums_module").check, {"n": 2100}, **how).workaround().export(
-        "fix"
-    )
+    sweep = xnb.sweep(importlib.import_module("sums_module").check, {"n": 2100}, **how)
+    sweep.workaround().export("fix", run_repro=False)
     apply("fix/workaround.patch", tmp_path)
     assert "x = tl.where(at < n, x," in file.read_text()
 
@@ -151,6 +154,28 @@ def test_a_tile_is_capped_where_its_grid_follows(sums, monkeypatch):
     only_rows(monkeypatch)
     (found,) = sums({"n": [2048, 2100]}).workaround().run.workaround["found"]
     assert "+block = min(block, 1024)" in found["diff"] and found["edges"] >= 3
+
+
+def test_a_size_that_was_not_swept_is_tried_at_the_edges(sums, monkeypatch):
+    only_rows(monkeypatch, replacing("tl.where(n == 1, 7, tl.sum(tl.where(at < n, x, 0)))"))
+    monkeypatch.setattr(search, "_MAX_CHANGES", 1)
+    stored = sums({"num_warps": 4}).workaround().run.workaround
+    assert "n=1`, which is new" in next(iter(stored["tried"].values()))
+    assert stored["found"][0]["edges"] >= 3
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("k[g](a, (b))", "k[g](a, (b), w=8)"),
+        ("k[g](\n    a,\n    b,  # why\n)", "k[g](\n    a,\n    b,  # why\n    w=8,\n)"),
+        ("k[g](a,\n     b)", "k[g](a,\n     b, w=8)"),
+    ],
+)
+def test_an_added_argument_follows_the_layout_of_the_call(before, after):
+    edits = Edits(before)
+    edits.add_argument(edits.tree.body[0].value, "w=8")
+    assert edits.text() == after
 
 
 def test_no_limit_is_offered_for_a_value_that_only_the_sweep_gave(sums, monkeypatch):
@@ -183,6 +208,25 @@ def test_a_change_counts_only_with_the_same_meaning_and_at_the_edges(sums, monke
     reasons = list(stored["tried"].values())
     assert all(wanted in reason for wanted, reason in zip(rows.values(), reasons[:2], strict=True))
     assert "tl.where" not in stored["found"][0]["diff"]
+
+
+@pytest.mark.long
+def test_on_a_device_a_patch_is_timed_beside_what_worked(fake, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(search, "_PATIENCE", 0)
+    script = write_case(tmp_path, SUMS.replace("cuda", "xpu"), "sums.py")
+    sweep = xnb.sweep(script, {"n": [2048, 2100]}, target="xpu", inject="coarse-tail-mask")
+    best = sweep.workaround().run.workaround["found"][0]
+    assert best["cost"]["run_ms"] > 0 and best["baseline"]["run_ms"] > 0
+    assert "none, where it works" in repr(sweep) and "is not known" not in repr(sweep)
+
+
+def test_an_option_of_kunlunxin_is_added_to_the_launch(card, monkeypatch):
+    (card(OLD) / "vectorizer adds 2").touch()
+    only_rows(monkeypatch)
+    monkeypatch.setattr(search, "_PATIENCE", 0)
+    sweep = xnb.sweep(CASES / "increment.py", {"n": 64}, target="kunlunxin").workaround()
+    assert "isCloseVectorization=True" in sweep.run.workaround["found"][0]["diff"], repr(sweep)
 
 
 def test_the_time_limit_holds_and_a_stranger_s_results_need_trust(sums, shell, tmp_path):

@@ -24,7 +24,7 @@ def kernel(src, dst, n, BLOCK: tl.constexpr):
     lane = tl.arange(0, BLOCK)
     both = tl.where(lane > 1, lane < 9, False)
     rows = tl.reshape(low, (2, BLOCK // 2))
-    powers = tl.exp2((lane % 3).to(tl.float32)) + 0.5
+    powers = tl.exp2(lane % 3 + 0.125) + 0.5
     scanned = tl.cumsum(high, 0) + (lane - 4) // 3 + powers.to(tl.int32)
     tl.store(dst + 0 + lane, scanned + total + tl.max(tl.sum(rows, 1)) + both + at)
 """

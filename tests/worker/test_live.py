@@ -2,14 +2,13 @@
 
 import dataclasses
 import json
-import os
 import re
 import subprocess
 import sys
 import types
 
 import pytest
-from helpers import CASES, ROOT, assert_as_expected, write_case
+from helpers import CASES, assert_as_expected, write_case
 
 import xnb
 from xnb.cli import doctor
@@ -18,13 +17,6 @@ from xnb.targets import catalog, python
 from xnb.worker import survey as environment
 
 SMALL = {"BLOCK": [64, 1024], "n": [8192, 8704]}
-
-
-@pytest.fixture
-def fake(monkeypatch):
-    overlay = catalog.resolve("intel-cpu").overlay
-    folders = [ROOT / "tests" / "fakes", overlay, ROOT]  # the fake imports xnb before boot.py runs
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, folders)))
 
 
 def test_intel_runs_on_every_device_and_normalises_its_figures(fake):
@@ -43,6 +35,12 @@ def test_intel_runs_on_every_device_and_normalises_its_figures(fake):
     facts = sweep.run.header["environment"]
     assert (facts["gpu"], facts["driver"], facts["fp64"]) == ("Fake xpu", "1.6.35096", "no")
     assert facts["spill_unit"] == "bytes for a hardware thread"
+
+
+def test_a_script_runs_in_place_on_the_device_between_guards(fake):
+    script = ROOT / "tests" / "own_code" / "transpose_unmasked.py"
+    sweep = xnb.sweep(script, {"BLOCK_M": [32, 64]}, target="xpu", jobs=1)
+    assert [each.cause for each in sweep.records] == [None, "out_of_bounds"]
 
 
 def test_two_devices_share_the_cells(fake, tmp_path):

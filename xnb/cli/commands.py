@@ -221,8 +221,10 @@ def _export(line: CommandLine) -> None:
     "isolate", "find the smallest kernel, the passes and the versions for each failure of a sweep"
 )
 def _isolate(line: CommandLine) -> None:
+    from xnb.findings.blocks import as_terminal
     from xnb.findings.isolated import isolated_findings
     from xnb.isolate.steps import write_case
+    from xnb.views.isolated import isolated_blocks
 
     sweep, options = _failing_sweep(line, xnb.Sweep.isolate)
     args = line.args
@@ -245,7 +247,8 @@ def _isolate(line: CommandLine) -> None:
     if args.json:
         print(json.dumps({"findings": found}, indent=1))
     else:
-        print(sweep, *(f"The small case: {each['case']}" for each in found), exported, sep="\n")
+        answer = as_terminal(isolated_blocks(sweep.run, sweep.findings)) if found else sweep
+        print(answer, *(f"The small case: {each['case']}" for each in found), exported, sep="\n")
 
 
 @_command("workaround", "find a change to your code that avoids the fault, and write it as a patch")

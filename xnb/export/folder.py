@@ -136,6 +136,10 @@ def _lead_with_patch(run: Run, texts: list[FindingText], form: str) -> dict[str,
     best = run.workaround["found"][0]
     both = join([replace(run, workaround=None), with_patch(run, best)], changes.SIDES)
     layout = lay_out(both, about=groups.find(run).axes)
+    if best["sets"]:
+        own = f"After the patch, the code has its own {' and '.join(best['sets'])}."
+        fixed = {name: value for name, value in layout.fixed.items() if name not in best["sets"]}
+        layout = replace(layout, fixed=fixed, omitted=f"{layout.omitted} {own}".strip())
     picture = heatmap.draw(both, layout, headline(run, best).removeprefix("SIMULATED: ")).png()
     text = about_patch(Report(run, texts, {}, None, []), form)
     return {"comment.md": text.encode(), "workaround.png": picture}

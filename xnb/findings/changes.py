@@ -10,7 +10,7 @@ from typing import Literal, TypedDict
 from xnb.findings import edges, groups
 from xnb.findings.markdown import code, plain
 from xnb.findings.wording import counted
-from xnb.model.axes import Config, describe
+from xnb.model.axes import Config, describe, key_of
 from xnb.model.errors import XnbError
 from xnb.model.records import ASSEMBLY, FOR_FAILURES, Record, Run
 from xnb.model.switches import publishable
@@ -55,8 +55,8 @@ def cell_changes(a: Run, b: Run) -> dict[Change, list[CellChange]]:
         return {"status": record.status, "cause": record.cause, **figures}
 
     changes: dict[Change, list[CellChange]] = {"fixed": [], "broken": [], "changed": []}
-    for key, before in a.cells.items():
-        after = b.cells.get(key)
+    for before in a.records:
+        after = b.cells.get(key_of(before.config))
         if after and (kind := _kind_of_change(before, after)):
             moved = _moved(before, after)
             changes[kind].append(
@@ -84,7 +84,8 @@ def verdict(sides: dict[str, Run]) -> str:
         text = "The two sweeps have no configuration in common."
     elif untested := sum(record.failed and key not in judged for key, record in a.cells.items()):
         text += f" {untested:,} of the failures could not be tested again."
-    return f"{text} With it: {groups.verdict(b, groups.Findings())}"
+    after = groups.verdict(b, groups.Findings())
+    return f"{text} With it, {after[0].lower()}{after[1:]}"
 
 
 def _are_named(sides: dict[str, Run]) -> bool:
@@ -122,7 +123,9 @@ def before_and_after(run: Run) -> dict[str, Run]:
 def source_diff(both: Run) -> str:
     """Return a unified diff of the two sides' case, and of the modules that it imports."""
     a, b = before_and_after(both).values()
-    return text_diff(f"{b.name}.py", a.source.text, b.source.text) + both.header.get("diff", "")
+    return text_diff(b.source.facts["file"], a.source.text, b.source.text) + both.header.get(
+        "diff", ""
+    )
 
 
 def environment_changes(a: Run, b: Run) -> dict[str, list[str | None]]:

@@ -103,5 +103,6 @@ def _repetition(digest: LaneDigest) -> str:
         return f"In each {group} of {tile:,} {unit}, {first} right."
     if "periodic" in patterns:
         period, places = patterns["periodic"]["period"], patterns["periodic"]["of"]
-        return f"They recur every {period:,} {unit}, at {places:,} of the {period:,} positions."
+        several = f", at {places:,} of the {period:,} positions" if places > 1 else ""
+        return f"They recur every {period:,} {unit}{several}."
     return ""

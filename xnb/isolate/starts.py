@@ -123,8 +123,10 @@ def cut_at_wrong_value(draft: Draft, line: WrongLine | None, keeps_loads: bool) 
         store.value = trees.expression(kept)
     stores = [e for _, e in inside if isinstance(e, ast.Expr) and "store" in ast.unparse(e)]
     match call.func.slice:
-        case ast.Tuple([ast.Constant(int(programs)), *_]):
-            length = str(programs * size)
+        case ast.Tuple([ast.Constant(int(count)), *_]):
+            length = str(count * size)
+        case ast.Tuple([programs, *_]):
+            length = ast.unparse(ast.BinOp(programs, ast.Mult(), ast.Constant(size)))
         case grid:
             length = f"{ast.unparse(grid)}[0] * {size}"
     first = next((ast.unparse(e) for e in call.args if ast.unparse(e).startswith("inputs[")), None)

@@ -52,5 +52,6 @@ class LaunchSite(TypedDict):
     frames: list[tuple[str, int]]  # the callers, the innermost first: each file and line
     texts: dict[str, str]  # of those files that are not on the disk
     numbers: dict[str, int]  # its constexprs and options that are whole numbers
+    sizes: dict[str, int]  # its other whole numbers above 1, but for strides
     parameters: list[str]
     dtypes: list[str]  # of its tensors

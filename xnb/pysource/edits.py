@@ -23,14 +23,19 @@ class Edits:
         self._changes.append((*self._span(node), text))
 
     def add_argument(self, call: ast.Call, text: str) -> None:
-        if given := [*call.args, *call.keywords]:
-            end = self._span(call)[1] - 1
-            last = max(self._span(each)[1] for each in given)
-            # Brackets round the last argument are not part of its node.
-            rest = self._bytes[last:end].partition(b"#")[0]
-            self._insert(last + rest.rfind(b")") + 1, f", {text}")
-        else:
-            self._insert(self._span(call)[1] - 1, f"{text}, ")
+        """Add a last argument. It gets a line of its own if the one before it has one."""
+        end = self._span(call)[1] - 1
+        if not (given := [*call.args, *call.keywords]):
+            self._insert(end, f"{text}, ")
+            return
+        last: Any = max(given, key=self._span)
+        start, stop = self._span(last)
+        indent = self._bytes[self._starts[last.lineno - 1] : start].decode()
+        rest = self._bytes[stop:end].partition(b"#")[0]
+        if indent.isspace() and rest.startswith(b",") and last.end_lineno != call.end_lineno:
+            self._insert(self._starts[last.end_lineno or 0], f"{indent}{text},\n")
+        else:  # brackets round the last argument are not part of its node
+            self._insert(stop + rest.rfind(b")") + 1, f", {text}")
 
     def written(self, node: ast.AST, parts: Mapping[ast.AST, str] = {}) -> str:
         """Return a node's text as it was written, but for some `parts` that get another."""

@@ -224,7 +224,7 @@ class _Part:
             letters = int(12 * self.cell_in * len(layout.xs))
             axes.set_title(textwrap.fill(printable(title_of(facet)), letters), size=9.5)
             if number + self.columns >= len(self.panels):
-                axes.set_xlabel(layout.x)
+                axes.set_xlabel("" if layout.x == "target" else layout.x)
             first = number % self.columns == 0 or self.is_wrapped
             names = [tick.replace("\n", " = ") for tick in _ticks(ys)]
             axes.set_yticks(range(len(names)), names if first else [""] * len(names), size=9)

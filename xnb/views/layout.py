@@ -358,7 +358,8 @@ def label(value: Value | None) -> str:
 
 
 def title_of(config: Config) -> str:
-    return describe({name: label(value) for name, value in config.items()})
+    """Name each value by its axis. A target, or the side of a diff, speaks for itself."""
+    return ", ".join(label(v) if k == "target" else f"{k}={label(v)}" for k, v in config.items())
 
 
 def versions(run: Run, *, dated: bool = False) -> str:

@@ -48,9 +48,11 @@ def fault_table(checks: list[faults.FaultCheck]) -> Block:
 def diff_blocks(both: Run, sides: dict[str, Run], layout: Layout) -> list[Block]:
     """Describe a diff, but for its verdict: the toolchains, the source and what changed."""
     blocks = [paragraph(changes.context(sides)), source_diff(both, _MAX_DIFF_LINES)]
+    names_of: dict[str, list[str]] = {}
     for name, run in sides.items():
-        said = f"{plain(name)}: {groups.provenance(run)} It used {plain(versions(run))}."
-        blocks.append(paragraph(" ".join([said, *groups.caveats(run)])))
+        said = [groups.provenance(run), f"It used {plain(versions(run))}.", *groups.caveats(run)]
+        names_of.setdefault(" ".join(said), []).append(plain(name))
+    blocks += [paragraph(f"{' and '.join(names)}: {text}") for text, names in names_of.items()]
     for kind, cells in changes.cell_changes(*sides.values()).items():
         rows = [
             [code(describe(cell["config"])), _outcome(cell["a"]), _outcome(cell["b"])]

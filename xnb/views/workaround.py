@@ -44,7 +44,7 @@ def workaround_blocks(run: Run) -> list[Block]:
         blocks.append(listing(best["diff"].replace("\r\n", "\n").rstrip("\n"), "diff"))
     blocks.append(bullets(_proof(run, best)))
     if others or best["cost"].keys() - {"config"}:
-        blocks.append(_costs(stored["found"]))
+        blocks.append(_costs(run, stored["found"]))
     return blocks
 
 
@@ -94,19 +94,25 @@ def _proof(run: Run, found: Proven) -> list[str]:
     return said
 
 
-def _costs(found: list[Proven]) -> Block:
-    """Tabulate each proven patch beside a configuration that worked without one."""
+def _costs(run: Run, found: list[Proven]) -> Block:
+    """Tabulate each proven patch, beside a configuration that worked without one and the failure."""
     rows = [(" and ".join(_words(c["what"]) for c in f["changes"]), f["cost"]) for f in found]
     if baseline := found[0]["baseline"]:
-        rows.append(("none", baseline))
+        rows.append(("none, where it works", baseline))
+    cured = found[0]["cost"]["config"].items()
+    failing = (each for each in run.records if each.failed and cured <= each.config.items())
+    if (failure := next(failing, None)) and "spill_bytes" in failure.metrics:
+        spills = failure.metrics["spill_bytes"]
+        rows.append(("none, where it fails", Cost(config=failure.config, spill_bytes=spills)))
     heading = ["change", "configuration", "time", "spills"]
-    cells = [[what, code(describe(cost["config"])), *_figures(cost)] for what, cost in rows]
+    cells = [[what, *_figures(cost)] for what, cost in rows]
     kept = [at for at in range(len(heading)) if any(row[at] for row in cells)]
     return table([[row[at] for at in kept] for row in (heading, *cells)])
 
 
 def _figures(cost: Cost) -> list[str]:
     return [
+        code(describe(cost["config"])) if cost["config"] else "",
         f"{cost['run_ms']:.3g} ms" if "run_ms" in cost else "",
         f"{cost['spill_bytes']:,.0f} bytes" if "spill_bytes" in cost else "",
     ]

@@ -136,7 +136,9 @@ class UsersCode:
             [s for s in statements if s.lineno <= at <= (s.end_lineno or 0)] for at in changed
         ]
         first = next(filter(None, starts))[-1]
-        for line in textwrap.wrap(comment, _LINE_LENGTH - first.col_offset - len("# ")):
+        room = _LINE_LENGTH - first.col_offset - len("# ")
+        parts = [comment] if len(comment) <= room else re.split("(?<=:) ", comment, maxsplit=1)
+        for line in (line for part in parts for line in textwrap.wrap(part, room)):
             edits.add_line(first, f"# {line}")
         return replace(patch, texts=patch.texts | {key: edits.text()})
 

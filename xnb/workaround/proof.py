@@ -17,7 +17,7 @@ from xnb.findings.known_errors import gist
 from xnb.findings.markdown import code
 from xnb.isolate.checker import defects_of
 from xnb.isolate.clock import Clock
-from xnb.model.axes import Config, describe, is_int, is_tile_name, key_of
+from xnb.model.axes import Axes, Config, describe, is_int, is_tile_name, key_of
 from xnb.model.errors import XnbError
 from xnb.model.jobs import Answer, CellJob, ExperimentJob
 from xnb.model.records import Record, Run
@@ -27,6 +27,7 @@ from xnb.workaround.code import Patch, UsersCode
 
 _TIMED_LAUNCHES = 20
 _SLOW_BUILD_S = 15
+_MAX_SIZES = 3  # that are tried at the edges, of those that were not swept
 
 
 class Rejected(Exception):
@@ -35,6 +36,10 @@ class Rejected(Exception):
     def __init__(self, reason: str, record: Record | None = None) -> None:
         super().__init__(reason)
         self.record = record
+
+
+def _builds_slowly(record: Record) -> bool:
+    return record.phase == "compile" and record.metrics.get("cell_s", 0) > _SLOW_BUILD_S
 
 
 class Bench:
@@ -51,8 +56,7 @@ class Bench:
     def find_launches(self, failure: Record) -> bool:
         """Run the code as it is, note where its launches are, and tell whether it fails again."""
         folder, source = self.new_folder(), self.code.source
-        is_slow = failure.phase == "compile" and failure.metrics.get("cell_s", 0) > _SLOW_BUILD_S
-        if is_slow:  # the interpreter makes the same launches, with no build
+        if _builds_slowly(failure):  # the interpreter makes the same launches, with no build
             self.interpret(source, failure.config, folder)
         else:
             failure = self.evaluator.evaluate(source, failure.config, record=str(folder)).record
@@ -159,10 +163,12 @@ class Prover:
         )
         tiles = {value for name, value in (*config.items(), *numbers) if is_tile_name(name)}
         sizes = {1} | {tile + step for tile in filter(is_int, tiles) for step in (-1, 1)} - {0}
+        swept = [
+            k for k, v in config.items() if edges.is_problem(self._run, k) and is_int(v) and v > 1
+        ]
         configs = [
             config | {axis: size}
-            for axis, value in config.items()
-            if edges.is_problem(self._run, axis) and is_int(value) and value > 1
+            for axis in swept or self._sizes_in_code
             for size in sorted(sizes)
             if key_of(config | {axis: size}) not in self._run.cells
         ]
@@ -172,6 +178,23 @@ class Prover:
             if record.failed and self._is_allowed(edge):
                 raise Rejected(f"it fails at `{describe(edge)}`, which is new", record)
         return passed
+
+    @functools.cached_property
+    def _sizes_in_code(self) -> list[str]:
+        """Make axes of the sizes that a script gives its kernels, where an axis can set them."""
+        source, launches = self._code.source, self._code.launches
+        given: Axes = {k: [size] for each in launches for k, size in each.site["sizes"].items()}
+        if not (source.program and given) or any(map(_builds_slowly, self._records)):
+            return []
+        try:
+            facts = self._clock.call(lambda: self._evaluator.survey(source, given))
+        except XnbError:  # a name means several things
+            return []
+        names = [name for name in given if name in facts["input_axes"]][:_MAX_SIZES]
+        bindings = {name: facts["program"]["bindings"][name] for name in names}
+        program = source.program | {"bindings": bindings | source.program.get("bindings", {})}
+        self._code.source = replace(source, program=program)
+        return names
 
     def _is_allowed(self, config: Config) -> bool:
         traced = self._clock.call(lambda: self._traced(config))

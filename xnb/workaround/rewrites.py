@@ -131,8 +131,11 @@ def _sum_in_parts(kernel: KernelText, node: ast.expr) -> bool:
     total = arguments(node, "sum", "input axis")
     if "input" not in total or ast.unparse(total.get("axis", ast.Constant(0))) != "0":
         return False
-    parts = f"(($.shape[0] + {_SUM_LANES - 1}) // {_SUM_LANES}, min($.shape[0], {_SUM_LANES}))"
-    return _wrap(kernel, total["input"], f"tl.sum(tl.reshape($, {parts}), 1)")
+    # In older Tritons, `min` of two constants is no constant.
+    parts = f"(($.shape[0] + {_SUM_LANES - 1}) // {_SUM_LANES})"
+    return _wrap(
+        kernel, total["input"], f"tl.sum(tl.reshape($, ({parts}, $.shape[0] // {parts})), 1)"
+    )
 
 
 def _where_for_abs(kernel: KernelText, node: ast.expr) -> bool:

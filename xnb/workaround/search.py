@@ -197,12 +197,12 @@ class _Search:
     def _comment(self) -> str:
         finding, triton = self._findings[0], self._run.environment.get("triton")
         if finding.blame == "resources":
-            return "Works round a limit of the GPU: without this, the kernel does not fit."
+            return "Works around a limit of the GPU: without this, the kernel does not fit."
         fault = KNOWN_FAULTS.get(finding.known or "")
         fault = fault or f"without this, {FAILURES[finding.status].lower()}"
         is_injected = self._run.header["target"]["inject"]
         whose = "that xnb simulated" if is_injected else f"of Triton {triton}"
-        return f"Works round a fault {whose}: {fault}."
+        return f"Works around a fault {whose}: {fault}."
 
     def _first_line(self, failure: Record) -> Iterator[_Trial]:
         """Offer single changes, and then pairs of the first few."""

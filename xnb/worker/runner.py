@@ -221,6 +221,7 @@ class Runner(Jobs):
                 return replace(answer, status="flaky", cause="varies", message=message)
         if want is not None:
             return self.judge(got, want, config, metrics, job.keep)
+        self.watch.enter("compare")
         tensors.save((untouched, got), job.handover)
         return Answer("invalid", "no_oracle", metrics=metrics, awaits_oracle=True)
 

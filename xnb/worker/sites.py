@@ -35,12 +35,14 @@ def site_of(kernel: Any, given: Mapping[str, Any]) -> LaunchSite:
     frames = [each for each in frames if not each[0].startswith(_NOT_THE_USERS)][:_MAX_FRAMES]
     files = {file for file, _ in (*places, *frames) if not os.path.isabs(file)}
     at_run_time = {each.name for each in kernel.params if not each.is_constexpr}
+    whole = {name: value for name, value in given.items() if is_int(value)}
     return LaunchSite(
         kernel=kernel.fn.__name__,
         functions=places,
         frames=frames,
         texts={file: "".join(linecache.getlines(file)) for file in files},
-        numbers={k: v for k, v in given.items() if is_int(v) and k not in at_run_time},
+        numbers={k: v for k, v in whole.items() if k not in at_run_time},
+        sizes={k: v for k, v in whole.items() if k in at_run_time and v > 1 and "stride" not in k},
         parameters=list(kernel.arg_names),
         dtypes=[str(v.dtype).removeprefix("torch.") for v in given.values() if torch.is_tensor(v)],
     )

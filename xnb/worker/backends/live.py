@@ -104,8 +104,8 @@ class Live(Backend):
             raise Refusal(
                 "cpu_tensor",
                 f"{function.__name__} was given a tensor on the CPU, but the target is "
-                f"{self.vendor.name}. Create it with the `device` that make_inputs receives, or with "
-                "an input's .device.",
+                f"{self.vendor.name}. Create it with an input's .device, or in a case with the "
+                "`device` that make_inputs receives.",
                 "runtime_error",
             )
         return super().check_launch(function, arguments, options)
