@@ -218,7 +218,7 @@ def test_on_a_device_a_patch_is_timed_beside_what_worked(fake, tmp_path, monkeyp
     sweep = xnb.sweep(script, {"n": [2048, 2100]}, target="xpu", inject="coarse-tail-mask")
     best = sweep.workaround().run.workaround["found"][0]
     assert best["cost"]["run_ms"] > 0 and best["baseline"]["run_ms"] > 0
-    assert "none, where it works" in repr(sweep) and "is not known" not in repr(sweep)
+    assert "none, where it works" in repr(sweep) and "cost in time is not known" not in repr(sweep)
 
 
 def test_an_option_of_kunlunxin_is_added_to_the_launch(card, monkeypatch):

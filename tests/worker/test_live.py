@@ -8,7 +8,7 @@ import sys
 import types
 
 import pytest
-from helpers import CASES, assert_as_expected, write_case
+from helpers import CASES, ROOT, assert_as_expected, write_case
 
 import xnb
 from xnb.cli import doctor

@@ -101,8 +101,7 @@ def _costs(run: Run, found: list[Proven]) -> Block:
         rows.append(("none, where it works", baseline))
     cured = found[0]["cost"]["config"].items()
     failing = (each for each in run.records if each.failed and cured <= each.config.items())
-    if (failure := next(failing, None)) and "spill_bytes" in failure.metrics:
-        spills = failure.metrics["spill_bytes"]
+    if (failure := next(failing, None)) and (spills := failure.metrics.get("spill_bytes")):
         rows.append(("none, where it fails", Cost(config=failure.config, spill_bytes=spills)))
     heading = ["change", "configuration", "time", "spills"]
     cells = [[what, *_figures(cost)] for what, cost in rows]
