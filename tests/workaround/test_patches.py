@@ -150,6 +150,11 @@ def test_a_bug_of_the_kernel_gets_its_line_and_no_patch(shell, tmp_path):
     assert not list((tmp_path / "fix").iterdir())
 
 
+def test_a_stray_read_that_passes_gets_its_line_too():
+    sweep = xnb.sweep(CASES / "stray_load.py", {"BLOCK": 256, "num_warps": 4}, target="intel-cpu")
+    assert not sweep.failed and "Look at line" in sweep.workaround().run.workaround["note"]
+
+
 def test_a_tile_is_capped_where_its_grid_follows(sums, monkeypatch):
     only_rows(monkeypatch)
     (found,) = sums({"n": [2048, 2100]}).workaround().run.workaround["found"]

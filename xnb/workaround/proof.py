@@ -77,8 +77,12 @@ class Bench:
         return self._records[key]
 
     def measure(self, source: Source, config: Config, repeats: int) -> Record:
+        evaluate = functools.partial(self.evaluator.evaluate, source, config, repeats=repeats)
         try:
-            return self.evaluator.evaluate(source, config, repeats=repeats).record
+            record = evaluate().record
+            if record.cause == "cpu_runtime":  # it may hang on a kernel that it built before
+                record = evaluate(emulate_s=self.evaluator.options.timeout / 2).record
+            return record
         except XnbError as error:
             return Record(config, "invalid", message=str(error))
 
@@ -98,7 +102,8 @@ class Prover:
         after = {}
         for config, record in self._each(patch, (each.config for each in self._records)):
             if not record.good:
-                raise Rejected(f"it fails at `{describe(record.config)}`", record)
+                outcome = "fails" if record.failed else "cannot be tested"
+                raise Rejected(f"it {outcome} at `{describe(record.config)}`", record)
             after[key_of(config)] = replace(record, config=config, kernels=[], log="").to_json()
         config = self._bench.run(patch, failure.config).config
         is_interpreted = patch.rewrites or patch.resizes

@@ -17,7 +17,7 @@ from xnb.engine.identity import is_out_of_date, require_same_reads, target_as_sw
 from xnb.engine.parallel import OutOfTime
 from xnb.engine.pool.machine import default_jobs
 from xnb.engine.session import Session
-from xnb.findings import groups
+from xnb.findings import groups, strays
 from xnb.findings.evidence import results_vary
 from xnb.findings.groups import Finding
 from xnb.findings.markdown import code
@@ -59,6 +59,8 @@ def find_workaround(session: Session, seconds: float, progress: bool) -> None:
         for finding in groups.find(run):
             if finding.blame != "resources":  # there the error says it all, and builds are slow
                 diagnose_group(session, finding.basis.group, clock.share(0.5), bar)
+        if not groups.find(run):  # a stray read may be all that is wrong
+            bar.follow(session.diagnose(run, strays.to_search(run)))
     findings = groups.find(session.result())
     result = Workaround(found=[], tried={}, note=_why_not(session.result(), findings))
     try:
@@ -115,7 +117,8 @@ def bench_for(session: Session, group: list[Record]) -> Iterator[Bench]:
     run, failure = session.result(), group[0]
     target = target_as_swept(run, failure.config, install=True)
     varies = any(results_vary(each, run.controls.get(key_of(each.config))) for each in group)
-    options = impatient(session.options, failure)
+    judged = (record for record in run.records if record.status != "invalid")
+    options = impatient(session.options, max(judged, key=lambda r: r.metrics.get("cell_s", 0)))
     with (
         Evaluator(target, options, many_sources=True) as evaluator,
         evaluator.temporary_folder() as folder,
