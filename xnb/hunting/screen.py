@@ -54,9 +54,7 @@ class HuntPlan:
 
     def evaluator(self, target: Target) -> Evaluator:
         """Open the emulator if there is one: Intel's CPU runtime fails on many scans."""
-        if target.abilities.emulates:
-            target = replace(target, settings=target.settings | {"emulate": True})
-        return Evaluator(target, self.options, many_sources=True)
+        return Evaluator(target.emulated, self.options, many_sources=True)
 
 
 def screen(

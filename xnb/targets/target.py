@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from xnb.model.abilities import Abilities, Kind, abilities_of
 from xnb.model.header import TargetHeader
@@ -33,6 +33,15 @@ class Target:
     def environment(self) -> dict[str, str | None]:
         chosen = {"triton": self.triton} if self.triton else {}
         return self.survey.environment | self.tools | chosen
+
+    @property
+    def emulated(self) -> Target:
+        """The same target with xnb's emulator in place of Intel's CPU runtime, if it has that."""
+        return (
+            replace(self, settings=self.settings | {"emulate": True})
+            if self.abilities.emulates
+            else self
+        )
 
     @property
     def setup(self) -> Setup:

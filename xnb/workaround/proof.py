@@ -77,11 +77,12 @@ class Bench:
         return self._records[key]
 
     def measure(self, source: Source, config: Config, repeats: int) -> Record:
-        evaluate = functools.partial(self.evaluator.evaluate, source, config, repeats=repeats)
+        target, options = self.evaluator.target, self.evaluator.options
         try:
-            record = evaluate().record
-            if record.cause == "cpu_runtime":  # it may hang on a kernel that it built before
-                record = evaluate(emulate_s=self.evaluator.options.timeout / 2).record
+            record = self.evaluator.evaluate(source, config, repeats=repeats).record
+            if record.cause == "cpu_runtime" and target != target.emulated:
+                with Evaluator(target.emulated, options) as emulator:
+                    record = emulator.evaluate(source, config, repeats=repeats).record
             return record
         except XnbError as error:
             return Record(config, "invalid", message=str(error))
