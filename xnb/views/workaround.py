@@ -84,7 +84,7 @@ def _proof(run: Run, found: Proven) -> list[str]:
     verb = "passes" if run.abilities.runs else "compiles"
     if found["edges"]:
         sizes = counted(found["edges"], "new size")
-        said.append(f"It {verb} at {sizes} too, such as 1 and a tile ± 1, and in a fresh process.")
+        said.append(f"It {verb} at {sizes} at the edges too, and in a fresh process.")
     else:
         said.append(f"It {verb} in a fresh process too. No other size could be tried.")
     if found["sets"]:

@@ -20,6 +20,7 @@ from xnb.isolate.clock import Clock
 from xnb.model.axes import Axes, Config, describe, is_int, is_tile_name, key_of
 from xnb.model.errors import XnbError
 from xnb.model.jobs import Answer, CellJob, ExperimentJob
+from xnb.model.program import MAIN
 from xnb.model.records import Record, Run
 from xnb.model.source import Source
 from xnb.model.workaround import Cost, Proven
@@ -190,15 +191,19 @@ class Prover:
         """Make axes of the sizes that a script gives its kernels, where an axis can set them."""
         source, launches = self._code.source, self._code.launches
         given: Axes = {k: [size] for each in launches for k, size in each.site["sizes"].items()}
-        if not (source.program and given) or any(map(_builds_slowly, self._records)):
+        is_script = source.program and source.program["kind"] == "script"
+        if not (is_script and given) or any(map(_builds_slowly, self._records)):
             return []
         try:
             facts = self._clock.call(lambda: self._evaluator.survey(source, given))
         except XnbError:  # a name means several things
             return []
-        names = [name for name in given if name in facts["input_axes"]][:_MAX_SIZES]
-        bindings = {name: facts["program"]["bindings"][name] for name in names}
-        program = source.program | {"bindings": bindings | source.program.get("bindings", {})}
+        found = facts["program"]["bindings"]
+        sizes = (name for name in given if name in facts["input_axes"])
+        # A library computes its sizes from the tensors, which would not follow.
+        names = [name for name in sizes if found[name].get("module", MAIN) == MAIN][:_MAX_SIZES]
+        bindings = {name: found[name] for name in names}
+        program = source.facts | {"bindings": bindings | source.facts.get("bindings", {})}
         self._code.source = replace(source, program=program)
         return names
 
