@@ -103,6 +103,7 @@ def bare(tmp_path_factory):
     return folder
 
 
+@pytest.mark.long
 def test_a_bare_environment_captures(bare, shell, tmp_path):
     script = (CASES / "unmasked_tail.py").read_text() + (
         "\nlaunch(make_inputs(1024, 'cuda'), BLOCK=64)"

@@ -165,6 +165,7 @@ def test_run_gives_the_tensors_back_and_outlives_a_crash():
 
 
 @needs_chromium
+@pytest.mark.long
 def test_my_kernel_follows_its_parameters_in_jupyterlab(tmp_path):
     cells = nbformat.read(ROOT / "notebooks" / "my_kernel.ipynb", 4).cells
     parameters, setup, magic = [c.source for c in cells if c.cell_type == "code"][:3]

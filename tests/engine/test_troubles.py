@@ -52,6 +52,7 @@ def test_a_cache_that_cannot_be_written_stops_the_sweep_with_no_record(tmp_path,
 
 
 @pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="needs Linux's schedstat")
+@pytest.mark.long
 def test_waiting_for_a_core_does_not_count(tmp_path):
     core = min(os.sched_getaffinity(0))
     does = f"""

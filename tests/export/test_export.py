@@ -279,6 +279,7 @@ def test_repro_exits_1_until_the_fault_is_gone(tmp_path):
 
 
 @pytest.mark.usefixtures("no_png")
+@pytest.mark.long
 def test_repro_survives_a_crash_and_reports_a_failure_that_does_not_recur(tmp_path):
     sweep = xnb.sweep(
         CASES / "misbehaving.py", {"how": "segfault,no_write,fine"}, target="interpreter"

@@ -291,6 +291,7 @@ def test_it_cannot_test_where_its_oracle_fails_or_is_off(oracle, said, folder):
     assert "right answer" not in script_of(sweep)
 
 
+@pytest.mark.long
 def test_verifying_is_not_misled_by_the_plain_interpreter_and_ends_with_the_export(tmp_path):
     source = f"""
         import os, sys, time, torch

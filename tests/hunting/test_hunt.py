@@ -70,6 +70,7 @@ def test_a_real_fault_is_found_once_and_is_ready_to_post(hunt_of):
     assert_no_workers()
 
 
+@pytest.mark.long
 def test_errors_that_name_one_instruction_are_one_fault(hunt_of):
     load = xnb.Operation(
         "load", "load", "tl.load(src_bfloat16 + {a})", "src_bfloat16[{a}]", "bfloat16"
@@ -96,6 +97,7 @@ def test_what_triton_lacks_is_set_apart(hunt_of):
     assert found.verdict.startswith("1 kernel showed no") and "1 more could not be" in found.verdict
 
 
+@pytest.mark.long
 def test_a_target_that_only_compiles_finds_a_crash_and_an_injection_is_named(hunt_of):
     halving = "{v} = {i}\nwhile tl.max({v}) > 0:\n    {v} = {v} >> 1"
     loop = xnb.Operation("loop", "while", halving)

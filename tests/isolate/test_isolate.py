@@ -83,6 +83,7 @@ def test_an_error_that_names_the_file_is_the_same_in_a_smaller_case():
     assert again and "split_in_branch_small.py:" in again.record.message
 
 
+@pytest.mark.long
 def test_a_kernels_own_fault_keeps_its_reference_and_its_blame():
     axes = {"BLOCK": [16, 32], "num_warps": [1], "n": [16]}
     sweep = xnb.sweep(CASES / "unmasked_tail.py", axes, target="interpreter").isolate()
@@ -121,6 +122,7 @@ def test_the_offending_line_stays_as_it_was(tmp_path):
     assert f"{line}  # line 7" in text and "spare + at" not in text
 
 
+@pytest.mark.long
 def test_a_librarys_kernel_shrinks_with_no_reference_and_no_good_configuration(tmp_path):
     (tmp_path / "library.py").write_text(
         "import triton, triton.language as tl\n@triton.jit\ndef total(src, dst):\n"
@@ -144,6 +146,7 @@ def test_a_librarys_kernel_shrinks_with_no_reference_and_no_good_configuration(t
     assert "tl.sum(" in text and "dst + 1" not in text
 
 
+@pytest.mark.long
 def test_an_interrupt_keeps_the_best_so_far(tmp_path, monkeypatch):
     def interrupt(bar, remark=""):
         if remark and int(remark.split()[0]) < 21:

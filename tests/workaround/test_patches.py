@@ -131,6 +131,7 @@ def test_a_notebook_s_cell_is_shown_anew(tmp_path, monkeypatch):
     ]
 
 
+@pytest.mark.long
 def test_a_function_from_a_module_is_patched_in_its_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     file = write_case(tmp_path, with_function("check"), "sums_module.py")
@@ -140,6 +141,14 @@ def test_a_function_from_a_module_is_patched_in_its_file(tmp_path, monkeypatch):
     sweep.workaround().export("fix", run_repro=False)
     apply("fix/workaround.patch", tmp_path)
     assert "x = tl.where(at < n, x," in file.read_text()
+
+
+@pytest.mark.long
+def test_a_kernel_that_imports_each_function_of_the_language_is_patched(sums):
+    imports = "\nfrom triton.language import arange, constexpr, load, program_id, store, sum"
+    text = SUMS.replace(", triton.language as tl", imports).replace("tl.", "")
+    (found,) = sums({"n": 2100}, text).workaround().run.workaround["found"]
+    assert "+    x = triton.language.where(at < n, x," in found["diff"]
 
 
 def test_a_bug_of_the_kernel_gets_its_line_and_no_patch(shell, tmp_path):
@@ -183,6 +192,7 @@ def test_an_added_argument_follows_the_layout_of_the_call(before, after):
     assert edits.text() == after
 
 
+@pytest.mark.long
 def test_no_limit_is_offered_for_a_value_that_only_the_sweep_gave(sums, monkeypatch):
     only_rows(monkeypatch)
     monkeypatch.setattr(search, "_PAIRED", 0)
@@ -226,6 +236,7 @@ def test_on_a_device_a_patch_is_timed_beside_what_worked(fake, tmp_path, monkeyp
     assert "none, where it works" in repr(sweep) and "cost in time is not known" not in repr(sweep)
 
 
+@pytest.mark.long
 def test_an_option_of_kunlunxin_is_added_to_the_launch(card, monkeypatch):
     (card(OLD) / "vectorizer adds 2").touch()
     only_rows(monkeypatch)

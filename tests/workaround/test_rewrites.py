@@ -8,7 +8,7 @@ import xnb
 from xnb.pysource import trees
 from xnb.pysource.edits import Edits
 from xnb.workaround.kernel import KernelText
-from xnb.workaround.rewrites import GENERAL, SPECIFIC
+from xnb.workaround.rewrites import CONSTANT_OTHER, GENERAL, SPECIFIC
 
 KERNEL = """
 @triton.jit
@@ -77,3 +77,17 @@ def test_each_rewrite_keeps_the_meaning_at_each_of_its_places(target, tmp_path):
     sweep = xnb.sweep(case, {"form": list(range(len(texts)))}, target=target)
     wrong = {texts[r.config["form"]]: r.message for r in sweep.records if r.status != "pass"}
     assert wrong == {} and len(sweep) == len(texts)
+
+
+@pytest.mark.parametrize(
+    ("imports", "load", "where"),
+    [
+        ("from triton import language as L", "L.load", "L.where"),
+        ("from triton.language import load", "load", "triton.language.where"),
+    ],
+)
+def test_a_rewrite_uses_the_module_s_own_name_for_the_language(imports, load, where):
+    edits = Edits(f"{imports}\n@triton.jit\ndef kernel(p, m):\n    x = {load}(p, m, -2)\n")
+    kernel = KernelText(edits, trees.kernels(edits.tree)[0])
+    assert CONSTANT_OTHER.apply(kernel, next(kernel.expressions()))
+    assert f"x = {load}(p, m, 0)\n    x = {where}(m, x, " in edits.text()

@@ -25,6 +25,7 @@ DESCRIPTORS = """
 """
 
 
+@pytest.mark.long
 def test_two_versions_of_the_interpreter_agree_with_the_compiler():
     compiled = xnb.sweep(CASES / "meanings.py", target="intel-cpu")  # against its own interpreter
     assert {r.config["body"]: r.message for r in compiled.records if r.status != "pass"} == {}

@@ -51,7 +51,7 @@ def workaround_blocks(run: Run) -> list[Block]:
 def headline(run: Run, found: Proven) -> str:
     after = with_patch(run, found).cells
     failures = sum(record.failed for key, record in run.cells.items() if key in after)
-    fixed = f"all {failures:,} failures" if failures > 1 else "the failure"
+    fixed = {1: "the failure", 2: "both failures"}.get(failures, f"all {failures:,} failures")
     said = f"The patch fixes {fixed}."
     if len(after) > 1:
         verb = "pass" if run.abilities.runs else "compile"

@@ -131,7 +131,14 @@ class UsersCode:
         )
         changed = [start + 1 for tag, _, _, start, _ in matcher.get_opcodes() if tag != "equal"]
         edits = Edits(text)
-        statements = [s for s in trees.statements(edits.tree) if not isinstance(s, ast.Import)]
+        lines = text.split("\n")
+        statements = [
+            each
+            for each in trees.statements(edits.tree)
+            if not (
+                isinstance(each, ast.Import) or lines[each.lineno - 1][: each.col_offset].strip()
+            )
+        ]
         starts = [
             [s for s in statements if s.lineno <= at <= (s.end_lineno or 0)] for at in changed
         ]

@@ -22,8 +22,7 @@ class KernelText:
 
     def __init__(self, edits: Edits, function: ast.FunctionDef) -> None:
         self.edits, self.function = edits, function
-        prefix = re.search(r"([\w.]+)\.(?:load|store|arange|where)\(", edits.written(function))
-        self.tl = prefix[1] if prefix else "tl"
+        self.tl = _language_in(edits.tree)
         self.statement_of = {
             node: statement
             for statement in trees.statements(function)
@@ -50,6 +49,19 @@ class KernelText:
                 yield node
                 if not isinstance(node, ast.IfExp | ast.BoolOp | ast.Lambda | ast.ListComp):
                     pending += [*getattr(node, "args", []), *_operands(node)]
+
+    def arguments(self, node: ast.AST, functions: str, parameters: str) -> dict[str, ast.expr]:
+        """Return the arguments by name, for a call of one of these functions or methods of Triton."""
+        if not isinstance(node, ast.Call) or called(node) not in functions.split():
+            return {}
+        given = list(node.args)
+        if isinstance(node.func, ast.Attribute):
+            owner = ast.unparse(node.func.value).removesuffix(".math")
+            if owner not in (self.tl, "triton.language", "math"):
+                given.insert(0, node.func.value)
+        named = dict(zip(parameters.split(), given))
+        named |= {each.arg: each.value for each in node.keywords if each.arg}
+        return {name: value for name, value in named.items() if ast.unparse(value) != "None"}
 
     def has_lanes(self, node: ast.AST) -> bool:
         """Tell whether a value may be a tile, going by the names that it is made from."""
@@ -131,15 +143,11 @@ def _operands(node: ast.expr) -> list[ast.expr]:
     return [child for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)]
 
 
-def arguments(node: ast.AST, functions: str, parameters: str) -> dict[str, ast.expr]:
-    """Return the arguments by name, for a call of one of these functions or methods of Triton."""
-    if not isinstance(node, ast.Call) or called(node) not in functions.split():
-        return {}
-    given = list(node.args)
-    if isinstance(node.func, ast.Attribute):
-        owner = ast.unparse(node.func.value)
-        if not re.fullmatch(r"tl|(triton\.)?language|(tl\.)?math", owner):
-            given.insert(0, node.func.value)
-    named = dict(zip(parameters.split(), given))
-    named |= {each.arg: each.value for each in node.keywords if each.arg}
-    return {name: value for name, value in named.items() if ast.unparse(value) != "None"}
+def _language_in(module: ast.Module) -> str:
+    """Return what a module calls `triton.language`."""
+    names = []
+    for node in ast.walk(module):
+        for each in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
+            if f"{getattr(node, 'module', '')}.{each.name}".strip(".") == "triton.language":
+                names.append(each.asname or each.name)
+    return "tl" if "tl" in names_in(module) else next(iter(names), "triton.language")

@@ -160,7 +160,11 @@ class Prover:
         replayed = self._evaluator.replay(new, str(folders[1]), config)
         for folder in folders:
             shutil.rmtree(folder, ignore_errors=True)
-        if not results[0] or results[0] != results[1] or replayed.status != "pass":
+        if not results[0] or replayed.status not in ("pass", "wrong"):
+            raise Rejected(
+                f"the interpreter cannot compare it: {code(gist(replayed.message), 200)}"
+            )
+        if results[0] != results[1] or replayed.status == "wrong":
             raise Rejected("the interpreter does not give the original's results")
 
     def _try_edges(self, patch: Patch, config: Config) -> int:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from xnb.pysource.trees import called
-from xnb.workaround.kernel import KernelText, arguments
+from xnb.workaround.kernel import KernelText
 
 _REDUCTIONS = "sum max min argmax argmin xor_sum reduce"
 _SCANS = "cumsum cumprod associative_scan"
@@ -31,14 +31,14 @@ class Rewrite:
     apply: Callable[[KernelText, ast.expr], bool]
 
 
-def _load(node: ast.AST) -> dict[str, ast.expr]:
+def _load(kernel: KernelText, node: ast.AST) -> dict[str, ast.expr]:
     """Return the arguments of a masked load that has an `other`."""
-    given = arguments(node, "load", "pointer mask other")
+    given = kernel.arguments(node, "load", "pointer mask other")
     return given if {"pointer", "mask", "other"} <= given.keys() else {}
 
 
 def _select_other(kernel: KernelText, node: ast.expr) -> bool:
-    if not (load := _load(node)):
+    if not (load := _load(kernel, node)):
         return False
     mask, other = kernel.bare(load["mask"]), kernel.bare(load["other"])
     template = f"tl.where({mask}, $, tl.cast({other}, $.dtype))"
@@ -50,10 +50,15 @@ def _load_once(kernel: KernelText, node: ast.expr) -> bool:
     """With equal `other`, it does no harm if the compiler merges two loads."""
 
     def place(each: ast.AST) -> list[str]:
-        return [ast.unparse(value) for name, value in _load(each).items() if name != "other"]
+        return [
+            ast.unparse(value) for name, value in _load(kernel, each).items() if name != "other"
+        ]
 
     twins = [each for each in kernel.expressions() if place(node) and place(each) == place(node)]
-    if len({ast.unparse(_load(each)["other"]) for each in twins}) < 2 or node is not twins[0]:
+    if (
+        len({ast.unparse(_load(kernel, each)["other"]) for each in twins}) < 2
+        or node is not twins[0]
+    ):
         return False
     for each in twins:
         _select_other(kernel, each)
@@ -62,7 +67,7 @@ def _load_once(kernel: KernelText, node: ast.expr) -> bool:
 
 def _other(*, by_lane: bool) -> Callable[[KernelText, ast.expr], bool]:
     def apply(kernel: KernelText, node: ast.expr) -> bool:
-        other = _load(node).get("other")
+        other = _load(kernel, node).get("other")
         is_zero = isinstance(other, ast.Constant) and not other.value
         fits = other is not None and not is_zero and kernel.has_lanes(other) == by_lane
         return fits and _select_other(kernel, node)
@@ -71,7 +76,7 @@ def _other(*, by_lane: bool) -> Callable[[KernelText, ast.expr], bool]:
 
 
 def _mask_again(kernel: KernelText, node: ast.expr) -> bool:
-    if load := _load(node):
+    if load := _load(kernel, node):
         mask, other = kernel.bare(load["mask"]), kernel.bare(load["other"])
         kernel.wrap(node, f"tl.where({mask}, $, tl.cast({other}, $.dtype))")
     return bool(load)
@@ -104,19 +109,19 @@ def _hide_result(kernel: KernelText, node: ast.expr) -> bool:
 
 
 def _hide_address(kernel: KernelText, node: ast.expr) -> bool:
-    pointer = arguments(node, "load store", "pointer").get("pointer")
+    pointer = kernel.arguments(node, "load store", "pointer").get("pointer")
     return pointer is not None and _wrap(kernel, pointer, "$ + tl.program_id(0) // 2147483647")
 
 
 def _gather_reshaped(kernel: KernelText, node: ast.expr) -> bool:
-    tile = arguments(node, _REDUCTIONS, "input").get("input")
+    tile = kernel.arguments(node, _REDUCTIONS, "input").get("input")
     if tile is None or not {called(each) for each in kernel.sources(tile)} & {*_RESHAPES.split()}:
         return False
     return _wrap(kernel, tile, _GATHERED)
 
 
 def _gather_scanned(kernel: KernelText, node: ast.expr) -> bool:
-    if not (scan := arguments(node, _SCANS, "input axis")):
+    if not (scan := kernel.arguments(node, _SCANS, "input axis")):
         return False
     is_first_axis = ast.unparse(scan.get("axis", ast.Constant(0))) == "0"
     return _wrap(kernel, node, _GATHERED_ROWS if is_first_axis else _GATHERED)
@@ -128,7 +133,7 @@ def _gather_result(kernel: KernelText, node: ast.expr) -> bool:
 
 
 def _sum_in_parts(kernel: KernelText, node: ast.expr) -> bool:
-    total = arguments(node, "sum", "input axis")
+    total = kernel.arguments(node, "sum", "input axis")
     if "input" not in total or ast.unparse(total.get("axis", ast.Constant(0))) != "0":
         return False
     # In older Tritons, `min` of two constants is no constant.
@@ -139,27 +144,27 @@ def _sum_in_parts(kernel: KernelText, node: ast.expr) -> bool:
 
 
 def _where_for_abs(kernel: KernelText, node: ast.expr) -> bool:
-    if x := arguments(node, "abs", "x").get("x"):
+    if x := kernel.arguments(node, "abs", "x").get("x"):
         name = kernel.named(x)
         kernel.replace(node, f"tl.where({name} < 0, -{name}, {name} + 0).to({name}.dtype)")
     return x is not None
 
 
 def _and_for_where(kernel: KernelText, node: ast.expr) -> bool:
-    where = arguments(node, "where", "condition x y")
+    where = kernel.arguments(node, "where", "condition x y")
     if fits := len(where) == 3 and ast.unparse(where["y"]) == "False":
         kernel.replace(node, f"({kernel.text(where['condition'])} & {kernel.text(where['x'])})")
     return fits
 
 
 def _exp_for_exp2(kernel: KernelText, node: ast.expr) -> bool:
-    if x := arguments(node, "exp2", "x").get("x"):
+    if x := kernel.arguments(node, "exp2", "x").get("x"):
         kernel.replace(node, f"tl.exp({kernel.text(x)} * 0.6931471805599453)")
     return x is not None
 
 
 def _offsets_first(kernel: KernelText, node: ast.expr) -> bool:
-    match arguments(node, "load store", "pointer").get("pointer"):
+    match kernel.arguments(node, "load store", "pointer").get("pointer"):
         case ast.BinOp(ast.BinOp(base, ast.Add(), first), ast.Add(), second) as pointer:
             offsets = f"{kernel.text(first)} + {kernel.text(second)}"
             kernel.replace(pointer, f"{kernel.bare(base)} + ({offsets})")

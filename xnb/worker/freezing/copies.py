@@ -12,6 +12,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
+import triton.language as tl
 
 from xnb.model.errors import XnbError
 from xnb.pysource.edits import Edits
@@ -66,6 +67,9 @@ class KernelWriter(SourceWriter):
     def _definition(self, name: str, value: Any) -> str:
         if layers(value):
             return self._name_for(_bare(value).fn.__name__, value, set())
+        if getattr(tl, name, None) is value:  # the interpreter's stand-in has no home of its own
+            self.imports.add(f"from triton.language import {name}")
+            return name
         if _is_library(getattr(value, "__module__", "")) and hasattr(value, "__name__"):
             return self._import(name, value, value)
         if not isinstance(value, FunctionType):
