@@ -47,7 +47,7 @@ def encoding_of(raw: bytes) -> str:
     """Return the code that a byte order mark names, or else the first that fits."""
     from bs4.dammit import UnicodeDammit  # workers import this module, and may not have it
 
-    return UnicodeDammit(raw, user_encodings=_ENCODINGS).original_encoding or "utf-8"
+    return UnicodeDammit(raw or b" ", user_encodings=_ENCODINGS).original_encoding or "utf-8"
 
 
 def decode(raw: bytes) -> str:

@@ -151,6 +151,12 @@ def test_a_kernel_that_imports_each_function_of_the_language_is_patched(sums):
     assert "+    x = triton.language.where(at < n, x," in found["diff"]
 
 
+def test_a_pasted_script_gets_a_patch_that_also_mends_it(sums, tmp_path):
+    sums({"n": 2100}, SUMS.replace("    ", "\xa0" * 4)).workaround().export("fix", run_repro=False)
+    apply("fix/workaround.patch", tmp_path)
+    assert "\n    x = tl.where(at < n, x," in (tmp_path / "sums.py").read_text()
+
+
 def test_a_bug_of_the_kernel_gets_its_line_and_no_patch(shell, tmp_path):
     shutil.copy(OWN / "transpose_unmasked.py", tmp_path)
     xnb.sweep("transpose_unmasked.py", {"BLOCK_M": [32, 64]}, target="interpreter", out="r.jsonl")

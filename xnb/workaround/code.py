@@ -162,7 +162,7 @@ class UsersCode:
         return replace(self.source, text=text, program=program, patched=files)
 
     def file_of(self, key: Key) -> Path | None:
-        """Return the file that holds a text. A cell has none, nor has a paste that was mended."""
+        """Return the file that holds a text. A cell has none."""
         if isinstance(key, str):
             return Path(key)
         own = Path(self.source.path or "")
@@ -171,7 +171,7 @@ class UsersCode:
         return file.resolve() if is_there else None
 
     def _on_disk(self, file: Path) -> str:
-        return read_text(file, what="module", limit=MAX_BYTES)
+        return case.text_of(file, "module")  # a paste is mended, so its patch mends it too
 
     def _new_cells(self, key: Key, text: str) -> dict[str, str]:
         """Return a cell whole. Of a case that was gathered from cells, return what changed."""
