@@ -30,7 +30,7 @@ example: .venv/ready
 test: .venv/ready
 	$(BIN)/xnb setup
 	$(BIN)/python -m compileall -q xnb  # the tests start hundreds of Pythons, which may not write bytecode
-	$(BIN)/pytest -q -n 2 $(TESTS)
+	$(BIN)/pytest -q -n 2 --dist worksteal $(TESTS)
 
 quick:
 	$(MAKE) test TESTS="$(QUICK)"

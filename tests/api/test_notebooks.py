@@ -47,7 +47,13 @@ def execute(notebook, folder, **parameters):
     )
 
 
-@pytest.mark.parametrize("name", NOTEBOOKS)
+# The wheel's check runs register_spill, and the other probes' notebooks are like masked_load.
+SLOW = ["register_spill", "sum_lanes", "tile_size", "checkup"]
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=pytest.mark.long) if n in SLOW else n for n in NOTEBOOKS]
+)
 def test_a_notebook_runs_and_exports(name, tmp_path):
     template = nbformat.read(NOTEBOOKS[name], 4)
     assert template.cells[0].source.partition("\n")[0].endswith("?")

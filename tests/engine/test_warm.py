@@ -110,6 +110,7 @@ def has_loaded(process, library):
 
 
 @pytest.mark.parametrize("forks", [True, False])
+@pytest.mark.long
 def test_an_edited_toolchain_is_imported_anew(forks, tmp_path, monkeypatch):
     if not forks:
         monkeypatch.setenv("XNB_NO_FORK", "1")
@@ -173,6 +174,7 @@ def test_a_server_that_died_while_idle_is_replaced(events, tmp_path):
 
 
 @pytest.mark.parametrize("seconds", [0, 2])
+@pytest.mark.long
 def test_all_ends_after_the_idle_time(seconds, tmp_path, monkeypatch):
     monkeypatch.setenv("XNB_IDLE_SECONDS", str(seconds))
     case = case_that(tmp_path, "import tempfile; print(tempfile.gettempdir())")

@@ -279,6 +279,7 @@ def test_the_comments_command_reproduces_an_injected_fault(tmp_path, monkeypatch
 @pytest.mark.parametrize(
     ("oracle", "said"), [("os.abort()", "interpreter cannot run"), ("B + 5", "PASSING fails too")]
 )
+@pytest.mark.long
 def test_it_cannot_test_where_its_oracle_fails_or_is_off(oracle, said, folder):
     source = (
         "import os, torch\ndef make_inputs(n, device):\n    global n_made; n_made = n\n"

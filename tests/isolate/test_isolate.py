@@ -93,6 +93,7 @@ def test_a_kernels_own_fault_keeps_its_reference_and_its_blame():
     assert "passes" not in only(sweep) and "versions" not in only(sweep)
 
 
+@pytest.mark.long
 def test_the_offending_line_stays_as_it_was(tmp_path):
     line = "shifted = tl.load(src + at) << (BLOCK + 8)"
     case = write_case(

@@ -128,6 +128,7 @@ def test_what_counts_as_the_same_failure():
     assert verdict(varying, Record({}, "flaky"), good) == ("flaky", True)
 
 
+@pytest.mark.long
 def test_a_real_crash_is_gone_from_the_newest_triton():
     target = catalog.resolve("cuda-sm90", triton="3.6.0")
     source = Source("scan", (CASES / "scan_broadcast_crash.py").read_text())

@@ -19,6 +19,7 @@ from xnb.store import journal
 from xnb.store.lines import cell_lines, lines_of
 
 FORMAT_1 = ROOT / "tests" / "results" / "format-1.jsonl"
+FORMAT_2 = FORMAT_1.with_name("format-2.jsonl")
 SAVED_AS = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
@@ -36,8 +37,18 @@ def test_format_1_opens_whole():
     assert "tt.func" in sweep.ir()["totals_so_far.ttir"]
 
 
+def test_format_2_opens_whole():
+    """Never regenerate this file either."""
+    sweep = xnb.load(FORMAT_2)
+    (finding,) = sweep.findings
+    assert (finding.count, finding.line, finding.known) == (10, 9, "R1")
+    assert sweep.run.trials and "`coalesce`" in repr(sweep) and "fixes all 10" in repr(sweep)
+
+
 @pytest.mark.parametrize(
-    "file", [FORMAT_1, *sorted(ROOT.glob("data/sweeps/*.jsonl"))], ids=lambda file: file.stem
+    "file",
+    [FORMAT_1, FORMAT_2, *sorted(ROOT.glob("data/sweeps/*.jsonl"))],
+    ids=lambda file: file.stem,
 )
 def test_loading_keeps_every_stored_line_and_adds_only_bounds(file):
     opened = [line for run in journal.read_runs(file) for line in lines_of(run)]

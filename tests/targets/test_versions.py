@@ -67,6 +67,7 @@ def test_the_oldest_and_the_newest_triton_from_sweep_to_export(shell, tmp_path):
     assert f"needs Triton {OLDEST}" in script and NEWEST not in script
 
 
+@pytest.mark.long
 def test_each_test_of_a_suite_runs_on_each_version(tmp_path):
     tests = f"""
     import torch, triton, triton.language as tl

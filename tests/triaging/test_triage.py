@@ -152,6 +152,7 @@ def test_the_launch_that_fails_is_found_and_swept(tmp_path, capfd):
     )
 
 
+@pytest.mark.long
 def test_a_failure_of_another_configuration_is_not_the_reported_one(tmp_path):
     file = thread(tmp_path, SCRIPT.replace("(96, 128)", "(192,)"))
     result = xnb.triage(file, out="o", trust=True, axes={"BLOCK": [64, 128], "num_warps": 4})

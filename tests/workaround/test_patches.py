@@ -109,6 +109,7 @@ def test_a_library_is_patched_for_a_test_and_the_suite_names_the_fault(tmp_path,
     assert not sweep().failed
 
 
+@pytest.mark.long
 def test_a_kernel_in_a_test_file_is_patched(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     file = write_case(tmp_path, with_function("test_sum"), "test_sum.py")
@@ -151,6 +152,7 @@ def test_a_kernel_that_imports_each_function_of_the_language_is_patched(sums):
     assert "+    x = triton.language.where(at < n, x," in found["diff"]
 
 
+@pytest.mark.long
 def test_a_pasted_script_gets_a_patch_that_also_mends_it(sums, tmp_path):
     sums({"n": 2100}, SUMS.replace("    ", "\xa0" * 4)).workaround().export("fix", run_repro=False)
     apply("fix/workaround.patch", tmp_path)
@@ -259,6 +261,7 @@ def test_the_time_limit_holds_and_a_stranger_s_results_need_trust(sums, shell, t
     assert code == 2 and "--trust" in error
 
 
+@pytest.mark.long
 def test_an_interrupt_keeps_the_best_so_far(sums, shell, monkeypatch):
     sums({"n": 2100}).save("sums.jsonl")
     steps = search._Search.steps

@@ -55,6 +55,7 @@ def test_failures_in_different_launches_are_different_findings():
     assert found == {("count_in_tiles", "compiler"), ("add_counts", "compiler")}
 
 
+@pytest.mark.long
 def test_the_first_wrong_line_is_shown_and_the_frozen_launch_is_exported(tmp_path):
     test = f"{OWN}/test_reductions.py::test_extremes"
     how = {"target": "intel-cpu", "inject": "merge-masked-loads", "out": tmp_path / "r.jsonl"}
