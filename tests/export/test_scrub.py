@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import xnb
 from xnb.engine.identity import identity
-from xnb.export.scrub import scrubbed, scrubbed_together
+from xnb.export.scrub import Scrubber, scrubbed, scrubbed_together
 from xnb.model.source import Source
 from xnb.pysource.text import map_text
 from xnb.store.lines import lines_of
@@ -156,3 +156,9 @@ def test_an_older_files_other_variables_are_not_exported():
     both = xnb.diff(a, swept("TRITON_DEBUG=hunter"))
     for text in (published(scrubbed(a.run)), published(scrubbed(both.both.run)), repr(both)):
         assert "TRITON_DEBUG=1" in text and "hunter" not in text and "NEO4J" not in text
+
+
+def test_a_cache_in_a_folder_of_the_system_is_not_named(monkeypatch):
+    monkeypatch.setenv("XNB_CACHE", "/tmp/team7")
+    log = "Command was: /tmp/team7/toolchain/ocloc compile"
+    assert Scrubber(log).text(log) == "Command was: ~/.cache/xnb/toolchain/ocloc compile"

@@ -17,7 +17,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from xnb.engine.identity import note_swept_here, was_swept_here
-from xnb.files import PACKAGE, StrPath
+from xnb.files import PACKAGE, StrPath, cache_dir
 from xnb.ir import spirv
 from xnb.model.axes import ENV_PREFIX, Key, switches_of
 from xnb.model.errors import XnbError
@@ -117,6 +117,7 @@ class Scrubber:
         self._patterns = [
             (_SITE, "..."),
             (re.compile(rf"{re.escape(str(PACKAGE))}\b"), "xnb"),
+            (re.compile(rf"{re.escape(str(cache_dir()))}\b"), "~/.cache/xnb"),
             (re.compile(rf"{home}\b"), "~"),
             (_HOME, "~"),
             (_FOLDERS, "/PATH"),
