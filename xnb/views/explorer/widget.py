@@ -89,7 +89,7 @@ class Explorer(w.VBox):
         self.rerun = self._button("Rerun", self._rerun)
         self.diagnose = self._button("Diagnose", self._diagnose)
         self.isolate = self._button("Isolate", self._isolate)
-        self.workaround = self._button("Find a workaround", self._workaround)
+        self.workaround = self._button("Workaround", self._workaround)
         self.export = self._button("Export", self._export)
         self.seconds = w.BoundedIntText(
             60, min=1, max=86_400, description="search for seconds", **_NARROW

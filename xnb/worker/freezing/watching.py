@@ -18,6 +18,7 @@ from xnb.model.launches import WrongLine
 from xnb.model.program import Piece
 from xnb.model.strays import Place
 from xnb.pysource.reading import assigned_by
+from xnb.pysource.trees import called
 from xnb.pysource.writing import lane_offsets
 from xnb.worker import compare, tensors
 from xnb.worker.freezing.frozen import Frozen, padded, piece_file, place_in, run_piece
@@ -86,7 +87,7 @@ def _with_watches(block: list[ast.stmt], after: Callable[[Site, str], str]) -> l
             continue
         line, kept = statement.lineno, f"xnb_{statement.lineno}_{statement.col_offset}_"
         match statement:
-            case ast.Expr(ast.Call(ast.Attribute(attr="store"), [_, value, *_]) as call):
+            case ast.Expr(ast.Call(_, [_, value, *_]) as call) if called(call) == "store":
                 if code := after((line, ""), kept):  # its value has no name yet
                     watched += ast.parse(f"{kept} = {ast.unparse(value)}").body
                     waiting += ast.parse(code).body
