@@ -243,6 +243,33 @@ def test_the_reporters_own_code_answers(name, reproduced, words):
     assert "configurations pass" not in Path("o/comment.md").read_text()
 
 
+def test_an_old_interpreter_that_shares_the_fault_accuses_no_kernel():
+    """Triton 3.3 adds booleans in one bit, so there the store goes out of bounds."""
+    text = (THREADS / "boolean_scan.md").read_text()
+    text = text.replace(
+        "dst + i, tl.cumsum(keep, 0).to(tl.int32)", "dst + (tl.cumsum(keep, 0) - 1), i"
+    )
+    Path("thread.md").write_text(text.replace("I get", "it is wrong. I get"))
+    result = xnb.triage("thread.md", out="o", trust=True, axes={"num_warps": 4})
+    assert result.reproduced and "the kernel is not to blame" in result.headline
+    (finding,) = xnb.load("o/results.jsonl").findings
+    assert (finding.cause, finding.blame) == ("out_of_bounds", "unknown")
+
+
+@pytest.mark.parametrize(
+    ("prose", "reproduced"),
+    [("", None), ("I use Triton 3.3.0.", False), ("It works with 3.4 but fails with 3.5.", None)],
+)
+def test_a_pass_with_an_old_triton_denies_only_a_report_about_it(prose, reproduced):
+    error = "error: 'tt.load' op failed to verify that other matches ptr type"
+    explanation = xnb.explain(f"On my B580. {prose}\n\n{error}\n")
+    Path("script.py").write_text(SCRIPT.replace("(96, 128)", "(128,)"))
+    result = xnb.Triage(explanation, [])
+    swept = xnb.sweep("script.py", {"num_warps": 4}, target="intel-cpu", progress=False)
+    result.attempt = Attempt("script.py", swept, {}, explanation)
+    assert result.reproduced is reproduced
+
+
 def test_code_that_was_skipped_could_not_be_tested():
     """The records are made up, since the CPU runtime refuses this kernel only in most runs."""
     explanation = xnb.explain((THREADS / "never_ran.md").read_text())

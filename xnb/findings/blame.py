@@ -19,7 +19,7 @@ from xnb.findings.evidence import (
     line_of,
     undecided,
 )
-from xnb.findings.markdown import code
+from xnb.findings.markdown import code, plain
 from xnb.findings.signature import corrupts_values, signature_of
 from xnb.model.axes import Config, describe, is_number, key_of
 from xnb.model.controls import Controls, Undefined
@@ -28,6 +28,7 @@ from xnb.model.launches import WrongLaunch, WrongLine
 from xnb.model.program import FAILED_CHECK
 from xnb.model.records import Record, Run
 from xnb.model.strays import Place
+from xnb.model.versions import TRITON_AXIS
 
 _CLEAREST_FIRST = ("kernel", "race", "resources", "unknown", "compiler", "precision")
 _DEVICE_FAULTS = ("illegal_access", "misaligned_address", "kernel_exception", "segfault")
@@ -68,6 +69,9 @@ def is_memory_fault(record: Record) -> bool:
 def judge(run: Run, record: Record, controls: Controls | None) -> Diagnosis:
     is_program = run.program and record.failed and record.status != "timeout"
     found = _of_program(run, record, controls) if is_program else _of_case(run, record, controls)
+    if found.blame == "kernel" and (version := passes_in_newer(controls)):
+        reason = f"Its own interpreter fails too, but that of Triton {plain(version)} passes."
+        found = undecided("this version of Triton", reason)
     if controls and "kernel" in controls:
         facts = controls["kernel"]
         return replace(found, kernel=facts["kernel"], functions=tuple(facts["functions"]))
@@ -80,6 +84,12 @@ def judge(run: Run, record: Record, controls: Controls | None) -> Diagnosis:
         found = replace(found, line=line, place=line["place"] | {"kernel": launch["kernel"]})
     functions = tuple(launch["functions"])
     return replace(found, where=tuple(where), kernel=launch["kernel"], functions=functions)
+
+
+def passes_in_newer(controls: Controls | None) -> str | None:
+    """Return the later Triton in whose interpreter the code passes, if there is one."""
+    newer = controls.get("newer") if controls else None
+    return str(newer["config"][TRITON_AXIS]) if newer and newer["status"] == "pass" else None
 
 
 def _which_launch(launch: WrongLaunch) -> str:

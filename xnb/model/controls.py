@@ -97,6 +97,7 @@ class Controls(_AlwaysRun, total=False):
     zeros: Control  # on the target, with other=0 in each masked load that has none
     neutral: Control
     check: Control  # for a frozen launch: its whole program in the interpreter
+    newer: Control  # the whole code in the interpreter of a later Triton, which its `config` names
     known: str  # the id of the known fault that it is like; empty if it is like none
     order_matters: bool
     launch: WrongLaunch

@@ -10,6 +10,7 @@ from xnb.cases.programs import Subject
 from xnb.findings import known_errors
 from xnb.findings.markdown import code, plain
 from xnb.findings.signature import MISMATCH, can_cause
+from xnb.findings.toolchain_notes import is_old_intel
 from xnb.importers.logs import Explanation
 from xnb.importers.logs.prose import shows
 from xnb.model.axes import Config
@@ -106,6 +107,8 @@ class Attempt:
         runs = abilities.on_device or (abilities.runs and abilities.compiles and is_of_values)
         reaches = {"pass": abilities.compiles, "build": abilities.builds_for_gpu, "run": runs}
         if not any(reaches.get(stage or "") for stage in stages):
+            if not self.causes:
+                return f"It builds on {target}, where nothing runs, and the report shows no known error."
             return f"The target {target} does not reach the step that fails."
         if vendor and abilities.vendor != vendor:
             return f"It does not fail on {target}, but the report is about {vendor.hardware}."
@@ -113,12 +116,14 @@ class Attempt:
             return f"It builds on {target}, but xnb has no target for the {plain(reported.gpu)}."
         if any(record.cause == "stopped_early" for record in records):
             return f"Nothing runs on {target}, and the script stopped before its end."
-        wanted = reported.versions.get("triton")
+        wanted = reported.failing_triton
         used = [*run.tritons, run.environment.get("triton", "")]
         if wanted and release_line(wanted) not in map(release_line, used):
             return (
                 f"It does not fail with Triton {used[0]}, but the report is about {code(wanted)}."
             )
+        if not wanted and is_old_intel(run):
+            return f"It does not fail with Triton {used[0]}, which is old, and the report names no version."
         if stages == {"run"} and not (run.program or abilities.on_device):
             return "The kernel was run on made-up values, and not by the reporter's own code."
         if self.needs_its_output and not shows(self.telling.log, reported.expected):

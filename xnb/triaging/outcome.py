@@ -9,6 +9,7 @@ from pathlib import Path
 from xnb.api.results import Sweep
 from xnb.export.folder import Export
 from xnb.findings import known_errors
+from xnb.findings.blame import passes_in_newer
 from xnb.findings.blocks import Block, Shown, bullets, paragraph, table
 from xnb.findings.markdown import code, plain, wrap
 from xnb.findings.signature import MISMATCH, WRONG_VALUES
@@ -98,6 +99,9 @@ class Triage(Shown):
         return steps
 
     def _on_the_newest(self) -> str:
+        if self.sweep is not None and all(each.blame != "kernel" for each in self.sweep.findings):
+            for version in filter(None, map(passes_in_newer, self.sweep.run.controls.values())):
+                return f"It passes in the interpreter of Triton {plain(version)}, so the kernel is not to blame."
         if self.newest is None:
             return ""
         triton = f"Triton {plain(self.newest.sweep.run.environment['triton'])}"
@@ -135,7 +139,8 @@ class Triage(Shown):
         if self.sweep is not None:
             blocks.append(table(_side_by_side(self.explanation.reported, self.sweep.run)))
         tried = [
-            f"{code(each.run.name)} on {code(each.run.header['target']['name'])}: {each.verdict}"
+            f"{code(each.run.name)} on {code(each.run.header['target']['name'])} with Triton "
+            f"{plain(each.run.environment['triton'])}: {each.verdict}"
             for each in self.others
         ]
         blocks += _titled("Also tried:", [] if reproduced else tried)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from xnb.api.suite import Suite
 from xnb.api.sweeping import sweep
 from xnb.cases.case import setting
 from xnb.cases.programs import Subject, case_of, with_program
+from xnb.engine.controls import control_of
 from xnb.files import StrPath
 from xnb.findings import known_errors
 from xnb.findings.markdown import code, plain
@@ -22,6 +24,7 @@ from xnb.importers.logs import Explanation
 from xnb.importers.logs.errors import DEATHS
 from xnb.model.abilities import abilities_of
 from xnb.model.axes import ENV_PREFIX, Axes, Config, is_int, is_tile_name, ordered
+from xnb.model.controls import Controls
 from xnb.model.errors import UnknownAxis, XnbError
 from xnb.model.vendors import INTEL, NVIDIA
 from xnb.model.versions import TRITON_AXIS
@@ -71,7 +74,7 @@ def nearest_stack(target: str, explanation: Explanation, python: StrPath | None)
     stack, vendor = Stack(target), abilities_of(target, catalog.KINDS[target]).vendor
     if vendor and reported.vendor not in (None, vendor.name):  # its numbers mean another compiler
         return stack
-    failing = reported.versions.get("triton") or next(iter(reported.fails_on), None)
+    failing = reported.failing_triton
     if not failing:  # the good version alone would only seem to contradict the report
         return stack
     for version in [failing, *reported.works_on[-1:]]:
@@ -181,6 +184,23 @@ class Search:
                 return sweep(_unchanged(subject), **how)
         return None
 
+    def newer_controls(self, attempt: Attempt) -> Iterator[tuple[Config, Controls]]:
+        """Try the newest interpreter before a script is blamed. An old one may share the fault."""
+        run = attempt.sweep.run
+        is_blamed = any(finding.blame == "kernel" for finding in attempt.sweep.findings)
+        if self.is_triton_given or not (run.program and is_blamed):
+            return
+        for key, controls in run.controls.items():
+            config = dict(key)
+            if controls["interpreter"]["status"] == "wrong":
+                with contextlib.suppress(XnbError):
+                    newest = self._again(attempt, config, target="interpreter", triton="latest")
+                    version = newest.run.environment["triton"]
+                    used = run.triton_of(config) or run.environment["triton"]
+                    if release_line(version) != release_line(used):
+                        control = control_of(newest.records[0]) | {"config": {TRITON_AXIS: version}}
+                        yield config, controls | {"newer": control}
+
     def _around(self, first: Attempt) -> Attempt:
         """Move the main launch option, and those tiles that cannot change a right answer."""
         record, only = first.telling, min(first.tiles) if len(first.tiles) == 1 else None
@@ -215,10 +235,13 @@ class Search:
 
     def on_newest(self, attempt: Attempt) -> Attempt:
         """Run the configuration that reproduces the failure on the newest Triton."""
-        config = {k: [v] for k, v in attempt.telling.config.items() if k != TRITON_AXIS}
-        kernel = attempt.sweep.run.source.facts.get("kernel")
-        found = self._sweep(attempt.subject, config, triton="latest", kernel=kernel)
+        found = self._again(attempt, attempt.telling.config, triton="latest")
         return replace(attempt, sweep=found, config={}, interpreted=None)
+
+    def _again(self, attempt: Attempt, config: Config, **where: str) -> Sweep:
+        axes: Axes = {k: [v] for k, v in config.items() if k != TRITON_AXIS}
+        kernel = attempt.sweep.run.source.facts.get("kernel")
+        return self._sweep(attempt.subject, axes, kernel=kernel, **where)
 
 
 def _unchanged(subject: Subject) -> Subject:

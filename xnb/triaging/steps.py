@@ -17,13 +17,15 @@ from xnb.export.comment import check_form
 from xnb.export.folder import Lead, check_folder, export, export_words
 from xnb.files import StrPath, flat_paths, read_text, user_path
 from xnb.importers.logs import LIMIT, explain_cleaned
-from xnb.model.axes import clean_axes, is_number
+from xnb.model.axes import Config, clean_axes, is_number, key_of
+from xnb.model.controls import Controls
 from xnb.model.errors import UnknownAxis, XnbError, require
 from xnb.model.versions import clean_versions
 from xnb.notes import brief_interrupt, say
 from xnb.store.journal import Store
-from xnb.store.lines import plan_line
+from xnb.store.lines import controls_line, plan_line
 from xnb.targets import catalog
+from xnb.triaging.attempt import Attempt
 from xnb.triaging.material import gather, has_kernel
 from xnb.triaging.outcome import Triage
 from xnb.triaging.search import Search, Stack, nearest_stack, nearest_targets
@@ -98,8 +100,9 @@ def triage(
         search.kernel = kernel if isinstance(kernel, str) else None
         if _search(result, search, subjects):
             break
-    if result.sweep is not None:
-        _make_latest(result.sweep.diagnose(progress=progress))
+    if result.attempt is not None:
+        result.attempt.sweep.diagnose(progress=progress)
+        _conclude(result.attempt, list(search.newer_controls(result.attempt)))
     if result.sweep is not None or not result.untrusted:
         _export(result, folder, form)
     elif (folder / "comment.md").exists():
@@ -192,7 +195,8 @@ def _search(result: Triage, search: Search, subjects: list[Path]) -> bool:
             continue
         best = result.attempt
         if best is None or attempt.rank > best.rank:
-            result.attempt, result.not_had = attempt, search.stack.missing
+            result.attempt = attempt
+        result.not_had = list(dict.fromkeys([*result.not_had, *search.stack.missing]))
         if best is not None:
             result.others.append(best.sweep if result.attempt is attempt else attempt.sweep)
         if attempt.reproduces and not search.is_triton_given:
@@ -207,11 +211,16 @@ def _search(result: Triage, search: Search, subjects: list[Path]) -> bool:
     return False
 
 
-def _make_latest(sweep: Sweep) -> None:
-    """Make the results file open on this sweep, although it holds all that was tried."""
-    assert sweep.path
-    with contextlib.closing(Store(sweep.path)) as store:
-        store.append(plan_line(sweep.run.id, sweep.run.plans[-1], {}) | {"stands_alone": True})
+def _conclude(attempt: Attempt, further: list[tuple[Config, Controls]]) -> None:
+    """Keep these controls, and make the results file open on this sweep of all that were tried."""
+    run, path = attempt.sweep.run, attempt.sweep.path
+    assert path
+    with contextlib.closing(Store(path)) as store:
+        for config, controls in further:
+            run.controls[key_of(config)] = controls
+            store.append(controls_line(run, config, controls))
+        store.append(plan_line(run.id, run.plans[-1], {}) | {"stands_alone": True})
+    attempt.sweep = Sweep(run, path, trust=True)
 
 
 def _export(result: Triage, folder: Path, form: str) -> None:

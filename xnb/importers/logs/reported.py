@@ -49,6 +49,10 @@ class Reported:
     got: list[str] = field(default_factory=list)  # numbers, as they were written
     expected: list[str] = field(default_factory=list)
 
+    @property
+    def failing_triton(self) -> str | None:
+        return self.versions.get("triton") or next(iter(self.fails_on), None)
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
