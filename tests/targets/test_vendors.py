@@ -44,6 +44,12 @@ def test_the_picture_has_the_vendors_option_unless_the_call_names_num_warps(soun
     assert sweep.axes["num_warps"] == [2, 8] and "buffer_size_limit" not in sweep.axes
 
 
+def test_torchs_own_kernel_runs_on_the_card(sound_card):
+    sound_card(NEW)
+    sweep = probes.register_spill("kunlunxin", TILE=256, n=512)
+    assert [record.status for record in sweep.records] == ["pass", "pass"]
+
+
 def test_a_notebook_finds_the_option_that_counts_on_its_device():
     assert xnb.main_axis("intel-cpu", [1, 4]) == {"num_warps": [1, 4]}
     assert xnb.main_axis("kunlunxin", [1, 4]) == {"buffer_size_limit": [512, 2048]}

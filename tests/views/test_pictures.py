@@ -125,3 +125,11 @@ def test_export_takes_a_metric(tmp_path, capsys):
     assert main([*words, "--metric", "ms"]) == 0
     assert "Heat map of ms" in (tmp_path / "o" / "comment.md").read_text(encoding="utf-8")
     assert main([*words, "--metric", "nope"]) == 2 and "nope" in capsys.readouterr().err
+
+
+def test_a_section_with_one_form_is_drawn_over_the_launch_option():
+    axes = {"TILE": [1, 2, 4], "buffer_size_limit": [512, 2048], "form": ["a", "b", "c"]}
+    run = made_up(axes, lambda **_: "pass").run
+    run.header["probe"] = {"family": True}
+    run.plans = [axes | {"form": ["a"]}, axes | {"form": ["b", "c"], "TILE": [1, 2]}]
+    assert [each.y for each in lay_out(run).sections] == ["buffer_size_limit", "what is tested"]

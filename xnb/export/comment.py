@@ -179,11 +179,13 @@ def _further(texts: list[FindingText], sides: dict[str, Run]) -> str:
 def _footer(report: Report) -> str:
     """Say what ran where. This, a simulation and any doubt are never folded."""
     run, said = report.run, []
-    parts = list(split(run).values())[:_MAX_PARTS] or [run]
-    for part in parts:
+    parts = list(split(run).items())[:_MAX_PARTS] or [("", run)]
+    tools_differ = len({versions(part) for _, part in parts}) > 1
+    for label, part in parts:
         summary = what_ran_where(part.header)
         said += [f"{plain(summary[0].upper() + summary[1:])}."]
-        said += [f"The tools were {plain(versions(part, dated=True))}."]
+        whose = f" for {code(label)}" if tools_differ else ""
+        said += [f"The tools{whose} were {plain(versions(part, dated=True))}."]
         said += groups.doubts(part)
         said += [] if report.texts else toolchain_notes.left_out(part)
     if report.texts and run.unmeasured:

@@ -303,7 +303,8 @@ def _with_sections(
     for part in parts[:max_panels]:
         varying = [name for name in across if len(part.axes[name]) > 1]
         x, y, side, usual = None, None, max_side, Config()
-        if math.prod(len(part.axes[name]) for name in varying) <= _MAX_ACROSS:
+        has_rows = any(len(values) > 1 for name, values in part.axes.items() if name not in across)
+        if has_rows and math.prod(len(part.axes[name]) for name in varying) <= _MAX_ACROSS:
             part, usual = _in_rows(part, across)
             x, y, side = (varying or across)[0], ROW_AXIS, 2 * max_side
         layout = lay_out(part, "status", x, y, max_panels=max_panels, max_side=side, sections=False)

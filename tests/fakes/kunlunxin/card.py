@@ -210,5 +210,8 @@ def install():
     torch.cuda.is_available = lambda: True
     torch.cuda.device_count = lambda: 1
     torch.cuda.synchronize = lambda device=None: None
-    torch.cuda.get_device_properties = lambda index: types.SimpleNamespace(name="Fake kunlunxin")
+    torch.cuda.current_device = lambda: 0
+    # The capability is made up. Below 7, torch would not define its own Triton kernels.
+    properties = types.SimpleNamespace(name="Fake kunlunxin", major=8)
+    torch.cuda.get_device_properties = lambda index: properties
     torch.manual_seed = torch.cuda.manual_seed_all = torch.default_generator.manual_seed
