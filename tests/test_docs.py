@@ -23,7 +23,7 @@ import xnb
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
-SLOW_PAGES = ["use-a-notebook", "extract-kernels", "post-a-comment"]
+SLOW_PAGES = ["tutorial", "use-a-notebook", "extract-kernels", "post-a-comment"]
 RELEASED = (ROOT / "tests" / "released_manual.md").read_text()
 RELEASED_PAGES = dict(re.findall(r"^## (\S+)\n(.*?)(?=^## |\Z)", RELEASED, re.M | re.S))
 BLOCK = re.compile(

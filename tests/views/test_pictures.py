@@ -129,7 +129,7 @@ def test_export_takes_a_metric(tmp_path, capsys):
 
 def test_a_section_with_one_form_is_drawn_over_the_launch_option():
     axes = {"TILE": [1, 2, 4], "buffer_size_limit": [512, 2048], "form": ["a", "b", "c"]}
-    run = made_up(axes, lambda **_: "pass").run
+    run = made_up(axes, lambda TILE, form, **_: "pass" if TILE < 4 or form == "a" else None).run
     run.header["probe"] = {"family": True}
     run.plans = [axes | {"form": ["a"]}, axes | {"form": ["b", "c"], "TILE": [1, 2]}]
     assert [each.y for each in lay_out(run).sections] == ["buffer_size_limit", "what is tested"]
