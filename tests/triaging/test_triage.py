@@ -153,10 +153,17 @@ def test_the_launch_that_fails_is_found_and_swept(tmp_path, capfd):
 
 
 @pytest.mark.long
-def test_a_failure_of_another_configuration_is_not_the_reported_one(tmp_path):
-    file = thread(tmp_path, SCRIPT.replace("(96, 128)", "(192,)"))
+@pytest.mark.parametrize(
+    ("version", "reproduced", "words"), [("3.3.0", False, "BLOCK=64"), ("", None, "no version")]
+)
+def test_a_failure_of_another_configuration_is_not_the_reported_one(
+    tmp_path, version, reproduced, words
+):
+    error = f"{MISMATCH}\n\nI use Triton {version}"
+    file = thread(tmp_path, SCRIPT.replace("(96, 128)", "(192,)"), error)
     result = xnb.triage(file, out="o", trust=True, axes={"BLOCK": [64, 128], "num_warps": 4})
-    assert result.sweep.failed and result.reproduced is False and "BLOCK=64" in result.headline
+    assert result.sweep.failed and result.reproduced is reproduced
+    assert words in result.headline and "Other configurations fail" in result.headline
 
 
 def test_a_pass_with_another_triton_denies_nothing(tmp_path):

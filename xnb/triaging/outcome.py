@@ -67,15 +67,14 @@ class Triage(Shown):
             return " ".join(filter(None, [_how_it_reproduces(attempt), self._on_the_newest()]))
         if attempt.sweep.failed and not attempt.causes:
             return "The kernel fails here. The report shows no known error, so this may be another failure."
+        alike = " Other configurations fail in a way that can cause it." if attempt.alike else ""
         if attempt.obstacle:
-            other = " The kernel fails here in another way." if attempt.telling.failed else ""
+            other = " The kernel fails here in another way." if attempt.telling.failed else alike
             return f"The reported failure could not be tested. {attempt.obstacle}{other}"
         where = f"on {code(attempt.sweep.run.header['target']['name'])}"
-        if attempt.alike:
-            return (
-                f"The reported failure does not reproduce {where} with {code(describe(attempt.config))}. "
-                "Other configurations fail in a way that can cause it."
-            )
+        if alike:
+            config = code(describe(attempt.config))
+            return f"The reported failure does not reproduce {where} with {config}.{alike}"
         other = ", but the kernel fails in another way" if attempt.sweep.failed else ""
         return f"The reported failure does not reproduce {where}{other}."
 
