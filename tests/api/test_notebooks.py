@@ -48,7 +48,8 @@ def execute(notebook, folder, **parameters):
 
 
 # The wheel's check runs register_spill, and the other probes' notebooks are like masked_load.
-SLOW = ["register_spill", "sum_lanes", "tile_size", "checkup"]
+# Another test here runs my_kernel.
+SLOW = ["register_spill", "sum_lanes", "tile_size", "checkup", "my_kernel", "tour", "isolate"]
 
 
 @pytest.mark.parametrize(

@@ -174,6 +174,7 @@ def test_a_killed_worker_loses_and_doubles_no_record(lab, sweep, tmp_path):
     assert lab.address.removeprefix("tcp://") not in out.read_text()
 
 
+@pytest.mark.long
 def test_a_hunt_outlives_a_worker(lab, sweep, tmp_path, monkeypatch, capsys):
     lab.add("bob")
     hunt = functools.partial(xnb.hunt, "interpreter", out=tmp_path, scheduler=lab.address, jobs=1)
@@ -332,6 +333,7 @@ def test_the_manuals_commands_listen_on_the_loopback_address_alone(lab):
         assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
 
 
+@pytest.mark.long
 def test_scripts_and_tests_run_on_the_cluster_as_they_are(sweep):
     own = ROOT / "tests" / "own_code"
     script = sweep(own / "row_variance.py", {"N": [100, 128]}).diagnose()

@@ -178,6 +178,7 @@ def test_a_folder_with_no_hunt_or_a_damaged_one(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["intel-cpu", "cuda"])
+@pytest.mark.long
 def test_the_recorded_faults_are_real(name):
     faults = xnb.Hunt(RECORDED / name).findings
     assert len(faults) >= 2

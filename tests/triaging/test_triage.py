@@ -240,8 +240,8 @@ def test_mistakes_are_named():
     ("name", "reproduced", "words"),
     [
         ("told_in_prose", True, "So does Triton's interpreter"),
-        ("boolean_scan", True, "the kernel is not to blame"),
-        ("device_fixture", True, "It still fails on Triton"),
+        pytest.param("boolean_scan", True, "the kernel is not to blame", marks=pytest.mark.long),
+        pytest.param("device_fixture", True, "It still fails on Triton", marks=pytest.mark.long),
     ],
 )
 def test_the_reporters_own_code_answers(name, reproduced, words):

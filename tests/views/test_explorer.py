@@ -173,6 +173,7 @@ CUT_OFF = """grid => [...grid.querySelectorAll("button, small")]
     .filter(it => it.scrollWidth > it.clientWidth || it.scrollHeight > it.clientHeight + 1).length"""
 
 
+@pytest.mark.long
 @needs_chromium
 def test_in_jupyterlab(tmp_path):
     """One story, since a server and a browser are slow to start."""

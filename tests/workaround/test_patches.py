@@ -91,6 +91,7 @@ def test_a_real_miscompile_gets_a_patch_that_keeps_a_windows_file_as_it_is(shell
     assert_no_workers()
 
 
+@pytest.mark.long
 def test_a_library_is_patched_for_a_test_and_the_suite_names_the_fault(tmp_path, monkeypatch):
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     folder = shutil.copytree(OWN, tmp_path / "below_the_root")
@@ -178,6 +179,7 @@ def test_a_tile_is_capped_where_its_grid_follows(sums, monkeypatch):
     assert "+block = min(block, 1024)" in found["diff"] and found["edges"] >= 3
 
 
+@pytest.mark.long
 def test_a_size_that_was_not_swept_is_tried_at_the_edges(sums, monkeypatch):
     only_rows(monkeypatch, replacing("tl.where(n == 1, 7, tl.sum(tl.where(at < n, x, 0)))"))
     monkeypatch.setattr(search, "_MAX_CHANGES", 1)
