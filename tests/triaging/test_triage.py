@@ -277,6 +277,12 @@ def test_a_pass_with_an_old_triton_denies_only_a_report_about_it(prose, reproduc
     assert result.reproduced is reproduced
 
 
+def test_no_step_is_said_to_fail_if_the_report_shows_no_error():
+    built = made_up({"n": [1]}, lambda n: "built", name="cuda-sm90", kind="cuda-sm")
+    obstacle = Attempt("case.py", built, {}, xnb.explain("Please look at this IR.")).obstacle
+    assert "the report shows no known error" in obstacle
+
+
 def test_code_that_was_skipped_could_not_be_tested():
     """The records are made up, since the CPU runtime refuses this kernel only in most runs."""
     explanation = xnb.explain((THREADS / "never_ran.md").read_text())
