@@ -164,7 +164,6 @@ def test_run_gives_the_tensors_back_and_outlives_a_crash():
         xnb.run(lambda: add[(1,)](memory, memory, 3, 1, 16), target="intel-bmg")
 
 
-@pytest.mark.long
 @needs_chromium
 @pytest.mark.long
 def test_my_kernel_follows_its_parameters_in_jupyterlab(tmp_path):

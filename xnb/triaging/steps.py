@@ -17,15 +17,13 @@ from xnb.export.comment import check_form
 from xnb.export.folder import Lead, check_folder, export, export_words
 from xnb.files import StrPath, flat_paths, read_text, user_path
 from xnb.importers.logs import LIMIT, explain_cleaned
-from xnb.model.axes import Config, clean_axes, is_number, key_of
-from xnb.model.controls import Controls
+from xnb.model.axes import clean_axes, is_number
 from xnb.model.errors import UnknownAxis, XnbError, require
 from xnb.model.versions import clean_versions
 from xnb.notes import brief_interrupt, say
 from xnb.store.journal import Store
-from xnb.store.lines import controls_line, plan_line
+from xnb.store.lines import plan_line
 from xnb.targets import catalog
-from xnb.triaging.attempt import Attempt
 from xnb.triaging.material import gather, has_kernel
 from xnb.triaging.outcome import Triage
 from xnb.triaging.search import Search, Stack, nearest_stack, nearest_targets
@@ -101,8 +99,12 @@ def triage(
         if _search(result, search, subjects):
             break
     if result.attempt is not None:
-        result.attempt.sweep.diagnose(progress=progress)
-        _conclude(result.attempt, list(search.newer_controls(result.attempt)))
+        sweep = result.attempt.sweep.diagnose(progress=progress)
+        if newer := list(search.newer_controls(result.attempt)):
+            with sweep._resumed() as session:
+                for config, controls in newer:
+                    session.keep_controls(config, controls)
+        _make_latest(sweep)
     if result.sweep is not None or not result.untrusted:
         _export(result, folder, form)
     elif (folder / "comment.md").exists():
@@ -211,16 +213,11 @@ def _search(result: Triage, search: Search, subjects: list[Path]) -> bool:
     return False
 
 
-def _conclude(attempt: Attempt, further: list[tuple[Config, Controls]]) -> None:
-    """Keep these controls, and make the results file open on this sweep of all that were tried."""
-    run, path = attempt.sweep.run, attempt.sweep.path
-    assert path
-    with contextlib.closing(Store(path)) as store:
-        for config, controls in further:
-            run.controls[key_of(config)] = controls
-            store.append(controls_line(run, config, controls))
-        store.append(plan_line(run.id, run.plans[-1], {}) | {"stands_alone": True})
-    attempt.sweep = Sweep(run, path, trust=True)
+def _make_latest(sweep: Sweep) -> None:
+    """Make the results file open on this sweep, although it holds all that was tried."""
+    assert sweep.path
+    with contextlib.closing(Store(sweep.path)) as store:
+        store.append(plan_line(sweep.run.id, sweep.run.plans[-1], {}) | {"stands_alone": True})
 
 
 def _export(result: Triage, folder: Path, form: str) -> None:

@@ -118,9 +118,8 @@ def _sections_of(run: Run, across: list[str], where: Mapping[str, Value]) -> lis
     return sorted(sections.values(), key=lambda part: not any(r.failed for r in part.records))
 
 
-def _in_rows(section: Run, across: list[str]) -> tuple[Run, Config]:
-    """Return the section with its other axes as one, and the usual values that its rows leave out."""
-    names = [n for n, values in section.axes.items() if len(values) > 1 and n not in across]
+def _in_rows(section: Run, names: list[str]) -> tuple[Run, Config]:
+    """Return the section with these axes as one, and the usual values that its rows leave out."""
     configs = [config for plan in section.plans for config in grid(plan)]
     usual: Config = {}
     for name in names[1:]:
@@ -303,9 +302,9 @@ def _with_sections(
     for part in parts[:max_panels]:
         varying = [name for name in across if len(part.axes[name]) > 1]
         x, y, side, usual = None, None, max_side, Config()
-        has_rows = any(len(values) > 1 for name, values in part.axes.items() if name not in across)
-        if has_rows and math.prod(len(part.axes[name]) for name in varying) <= _MAX_ACROSS:
-            part, usual = _in_rows(part, across)
+        down = [n for n, values in part.axes.items() if len(values) > 1 and n not in across]
+        if down and math.prod(len(part.axes[name]) for name in varying) <= _MAX_ACROSS:
+            part, usual = _in_rows(part, down)
             x, y, side = (varying or across)[0], ROW_AXIS, 2 * max_side
         layout = lay_out(part, "status", x, y, max_panels=max_panels, max_side=side, sections=False)
         heading = title_of({k: v for k, v in layout.fixed.items() if k not in whole.fixed})
