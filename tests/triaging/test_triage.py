@@ -283,6 +283,12 @@ def test_no_step_is_said_to_fail_if_the_report_shows_no_error():
     assert "the report shows no known error" in obstacle
 
 
+def test_the_interpreter_is_not_said_to_build():
+    ran = made_up({"n": [1]}, lambda n: "pass", name="interpreter", kind="interpreter")
+    obstacle = Attempt("case.py", ran, {}, xnb.explain("Please look at this.")).obstacle
+    assert "`interpreter` compiles nothing" in obstacle
+
+
 def test_code_that_was_skipped_could_not_be_tested():
     """The records are made up, since the CPU runtime refuses this kernel only in most runs."""
     explanation = xnb.explain((THREADS / "never_ran.md").read_text())

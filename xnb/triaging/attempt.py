@@ -108,7 +108,8 @@ class Attempt:
         reaches = {"pass": abilities.compiles, "build": abilities.builds_for_gpu, "run": runs}
         if not any(reaches.get(stage or "") for stage in stages):
             if not self.causes:
-                return f"It builds on {target}, where nothing runs, and the report shows no known error."
+                lack = "compiles nothing" if abilities.runs else "runs nothing"
+                return f"The target {target} {lack}, and the report shows no known error."
             return f"The target {target} does not reach the step that fails."
         if vendor and abilities.vendor != vendor:
             return f"It does not fail on {target}, but the report is about {vendor.hardware}."
